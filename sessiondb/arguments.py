@@ -1,0 +1,114 @@
+"""Checks on what callers pass in. Each returns the argument in the form that is stored."""
+
+import math
+import os
+from typing import TypeAlias
+
+from sessiondb.errors import InvalidInputError
+from sessiondb.process import ProcessId
+from sessiondb.records import Name
+
+Scope: TypeAlias = str | os.PathLike[str]
+Owner: TypeAlias = int | ProcessId
+
+# In bytes of UTF-8. Together a scope and an id must fit in one PostgreSQL index entry.
+MAX_ID = 512
+MAX_PAGE_NAME = 1024
+MAX_SCOPE = 2000
+
+MAX_INTEGER = 2**63 - 1
+MAX_SECONDS = 1e9
+
+
+def text(value: object, what: str, longest: int, *, may_be_empty: bool = False) -> str:
+    if not isinstance(value, str):
+        raise InvalidInputError(f"{what} must be a str, not {type(value).__name__}")
+    try:
+        encoded = str.encode(value[: longest + 1])
+    except UnicodeEncodeError:
+        raise InvalidInputError(f"{what} has a surrogate; use valid Unicode") from None
+    if len(encoded) > longest:
+        raise InvalidInputError(f"{what} is longer than {longest:,} bytes; shorten it")
+    if not encoded and not may_be_empty:
+        raise InvalidInputError(f"{what} is empty; it needs 1 to {longest:,} bytes")
+    if b"\0" in encoded:
+        raise InvalidInputError(f"{what} has a NUL character; leave it out")
+    return encoded.decode()
+
+
+def id(value: object, what: str = "id") -> str:
+    return text(value, what, MAX_ID)
+
+
+def page_name(value: object) -> str:
+    return text(value, "page name", MAX_PAGE_NAME)
+
+
+def scope(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.path.realpath(path(value, "scope"))
+    return text(value, "scope", MAX_SCOPE, may_be_empty=True)
+
+
+def scope_or_all(value: object) -> str | None:
+    return None if value is None else scope(value)
+
+
+def name(scope_: object, id_: object) -> Name:
+    return Name(scope(scope_), id(id_))
+
+
+def path(value: object, what: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InvalidInputError(f"{what} must be a path, not {type(value).__name__}")
+    try:
+        encoded = os.fsencode(value)
+    except UnicodeEncodeError:
+        encoded = b""
+    if not encoded or b"\0" in encoded:
+        raise InvalidInputError(f"{what} is empty or has a character that no path can have")
+    return os.fsdecode(encoded)
+
+
+def count(value: object, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= MAX_INTEGER:
+        raise InvalidInputError(f"{what} must be a whole number from 0 to 2**63 - 1")
+    return int(value)
+
+
+def optional_count(value: object, what: str) -> int | None:
+    return None if value is None else count(value, what)
+
+
+def seconds(value: object, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_SECONDS:
+        raise InvalidInputError(f"{what} must be a number of seconds from 0 to {MAX_SECONDS:,.0f}")
+    return float(value)
+
+
+def wait(value: object) -> float:
+    return math.inf if value == math.inf else seconds(value, "wait")
+
+
+def lease(value: object) -> float | None:
+    if value is None:
+        return None
+    if length := seconds(value, "lease"):
+        return length
+    raise InvalidInputError("lease must be more than 0 seconds; pass None for a claim without one")
+
+
+def owner(value: object) -> ProcessId | None:
+    if value is None:
+        return None
+    if isinstance(value, int):
+        return ProcessId.of(value)
+    if not isinstance(value, ProcessId):
+        raise InvalidInputError(f"owner must be a pid or a ProcessId, not {type(value).__name__}")
+    for number in (value.pid, 0 if value.started is None else value.started):
+        if isinstance(number, bool) or not isinstance(number, int) or abs(number) > MAX_INTEGER:
+            raise InvalidInputError("an owner's pid and start time must be integers of at most 64 bits")
+    for field in (value.boot, value.namespace, value.host):
+        if field is not None:
+            text(field, "an owner's boot, namespace or host", MAX_ID, may_be_empty=True)
+    return value

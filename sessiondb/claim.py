@@ -1,0 +1,76 @@
+"""`Claim`: the exclusive right to a name."""
+
+import warnings
+import weakref
+from typing import Any, Self
+
+from sessiondb import arguments, values
+from sessiondb.core import Core, find_visible, insert_session
+from sessiondb.engine import Transaction
+from sessiondb.errors import ExistsError
+from sessiondb.holds import Hold, Holds
+from sessiondb.process import ProcessId
+from sessiondb.records import Name
+from sessiondb.session import Session
+
+
+class Claim:
+    """From `Store.claim`. It lasts until it is released, the store is closed, or this process ends."""
+
+    def __init__(self, core: Core, hold: Hold) -> None:
+        self._core = core
+        self._hold = hold
+        weakref.finalize(self, _dropped, core.holds, hold).atexit = False
+
+    @property
+    def id(self) -> str:
+        return self._hold.name.id
+
+    @property
+    def scope(self) -> str:
+        return self._hold.name.scope
+
+    def publish(
+        self, data: dict[str, Any] | None = None, *, owner: int | ProcessId | None = None, protocol: int = 0
+    ) -> Session:
+        """Create the session of this name. Raises `ExistsError` if there is one.
+
+        The handle writes under this claim until that is released, and is an ordinary one afterwards.
+        """
+        text = values.encode_object({} if data is None else data, "data")
+        process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
+        name = self._hold.name
+
+        def work(tx: Transaction) -> Session:
+            self._core.holds.require_held(tx, self._hold)
+            if find_visible(tx, name):
+                raise taken(name)
+            row = insert_session(tx, name, text, owner=process, parent=None, protocol=protocol)
+            return Session(self._core, tx, row, hold=self._hold)
+
+        return self._core.write(work)
+
+    def release(self) -> None:
+        """End the claim. Doing so again, or after it was lost, does nothing."""
+        self._core.holds.release(self._hold)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"<Claim {self._hold.name}{'' if self._hold.is_held else ', ended'}>"
+
+
+def taken(name: Name) -> ExistsError:
+    return ExistsError(f"session {name} exists; use it, delete it, or choose another id")
+
+
+def _dropped(holds: Holds, hold: Hold) -> None:
+    forgotten = hold.is_held
+    holds.abandon(hold)
+    if forgotten:
+        message = f"the claim on {hold.name} ended because its handle was dropped; close it, or use `with`"
+        warnings.warn(message, ResourceWarning, stacklevel=3)

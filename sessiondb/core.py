@@ -1,0 +1,84 @@
+"""What a store shares with its handles. Every write that a user asks for goes through `Core.write`."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from sessiondb.directories import Directories
+from sessiondb.engine import Engine, Transaction
+from sessiondb.holds import Holds
+from sessiondb.process import Liveness, ProcessId
+from sessiondb.prune import Pruner
+from sessiondb.records import Name
+from sessiondb.rows import sessions
+from sessiondb.rows.sessions import SessionRow
+
+T = TypeVar("T")
+
+
+class Core:
+    def __init__(self, engine: Engine, *, auto_prune: bool) -> None:
+        self.engine = engine
+        self.read = engine.read
+        self.holds = Holds(engine)
+        self.directories = Directories(engine, self.holds)
+        self.pruner = Pruner(engine, self.holds, self.directories)
+        self._auto_prune = auto_prune
+        # Also once the store and all its handles are garbage. Not at exit, when other handlers may still write.
+        self._finalizer = weakref.finalize(self, _close, self.holds, engine)
+        self._finalizer.atexit = False
+
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` as one exclusive transaction, or as a savepoint of the one that this thread is in."""
+        result = self.engine.write(work)
+        self._after_write()
+        return result
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.engine.block(writes=True):
+            yield
+        self._after_write()
+
+    def close(self) -> None:
+        if not self.engine.closed:
+            _close(self.holds, self.engine)
+            self._finalizer.detach()
+
+    def _after_write(self) -> None:
+        if self._auto_prune and not self.engine.in_block():
+            self.pruner.prune_if_due()
+
+
+def _close(holds: Holds, engine: Engine) -> None:
+    try:
+        holds.close()
+    finally:
+        engine.close()
+
+
+def find_visible(tx: Transaction, name: Name) -> SessionRow | None:
+    """The session of that name, unless its owner is dead."""
+    row = sessions.find(tx, name)
+    return None if row is None or (row.owner and row.owner.liveness() is Liveness.DEAD) else row
+
+
+def insert_session(
+    tx: Transaction, name: Name, data: str, *, owner: ProcessId | None, parent: str | None, protocol: int
+) -> SessionRow:
+    """For a name with no visible session. That of a dead owner makes way."""
+    now = tx.now()
+    order = sessions.next_order(sessions.newest_order(tx), now)
+    if (dead := sessions.find(tx, name)) and dead.owner and dead.owner.liveness() is Liveness.DEAD:
+        sessions.delete(tx, dead)
+    row = SessionRow(0, name, os.urandom(16).hex(), 1, order, protocol, parent, now, now, owner)
+    return sessions.insert(tx, row, data)
+
+
+def new_name(tx: Transaction, scope: str) -> Name:
+    """The id is a version 7 UUID, timed by the order of writes so that ids sort even if the clock steps back."""
+    milliseconds, microseconds = divmod(sessions.next_order(sessions.newest_order(tx), tx.now()), 1000)
+    digits = f"{milliseconds:012x}7{microseconds:03x}{int.from_bytes(os.urandom(8)) >> 2 | 1 << 63:016x}"
+    return Name(scope, "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:])))

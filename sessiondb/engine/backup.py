@@ -1,0 +1,59 @@
+"""A copy of a database from one snapshot, which appears whole or not at all."""
+
+import contextlib
+import os
+import sqlite3
+
+from sessiondb.engine import files
+from sessiondb.engine.connection import Connection, translate
+from sessiondb.engine.pool import file_uri
+from sessiondb.errors import CorruptError, ExistsError
+
+_PAGES_PER_STEP = 2000
+
+
+def copy(source: Connection, destination: str) -> None:
+    destination = os.path.abspath(destination)
+    folder = os.path.dirname(destination)
+    # SQLite would apply a WAL left there by another database to the copy.
+    for path in (destination, destination + "-wal"):
+        if os.path.lexists(path):
+            raise _taken(path)
+    partial = os.path.join(folder, f".sessiondb-{os.urandom(6).hex()}.partial")
+    with files.reporting(f"write the backup {destination!r}"):
+        files.make_folders(folder)
+        try:
+            files.create(partial)
+            _fill(source, partial, destination)
+            _give_name(partial, destination)
+        finally:
+            for suffix in ("", "-journal", "-wal", "-shm"):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(partial + suffix)
+        files.sync(folder)
+
+
+def _fill(source: Connection, partial: str, destination: str) -> None:
+    with contextlib.closing(Connection(file_uri(partial), destination)) as target:
+        target.script("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON")
+        try:
+            # In steps, with a callback, so that Ctrl-C is seen.
+            source.driver.backup(target.driver, pages=_PAGES_PER_STEP, progress=lambda *_: None)
+        except sqlite3.Error as error:
+            raise translate(error, destination) from error
+        target.query("PRAGMA journal_mode=DELETE")  # one file, readable on read-only media
+        with contextlib.suppress(CorruptError):  # a copy of a damaged store is worth having
+            target.execute("DELETE FROM claims")  # their holders hold the original, not the copy
+
+
+def _give_name(partial: str, destination: str) -> None:
+    try:
+        os.link(partial, destination)  # unlike a rename, it never replaces
+    except OSError:
+        if os.path.lexists(destination):
+            raise _taken(destination) from None
+        os.rename(partial, destination)  # a file system without hard links
+
+
+def _taken(path: str) -> ExistsError:
+    return ExistsError(f"{path!r} exists, and a backup never overwrites; choose another path or remove it")

@@ -1,0 +1,213 @@
+"""What every engine does alike: run work in a transaction, and let a thread group its calls into one."""
+
+import abc
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from sessiondb.engine.connection import Connection
+from sessiondb.engine.presence import Presence
+from sessiondb.engine.transaction import Savepoint, Transaction
+from sessiondb.engine.turns import Turns
+from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError
+from sessiondb.records import SECOND
+
+T = TypeVar("T")
+
+_LAST_SECOND = 253_402_300_799  # of the year 9999
+
+
+class Settings(NamedTuple):
+    durability: str = "full"
+    timeout: float = 30.0
+    readonly: bool = False
+    migrate: bool = True
+    clock: Callable[[], float] | None = None
+
+
+class Sizes(NamedTuple):
+    file_bytes: int
+    free_bytes: int
+    wal_bytes: int
+
+
+class _Block(threading.local):
+    """The `transaction()` or `snapshot()` that this thread is in, and the asyncio task that opened it."""
+
+    tx: Transaction | None = None
+    task: object = None
+
+
+class Engine(abc.ABC):
+    presence = Presence()
+
+    def __init__(self, location: str, settings: Settings, writers: Turns) -> None:
+        self.location = location
+        self.settings = settings
+        self.closed = False
+        self._writers = writers
+        self._block = _Block()
+
+    def now(self) -> int:
+        seconds = (self.settings.clock or time.time)()
+        if not isinstance(seconds, int | float) or not 0 <= seconds <= _LAST_SECOND:
+            raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
+        return round(seconds * SECOND)
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` on one snapshot."""
+        if tx := self._joined():
+            tx.require_open()
+            return work(tx)
+        tx = Transaction(self, writes=False)
+        return _run(tx, tx, work, None)
+
+    def write(self, work: Callable[[Transaction], T], timeout: float | None = None) -> T:
+        """Run `work` in the exclusive section. It lands whole or not at all."""
+        return _run(*self._new_write(), work, timeout)
+
+    @contextlib.contextmanager
+    def block(self, *, writes: bool) -> Iterator[None]:
+        """Make this thread's calls one transaction."""
+        outer, outer_task = self._joined(), self._block.task
+        if writes:
+            unit, tx = self._new_write()
+        elif outer is None:
+            unit = tx = Transaction(self, writes=False)
+        else:
+            yield
+            return
+        try:  # the same shape as _run
+            try:
+                unit.begin(None)
+                self._block.tx, self._block.task = tx, _current_task()
+                yield
+                unit.commit()
+            finally:
+                self._block.tx, self._block.task = outer, outer_task
+                unit.end()
+        except BaseException:
+            self._block.tx, self._block.task = outer, outer_task
+            unit.end()
+            raise
+
+    def is_writing(self) -> bool:
+        """Whether this thread is in the exclusive section of this file, through any store."""
+        return self._writers.is_in_line()
+
+    def in_block(self) -> bool:
+        return self._block.tx is not None
+
+    def on_rollback(self, undo: Callable[[], object]) -> None:
+        """Call `undo` if this thread is in a `transaction()` that then rolls back."""
+        tx = self._block.tx
+        if tx and tx.writes and self._block.task is _current_task():
+            tx.on_rollback(undo)
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise ClosedError(f"the store {self.location!r} is closed; connect again")
+
+    def _joined(self) -> Transaction | None:
+        self.require_open()
+        tx = self._block.tx
+        if tx and self._block.task is not _current_task():
+            raise BusyError(
+                "another asyncio task has a transaction or snapshot open on this thread; do not await inside one"
+            )
+        return tx
+
+    def _new_write(self) -> tuple[Transaction | Savepoint, Transaction]:
+        tx = self._joined()
+        if self.settings.readonly:
+            raise StorageError(f"{self.location!r} was opened read-only; connect without `readonly` to write")
+        if tx and not tx.writes:
+            raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
+        if tx:
+            return Savepoint(tx), tx
+        self._refuse_to_wait_for_self()
+        tx = Transaction(self, writes=True)
+        return tx, tx
+
+    def _refuse_to_wait_for_self(self) -> None:
+        if self.is_writing():
+            raise BusyError(
+                f"this thread is already writing to {self.location!r}, so it would wait for itself; "
+                "use the store that began the transaction, or write after it"
+            )
+
+    def _deadline(self, timeout: float | None = None) -> float:
+        limit = self.settings.timeout
+        return time.monotonic() + (limit if timeout is None else min(timeout, limit))
+
+    def _busy(self) -> BusyError:
+        return BusyError(
+            f"another writer kept {self.location!r} for longer than the timeout "
+            f"({self.settings.timeout:g} s); nothing was written, so try again or raise `timeout`"
+        )
+
+    @abc.abstractmethod
+    def _begin(self, tx: Transaction, timeout: float | None) -> None:
+        """Give `tx` a connection in a transaction, with the schema version checked."""
+
+    @abc.abstractmethod
+    def _commit(self, tx: Transaction) -> None: ...
+
+    @abc.abstractmethod
+    def _release(self, tx: Transaction) -> None:
+        """Roll back and let go of whatever `_begin` got as far as taking."""
+
+    @abc.abstractmethod
+    def files_folder(self) -> str:
+        """Where the directories of names go. It need not exist yet."""
+
+    @abc.abstractmethod
+    def backup(self, destination: str) -> None: ...
+
+    @abc.abstractmethod
+    def sizes(self) -> Sizes: ...
+
+    @abc.abstractmethod
+    def shrink(self, timeout: float | None = None) -> bool:
+        """Give a batch of free space back to the file system. Returns whether there may be more."""
+
+    @abc.abstractmethod
+    def rewrite(self) -> None:
+        """Build the database afresh from its live rows. Writers wait meanwhile."""
+
+    @abc.abstractmethod
+    def empty_log(self) -> bool:
+        """Move the write-ahead log into the database and cut it to nothing, unless a reader needs it."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+def _run(unit: Transaction | Savepoint, tx: Transaction, work: Callable[[Transaction], T], timeout: float | None) -> T:
+    try:
+        try:
+            unit.begin(timeout)
+            result = work(tx)
+            unit.commit()
+        finally:
+            unit.end()
+    except BaseException:
+        unit.end()  # again, in case Ctrl-C landed in the first: the gate must not stay locked
+        raise
+    return result
+
+
+def _current_task() -> object:
+    asyncio = sys.modules.get("asyncio")
+    loop = asyncio and asyncio._get_running_loop()
+    return asyncio.current_task(loop) if asyncio and loop else None
+
+
+def measure(connection: Connection, wal_bytes: int) -> Sizes:
+    page_size, pages, free = (
+        connection.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count", "freelist_count")
+    )
+    return Sizes(pages * page_size, free * page_size, wal_bytes)

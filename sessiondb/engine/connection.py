@@ -1,0 +1,115 @@
+"""One SQLite connection, with the driver's errors turned into ours."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
+
+Row = tuple[Any, ...]
+
+# SQLite sleeps through Ctrl-C, so it waits only this long at a time, and `patiently` does the rest.
+_BUSY_TIMEOUT = 0.05
+
+
+class Connection:
+    def __init__(self, uri: str, location: str) -> None:
+        self.location = location
+        self.inherited = False
+        try:
+            self.driver = sqlite3.connect(uri, _BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
+        except sqlite3.Error as error:
+            raise translate(error, location) from error
+
+    @property
+    def in_transaction(self) -> bool:
+        return not self.inherited and self.driver.in_transaction
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        """All rows at once: a cursor left open would pin a snapshot, and outlive `close`."""
+        if self.inherited:
+            raise forked_in_use(self.location)
+        try:
+            try:
+                return self.driver.execute(sql, parameters).fetchall()
+            except sqlite3.OperationalError as error:
+                if not str(error).startswith("Could not decode"):
+                    raise
+            return self._query_damaged_text(sql, parameters)
+        except sqlite3.Error as error:
+            raise translate(error, self.location) from error
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        """Returns the number of rows changed."""
+        if self.inherited:
+            raise forked_in_use(self.location)
+        try:
+            return self.driver.execute(sql, parameters).rowcount
+        except sqlite3.Error as error:
+            raise translate(error, self.location) from error
+
+    def script(self, sql: str) -> None:
+        """Runs each statement to its end, which `execute` does not do for one that yields empty rows."""
+        try:
+            self.driver.executescript(sql)
+        except sqlite3.Error as error:
+            raise translate(error, self.location) from error
+
+    def patiently(self, sql: str, deadline: float) -> list[Row]:
+        """For a statement that may find the file locked by recovery, or by a program outside the gate."""
+        while True:
+            try:
+                return self.query(sql)
+            except BusyError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.002)
+
+    def close(self) -> None:
+        if not self.inherited:
+            self.driver.close()
+
+    def disown(self) -> None:
+        """In a forked child. Even closing it, as the interpreter would at exit, could corrupt the file."""
+        import ctypes
+
+        self.inherited = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.driver))
+
+    def _query_damaged_text(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        """One row of invalid UTF-8 fails a whole query. Mark that row instead, so that the others are seen."""
+        self.driver.text_factory = _text_or_marked
+        try:
+            return self.driver.execute(sql, parameters).fetchall()
+        finally:
+            self.driver.text_factory = str
+
+
+def _text_or_marked(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode(errors="replace") + "\0"  # no valid name or JSON text has a NUL
+
+
+def translate(error: sqlite3.Error, location: str) -> SessionDBError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
+        return BusyError(f"another program keeps {location!r} locked; end its transaction, or raise `timeout`")
+    if code == sqlite3.SQLITE_NOTADB:
+        return not_a_database(location)
+    if code == sqlite3.SQLITE_CORRUPT or str(error).startswith(("no such ", "unsupported file format")):
+        return CorruptError(f"{location!r} is damaged ({error}); run `sessiondb check`, and restore a backup")
+    return StorageError(f"cannot use {location!r}: {error}; check the disk, its free space and permissions")
+
+
+def not_a_database(location: str) -> CorruptError:
+    return CorruptError(f"{location!r} is not a SQLite database; it was left unchanged, so check the path")
+
+
+def forked_in_use(location: str) -> StorageError:
+    return StorageError(
+        f"this process was forked while a connection to {location!r} was in use, so using it here could "
+        "corrupt it; fork outside transactions, or start the process with exec or the 'spawn' method"
+    )

@@ -1,0 +1,43 @@
+"""Lets objects put themselves in order around fork(), which copies descriptors and locks but not threads."""
+
+import os
+import threading
+import time
+import weakref
+
+# Held across a fork. Take it to acquire something that the child must know of in order to let go of it.
+barrier = threading.RLock()
+
+_PATIENCE = 1.0
+_members: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
+
+
+class ForkAware:
+    def __init__(self) -> None:
+        with barrier:
+            _members.add(self)
+
+    def before_fork(self, deadline: float) -> None:
+        """In the parent. May wait until `deadline`, by `time.monotonic`."""
+
+    def after_fork(self) -> None:
+        """In the child, where only the thread that forked is left."""
+
+
+def _before() -> None:
+    barrier.acquire()
+    deadline = time.monotonic() + _PATIENCE
+    for member in list(_members):
+        member.before_fork(deadline)
+
+
+def _in_child() -> None:
+    try:
+        for member in list(_members):
+            member.after_fork()
+    finally:
+        barrier.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_parent=barrier.release, after_in_child=_in_child)

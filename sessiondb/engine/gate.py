@@ -1,0 +1,164 @@
+"""The write gate: one writer of a file at a time, in turn, each with a deadline.
+
+SQLite's own lock would do for exclusion, but its waiters poll, and some starve. And up to 3.51.2 it can lose
+a commit that resets the WAL while another connection starts a checkpoint; so every commit and every checkpoint
+runs inside the gate.
+
+The gate is a lock on `<database>-gate`. On the way to it a writer holds the lock on `<database>-queue`, so one
+that has just left cannot slip back in ahead of one that waits. Both names and this order are part of the format.
+"""
+
+import threading
+import time
+import weakref
+
+from sessiondb.engine import files, forks, locks
+from sessiondb.engine.turns import Bell, Turns
+
+# The queue only orders writers. If its holder is stopped, the others find the gate free by trying this often.
+_BYPASS_INTERVAL = 0.05
+
+_turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDictionary()
+
+
+class Gate(forks.ForkAware):
+    """Call `leave` after every `enter`, whether that succeeded, ran out or was interrupted."""
+
+    def __init__(self, database: str) -> None:
+        self._database = database
+        self._files: _LockFiles | None = None
+        self._waiter: _Waiter | None = None
+        with forks.barrier:
+            self.turns = _turns_by_path.setdefault(database, Turns())
+        super().__init__()
+
+    def enter(self, deadline: float) -> bool:
+        if not self.turns.wait(deadline):
+            return False
+        try:
+            while True:
+                own = self._files = self._files or _LockFiles(self._database)
+                held = own if own.try_in_turn() else self._wait(own, deadline)
+                if held is None:
+                    return False
+                if held.gate.is_current():
+                    return True
+                self.close_files()
+        except OSError as error:
+            raise files.failure(f"lock {self._database!r}", error) from error
+
+    def leave(self) -> None:
+        if self.turns.has_turn():
+            self._unlock()
+        self.turns.leave()
+
+    def close_files(self) -> None:
+        """For the thread that has the turn. They are opened again when needed."""
+        self._unlock()
+        if self._waiter:
+            self._waiter.stop()
+        self._files = self._waiter = None
+
+    def after_fork(self) -> None:
+        self._files = self._waiter = None
+
+    def __del__(self) -> None:
+        if self._waiter:
+            self._waiter.stop()
+
+    def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
+        while (left := deadline - time.monotonic()) > 0:
+            waiter = self._waiter = self._waiter or _Waiter(self._database)
+            if waiter.wait(min(left, _BYPASS_INTERVAL)):
+                return waiter.files
+            if locks.try_lock(own.gate.fd):
+                return own
+        return own if locks.try_lock(own.gate.fd) else None
+
+    def _unlock(self) -> None:
+        if self._waiter:
+            self._waiter.withdraw()
+        if self._files:
+            self._files.unlock()
+
+
+class _LockFiles:
+    def __init__(self, database: str) -> None:
+        self.gate = files.SideFile(database, "-gate")
+        self.queue = files.SideFile(database, "-queue")
+        self._may_hold_queue = False
+
+    def try_in_turn(self) -> bool:
+        self._may_hold_queue = True
+        entered = locks.try_lock(self.queue.fd) and locks.try_lock(self.gate.fd)
+        locks.unlock(self.queue.fd)
+        self._may_hold_queue = False
+        return entered
+
+    def wait_in_turn(self) -> None:
+        locks.lock(self.queue.fd)
+        try:
+            locks.lock(self.gate.fd)
+        finally:
+            locks.unlock(self.queue.fd)
+
+    def unlock(self) -> None:
+        if self._may_hold_queue:  # interrupted between the two locks
+            locks.unlock(self.queue.fd)
+        locks.unlock(self.gate.fd)
+
+
+class _Waiter:
+    """A thread that blocks on the gate for another, as a kernel lock has no timeout and polling is slow.
+
+    It has descriptors of its own, so a lock that arrives too late can be dropped without touching anyone else's.
+    """
+
+    def __init__(self, database: str) -> None:
+        self.files = _LockFiles(database)
+        self._mutex = threading.Lock()
+        self._asked, self._answered = Bell(), Bell()
+        self._wanted = self._holding = self._stopped = False
+        self._error: OSError | None = None
+        try:
+            threading.Thread(target=self._run, name="sessiondb-gate", daemon=True).start()
+        except RuntimeError:
+            self._stopped = True  # no new threads, as at exit: the caller's own tries remain
+
+    def wait(self, timeout: float) -> bool:
+        if not self._wanted:
+            self._wanted = True
+            self._asked.ring()
+        self._answered.wait(timeout)
+        if self._error:
+            error, self._error = self._error, None
+            raise error
+        return self._holding
+
+    def withdraw(self) -> None:
+        with self._mutex:
+            self._wanted = False
+            if self._holding:
+                self.files.unlock()
+                self._holding = False
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._asked.ring()
+
+    def _run(self) -> None:
+        while not self._stopped:
+            self._asked.wait()
+            with self._mutex:
+                if self._holding or not self._wanted:
+                    continue
+            try:
+                self.files.wait_in_turn()
+                with self._mutex:
+                    self._holding = self._wanted
+                    if not self._holding:
+                        self.files.unlock()
+                        continue
+            except OSError as error:
+                self._error = error
+            self._answered.ring()

@@ -1,0 +1,36 @@
+"""Locks on a file's first byte on Windows. msvcrt's own can only poll, so these call LockFileEx."""
+
+import ctypes
+import msvcrt
+import sys
+from ctypes import wintypes
+
+assert sys.platform == "win32"
+
+_FAIL_IMMEDIATELY, _EXCLUSIVE = 1, 2
+_ERROR_LOCK_VIOLATION, _ERROR_NOT_LOCKED = 33, 158
+
+_Overlapped = ctypes.c_uint64 * 4  # all zero: offset 0, no event
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel.LockFileEx.argtypes = [wintypes.HANDLE, *[wintypes.DWORD] * 4, wintypes.LPVOID]
+_kernel.UnlockFileEx.argtypes = [wintypes.HANDLE, *[wintypes.DWORD] * 3, wintypes.LPVOID]
+
+
+def lock(fd: int) -> None:
+    _succeeded(_kernel.LockFileEx(msvcrt.get_osfhandle(fd), _EXCLUSIVE, 0, 1, 0, _Overlapped()))
+
+
+def try_lock(fd: int) -> bool:
+    result = _kernel.LockFileEx(msvcrt.get_osfhandle(fd), _EXCLUSIVE | _FAIL_IMMEDIATELY, 0, 1, 0, _Overlapped())
+    return _succeeded(result, expected=_ERROR_LOCK_VIOLATION)
+
+
+def unlock(fd: int) -> None:
+    """Harmless if not locked."""
+    _succeeded(_kernel.UnlockFileEx(msvcrt.get_osfhandle(fd), 0, 1, 0, _Overlapped()), _ERROR_NOT_LOCKED)
+
+
+def _succeeded(result: int, expected: int | None = None) -> bool:
+    if not result and (code := ctypes.get_last_error()) != expected:
+        raise ctypes.WinError(code)
+    return bool(result)

@@ -1,0 +1,65 @@
+"""Refuses network file systems: WAL needs every process to share one kernel's memory and locks."""
+
+import os
+import re
+import sys
+
+from sessiondb.errors import StorageError
+
+OVERRIDE = "SESSIONDB_ALLOW_NETWORK_FS"
+
+# Shared folders of virtual machines are among them: host and guest are two kernels.
+_NETWORK_TYPES = frozenset(
+    """9p afpfs afs beegfs ceph cifs davfs drvfs fakeowner gcsfuse gfs2 glusterfs gpfs grpcfuse lustre ncpfs nfs
+    nfs4 ocfs2 osxfs prl_fs rclone remote s3fs smb2 smb3 smbfs sshfs vboxsf virtiofs vmhgfs vmhgfs-fuse
+    webdav""".split()  # noqa: SIM905
+)
+_MOUNT_TABLE = "/proc/self/mounts"
+
+
+def check_local(path: str) -> bool:
+    """Whether `path` is on a local file system. If not, raises, unless the user has overridden that."""
+    kind = _file_system(path)
+    if kind.removeprefix("fuse.") not in _NETWORK_TYPES:
+        return True
+    if os.environ.get(OVERRIDE) == "1":
+        return False
+    raise StorageError(
+        f"{path!r} is on a network file system ({kind}), where SQLite's write-ahead log can be corrupted; "
+        f"use a local disk, or set {OVERRIDE}=1 if only this machine will ever open it"
+    )
+
+
+def _file_system(path: str) -> str:
+    if sys.platform == "win32" and path.startswith("\\\\") and not re.match(r"\\\\[?.]\\[A-Za-z]:", path):
+        return "remote"
+    inside = os.path.normcase(os.path.join(path, ""))
+    longest, found = 0, ""
+    for point, kind in _proc_mounts() or _psutil_mounts():
+        prefix = os.path.normcase(os.path.join(point, ""))
+        if inside.startswith(prefix) and len(prefix) >= longest:  # a later mount covers an earlier one
+            longest, found = len(prefix), kind
+    return found
+
+
+def _proc_mounts() -> list[tuple[str, str]]:
+    try:
+        with open(_MOUNT_TABLE, "rb") as table:
+            lines = [os.fsdecode(line).split(" ") for line in table]
+    except OSError:
+        return []
+    return [(_unescape(fields[1]), fields[2]) for fields in lines if len(fields) > 2]
+
+
+def _unescape(point: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point) if "\\" in point else point
+
+
+def _psutil_mounts() -> list[tuple[str, str]]:
+    import psutil
+
+    try:
+        mounts = psutil.disk_partitions(all=True)
+    except OSError:
+        return []
+    return [(m.mountpoint, "remote" if "remote" in m.opts.split(",") else m.fstype.lower()) for m in mounts]

@@ -1,0 +1,129 @@
+"""The connections to one file: one that writes, and as many read-only ones as threads read at once.
+
+A connection that crosses a fork() loses the child's commits, even those made on a new connection. So the pool
+closes them all before a fork. If one is still in use, the child may not touch that file at all.
+"""
+
+import contextlib
+import os
+import threading
+import time
+
+from sessiondb.engine import forks
+from sessiondb.engine.connection import Connection, forked_in_use
+from sessiondb.errors import SessionDBError, StorageError
+
+_MOST_IDLE_READERS = 8
+_FIRST_READ = "PRAGMA schema_version"
+
+_unusable_here: set[str] = set()
+
+
+class Pool(forks.ForkAware):
+    """Call `take_back` after every `lend`, whether that succeeded or not."""
+
+    def __init__(self, path: str, durability: str) -> None:
+        self._path = path
+        self._durability = durability
+        self._readers: list[Connection] = []
+        self._writers: list[Connection] = []  # at most one, as it is lent inside the gate
+        self._loans: dict[object, _Loan] = {}
+        super().__init__()
+
+    def require_usable(self) -> None:
+        if self._path in _unusable_here:
+            raise forked_in_use(self._path)
+
+    def lend(self, borrower: object, deadline: float, *, writer: bool) -> Connection:
+        self.require_usable()
+        idle = self._writers if writer else self._readers
+        with forks.barrier:
+            loan = self._loans[borrower] = _Loan(idle)
+            with contextlib.suppress(IndexError):
+                loan.connection = idle.pop()
+                loan.reusable = True
+        if loan.connection is None:
+            loan.connection = self._connect("rw" if writer else "ro")
+            if writer:
+                self._set_up_writer(loan.connection, deadline)
+            loan.reusable = True
+        return loan.connection
+
+    def take_back(self, borrower: object) -> None:
+        loan = self._loans.get(borrower)
+        if loan and (connection := loan.connection):
+            if connection.in_transaction:
+                with contextlib.suppress(SessionDBError):
+                    connection.execute("ROLLBACK")
+            keep = loan.reusable and not connection.in_transaction and len(loan.idle) < _MOST_IDLE_READERS
+            loan.connection = None
+            if keep:
+                loan.idle.append(connection)
+            else:
+                connection.close()
+        self._loans.pop(borrower, None)
+
+    def drain(self, *, in_gate: bool) -> None:
+        """Close the idle connections. New ones are opened when needed."""
+        # The last connection to close checkpoints, which may happen only inside the gate. Outside it a
+        # read-only one, which cannot checkpoint, closes last.
+        with forks.barrier, contextlib.ExitStack() as stack:
+            _close_all(self._readers)
+            if self._writers and not in_gate:
+                with contextlib.suppress(SessionDBError):
+                    stack.enter_context(contextlib.closing(self._connect("ro"))).query(_FIRST_READ)
+            _close_all(self._writers)
+
+    def before_fork(self, deadline: float) -> None:
+        me = threading.get_ident()
+        while time.monotonic() < deadline and any(loan.thread != me for loan in list(self._loans.values())):
+            time.sleep(0.001)
+        self.drain(in_gate=False)
+
+    def after_fork(self) -> None:
+        # One that came back after the drain was open across the fork too.
+        crossed = [*self._readers, *self._writers, *(loan.connection for loan in self._loans.values())]
+        if crossed:
+            _unusable_here.add(self._path)
+        for connection in filter(None, crossed):
+            connection.disown()
+        self._readers, self._writers, self._loans = [], [], {}
+
+    def _connect(self, mode: str) -> Connection:
+        return Connection(f"{file_uri(self._path)}?mode={mode}", self._path)
+
+    def _set_up_writer(self, connection: Connection, deadline: float) -> None:
+        if connection.patiently("PRAGMA journal_mode", deadline) != [("wal",)]:  # a new file, or a backup
+            # A crash here must leave no hot journal, which a read-only connection could not get past.
+            connection.patiently("PRAGMA journal_mode=MEMORY", deadline)
+            connection.patiently("PRAGMA auto_vacuum=INCREMENTAL", deadline)  # ignored once WAL is on
+            if connection.patiently("PRAGMA journal_mode=WAL", deadline) != [("wal",)]:
+                raise StorageError(f"{self._path!r} cannot have a write-ahead log; move it to a local disk")
+        full = self._durability == "full"
+        for pragma in (
+            f"synchronous={'FULL' if full else 'NORMAL'}",
+            f"fullfsync={full}",  # on macOS a plain fsync stops at the disk's cache
+            "checkpoint_fullfsync=ON",
+            "foreign_keys=ON",
+            "secure_delete=ON",
+            "journal_size_limit=16777216",
+        ):
+            connection.patiently(f"PRAGMA {pragma}", deadline)
+
+
+class _Loan:
+    def __init__(self, idle: list[Connection]) -> None:
+        self.idle = idle
+        self.thread = threading.get_ident()
+        self.connection: Connection | None = None
+        self.reusable = False
+
+
+def file_uri(path: str) -> str:
+    escaped = path.replace("%", "%25").replace("?", "%3F").replace("#", "%23").replace(os.sep, "/")
+    return "file://" + (escaped if escaped.startswith("/") else "/" + escaped)
+
+
+def _close_all(idle: list[Connection]) -> None:
+    while idle:
+        idle.pop().close()

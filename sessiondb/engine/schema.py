@@ -1,0 +1,120 @@
+"""The schema as it is today. migrations/ builds it, and a test holds the two equal.
+
+Times are microseconds since the epoch. JSON is text: typed JSON columns change numbers, and refuse some strings.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+# On SQLite only the exact type INTEGER makes a primary key the rowid.
+Integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+# Names sort by code point, whatever the database's own collation.
+Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+def _process(role: str, *, required: bool) -> list[sa.Column[Any]]:
+    return [
+        sa.Column(f"{role}_pid", Integer, nullable=not required),
+        sa.Column(f"{role}_started", Integer),
+        sa.Column(f"{role}_boot", sa.Text),
+        sa.Column(f"{role}_namespace", sa.Text),
+        sa.Column(f"{role}_host", sa.Text),
+    ]
+
+
+def _session_key(table: str) -> sa.Column[int]:
+    parent = sa.ForeignKey("sessions.key", ondelete="CASCADE", name=f"{table}_session")
+    return sa.Column("session_key", Integer, parent, nullable=False, autoincrement=False)
+
+
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("key", Integer, primary_key=True),
+    sa.Column("scope", Name, nullable=False),
+    sa.Column("id", Name, nullable=False),
+    sa.Column("uid", sa.Text, nullable=False),
+    sa.Column("revision", Integer, nullable=False),
+    # The time of the last write, pushed forward as far as needed to exceed every other session's.
+    sa.Column("write_order", Integer, nullable=False),
+    sa.Column("protocol", Integer, nullable=False),
+    sa.Column("parent", sa.Text),
+    sa.Column("created_at", Integer, nullable=False),
+    sa.Column("updated_at", Integer, nullable=False),
+    *_process("owner", required=False),
+    sa.UniqueConstraint("scope", "id", name="sessions_name"),
+    sa.CheckConstraint("id <> ''", name="sessions_id_given"),
+    sa.CheckConstraint("revision >= 1", name="sessions_revision_positive"),
+    sa.CheckConstraint("protocol >= 0", name="sessions_protocol_not_negative"),
+    sa.Index("sessions_by_order", "write_order"),
+    sa.Index("sessions_by_scope_order", "scope", "write_order"),
+    sa.Index(
+        "sessions_with_owner",
+        "key",
+        sqlite_where=sa.text("owner_pid IS NOT NULL"),
+        postgresql_where=sa.text("owner_pid IS NOT NULL"),
+    ),
+    # The shell has foreign keys off: a reused key would give a session deleted by hand's pages to another.
+    sqlite_autoincrement=True,
+)
+
+# Apart from `sessions`, because every write updates that row, and SQLite rewrites a row whole.
+session_data = sa.Table(
+    "session_data",
+    metadata,
+    _session_key("session_data"),
+    sa.Column("revision", Integer, nullable=False),  # the session's, when `data` was last written
+    sa.Column("data", sa.Text, nullable=False),
+    sa.PrimaryKeyConstraint("session_key"),
+)
+
+pages = sa.Table(
+    "pages",
+    metadata,
+    _session_key("pages"),
+    sa.Column("name", Name, nullable=False),
+    sa.Column("revision", Integer, nullable=False),  # the session's at the write, so it never repeats
+    sa.Column("updated_at", Integer, nullable=False),
+    sa.Column("value", sa.Text),
+    sa.Column("bytes", sa.LargeBinary),
+    sa.PrimaryKeyConstraint("session_key", "name"),
+    sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="pages_value_or_bytes"),
+)
+
+claims = sa.Table(
+    "claims",
+    metadata,
+    sa.Column("scope", Name, primary_key=True),
+    sa.Column("id", Name, primary_key=True),
+    sa.Column("token", sa.Text, nullable=False),
+    sa.Column("claimed_at", Integer, nullable=False),
+    sa.Column("expires_at", Integer),
+    sa.Column("presence_inode", sa.Text),
+    sa.Column("presence_byte", Integer),
+    *_process("holder", required=True),
+    sa.CheckConstraint("(presence_inode IS NULL) = (presence_byte IS NULL)", name="claims_presence_whole"),
+    sqlite_with_rowid=False,
+)
+
+# A directory with no row here is never pruned.
+temporary_directories = sa.Table(
+    "temporary_directories",
+    metadata,
+    sa.Column("scope", Name, primary_key=True),
+    sa.Column("id", Name, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+housekeeping = sa.Table(
+    "housekeeping",
+    metadata,
+    sa.Column("id", Integer, primary_key=True, autoincrement=False),
+    sa.Column("pruned_at", Integer, nullable=False),  # when the last automatic pass began
+    sa.Column("pruned_through", Integer, nullable=False),  # the session key at which it stopped
+    sa.Column("deletions", Integer, nullable=False),
+    sa.Column("scrubbed_state", sa.Text),  # deletions and the newest write_order, at the last scrub
+    sa.CheckConstraint("id = 1", name="housekeeping_one_row"),
+)

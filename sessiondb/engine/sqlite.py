@@ -1,0 +1,238 @@
+"""The engine for a SQLite file that many processes share."""
+
+import atexit
+import contextlib
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterator
+
+from sessiondb.engine import backup, files, mounts, versions
+from sessiondb.engine.base import Engine, Settings, Sizes, measure
+from sessiondb.engine.connection import Connection, not_a_database
+from sessiondb.engine.gate import Gate
+from sessiondb.engine.pool import Pool
+from sessiondb.engine.presence import presence_for
+from sessiondb.engine.transaction import Transaction
+from sessiondb.errors import CorruptError, NotFoundError, SessionDBError, StorageError
+
+_SMALLEST_DATABASE = 512
+_PAGES_PER_SHRINK = 1000
+_CLOSING_PATIENCE = 0.1
+
+_open_engines: "weakref.WeakSet[SqliteEngine]" = weakref.WeakSet()
+
+
+class SqliteEngine(Engine):
+    def __init__(self, path: str, settings: Settings) -> None:
+        self._gate = Gate(path)
+        self._pool = Pool(path, settings.durability)
+        self._inode: int | None = None
+        super().__init__(path, settings, self._gate.turns)
+        if mounts.check_local(path):  # elsewhere an unseen lock would prove nothing
+            self.presence = presence_for(path)
+
+    def open(self) -> None:
+        """An up-to-date file is only read. Anything else is looked at again, and put right, inside the gate."""
+        with self._opening():
+            revision = self._identify(in_gate=False)
+            if revision == versions.HEAD:
+                return
+            if revision and (self.settings.readonly or not self.settings.migrate):
+                raise versions.outdated(revision, self.location)
+            if self.settings.readonly:
+                raise NotFoundError(f"there is no store at {self.location!r}; check the path")
+            if not self.settings.migrate:
+                raise versions.outdated(None, self.location)
+            self.change_schema(None)
+
+    def change_schema(self, alembic_run: Callable[..., None] | None) -> None:
+        """Bring the schema up to date, or let the `alembic` command do as it was told."""
+        with self._opening():
+            files.make_folders(os.path.dirname(self.location))
+            with self._in_gate() as deadline:
+                before = self._identify(in_gate=True)
+                if before == versions.HEAD and alembic_run is None:
+                    return
+                if before is None:
+                    self._create_file()
+                # Imported only now, so that of many first opens one pays for it.
+                from sessiondb.engine import migrate
+
+                with self._borrow(deadline, writer=True) as writer:
+                    migrate.run(writer, deadline, alembic_run, lambda: self._back_up_before(before))
+
+    def files_folder(self) -> str:
+        return self.location + "-files"
+
+    def backup(self, destination: str) -> None:
+        self.require_open()
+        with self._borrow(self._deadline(), writer=False) as reader:
+            reader.execute("BEGIN")
+            versions.identify(reader, self._deadline())
+            backup.copy(reader, destination)
+
+    def sizes(self) -> Sizes:
+        with files.reporting(f"measure {self.location!r}"):
+            return self.read(lambda tx: measure(tx.connection, files.size(self.location + "-wal")))
+
+    def shrink(self, timeout: float | None = None) -> bool:
+        with self._maintenance(timeout) as writer:
+            free = writer.query("PRAGMA freelist_count")
+            if free != [(0,)]:
+                writer.script(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({_PAGES_PER_SHRINK}); COMMIT")
+            return writer.query("PRAGMA freelist_count") not in (free, [(0,)])
+
+    def rewrite(self) -> None:
+        with self._maintenance() as writer:
+            writer.patiently("VACUUM", self._deadline())
+
+    def empty_log(self) -> bool:
+        # A reader stalls this for the whole busy timeout, which is short; the gate is let go between tries.
+        for _ in range(3):
+            with self._maintenance() as writer:
+                blocked, *_ = writer.query("PRAGMA wal_checkpoint(TRUNCATE)")[0]
+            if not blocked:
+                return True
+        return False
+
+    def close(self) -> None:
+        self.closed = True
+        self.presence.close()
+        self.rest()
+
+    def rest(self) -> None:
+        """Close what is idle. If no other process has the file open, that folds the WAL into it."""
+        if self._inode is not None and not self.settings.readonly:
+            with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_PATIENCE) as deadline:
+                with contextlib.suppress(SessionDBError):
+                    self._require_foldable(deadline)
+                    self._pool.drain(in_gate=True)
+                self._gate.close_files()
+        self._pool.drain(in_gate=False)
+
+    def _require_foldable(self, deadline: float) -> None:
+        """Only a writer can fold the WAL, so a store that has only read opens one now."""
+        with self._borrow(deadline, writer=False) as reader:
+            versions.require_head(reader.query(versions.READ_VERSION), self.location)
+        with self._borrow(deadline, writer=True):
+            pass
+
+    def _begin(self, tx: Transaction, timeout: float | None) -> None:
+        deadline = self._deadline(timeout)
+        if tx.writes:
+            self._enter_gate(deadline)
+        self._require_same_file()
+        connection = tx.connection = self._pool.lend(tx, deadline, writer=tx.writes)
+        connection.patiently("BEGIN IMMEDIATE" if tx.writes else "BEGIN", deadline)
+        versions.require_head(connection.patiently(versions.READ_VERSION, deadline), self.location)
+
+    def _commit(self, tx: Transaction) -> None:
+        if tx.writes:
+            self.require_open()  # closing has ended the claims that this transaction checked
+        tx.connection.execute("COMMIT")
+        if tx.writes:
+            self._require_same_file()
+
+    def _release(self, tx: Transaction) -> None:
+        self._pool.take_back(tx)
+        if tx.writes:
+            self._gate.leave()
+        if self.closed:
+            self._pool.drain(in_gate=False)
+
+    def _enter_gate(self, deadline: float) -> None:
+        self._pool.require_usable()
+        if not self._gate.enter(deadline):
+            raise self._busy()
+
+    def _require_same_file(self) -> None:
+        try:
+            same = files.inode(self.location) == self._inode
+        except OSError as error:
+            raise files.failure(f"find {self.location!r}", error) from error
+        if not same:
+            raise StorageError(f"{self.location!r} was deleted or replaced while it was open; connect again")
+
+    @contextlib.contextmanager
+    def _in_gate(self, timeout: float | None = None) -> Iterator[float]:
+        self._refuse_to_wait_for_self()
+        deadline = self._deadline(timeout)
+        try:
+            self._enter_gate(deadline)
+            yield deadline
+        finally:
+            self._gate.leave()
+
+    @contextlib.contextmanager
+    def _borrow(self, deadline: float, *, writer: bool) -> Iterator[Connection]:
+        borrower = object()
+        try:
+            self._require_same_file()
+            yield self._pool.lend(borrower, deadline, writer=writer)
+        finally:
+            self._pool.take_back(borrower)
+
+    @contextlib.contextmanager
+    def _maintenance(self, timeout: float | None = None) -> Iterator[Connection]:
+        """The writer, inside the gate, for what SQLite will not do inside a transaction."""
+        self.require_open()
+        with self._in_gate(timeout) as deadline, self._borrow(deadline, writer=True) as writer:
+            versions.require_head(writer.patiently(versions.READ_VERSION, deadline), self.location)
+            yield writer
+
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[None]:
+        try:
+            with files.reporting(f"open {self.location!r}"):
+                yield
+        except BaseException:
+            self._pool.drain(in_gate=False)
+            raise
+        _open_engines.add(self)
+
+    def _identify(self, *, in_gate: bool) -> str | None:
+        """Through a read-only connection: opening another's file to write would checkpoint its WAL."""
+        self._pool.require_usable()
+        self._pool.drain(in_gate=False)
+        self._inode = files.inode(self.location)
+        if self._inode is not None and not os.path.isfile(self.location):
+            raise StorageError(f"{self.location!r} is not a regular file; name a file, such as state.db")
+        size = files.size(self.location)
+        if size == 0:
+            # Outside the gate this may be a store that is just being made.
+            if in_gate and self._inode is not None and files.size(self.location + "-wal"):
+                raise CorruptError(f"{self.location!r} is empty but its WAL is not; restore a backup")
+            return None
+        if size < _SMALLEST_DATABASE:  # SQLite would take a single byte for an empty database
+            raise not_a_database(self.location)
+        deadline = self._deadline()
+        with self._borrow(deadline, writer=False) as reader:
+            reader.execute("BEGIN")
+            return versions.identify(reader, deadline)
+
+    def _create_file(self) -> None:
+        """The WAL and its index take the database's mode, so that is set before SQLite sees it."""
+        if self._inode is not None:
+            os.chmod(self.location, 0o600)
+            return
+        for leftover in ("-wal", "-shm"):  # processes may still have those of a deleted database open
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self.location + leftover)
+        files.create(self.location)
+        files.sync(os.path.dirname(self.location))
+        self._inode = files.inode(self.location)
+
+    def _back_up_before(self, revision: str | None) -> None:
+        if revision is None:
+            return
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        self.backup(f"{self.location}.{revision}-{stamp}-{os.urandom(2).hex()}.backup")
+
+
+@atexit.register
+def _rest_all() -> None:
+    """Keeps the closing checkpoint inside the gate. The stores stay usable for exit handlers that run later."""
+    for engine in list(_open_engines):
+        if not engine.closed:
+            engine.rest()

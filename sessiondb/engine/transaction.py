@@ -1,0 +1,123 @@
+"""A transaction, and the savepoints that nest in it.
+
+Both are used as begin, work, commit, end. `end` undoes whatever was not committed, and can be called again
+if an interrupt cut it short.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from sessiondb.engine.connection import Connection, Row
+from sessiondb.errors import ClosedError, SessionDBError, StorageError
+
+
+class Source(Protocol):
+    """What a transaction needs of its engine."""
+
+    def now(self) -> int: ...
+    def _begin(self, tx: "Transaction", timeout: float | None) -> None: ...
+    def _commit(self, tx: "Transaction") -> None: ...
+    def _release(self, tx: "Transaction") -> None: ...
+
+
+class Transaction:
+    connection: Connection
+
+    def __init__(self, engine: Source, *, writes: bool) -> None:
+        self._engine = engine
+        self.writes = writes
+        self.rows_changed = 0
+        self.sessions_written: set[int] = set()
+        self._committed = self._ended = self._broken = False
+        self._depth = 0
+        self._undo: list[Callable[[], object]] = []
+        self._afterwards: list[Callable[[], object]] = []
+
+    def now(self) -> int:
+        return self._engine.now()
+
+    def all(self, sql: str, *parameters: object) -> list[Row]:
+        return self.connection.query(sql, parameters)
+
+    def one(self, sql: str, *parameters: object) -> Row | None:
+        rows = self.connection.query(sql, parameters)
+        return rows[0] if rows else None
+
+    def execute(self, sql: str, *parameters: object) -> int:
+        """Returns the number of rows changed."""
+        changed = self.connection.execute(sql, parameters)
+        self.rows_changed += changed
+        return changed
+
+    def on_rollback(self, undo: Callable[[], object]) -> None:
+        """For state in memory that must follow the database back. Runs inside the gate, last first."""
+        self._undo.append(undo)
+
+    def on_commit(self, action: Callable[[], object]) -> None:
+        """Runs after the outermost commit, outside the gate."""
+        self._afterwards.append(action)
+
+    def begin(self, timeout: float | None) -> None:
+        self._engine._begin(self, timeout)
+
+    def commit(self) -> None:
+        self.require_open()
+        self._engine._commit(self)
+        self._committed = True
+
+    def end(self) -> None:
+        if not self._committed:
+            self._unwind(0, 0)
+        if not self._ended:
+            self._engine._release(self)
+            self._ended = True
+        while self._afterwards:
+            self._afterwards[0]()
+            del self._afterwards[0]
+
+    def require_open(self) -> None:
+        # After some failures SQLite rolls back by itself, and would then commit each statement on its own.
+        if self._ended:
+            raise ClosedError("this transaction has ended; start another")
+        if self._broken or not (self.connection.in_transaction or self.connection.inherited):
+            raise StorageError("an earlier failure rolled this whole transaction back; leave it and try again")
+
+    def _unwind(self, undo: int, afterwards: int) -> None:
+        del self._afterwards[afterwards:]
+        while len(self._undo) > undo:
+            self._undo[-1]()
+            del self._undo[-1]
+
+
+class Savepoint:
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._depth = tx._depth
+        self._name = f"level_{tx._depth}"
+        self._marks = len(tx._undo), len(tx._afterwards)
+        self._open = False
+
+    def begin(self, timeout: float | None) -> None:
+        self._tx.require_open()
+        self._tx.connection.execute(f"SAVEPOINT {self._name}")
+        self._open = True
+        self._tx._depth = self._depth + 1
+
+    def commit(self) -> None:
+        self._tx.require_open()
+        self._open = False
+        self._run(["RELEASE"])
+
+    def end(self) -> None:
+        self._tx._depth = self._depth
+        if self._open:
+            self._tx._unwind(*self._marks)
+            try:
+                self._run(["ROLLBACK TO", "RELEASE"])
+            except SessionDBError:
+                self._tx._broken = True
+            self._open = False
+
+    def _run(self, verbs: Sequence[str]) -> None:
+        for verb in verbs:
+            self._tx.connection.execute(f"{verb} {self._name}")

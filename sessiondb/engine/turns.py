@@ -1,0 +1,60 @@
+"""Waiting between the threads of one process."""
+
+import threading
+import time
+
+from sessiondb.engine.forks import ForkAware
+
+
+class Bell:
+    """Wakes one waiter. Unlike an Event, it is left consistent by an interrupt at any point."""
+
+    def __init__(self) -> None:
+        self._silent = threading.Lock()
+        self._silent.acquire()
+
+    def ring(self) -> None:
+        try:  # noqa: SIM105 - on the path of every contended write
+            self._silent.release()
+        except RuntimeError:
+            pass  # rung already
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._silent.acquire(timeout=-1 if timeout is None else max(0, min(timeout, 3600)))
+
+
+class Turns(ForkAware):
+    """A lock that threads get in the order they asked. A plain Lock lets a busy thread keep it for ever.
+
+    Call `leave` after every `wait`, whether that succeeded, ran out or was interrupted.
+    """
+
+    def __init__(self) -> None:
+        self._mutex = threading.RLock()
+        self._line: dict[int, Bell | None] = {}  # by thread; the first has the turn
+        super().__init__()
+
+    def wait(self, deadline: float) -> bool:
+        with self._mutex:
+            bell = self._line[threading.get_ident()] = Bell() if self._line else None
+        while bell and not bell.wait(deadline - time.monotonic()):
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
+    def leave(self) -> None:
+        with self._mutex:
+            self._line.pop(threading.get_ident(), None)
+            if self._line and (bell := next(iter(self._line.values()))):
+                bell.ring()
+
+    def is_in_line(self) -> bool:
+        return threading.get_ident() in self._line
+
+    def has_turn(self) -> bool:
+        with self._mutex:
+            return next(iter(self._line), None) == threading.get_ident()
+
+    def after_fork(self) -> None:
+        self._mutex = threading.RLock()
+        self._line = {}

@@ -1,0 +1,50 @@
+"""Which schema a database has, found with plain SQL so that opening it needs no Alembic."""
+
+from sessiondb.engine.connection import Connection, Row
+from sessiondb.errors import CorruptError, VersionError
+
+# Oldest first. A test holds this equal to the chain in migrations/.
+REVISIONS = ("0001",)
+HEAD = REVISIONS[-1]
+
+READ_VERSION = "SELECT version_num FROM alembic_version"
+
+# The views are public, so every release has them; and unlike a header field they survive the shell's `.dump`.
+_SIGNATURE = {"alembic_version", "v_sessions", "v_claims"}
+_LEFT_BY_DOWNGRADE = {"alembic_version", "sqlite_sequence", "sqlite_autoindex_alembic_version_1"}
+
+
+def identify(connection: Connection, deadline: float) -> str | None:
+    """Our revision, or None for an empty database. Refuses all else. Call inside a transaction."""
+    names = {name for (name,) in connection.patiently("SELECT name FROM sqlite_master", deadline)}
+    stamps = connection.query(READ_VERSION) if "alembic_version" in names else []
+    if names >= _SIGNATURE:
+        return _known(stamps, connection.location)
+    marked = any(connection.query(f"PRAGMA {field}")[0][0] for field in ("application_id", "user_version"))
+    if stamps or marked or not names <= _LEFT_BY_DOWNGRADE:
+        raise CorruptError(
+            f"{connection.location!r} is a database of some other program; it was left unchanged, "
+            "so choose another path"
+        )
+    return None
+
+
+def require_head(stamps: list[Row], location: str) -> None:
+    if stamps != [(HEAD,)]:
+        raise outdated(_known(stamps, location) if stamps else None, location)
+
+
+def outdated(revision: str | None, location: str) -> VersionError:
+    found = f"schema {revision}" if revision else "no schema"
+    return VersionError(f"{location!r} has {found} and this sessiondb needs {HEAD}; run `sessiondb migrate`")
+
+
+def _known(stamps: list[Row], location: str) -> str:
+    if len(stamps) != 1:
+        raise CorruptError(f"{location!r} has lost the record of its schema version; restore a backup")
+    revision: str = stamps[0][0]
+    if revision not in REVISIONS:
+        raise VersionError(
+            f"{location!r} has schema {revision!r}, newer than this sessiondb's {HEAD}; upgrade sessiondb"
+        )
+    return revision

@@ -1,0 +1,215 @@
+"""The claims that one store holds: taking, checking, renewing and ending them, and judging those of others."""
+
+import contextlib
+import enum
+import os
+import threading
+import time
+
+from sessiondb.engine import Engine, Transaction, forks
+from sessiondb.engine.presence import Mark
+from sessiondb.engine.turns import Bell
+from sessiondb.errors import ClaimedError, ClaimLostError, SessionDBError, log_failure
+from sessiondb.process import Liveness, ProcessId
+from sessiondb.records import SECOND, Name
+from sessiondb.rows import claims
+from sessiondb.rows.claims import ClaimRow
+
+# Lifting the mark is what ends a claim. Removing its row is tidiness, and not worth delaying Ctrl-C for.
+_TIDYING_PATIENCE = 0.5
+_RENEWALS_PER_LEASE = 3
+
+
+class State(enum.Enum):
+    HELD = enum.auto()
+    RELEASING = enum.auto()  # by a transaction that may yet roll back
+    ENDED = enum.auto()
+
+
+class Hold:
+    """One claim, apart from its handle so that the handle can be garbage collected."""
+
+    def __init__(self, name: Name, lease: float | None) -> None:
+        self.name = name
+        self.lease = lease
+        self.token = os.urandom(16).hex()
+        self.mark: Mark | None = None
+        self.state = State.HELD
+        self.renewed = time.monotonic()
+
+    @property
+    def is_held(self) -> bool:
+        """As far as this process knows: only a transaction can tell whether it has been displaced."""
+        return self.state is State.HELD
+
+
+class Holds(forks.ForkAware):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._holds: dict[str, Hold] = {}  # by token; those that have ended stay while their rows may
+        self._renewer: Bell | None = None
+        super().__init__()
+
+    def liveness(self, claim: ClaimRow) -> Liveness:
+        if own := self._holds.get(claim.token):
+            return Liveness.DEAD if own.state is State.ENDED else Liveness.ALIVE
+        marked = self._engine.presence.is_held(claim.mark) if claim.mark else None
+        if marked is False:
+            return Liveness.DEAD
+        # A child forked without our hooks keeps the mark, so a holder that is provably dead outweighs it.
+        verdict = claim.holder.liveness()
+        return Liveness.ALIVE if marked and verdict is Liveness.UNKNOWN else verdict
+
+    def standing(self, tx: Transaction, name: Name) -> ClaimRow | None:
+        """The claim on `name`, unless its holder is dead."""
+        claim = claims.find(tx, name)
+        return claim if claim and self.liveness(claim) is not Liveness.DEAD else None
+
+    def is_own(self, claim: ClaimRow) -> bool:
+        return claim.token in self._holds
+
+    def is_abandoned(self, claim: ClaimRow) -> bool:
+        return self.is_own(claim) and self.liveness(claim) is Liveness.DEAD
+
+    def can_take(self, tx: Transaction, name: Name) -> bool:
+        claim = self.standing(tx, name)
+        return claim is None or _has_expired(claim, tx.now())
+
+    def require_unclaimed(self, tx: Transaction, name: Name) -> None:
+        if claim := self.standing(tx, name):
+            raise _claimed(claim, tx.now())
+
+    def require_held(self, tx: Transaction, hold: Hold) -> None:
+        claim = claims.find(tx, hold.name)
+        if not (hold.is_held and claim and claim.token == hold.token):
+            raise lost(hold.name)
+
+    def take(self, tx: Transaction, name: Name, lease: float | None) -> Hold:
+        now = tx.now()
+        if claim := claims.find(tx, name):
+            if self.liveness(claim) is not Liveness.DEAD and not _has_expired(claim, now):
+                raise _claimed(claim, now)
+            claims.delete(tx, name, claim.token)
+        hold = Hold(name, lease)
+        tx.on_rollback(lambda: self._end(hold))
+        self._holds[hold.token] = hold
+        hold.mark = self._engine.presence.place()
+        claims.insert(tx, ClaimRow(name, hold.token, now, _expiry(now, lease), hold.mark, ProcessId.current()))
+        if lease:
+            self._wake_renewer()
+        return hold
+
+    def release(self, hold: Hold) -> None:
+        """Ends the claim even if the store cannot be written just now."""
+
+        def unrelease() -> None:
+            if hold.state is State.RELEASING:
+                hold.state = State.HELD
+
+        def work(tx: Transaction) -> None:
+            tx.on_rollback(unrelease)
+            hold.state = State.RELEASING
+            claims.delete(tx, hold.name, hold.token)
+            tx.on_commit(lambda: self._end(hold))
+
+        try:
+            if hold.is_held:
+                with contextlib.suppress(SessionDBError):
+                    self._engine.write(work, _TIDYING_PATIENCE if hold.mark else None)
+        finally:
+            if hold.is_held:
+                self.abandon(hold)
+
+    def abandon(self, hold: Hold) -> None:
+        """End a claim without waiting for anything, as a finalizer must. Its row goes in the background."""
+        if hold.state is not State.ENDED:
+            self._lift(hold)
+            with contextlib.suppress(RuntimeError):  # no new threads at exit
+                threading.Thread(target=self._remove_rows, args=([hold],), daemon=True).start()
+
+    def close(self) -> None:
+        remaining = list(self._holds.values())
+        if remaining and not self._engine.is_writing():
+            marked = all(hold.mark for hold in remaining)
+            self._remove_rows(remaining, _TIDYING_PATIENCE if marked else None)
+        self._engine.closed = True  # first, so that no write under these claims can commit after they end
+        for hold in remaining:
+            self._end(hold)
+        if self._renewer:
+            self._renewer.ring()
+
+    def after_fork(self) -> None:
+        for hold in self._holds.values():
+            hold.state, hold.mark = State.ENDED, None
+        self._holds, self._renewer = {}, None
+
+    def _lift(self, hold: Hold) -> None:
+        hold.state = State.ENDED
+        if hold.mark:
+            self._engine.presence.lift(hold.mark)
+
+    def _end(self, hold: Hold) -> None:
+        self._lift(hold)
+        self._holds.pop(hold.token, None)
+
+    def _remove_rows(self, holds: list[Hold], timeout: float | None = None) -> None:
+        try:
+            self._engine.write(lambda tx: [claims.delete(tx, h.name, h.token) for h in holds], timeout)
+        except SessionDBError as error:
+            log_failure("the row of an ended claim is left for prune", error)
+        else:
+            for hold in holds:
+                self._end(hold)
+
+    def _wake_renewer(self) -> None:
+        if self._renewer is None:
+            bell = Bell()
+            threading.Thread(target=self._keep_renewing, args=(bell,), name="sessiondb-leases", daemon=True).start()
+            self._renewer = bell
+        self._renewer.ring()
+
+    def _keep_renewing(self, bell: Bell) -> None:
+        while not self._engine.closed:
+            leases = {h: h.lease for h in list(self._holds.values()) if h.lease and h.state is not State.ENDED}
+            now = time.monotonic()
+            rest = min((h.renewed + lease / _RENEWALS_PER_LEASE - now for h, lease in leases.items()), default=None)
+            if rest is None or rest > 0:
+                bell.wait(rest)
+            else:
+                self._renew(list(leases))
+
+    def _renew(self, holds: list[Hold]) -> None:
+        def work(tx: Transaction) -> None:
+            for hold in holds:
+                claims.renew(tx, hold.name, hold.token, _expiry(tx.now(), hold.lease))
+
+        for hold in holds:
+            hold.renewed = time.monotonic()
+        try:
+            self._engine.write(work)
+        except Exception as error:
+            log_failure("leases were not renewed this time", error)
+
+
+def lost(name: Name) -> ClaimLostError:
+    return ClaimLostError(
+        f"the claim on {name} is no longer this handle's: it was released, taken over after its lease ran out, "
+        "or belongs to the parent process; nothing was written, so open or claim the name again"
+    )
+
+
+def _claimed(claim: ClaimRow, now: int) -> ClaimedError:
+    way_out = (
+        "its lease has run out, so open() or claim() can take it over"
+        if _has_expired(claim, now)
+        else "wait for it to be released, or end that process"
+    )
+    return ClaimedError(f"{claim.name} is claimed by process {claim.holder.pid}; {way_out}", claim.holder)
+
+
+def _expiry(now: int, lease: float | None) -> int | None:
+    return None if lease is None else now + round(lease * SECOND)
+
+
+def _has_expired(claim: ClaimRow, now: int) -> bool:
+    return isinstance(claim.expires_at, int) and claim.expires_at <= now

@@ -1,0 +1,190 @@
+"""`Pages`: the named values of one session."""
+
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, Protocol, TypeVar
+
+from sessiondb import arguments, values
+from sessiondb.engine import Transaction
+from sessiondb.errors import ConflictError
+from sessiondb.records import ANY, Name, Page, Unconditional
+from sessiondb.rows import pages
+from sessiondb.rows.pages import PageRow
+
+T = TypeVar("T")
+
+_PAGES_PER_STEP = 200
+_BYTES_PER_STEP = 4 * 1024 * 1024
+
+
+class _Session(Protocol):
+    _key: int
+    _name: Name
+
+    def _read(self, work: Callable[[Transaction], T]) -> T: ...
+    def _write(self, change: Callable[[Transaction, int], T]) -> T: ...
+
+
+class Pages(MutableMapping[str, Any]):
+    """A mapping in which every access goes to the database. A value is JSON, or `bytes` as a whole.
+
+    Changing a value that was read changes nothing until it is assigned again.
+    """
+
+    def __init__(self, session: _Session) -> None:
+        self._session = session
+        self._key = session._key
+
+    def read(self, name: str) -> Page | None:
+        """The page with its revision, for a conditional `put` or `delete`."""
+        name = arguments.page_name(name)
+        row = self._session._read(lambda tx: pages.find(tx, self._key, name))
+        return self._page(row) if row else None
+
+    def put(self, name: str, value: Any, *, if_revision: int | Unconditional | None = ANY) -> Page:
+        """Write a page. Raises `ConflictError` unless it is at `if_revision`; None means only if absent."""
+        return self._page(self._put(name, value, _condition(if_revision)))
+
+    def delete(self, name: str, *, if_revision: int | Unconditional | None = ANY) -> bool:
+        """Whether a page was deleted: False if there is none, or it is not at `if_revision`."""
+        name, expected = arguments.page_name(name), _condition(if_revision)
+        revision = None if expected is ANY else expected
+        return self._session._write(lambda tx, _: expected is not None and pages.delete(tx, self._key, name, revision))
+
+    def scan(
+        self, prefix: str = "", *, reverse: bool = False, after: str | None = None, limit: int | None = None
+    ) -> Iterator[Page]:
+        """Pages in order of code point, past `after`. It reads in steps, and holds no transaction between them."""
+        if after is not None:
+            after = _part_of_name(after, "after")
+        limit = arguments.optional_count(limit, "limit")
+        return self._scan(
+            _part_of_name(prefix, "prefix"), reverse, after, arguments.MAX_INTEGER if limit is None else limit
+        )
+
+    def names(self, prefix: str = "") -> list[str]:
+        prefix = _part_of_name(prefix, "prefix")
+        return self._session._read(lambda tx: pages.names(tx, self._key, prefix))
+
+    def __getitem__(self, name: str) -> Any:
+        page = self.read(name)
+        if page is None:
+            raise KeyError(name)
+        return page.value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._put(name, value, ANY)
+
+    def __delitem__(self, name: str) -> None:
+        if not self.delete(name):
+            raise KeyError(name)
+
+    def __contains__(self, name: object) -> bool:
+        checked = arguments.page_name(name)
+        return self._session._read(lambda tx: pages.revision(tx, self._key, checked)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
+
+    def __len__(self) -> int:
+        return self._session._read(lambda tx: pages.count(tx, self._key))
+
+    def __repr__(self) -> str:
+        return f"<Pages of {self._session._name}>"
+
+    # The inherited forms of these take several transactions, between which another writer could be overwritten.
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        """Write several pages in one transaction."""
+        batch = [(arguments.page_name(name), _encode(name, value)) for name, value in dict(other, **more).items()]
+
+        def change(tx: Transaction, revision: int) -> None:
+            for name, stored in batch:
+                pages.put(tx, self._key, name, stored, revision, tx.now())
+
+        self._session._write(change)
+
+    def setdefault(self, name: str, default: Any = None, /) -> Any:
+        while (page := self.read(name)) is None:
+            try:
+                return self.put(name, default, if_revision=None).value
+            except ConflictError:
+                continue
+        return page.value
+
+    def pop(self, name: str, default: Any = ANY, /) -> Any:
+        name = arguments.page_name(name)
+        page = self._session._write(lambda tx, _: self._take(tx, name))
+        if page is None and default is ANY:
+            raise KeyError(name)
+        return default if page is None else page.value
+
+    def popitem(self) -> tuple[str, Any]:
+        def take_first(tx: Transaction, _: int) -> Page | None:
+            return next((self._take(tx, name) for name in pages.names(tx, self._key, "", limit=1)), None)
+
+        page = self._session._write(take_first)
+        if page is None:
+            raise KeyError("there are no pages")
+        return page.name, page.value
+
+    def clear(self) -> None:
+        self._session._write(lambda tx, _: pages.delete_all(tx, self._key))
+
+    def _put(self, name: str, value: Any, expected: int | Unconditional | None) -> PageRow:
+        name = arguments.page_name(name)
+        stored = _encode(name, value)
+
+        def change(tx: Transaction, revision: int) -> PageRow:
+            if expected is not ANY and (found := pages.revision(tx, self._key, name)) != expected:
+                raise ConflictError(
+                    f"page {name!r} of {self._session._name} is {_state(found)}, not {_state(expected)}; "
+                    "read it again and retry"
+                )
+            pages.put(tx, self._key, name, stored, revision, tx.now())
+            return PageRow(name, stored, revision)
+
+        return self._session._write(change)
+
+    def _take(self, tx: Transaction, name: str) -> Page | None:
+        row = pages.find(tx, self._key, name)
+        return self._page(row) if row and pages.delete(tx, self._key, name) else None
+
+    def _scan(self, prefix: str, reverse: bool, after: str | None, limit: int) -> Iterator[Page]:
+        def step(tx: Transaction) -> tuple[list[PageRow], bool]:
+            names = pages.names(tx, self._key, prefix, reverse=reverse, after=after, limit=min(limit, _PAGES_PER_STEP))
+            rows, size = [], 0
+            for name in names:
+                rows.append(row := pages.find(tx, self._key, name) or PageRow(name, None, 0))
+                size += len(row.stored) if isinstance(row.stored, str | bytes) else 0
+                if size > _BYTES_PER_STEP:
+                    return rows, True
+            return rows, len(rows) == _PAGES_PER_STEP
+
+        more = True
+        while more:
+            rows, more = self._session._read(step)
+            for row in rows:
+                after, limit = row.name, limit - 1
+                yield self._page(row)
+
+    def _page(self, row: PageRow) -> Page:
+        try:
+            return Page(row.name, values.decode(row.stored), row.revision)
+        except ValueError:
+            raise values.damaged(f"page {row.name!r} of {self._session._name}") from None
+
+
+def _encode(name: str, value: object) -> str | bytes:
+    return values.encode(value, f"pages[{name!r}]")
+
+
+def _condition(if_revision: object) -> int | Unconditional | None:
+    return ANY if if_revision is ANY else arguments.optional_count(if_revision, "if_revision")
+
+
+def _part_of_name(value: object, what: str) -> str:
+    return arguments.text(value, what, arguments.MAX_PAGE_NAME, may_be_empty=True)
+
+
+def _state(revision: int | None) -> str:
+    return "absent" if revision is None else f"at revision {revision}"

@@ -1,0 +1,6 @@
+"""Who a process is, and whether it lives."""
+
+from sessiondb.process.identity import Judge, ProcessId
+from sessiondb.process.liveness import Liveness
+
+__all__ = ["Judge", "Liveness", "ProcessId"]

@@ -1,0 +1,127 @@
+"""Processes on Linux, from /proc. Start times are ticks since boot, which no clock step moves."""
+
+import contextlib
+import os
+import sys
+from typing import NamedTuple
+
+from sessiondb.process.liveness import Liveness, Place, host_identity, is_absent
+
+assert sys.platform == "linux"
+
+
+class _Stat(NamedTuple):
+    started: int
+    exited: bool
+
+
+_place: Place | None = None
+
+
+def place() -> Place:
+    global _place
+    if _place is not None:
+        return _place
+    found = Place(
+        _read("/proc/sys/kernel/random/boot_id") or None,
+        _namespaces() if _proc_is_ours() else None,
+        host_identity(os.uname().nodename, _read("/etc/machine-id") or _read("/var/lib/dbus/machine-id")),
+    )
+    if all(found):  # a part may be missing only for now, as when descriptors have run out
+        _place = found
+    return found
+
+
+def _forget_place() -> None:
+    global _place
+    _place = None
+
+
+os.register_at_fork(after_in_child=_forget_place)  # a child may be born into other namespaces
+
+
+def started(pid: int) -> int | None:
+    stat = _stat(pid) if place().namespace else None
+    if stat is None:
+        if is_absent(pid):
+            raise ProcessLookupError
+        return None
+    if _status(str(pid), "Tgid") not in ([str(pid)], []):
+        raise ProcessLookupError  # a thread, whose end would pass for the end of its process
+    return stat.started
+
+
+def liveness(pid: int, started: int, recorded: Place) -> Liveness:
+    here = place()
+    if recorded.host != here.host or here.boot is None:
+        return Liveness.UNKNOWN
+    if recorded.boot != here.boot:
+        # Without a machine id this could be another machine of the same name.
+        return Liveness.DEAD if here.host and "/" in here.host else Liveness.UNKNOWN
+    if recorded.namespace != here.namespace:
+        return Liveness.UNKNOWN  # from another pid namespace a live pid looks absent
+    stat = _stat(pid)
+    if stat is None:  # hidepid hides other users' processes
+        return Liveness.DEAD if is_absent(pid) else Liveness.UNKNOWN
+    return Liveness.DEAD if stat.exited or stat.started != started else Liveness.ALIVE
+
+
+def signal(pid: int, started: int, recorded: Place, number: int) -> bool:
+    from signal import pidfd_send_signal
+
+    try:
+        # Opened before the check, it keeps meaning that process even if the pid is then reused.
+        handle = os.pidfd_open(pid)
+    except OSError:
+        handle = None  # gone, or a kernel or sandbox without pidfds
+    try:
+        if liveness(pid, started, recorded) is not Liveness.ALIVE:
+            return False
+        if handle is None:
+            os.kill(pid, number)
+        else:
+            pidfd_send_signal(handle, number)
+    except OSError:
+        return False
+    finally:
+        if handle is not None:
+            os.close(handle)
+    return True
+
+
+def _stat(pid: int) -> _Stat | None:
+    # The name in brackets may itself hold spaces and brackets.
+    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    if len(fields) < 20:
+        return None
+    state, threads, ticks = fields[0], int(fields[17]), int(fields[19])
+    # A leader that has exited shows as a zombie while its other threads run on.
+    return _Stat(ticks, exited=state in ("Z", "X") and threads <= 1)
+
+
+def _proc_is_ours() -> bool:
+    """A /proc mounted in another pid namespace describes other processes under our pids."""
+    return _status("self", "NSpid") == [str(os.getpid())]
+
+
+def _namespaces() -> str | None:
+    """Pids hold within a pid namespace, and start ticks within a time namespace."""
+    try:
+        names = os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return None
+    with contextlib.suppress(FileNotFoundError):  # before Linux 5.6
+        names += " " + os.readlink("/proc/self/ns/time")
+    return names
+
+
+def _status(process: str, field: str) -> list[str]:
+    return _read(f"/proc/{process}/status").partition(f"\n{field}:")[2].partition("\n")[0].split()
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode("latin-1").strip()
+    except OSError:
+        return ""

@@ -1,0 +1,48 @@
+"""The verdicts on a process, and what each system's module must supply to reach one."""
+
+import enum
+import os
+import zlib
+from typing import NamedTuple, Protocol
+
+
+class Liveness(enum.Enum):
+    """DEAD and ALIVE need proof. Everything else is UNKNOWN, and what is UNKNOWN is kept."""
+
+    ALIVE = "alive"
+    DEAD = "dead"
+    UNKNOWN = "unknown"
+
+
+class Place(NamedTuple):
+    """Where a pid and a start time have their meaning."""
+
+    boot: str | None
+    namespace: str | None
+    host: str | None
+
+
+class System(Protocol):
+    def place(self) -> Place: ...
+
+    def started(self, pid: int) -> int | None:
+        """None if it cannot be read. Raises ProcessLookupError if there is no such process."""
+
+    def liveness(self, pid: int, started: int, recorded: Place) -> Liveness: ...
+
+    def signal(self, pid: int, started: int, recorded: Place, number: int) -> bool: ...
+
+
+def host_identity(name: str, machine_id: str) -> str:
+    """Host names repeat, so a digest of the machine's id is added; the id itself is confidential."""
+    name = ascii(name)[1:-1]
+    return f"{name}/{zlib.crc32(machine_id.encode()):08x}" if machine_id else name
+
+
+def is_absent(pid: int) -> bool:
+    """For POSIX. Only ESRCH proves absence: EPERM means the process exists under another user."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,82 @@
+"""Plain values that the API takes and returns."""
+
+import enum
+from datetime import UTC, datetime, timedelta
+from typing import Any, Final, NamedTuple
+
+from sessiondb.errors import CorruptError
+from sessiondb.process import Liveness, ProcessId
+
+
+class Unconditional(enum.Enum):
+    ANY = "ANY"
+
+    def __repr__(self) -> str:
+        return "ANY"
+
+
+ANY: Final = Unconditional.ANY
+"""For an `if_...` argument: no condition. None there means "there is none"."""
+
+
+class Name(NamedTuple):
+    """What a session, a claim and a directory are known by."""
+
+    scope: str
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.id!r} in scope {self.scope!r}" if self.scope else repr(self.id)
+
+
+class Page(NamedTuple):
+    name: str
+    value: Any
+    revision: int
+
+
+class ClaimRecord(NamedTuple):
+    id: str
+    scope: str
+    holder: ProcessId
+    liveness: Liveness
+    expires_at: datetime | None
+    claimed_at: datetime
+
+
+class PruneReport(NamedTuple):
+    """What a prune removed, or in a dry run would remove. Names are (scope, id)."""
+
+    sessions: list[tuple[str, str]]
+    claims: list[tuple[str, str]]
+    entries: int
+    directories: int
+    scrubbed: bool
+    unknown_sessions: list[tuple[str, str]]
+    unknown_claims: list[tuple[str, str]]
+
+
+class Stats(NamedTuple):
+    """Counts of stored rows, the dead that await a prune included, and the size of the files."""
+
+    location: str
+    schema: str
+    scopes: int
+    sessions: int
+    claims: int
+    pages: int
+    file_bytes: int
+    free_bytes: int
+    wal_bytes: int
+
+
+# Times are stored as whole microseconds since the epoch.
+SECOND: Final = 1_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_datetime(stored: int) -> datetime:
+    try:
+        return _EPOCH + timedelta(microseconds=stored)
+    except (TypeError, OverflowError):
+        raise CorruptError("a stored time is damaged; `sessiondb check` finds the row") from None

@@ -1,0 +1,63 @@
+"""The `claims` table."""
+
+from typing import Any, NamedTuple
+
+from sessiondb.engine import Transaction
+from sessiondb.engine.presence import Mark
+from sessiondb.process import ProcessId
+from sessiondb.records import Name
+from sessiondb.rows.columns import from_process, process_columns
+
+
+class ClaimRow(NamedTuple):
+    name: Name
+    token: str
+    claimed_at: int
+    expires_at: int | None
+    mark: Mark | None
+    holder: ProcessId
+
+
+_COLUMNS = "scope, id, token, claimed_at, expires_at, presence_inode, presence_byte, " + process_columns("holder")
+_SELECT = f"SELECT {_COLUMNS} FROM claims"
+
+
+def _row(columns: tuple[Any, ...]) -> ClaimRow:
+    scope, id, token, claimed_at, expires_at, inode, byte, *holder = columns
+    mark = Mark(inode, byte) if isinstance(byte, int) else None
+    return ClaimRow(Name(scope, id), token, claimed_at, expires_at, mark, ProcessId(*holder))
+
+
+def find(tx: Transaction, name: Name) -> ClaimRow | None:
+    columns = tx.one(f"{_SELECT} WHERE scope = ? AND id = ?", *name)
+    return _row(columns) if columns else None
+
+
+def in_scope(tx: Transaction, scope: str | None) -> list[ClaimRow]:
+    return [_row(c) for c in tx.all(f"{_SELECT} WHERE scope = coalesce(?, scope) ORDER BY scope, id", scope)]
+
+
+def sample(tx: Transaction, limit: int) -> list[ClaimRow]:
+    return [_row(columns) for columns in tx.all(f"{_SELECT} ORDER BY random() LIMIT ?", limit)]
+
+
+def insert(tx: Transaction, row: ClaimRow) -> None:
+    tx.execute(
+        f"INSERT INTO claims ({_COLUMNS}) VALUES ({', '.join('?' * 12)})",
+        *row.name,
+        row.token,
+        row.claimed_at,
+        row.expires_at,
+        *row.mark or (None, None),
+        *from_process(row.holder),
+    )
+
+
+def renew(tx: Transaction, name: Name, token: str, expires_at: int | None) -> bool:
+    sql = "UPDATE claims SET expires_at = ? WHERE scope = ? AND id = ? AND token = ?"
+    return bool(tx.execute(sql, expires_at, *name, token))
+
+
+def delete(tx: Transaction, name: Name, token: str) -> bool:
+    """Compare-and-delete: a later claim on the name stays."""
+    return bool(tx.execute("DELETE FROM claims WHERE scope = ? AND id = ? AND token = ?", *name, token))

@@ -1,0 +1,32 @@
+"""Groups of columns that several tables have."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sessiondb.process import ProcessId
+
+
+def process_columns(prefix: str) -> str:
+    return ", ".join(f"{prefix}_{field}" for field in ("pid", "started", "boot", "namespace", "host"))
+
+
+def from_process(process: ProcessId | None) -> tuple[Any, ...]:
+    if process is None:
+        return (None,) * 5
+    return process.pid, process.started, process.boot, process.namespace, process.host
+
+
+def to_process(columns: Sequence[Any]) -> ProcessId | None:
+    return None if columns[0] is None else ProcessId(*columns)
+
+
+def from_value(stored: str | bytes) -> tuple[str | None, bytes | None]:
+    """JSON and bytes have a column each, so that the JSON one is always readable text."""
+    return (None, stored) if isinstance(stored, bytes) else (stored, None)
+
+
+def to_value(text: object, raw: object) -> object:
+    """For `values.decode`. Something in the wrong column comes out as None, which that refuses."""
+    if isinstance(text, str):
+        return text
+    return raw if text is None and isinstance(raw, bytes) else None

@@ -1,0 +1,22 @@
+"""The `temporary_directories` table."""
+
+from sessiondb.engine import Transaction
+from sessiondb.records import Name
+
+
+def is_temporary(tx: Transaction, name: Name) -> bool:
+    return tx.one("SELECT 1 FROM temporary_directories WHERE scope = ? AND id = ?", *name) is not None
+
+
+def temporary(tx: Transaction, scope: str | None, limit: int) -> list[Name]:
+    """In random order, so that those which must stay do not keep a bounded pass from the rest."""
+    sql = "SELECT scope, id FROM temporary_directories WHERE scope = coalesce(?, scope) ORDER BY random() LIMIT ?"
+    return [Name(*columns) for columns in tx.all(sql, scope, limit)]
+
+
+def mark_temporary(tx: Transaction, name: Name) -> None:
+    tx.execute("INSERT INTO temporary_directories (scope, id) VALUES (?, ?) ON CONFLICT DO NOTHING", *name)
+
+
+def forget(tx: Transaction, name: Name) -> None:
+    tx.execute("DELETE FROM temporary_directories WHERE scope = ? AND id = ?", *name)

@@ -1,0 +1,52 @@
+"""The one row of `housekeeping`, and the rows that a deletion by hand leaves behind."""
+
+from typing import NamedTuple
+
+from sessiondb.engine import Transaction
+from sessiondb.errors import CorruptError
+
+# The shell has foreign keys off, so deleting a session there leaves its rows in these.
+_CHILD_TABLES = ("session_data", "pages")
+
+
+class Housekeeping(NamedTuple):
+    pruned_at: int
+    pruned_through: int
+    deletions: int
+    scrubbed_state: str | None
+
+
+def read(tx: Transaction) -> Housekeeping:
+    columns = tx.one("SELECT pruned_at, pruned_through, deletions, scrubbed_state FROM housekeeping")
+    if columns is None or not all(isinstance(number, int) for number in columns[:3]):
+        raise CorruptError("the housekeeping row is missing or damaged; restore a backup")
+    return Housekeeping(*columns)
+
+
+def begin_pass(tx: Transaction, last_began: int, now: int, through: int) -> bool:
+    """False if another process has begun one since `last_began`."""
+    sql = "UPDATE housekeeping SET pruned_at = ?, pruned_through = ? WHERE pruned_at = ?"
+    return bool(tx.execute(sql, now, through, last_began))
+
+
+def count_deletion(tx: Transaction) -> None:
+    tx.execute("UPDATE housekeeping SET deletions = deletions + 1")
+
+
+def record_scrub(tx: Transaction, state: str) -> None:
+    tx.execute("UPDATE housekeeping SET scrubbed_state = ?", state)
+
+
+def orphaned_keys(tx: Transaction) -> list[int]:
+    selects = (f"SELECT session_key FROM {table} WHERE {_orphaned(table)}" for table in _CHILD_TABLES)
+    return [key for (key,) in tx.all(" UNION ".join(selects))]
+
+
+def delete_orphans(tx: Transaction, key: int) -> None:
+    for table in _CHILD_TABLES:
+        tx.execute(f"DELETE FROM {table} WHERE session_key = ? AND {_orphaned(table)}", key)
+    count_deletion(tx)
+
+
+def _orphaned(table: str) -> str:
+    return f"NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.key = {table}.session_key)"

@@ -1,0 +1,85 @@
+"""The `pages` table."""
+
+from typing import NamedTuple
+
+from sessiondb.engine import Transaction
+from sessiondb.rows.columns import from_value, to_value
+
+
+class PageRow(NamedTuple):
+    name: str
+    stored: object
+    revision: int
+
+
+def find(tx: Transaction, key: int, name: str) -> PageRow | None:
+    columns = tx.one("SELECT value, bytes, revision FROM pages WHERE session_key = ? AND name = ?", key, name)
+    return PageRow(name, to_value(columns[0], columns[1]), columns[2]) if columns else None
+
+
+def revision(tx: Transaction, key: int, name: str) -> int | None:
+    columns = tx.one("SELECT revision FROM pages WHERE session_key = ? AND name = ?", key, name)
+    return columns[0] if columns else None
+
+
+def count(tx: Transaction, key: int) -> int:
+    return int(tx.all("SELECT count(*) FROM pages WHERE session_key = ?", key)[0][0])
+
+
+def names(
+    tx: Transaction,
+    key: int,
+    prefix: str,
+    *,
+    reverse: bool = False,
+    after: str | None = None,
+    limit: int | None = None,
+) -> list[str]:
+    # A range, not LIKE, which ignores case and has wildcards. One bound a side, so that both use the index.
+    low, low_operator, high = prefix, ">=", _past(prefix)
+    if after is not None and reverse:
+        high = after if high is None else min(high, after)
+    elif after is not None and after >= prefix:
+        low, low_operator = after, ">"
+    sql = f"SELECT name FROM pages WHERE session_key = ? AND name {low_operator} ?"
+    parameters: list[object] = [key, low]
+    if high is not None:
+        sql += " AND name < ?"
+        parameters.append(high)
+    sql += " ORDER BY name DESC" if reverse else " ORDER BY name"
+    if limit is not None:
+        sql += " LIMIT ?"
+        parameters.append(limit)
+    return [name for (name,) in tx.all(sql, *parameters)]
+
+
+def put(tx: Transaction, key: int, name: str, stored: str | bytes, revision: int, now: int) -> None:
+    tx.execute(
+        "INSERT INTO pages (session_key, name, revision, updated_at, value, bytes) VALUES (?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (session_key, name) DO UPDATE SET revision = excluded.revision, "
+        "updated_at = excluded.updated_at, value = excluded.value, bytes = excluded.bytes",
+        key,
+        name,
+        revision,
+        now,
+        *from_value(stored),
+    )
+
+
+def delete(tx: Transaction, key: int, name: str, revision: int | None = None) -> bool:
+    """With `revision`, compare-and-delete."""
+    sql = "DELETE FROM pages WHERE session_key = ? AND name = ? AND revision = coalesce(?, revision)"
+    return bool(tx.execute(sql, key, name, revision))
+
+
+def delete_all(tx: Transaction, key: int) -> None:
+    tx.execute("DELETE FROM pages WHERE session_key = ?", key)
+
+
+def _past(prefix: str) -> str | None:
+    """The least text that sorts after everything that starts with `prefix`."""
+    stem = prefix.rstrip("\U0010ffff")
+    if not stem:
+        return None
+    following = ord(stem[-1]) + 1
+    return stem[:-1] + chr(0xE000 if following == 0xD800 else following)

@@ -1,0 +1,187 @@
+"""The `sessions` table, and `session_data` beside it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sessiondb.engine import Transaction
+from sessiondb.errors import CorruptError
+from sessiondb.process import ProcessId
+from sessiondb.records import Name
+from sessiondb.rows import housekeeping
+from sessiondb.rows.columns import from_process, process_columns, to_process
+
+Position = tuple[int, int]  # write_order, then key
+
+
+class SessionRow(NamedTuple):
+    key: int
+    name: Name
+    uid: str
+    revision: int
+    write_order: int
+    protocol: int
+    parent: str | None
+    created_at: int
+    updated_at: int
+    owner: ProcessId | None
+
+    @property
+    def position(self) -> Position:
+        return self.write_order, self.key
+
+
+class Data(NamedTuple):
+    """Both are None if the row is missing, which is damage."""
+
+    revision: int | None
+    text: str | None
+
+
+class Head(NamedTuple):
+    """All that a write must know first, from one statement."""
+
+    revision: int
+    newest_order: int
+    claim_token: str | None
+
+
+_COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, " + process_columns(
+    "owner"
+)
+_SELECT = f"SELECT {_COLUMNS} FROM sessions"
+_NEWEST_ORDER = "SELECT coalesce(max(write_order), 0) FROM sessions"
+_BATCH = 200
+
+
+def _row(columns: tuple[Any, ...]) -> SessionRow:
+    key, scope, id, uid, revision, order, protocol, parent, created, updated, *owner = columns
+    return SessionRow(key, Name(scope, id), uid, revision, order, protocol, parent, created, updated, to_process(owner))
+
+
+def find(tx: Transaction, name: Name) -> SessionRow | None:
+    columns = tx.one(f"{_SELECT} WHERE scope = ? AND id = ?", *name)
+    return _row(columns) if columns else None
+
+
+def find_again(tx: Transaction, row: SessionRow) -> SessionRow | None:
+    # The uid as well, because a key that was rolled back is given out again.
+    columns = tx.one(f"{_SELECT} WHERE key = ? AND uid = ?", row.key, row.uid)
+    return _row(columns) if columns else None
+
+
+def exists(tx: Transaction, row: SessionRow) -> bool:
+    return tx.one("SELECT 1 FROM sessions WHERE key = ? AND uid = ?", row.key, row.uid) is not None
+
+
+def head(tx: Transaction, row: SessionRow) -> Head | None:
+    columns = tx.one(
+        f"SELECT s.revision, ({_NEWEST_ORDER}), c.token FROM sessions s "
+        "LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id WHERE s.key = ? AND s.uid = ?",
+        row.key,
+        row.uid,
+    )
+    return Head(_whole(columns[0]), _whole(columns[1]), columns[2]) if columns else None
+
+
+def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
+    size = 8  # most callers want the first few
+    while True:
+        conditions: list[str] = ["true"]
+        parameters: list[object] = []
+        if scope is not None:
+            conditions.append("scope = ?")
+            parameters.append(scope)
+        if after is not None:
+            conditions.append("(write_order, key) < (?, ?)")
+            parameters += after
+        batch = tx.all(
+            f"{_SELECT} WHERE {' AND '.join(conditions)} ORDER BY write_order DESC, key DESC LIMIT ?",
+            *parameters,
+            size,
+        )
+        yield from map(_row, batch)
+        if len(batch) < size:
+            return
+        after, size = _row(batch[-1]).position, min(size * 8, _BATCH)
+
+
+def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned: bool) -> list[SessionRow]:
+    """A stretch of the table. Its order does not change with writes, so a pass in steps misses nothing."""
+    only_owned = "AND owner_pid IS NOT NULL" if owned else ""
+    batch = tx.all(
+        # `scope || ''` keeps the planner on the key: by way of the scope's index each step would sort it all.
+        f"{_SELECT} WHERE key > ? {only_owned} AND scope || '' = coalesce(?, scope) ORDER BY key LIMIT ?",
+        after,
+        scope,
+        limit,
+    )
+    return [_row(columns) for columns in batch]
+
+
+def newest_order(tx: Transaction) -> int:
+    return _whole(tx.all(_NEWEST_ORDER)[0][0])
+
+
+def next_order(newest: int, now: int) -> int:
+    """The time, unless the clock has stood still or gone back."""
+    return max(now, newest + 1)
+
+
+def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
+    """Returns `row` with the key that it was given."""
+    tx.execute(
+        f"INSERT INTO sessions ({_COLUMNS.removeprefix('key, ')}) VALUES ({', '.join('?' * 14)})",
+        *row.name,
+        *row[2:-1],
+        *from_process(row.owner),
+    )
+    key = tx.all("SELECT key FROM sessions WHERE scope = ? AND id = ?", *row.name)[0][0]
+    write_data(tx, key, row.revision, data)
+    tx.sessions_written.add(key)
+    return row._replace(key=key)
+
+
+def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int) -> None:
+    tx.execute(
+        "UPDATE sessions SET revision = ?, write_order = ?, updated_at = ? WHERE key = ?",
+        revision,
+        write_order,
+        now,
+        key,
+    )
+    tx.sessions_written.add(key)
+
+
+def delete(tx: Transaction, row: SessionRow) -> bool:
+    """Compare-and-delete: only that very session, and only at that revision. Its pages go with it."""
+    deleted = tx.execute(
+        "DELETE FROM sessions WHERE key = ? AND uid = ? AND revision = ?", row.key, row.uid, row.revision
+    )
+    if deleted:
+        housekeeping.count_deletion(tx)
+    return bool(deleted)
+
+
+def read_data(tx: Transaction, key: int) -> Data:
+    return Data(*tx.one("SELECT revision, data FROM session_data WHERE session_key = ?", key) or (None, None))
+
+
+def data_revision(tx: Transaction, key: int) -> int | None:
+    columns = tx.one("SELECT revision FROM session_data WHERE session_key = ?", key)
+    return columns[0] if columns else None
+
+
+def write_data(tx: Transaction, key: int, revision: int, data: str) -> None:
+    tx.execute(
+        "INSERT INTO session_data (session_key, revision, data) VALUES (?, ?, ?) "
+        "ON CONFLICT (session_key) DO UPDATE SET revision = excluded.revision, data = excluded.data",
+        key,
+        revision,
+        data,
+    )
+
+
+def _whole(number: object) -> int:
+    if not isinstance(number, int):
+        raise CorruptError("a session's row is damaged; `sessiondb check` finds it, and `delete` removes it")
+    return number

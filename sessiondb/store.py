@@ -1,0 +1,356 @@
+"""`connect` and `Store`: where every use of sessiondb starts."""
+
+import builtins
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from sessiondb import arguments, check, values
+from sessiondb.arguments import Owner, Scope
+from sessiondb.claim import Claim, taken
+from sessiondb.core import Core, find_visible, insert_session, new_name
+from sessiondb.engine import Transaction, open_engine, resolve_target, versions
+from sessiondb.engine.base import Settings
+from sessiondb.errors import (
+    ClaimedError,
+    CorruptError,
+    ExistsError,
+    InvalidInputError,
+    NotFoundError,
+    VersionError,
+    log_failure,
+)
+from sessiondb.process import Judge, Liveness, ProcessId
+from sessiondb.records import ANY, ClaimRecord, Name, PruneReport, Stats, Unconditional, to_datetime
+from sessiondb.rows import claims, database, sessions
+from sessiondb.rows.sessions import SessionRow
+from sessiondb.session import Session
+
+T = TypeVar("T")
+
+_LONGEST_POLL = 0.05
+
+
+def connect(
+    target: str | os.PathLike[str] | None = None,
+    *,
+    durability: Literal["full", "normal"] = "full",
+    timeout: float = 30.0,
+    readonly: bool = False,
+    migrate: bool = True,
+    auto_prune: bool = True,
+    clock: Callable[[], float] | None = None,
+) -> "Store":
+    """Open a store, creating or migrating it if need be.
+
+    `target` is a path, a sqlite:/// URL or ":memory:"; None is $SESSIONDB, else a file in the user's state
+    directory. With `durability="normal"` a power cut may lose the last writes. `timeout` bounds each wait for
+    another writer. `clock` returns seconds since the epoch.
+    """
+    if durability not in ("full", "normal"):
+        raise InvalidInputError("durability must be 'full' or 'normal'")
+    if clock is not None and not callable(clock):
+        raise InvalidInputError("clock must be a function that returns seconds since the epoch")
+    settings = Settings(durability, arguments.seconds(timeout, "timeout"), readonly, migrate, clock)
+    location = resolve_target(None if target is None else arguments.path(target, "target"))
+    return Store(Core(open_engine(location, settings), auto_prune=auto_prune))
+
+
+class Store:
+    """From `connect`. One object serves many threads, and forked children.
+
+    A `scope` given as a str is taken literally, and a path as its real absolute path. In a query None means all.
+    """
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def open(
+        self,
+        id: str | None = None,
+        *,
+        scope: Scope = "",
+        create: bool = False,
+        protocol: int | None = None,
+        wait: float = 0.0,
+        lease: float | None = None,
+    ) -> Session:
+        """The session, claimed until the handle is closed. With no `id`, a new one.
+
+        Raises `ClaimedError` if someone else still holds it after `wait` seconds, and `NotFoundError` if there is
+        none, unless `create`. With `lease`, others may take the claim once renewals have stopped for that long.
+        """
+        scope, id = arguments.scope(scope), None if id is None else arguments.id(id)
+        protocol, lease = arguments.optional_count(protocol, "protocol"), arguments.lease(lease)
+
+        def work(tx: Transaction) -> Session:
+            name = new_name(tx, scope) if id is None else Name(scope, id)
+            if row := find_visible(tx, name):
+                _require_protocol(row, protocol)
+            hold = self._core.holds.take(tx, name, lease)
+            if row is None:
+                if id is not None and not create:
+                    raise NotFoundError(f"there is no session {name}; check the scope, or pass create=True")
+                row = insert_session(tx, name, "{}", owner=None, parent=None, protocol=protocol or 0)
+            return Session(self._core, tx, row, hold=hold, claim=Claim(self._core, hold))
+
+        return self._write_when_unclaimed(work, arguments.wait(wait))
+
+    def create(
+        self,
+        id: str | None = None,
+        *,
+        scope: Scope = "",
+        data: dict[str, Any] | None = None,
+        owner: Owner | None = None,
+        parent: str | None = None,
+        protocol: int = 0,
+        exist_ok: bool = False,
+    ) -> Session:
+        """A new session, unclaimed. With no `id` it gets a unique one that sorts by time.
+
+        Raises `ExistsError` if the name is reserved or has a session; with `exist_ok`, that session is returned
+        unchanged. With an `owner` (a pid or a `ProcessId`), the session ends when that process does.
+        """
+        scope, id = arguments.scope(scope), None if id is None else arguments.id(id)
+        text = values.encode_object({} if data is None else data, "data")
+        process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
+        parent = None if parent is None else arguments.id(parent, "parent")
+
+        def work(tx: Transaction) -> Session:
+            name = new_name(tx, scope) if id is None else Name(scope, id)
+            if row := find_visible(tx, name):
+                if not exist_ok:
+                    raise taken(name)
+            elif claim := self._core.holds.standing(tx, name):
+                raise ExistsError(f"{name} is reserved by process {claim.holder.pid}; wait, or choose another id")
+            else:
+                row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol)
+            return Session(self._core, tx, row)
+
+        return self._core.write(work)
+
+    def get(self, id: str, *, scope: Scope = "", protocol: int | None = None) -> Session | None:
+        """The session, unclaimed, or None. Raises `VersionError` if it has another `protocol` than one named."""
+        name, protocol = arguments.name(scope, id), arguments.optional_count(protocol, "protocol")
+
+        def work(tx: Transaction) -> Session | None:
+            row = find_visible(tx, name)
+            if row is None:
+                return None
+            _require_protocol(row, protocol)
+            return Session(self._core, tx, row)
+
+        return _undamaged(self._core.read(work))
+
+    def list(
+        self,
+        *,
+        scope: Scope | None = None,
+        where: dict[str, Any] | None = None,
+        limit: int | None = None,
+        after: Session | None = None,
+        dead: bool = False,
+    ) -> builtins.list[Session]:
+        """Sessions, the last written first; with `dead`, also those whose owner has died.
+
+        `where` compares top-level keys of `data`. For the next page, pass the last session of this one as `after`.
+        """
+        only, limit = arguments.scope_or_all(scope), arguments.optional_count(limit, "limit")
+        wanted = {} if where is None else values.decode_object(values.encode_object(where, "where"))
+        if after is not None and not isinstance(after, Session):
+            raise InvalidInputError("after must be the last Session of the previous page")
+
+        def matching(tx: Transaction) -> Iterator[Session]:
+            judge = Judge()
+            for row in sessions.newest_first(tx, only, after._row.position if after else None):
+                if dead or not judge.is_dead(row.owner):
+                    session = Session(self._core, tx, row)
+                    if _matches(session, wanted):
+                        yield session
+
+        return self._core.read(lambda tx: builtins.list(itertools.islice(matching(tx), limit)))
+
+    def latest(self, *, scope: Scope | None = None) -> Session | None:
+        """The session that was written last, unclaimed."""
+        return _undamaged(next(iter(self.list(scope=scope, limit=1)), None))
+
+    def delete(self, id: str, *, scope: Scope = "", if_owner: Owner | Unconditional | None = ANY) -> bool:
+        """Delete a session and its pages. False if there is none, or `if_owner` is not its owner."""
+        name = arguments.name(scope, id)
+        is_expected = _owner_test(if_owner)
+
+        def work(tx: Transaction) -> bool:
+            self._core.holds.require_unclaimed(tx, name)
+            row = sessions.find(tx, name)
+            return row is not None and is_expected(row.owner) and sessions.delete(tx, row)
+
+        return self._core.write(work)
+
+    def claim(
+        self,
+        id: str | None = None,
+        *,
+        scope: Scope = "",
+        if_free: bool = False,
+        wait: float = 0.0,
+        lease: float | None = None,
+    ) -> Claim:
+        """Take the exclusive right to a name; with no `id`, to the smallest free number from 1.
+
+        `wait` and `lease` are as for `open`. With `if_free`, raises `ExistsError` once the name has a session.
+        """
+        scope, id = arguments.scope(scope), None if id is None else arguments.id(id)
+        lease, holds = arguments.lease(lease), self._core.holds
+
+        def work(tx: Transaction) -> Claim:
+            if id is None:
+                numbers = (Name(scope, str(number)) for number in itertools.count(1))
+                name = next(n for n in numbers if not find_visible(tx, n) and holds.can_take(tx, n))
+            else:
+                name = Name(scope, id)
+                if if_free and find_visible(tx, name):
+                    raise taken(name)
+            return Claim(self._core, holds.take(tx, name, lease))
+
+        return self._write_when_unclaimed(work, arguments.wait(wait))
+
+    def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
+        """Claims by name, those of dead holders included until they are taken or pruned."""
+        only, holds = arguments.scope_or_all(scope), self._core.holds
+        return [
+            ClaimRecord(
+                row.name.id,
+                row.name.scope,
+                row.holder,
+                holds.liveness(row),
+                None if row.expires_at is None else to_datetime(row.expires_at),
+                to_datetime(row.claimed_at),
+            )
+            for row in self._core.read(lambda tx: [r for r in claims.in_scope(tx, only) if not holds.is_abandoned(r)])
+        ]
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Make all of this thread's calls on the store one transaction. It nests. Other writers wait for it."""
+        return self._core.transaction()
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write."""
+        return self._core.engine.block(writes=False)
+
+    def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> Path:
+        """A private folder for the name's files, made if need be. It outlives the session.
+
+        Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
+        """
+        name = arguments.name(scope, id)
+        return Path(self._core.write(lambda tx: self._core.directories.make(tx, name, temporary=temporary)))
+
+    def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
+        """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""
+        name = arguments.name(scope, id)
+        return self._core.write(lambda tx: self._core.directories.delete(tx, name))
+
+    def prune(
+        self,
+        *,
+        scope: Scope | None = None,
+        older_than: timedelta | None = None,
+        keep_latest: int = 1,
+        dry_run: bool = False,
+        scrub: bool = False,
+    ) -> PruneReport:
+        """Remove dead owners' sessions and dead claims, and shrink the file.
+
+        With `older_than`, also sessions idle for that long that have no owner and no claim, but for each scope's
+        `keep_latest` newest. With `scrub`, clear deleted content from the file even if it is so large that writers
+        will notice the wait.
+        """
+        if older_than is not None and not (isinstance(older_than, timedelta) and older_than >= timedelta(0)):
+            raise InvalidInputError("older_than must be a timedelta, and not a negative one")
+        return self._core.pruner.prune(
+            arguments.scope_or_all(scope),
+            None if older_than is None else older_than // timedelta(microseconds=1),
+            arguments.count(keep_latest, "keep_latest"),
+            dry_run=dry_run,
+            scrub=scrub,
+        )
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy the last commit, without claims or directories, to a new file. Writers go on meanwhile."""
+        self._core.engine.backup(arguments.path(path, "path"))
+
+    def check(self) -> builtins.list[str]:
+        """Read everything, and describe each piece of damage. An empty list means none was found."""
+        try:
+            return self._core.read(check.find_problems)
+        except CorruptError as error:
+            return [str(error)]
+
+    def stats(self) -> Stats:
+        engine = self._core.engine
+        return Stats(engine.location, versions.HEAD, **engine.read(database.counts), **engine.sizes()._asdict())
+
+    def close(self) -> None:
+        """End this store's claims and close its connections. Its handles then raise `ClosedError`."""
+        self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {self._core.engine.location!r}{', closed' if self._core.engine.closed else ''}>"
+
+    def _write_when_unclaimed(self, work: Callable[[Transaction], T], wait: float) -> T:
+        deadline, pause = time.monotonic() + wait, 0.002
+        while True:
+            try:
+                return self._core.write(work)
+            except ClaimedError:
+                left = deadline - time.monotonic()
+                # Inside a transaction the holder could not release it, however long we waited.
+                if left <= 0 or self._core.engine.in_block():
+                    raise
+            time.sleep(min(pause, left))
+            pause = min(pause * 2, _LONGEST_POLL)
+
+
+def _require_protocol(row: SessionRow, protocol: int | None) -> None:
+    if protocol is not None and row.protocol != protocol:
+        raise VersionError(
+            f"session {row.name} has protocol {row.protocol}, not {protocol}; "
+            "use the version of the program that made it, or delete it"
+        )
+
+
+def _undamaged(session: Session | None) -> Session | None:
+    if session is not None:
+        _ = session.data
+    return session
+
+
+def _matches(session: Session, wanted: dict[str, Any]) -> bool:
+    # In Python, because SQL's JSON functions take true for 1, and large integers for one another.
+    try:
+        return all(key in session.data and values.same(session.data[key], wanted[key]) for key in wanted)
+    except CorruptError as error:
+        log_failure("a session was left out of a search", error)
+        return False
+
+
+def _owner_test(expected: object) -> Callable[[ProcessId | None], bool]:
+    if expected is ANY:
+        return lambda owner: True
+    try:
+        process = arguments.owner(expected)
+    except NotFoundError:  # a bare pid, whose process has ended
+        return lambda owner: owner is not None and owner.pid == expected and owner.liveness() is Liveness.DEAD
+    return lambda owner: owner == process

@@ -1,0 +1,177 @@
+"""Values to stored text and back. What is accepted reads back equal; the rest is refused with its path."""
+
+import json
+import math
+import re
+from typing import Any, NoReturn
+
+from sessiondb.errors import CorruptError, InvalidInputError
+
+MAX_BYTES = 64 * 1024 * 1024
+MAX_DEPTH = 200
+MAX_DIGITS = 4300  # what Python converts between int and text by default
+
+_TOO_LARGE = "is larger than 64 MiB; split it, or keep it in a file"
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or contains itself"
+_INTEGER_BOUND = 10**MAX_DIGITS
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(name)
+
+
+_to_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_from_text = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
+def encode(value: object, what: str) -> str | bytes:
+    """A page's or an entry's value: JSON text, or bytes as they are."""
+    if isinstance(value, bytes):
+        if len(value) > MAX_BYTES:
+            raise InvalidInputError(f"{what} {_TOO_LARGE}")
+        return bytes(value)
+    return encode_json(value, what)
+
+
+def encode_object(value: object, what: str) -> str:
+    if not isinstance(value, dict):
+        raise InvalidInputError(f"{what} must be a dict, not {type(value).__name__}")
+    return encode_json(value, what)
+
+
+def encode_json(value: object, what: str) -> str:
+    try:
+        _measure(value, 0, {})
+        text = _to_text(value)
+    except _Unfit as unfit:
+        raise InvalidInputError(f"{what}{unfit.path}{unfit.reason}") from None
+    except (RecursionError, ValueError) as error:  # the interpreter's own limits, if they were set lower
+        raise InvalidInputError(f"{what} cannot be stored: {error}") from None
+    size = len(text)
+    if not text.isascii():
+        try:
+            size = len(text.encode())
+        except UnicodeEncodeError:
+            text = _escape_surrogates(text)
+            size = len(text.encode())
+    if size > MAX_BYTES:
+        raise InvalidInputError(f"{what} {_TOO_LARGE}")
+    return text
+
+
+def decode(stored: object) -> Any:
+    """The inverse of `encode`. Raises ValueError on damage."""
+    return stored if isinstance(stored, bytes) else decode_json(stored)
+
+
+def decode_json(text: object) -> Any:
+    if not isinstance(text, str):
+        raise ValueError("not text")
+    try:
+        return _from_text(_keep_surrogates_apart(text) if "\\uD" in text else text)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def decode_object(text: object) -> dict[str, Any]:
+    value = decode_json(text)
+    if not isinstance(value, dict):
+        raise ValueError("not an object")
+    return value
+
+
+def damaged(what: str) -> CorruptError:
+    return CorruptError(f"{what} is damaged; overwrite it, or restore it from a backup")
+
+
+def same(one: Any, other: Any) -> bool:
+    """Equality of decoded values by JSON type: 1 is 1.0, but is not true."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same(item, other[key]) for key, item in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+# UTF-8 cannot hold a surrogate, so it is escaped. JSON readers join an escaped high and low one into a single
+# character, which is not the string we were given: an upper-case low escape marks the pairs to leave apart.
+def _escape_surrogates(text: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return f"\\u{code:04x}" if code < 0xDC00 else f"\\u{code:04X}"
+
+    return re.sub("[\ud800-\udfff]", escape, text)
+
+
+def _keep_surrogates_apart(text: str) -> str:
+    def unescape_low(match: re.Match[str]) -> str:
+        return match[1] + chr(int(match[2], 16)) if match[1] else match[0]
+
+    return re.sub(r"\\\\|(\\ud[89ab][0-9a-f]{2})\\u(D[C-F][0-9A-F]{2})", unescape_low, text)
+
+
+class _Unfit(Exception):
+    def __init__(self, reason: str, *, located: bool) -> None:
+        self.reason = f": {reason}" if located else f" {reason}"
+        self.located = located
+        self.path = ""
+
+    def under(self, key: str | int) -> None:
+        if self.located:
+            plain = isinstance(key, str) and key.isidentifier() and len(key) <= 80
+            self.path = (f".{key}" if plain else f"[{key!r:.80}]") + self.path
+
+
+def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """Check that `value` is JSON. Returns a floor on its size as text, and its levels.
+
+    A container is walked once however often it occurs, so a small value that expands enormously is
+    refused before any text is made.
+    """
+    if not isinstance(value, dict | list | tuple):
+        return _scalar_size(value), 0
+    measured = seen.get(id(value))
+    if measured is None:
+        if depth >= MAX_DEPTH:
+            raise _Unfit(_TOO_DEEP, located=False)
+        size, levels = 1, 0
+        keyed = isinstance(value, dict)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if keyed:
+                if not isinstance(key, str):
+                    raise _Unfit(f"{type(key).__name__} key; keys must be str", located=True)
+                size += len(key) + 3
+            if type(item) is str:
+                size += len(item) + 3
+            else:
+                try:
+                    item_size, item_levels = _measure(item, depth + 1, seen)
+                except _Unfit as unfit:
+                    unfit.under(key)
+                    raise
+                size += item_size + 1
+                levels = max(levels, item_levels)
+            if size > MAX_BYTES:
+                raise _Unfit(_TOO_LARGE, located=False)
+        measured = seen[id(value)] = size, levels + 1
+    if depth + measured[1] > MAX_DEPTH:
+        raise _Unfit(_TOO_DEEP, located=False)
+    return measured
+
+
+def _scalar_size(value: object) -> int:
+    if isinstance(value, str):
+        if len(value) > MAX_BYTES:
+            raise _Unfit(_TOO_LARGE, located=False)
+        return len(value) + 2
+    if value is None:
+        return 4
+    if isinstance(value, int):
+        if abs(value) >= _INTEGER_BOUND:
+            raise _Unfit(f"int of more than {MAX_DIGITS:,} digits; store it as a str", located=True)
+        return max(1, value.bit_length() // 4)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _Unfit(f"{value} is not a finite float; use None or a str", located=True)
+        return 3
+    raise _Unfit(f"{type(value).__name__} is not JSON; convert it first", located=True)
