@@ -1,0 +1,28 @@
+"""The command of `run` on Windows, which has no fork: it starts a moment before its session is published."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+assert sys.platform == "win32"
+
+
+class Child:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        program = shutil.which(command[0]) or command[0]  # Popen alone does not find npm.cmd as npm
+        self._process = subprocess.Popen([program, *command[1:]], env=environment)
+        self.pid = self._process.pid
+
+    def run(self) -> int:
+        """Wait until it ends. The console sends Ctrl-C and Ctrl-Break to the command itself."""
+        for number in (signal.SIGINT, signal.SIGBREAK):
+            signal.signal(number, signal.SIG_IGN)
+        status = self._process.wait()
+        return status - 2**32 if status >= 2**31 else status  # sys.exit takes a signed 32-bit number
+
+    def close(self) -> None:
+        """Ends a child whose session could not be published."""
+        self._process.kill()
+        self._process.wait()

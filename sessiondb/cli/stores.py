@@ -1,0 +1,16 @@
+"""Ways to open a store that never create or migrate one."""
+
+import sessiondb
+from sessiondb import Store
+
+TIMEOUT = 30.0
+
+
+def to_read(target: str | None, *, timeout: float = TIMEOUT) -> Store:
+    return sessiondb.connect(target, readonly=True, timeout=timeout)
+
+
+def to_change(target: str | None, *, timeout: float = TIMEOUT) -> Store:
+    """With no automatic prune, so that only what the command reports is removed."""
+    to_read(target, timeout=timeout).close()  # for its error: `migrate=False` takes a missing store for an old one
+    return sessiondb.connect(target, migrate=False, auto_prune=False, timeout=timeout)

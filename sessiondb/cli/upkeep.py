@@ -1,0 +1,72 @@
+"""`stats`, `check`, `backup` and `migrate`: commands on the store as a whole."""
+
+import click
+
+import sessiondb
+from sessiondb import NotFoundError, VersionError
+from sessiondb.cli import options, output, stores, words
+from sessiondb.cli.exits import Failure, Status
+from sessiondb.cli.tables import say_table
+
+
+@click.command()
+@options.as_json
+@options.db
+def stats(as_json: bool) -> None:
+    """Show where the store is, its counts and its size."""
+    with stores.to_read(options.target()) as db:
+        fields = db.stats()._asdict()
+    if as_json:
+        output.say_json(fields)
+    else:
+        say_table(
+            (field.removesuffix("_bytes"), words.size(value) if field.endswith("_bytes") else value)
+            for field, value in fields.items()
+        )
+
+
+@click.command()
+@options.db
+def check() -> None:
+    """Read the whole store, and report any damage."""
+    with stores.to_read(options.target()) as db:
+        problems = db.check()
+    for problem in problems:
+        output.say(problem)
+    if problems:
+        raise Failure(f"found {words.count(len(problems), 'problem')}; delete what is damaged, or restore a backup")
+    output.say("No damage found.")
+
+
+@click.command()
+@click.argument("path")
+@options.db
+def backup(path: str) -> None:
+    """Copy the store to a new file.
+
+    Writers go on meanwhile. The copy has no claims and no directories. PATH is never overwritten.
+    """
+    with stores.to_read(options.target()) as db:
+        db.backup(path)
+
+
+@click.command()
+@click.option("--create", is_flag=True, help="Make a new store if there is none.")
+@options.db
+def migrate(create: bool) -> None:
+    """Bring the store's schema up to date.
+
+    A backup of the old schema is left beside the store.
+    """
+    try:
+        stores.to_read(options.target()).close()
+        outcome = "is up to date, at"
+    except NotFoundError as error:
+        if not create:
+            raise Failure(f"{error}, or pass --create", Status.NOT_FOUND) from error
+        outcome = "was created with"
+    except VersionError:  # a newer schema is refused again below
+        outcome = "was migrated to"
+    with sessiondb.connect(options.target(), auto_prune=False) as db:
+        now = db.stats()
+    output.say(f"{now.location} {outcome} schema {now.schema}.")
