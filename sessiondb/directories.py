@@ -1,5 +1,6 @@
 """The private folder of each name, inside `<database>-files`."""
 
+import contextlib
 import os
 import re
 import stat
@@ -113,7 +114,7 @@ def _all_older(top: str, cutoff: float, device: int) -> bool:
 
 
 def _put_back(trash: str, path: str) -> None:
-    with files.reporting(f"restore {path!r}"):
+    with contextlib.suppress(OSError):  # a rollback must run to its end
         if os.path.lexists(trash):
             _remove(path)  # made again by the transaction that is rolling back
             os.rename(trash, path)

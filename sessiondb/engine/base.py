@@ -60,7 +60,6 @@ class Engine(abc.ABC):
     def read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one snapshot."""
         if tx := self._joined():
-            tx.require_open()
             return work(tx)
         tx = Transaction(self, writes=False)
         return _run(tx, tx, work, None)
@@ -114,7 +113,10 @@ class Engine(abc.ABC):
     def _joined(self) -> Transaction | None:
         self.require_open()
         tx = self._block.tx
-        if tx and self._block.task is not _current_task():
+        if tx is None:
+            return None
+        tx.require_open()
+        if self._block.task is not _current_task():
             raise BusyError(
                 "another asyncio task has a transaction or snapshot open on this thread; do not await inside one"
             )

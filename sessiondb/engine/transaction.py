@@ -7,8 +7,8 @@ if an interrupt cut it short.
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from sessiondb.engine.connection import Connection, Row
-from sessiondb.errors import ClosedError, SessionDBError, StorageError
+from sessiondb.engine.connection import Connection, Row, forked_in_use
+from sessiondb.errors import SessionDBError, StorageError
 
 
 class Source(Protocol):
@@ -50,7 +50,10 @@ class Transaction:
         return changed
 
     def on_rollback(self, undo: Callable[[], object]) -> None:
-        """For state in memory that must follow the database back. Runs inside the gate, last first."""
+        """For state in memory that must follow the database back. Runs inside the gate, last first.
+
+        After an interrupt it may run twice.
+        """
         self._undo.append(undo)
 
     def on_commit(self, action: Callable[[], object]) -> None:
@@ -76,17 +79,17 @@ class Transaction:
             del self._afterwards[0]
 
     def require_open(self) -> None:
+        if self.connection.inherited:
+            raise forked_in_use(self.connection.location)
         # After some failures SQLite rolls back by itself, and would then commit each statement on its own.
-        if self._ended:
-            raise ClosedError("this transaction has ended; start another")
-        if self._broken or not (self.connection.in_transaction or self.connection.inherited):
+        if self._broken or not self.connection.in_transaction:
             raise StorageError("an earlier failure rolled this whole transaction back; leave it and try again")
 
     def _unwind(self, undo: int, afterwards: int) -> None:
         del self._afterwards[afterwards:]
-        while len(self._undo) > undo:
-            self._undo[-1]()
-            del self._undo[-1]
+        for step in reversed(self._undo[undo:]):
+            step()
+        del self._undo[undo:]
 
 
 class Savepoint:
@@ -98,7 +101,6 @@ class Savepoint:
         self._open = False
 
     def begin(self, timeout: float | None) -> None:
-        self._tx.require_open()
         self._tx.connection.execute(f"SAVEPOINT {self._name}")
         self._open = True
         self._tx._depth = self._depth + 1

@@ -49,7 +49,8 @@ _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, create
     "owner"
 )
 _SELECT = f"SELECT {_COLUMNS} FROM sessions"
-_NEWEST_ORDER = "SELECT coalesce(max(write_order), 0) FROM sessions"
+# Bounded and cast, so that one damaged row cannot stop the writes to all the others.
+_NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {2**62}"
 _BATCH = 200
 
 
@@ -80,7 +81,7 @@ def head(tx: Transaction, row: SessionRow) -> Head | None:
         row.key,
         row.uid,
     )
-    return Head(_whole(columns[0]), _whole(columns[1]), columns[2]) if columns else None
+    return Head(_whole(columns[0]), columns[1], columns[2]) if columns else None
 
 
 def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
@@ -119,7 +120,7 @@ def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned:
 
 
 def newest_order(tx: Transaction) -> int:
-    return _whole(tx.all(_NEWEST_ORDER)[0][0])
+    return int(tx.all(_NEWEST_ORDER)[0][0])
 
 
 def next_order(newest: int, now: int) -> int:

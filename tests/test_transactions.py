@@ -1,0 +1,196 @@
+import asyncio
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sessiondb import BusyError, ClaimedError, ConflictError, ExistsError, InvalidInputError, NotFoundError
+from tests.support import ids
+
+FOREVER = 10**6  # a wait that the tests' own time limit would end
+
+
+@contextlib.contextmanager
+def rolled_back(db):
+    with pytest.raises(ZeroDivisionError), db.transaction():
+        yield
+        raise ZeroDivisionError
+
+
+def in_thread(action):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(action).result()
+
+
+@pytest.fixture(params=["file", "memory"])
+def store(request, connect):
+    return connect() if request.param == "file" else connect(":memory:")
+
+
+def test_a_transaction_is_seen_whole_or_not_at_all(db, connect):
+    other = connect()
+    with db.transaction():
+        db.create("a").pages["p"] = 1
+        assert ids(db.list()) == ["a"]
+        assert other.list() == in_thread(db.list) == []
+    assert other.get("a").pages["p"] == 1
+
+
+def test_transactions_nest_as_savepoints(store):
+    with store.transaction():
+        store.create("outer")
+        with rolled_back(store):
+            store.create("middle")
+            with store.transaction():
+                store.create("inner")
+        with pytest.raises(ExistsError):
+            store.create("outer")
+        with pytest.raises(NotFoundError):
+            store.open("missing")
+        store.create("last")
+    assert (ids(store.list()), store.claims()) == (["last", "outer"], [])
+
+
+def test_after_a_rollback_a_handle_is_as_before(store):
+    session = store.create("a", data={"n": 1})
+    before = (session.data, session.revision, session.updated_at)
+    with rolled_back(store):
+        session.replace({"n": 2})
+        session.pages["p"] = 1
+        session.refresh()
+        assert session.delete()
+    assert (session.data, session.revision, session.updated_at) == before
+    session.replace({"n": 3})
+    assert session.delete()
+
+
+def test_after_a_rollback_claims_are_as_before(store):
+    with store.open("a", create=True) as session:
+        with rolled_back(store):
+            session.close()
+            store.open("a").close()
+            taken = store.claim("b")
+        assert ids(store.claims()) == ["a"]
+        with pytest.raises(ClaimedError):
+            store.open("a")
+        session.pages["p"] = 1
+        with store.claim("b"):
+            taken.release()
+            assert ids(store.claims()) == ["a", "b"]
+
+
+def test_a_claim_released_in_a_transaction_is_held_until_it_commits(db, connect):
+    claim, other = db.claim("a"), connect()
+    with db.transaction():
+        claim.release()
+        assert [record.liveness.name for record in other.claims()] == ["ALIVE"]
+    assert other.claims() == []
+
+
+def test_a_handle_from_a_rolled_back_create_touches_no_later_session(store):
+    with rolled_back(store):
+        ghost = store.create("a")
+    store.create("a").pages["p"] = "real"
+    with pytest.raises(NotFoundError):
+        ghost.pages.get("p")
+    assert not ghost.delete()
+
+
+def test_a_handle_that_saw_rolled_back_writes_does_not_mistake_later_ones_for_them(store):
+    session = store.create("a")
+    with rolled_back(store):
+        untouched = store.get("a")
+        session.replace({"never": "stored"})
+        ghost = store.get("a")
+    untouched.replace({"someone": "else"})  # at the same revision as the write that was rolled back
+    with pytest.raises(ConflictError):
+        ghost.replace({})
+    assert not ghost.delete()
+
+
+def test_what_would_wait_inside_a_transaction_fails_at_once(connect, path):
+    alias = path.parent.with_name("alias.db")
+    alias.symlink_to(path)
+    db, other = connect(timeout=FOREVER), connect(alias, timeout=FOREVER)
+    with other.claim("held"), db.transaction():
+        with pytest.raises(ClaimedError):
+            db.open("held", create=True, wait=FOREVER)
+        with pytest.raises(BusyError, match="wait for itself"):
+            other.create("b")
+        connect(timeout=FOREVER).close()
+        db.create("a")
+    assert ids(other.list()) == ["a"]
+
+
+@pytest.mark.parametrize("block", ["transaction", "snapshot"])
+def test_another_asyncio_task_does_not_join_by_accident(store, block):
+    async def intrude():
+        for use in (store.create, store.list):
+            with pytest.raises(BusyError, match="asyncio"):
+                use()
+
+    async def main():
+        with getattr(store, block)():
+            await asyncio.create_task(intrude())
+            return store.list()
+
+    assert asyncio.run(main()) == []
+
+
+def test_a_snapshot_sees_one_commit_and_holds_up_nobody(db, connect):
+    session, other = db.create("a"), connect()
+    with db.snapshot():
+        other.create("b")
+        in_thread(lambda: session.pages.put("p", 1))
+        with db.snapshot():
+            assert (ids(db.list()), dict(session.pages)) == (["a"], {})
+        with pytest.raises(InvalidInputError, match="snapshot"):
+            db.create("c")
+    assert ids(db.list()) == ["a", "b"]
+
+
+def test_readers_never_wait_for_a_writer(db, connect, crew):
+    db.create("a")
+    crew.ready("db = connect()\nwith db.transaction(): db.delete('a'); say(); hear()").stop()
+    assert ids(connect(timeout=FOREVER).list()) == ["a"]
+
+
+def test_threads_share_a_store(store):
+    session = store.create("a", data={"n": 0})
+
+    def count(_):
+        session.modify(lambda data: {"n": data["n"] + 1})
+        return store.get("a").data["n"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert max(pool.map(count, range(200))) == 200
+
+
+def test_a_thread_that_gave_up_waiting_holds_up_nobody(connect):
+    db, inside, done = connect(timeout=0.05), threading.Event(), threading.Event()
+
+    def hold():
+        with db.transaction():
+            inside.set()
+            done.wait()
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(hold)
+        inside.wait()
+        with pytest.raises(BusyError):
+            db.create("late")
+        done.set()
+    assert in_thread(db.create).id == db.latest().id
+
+
+def test_stores_in_memory_are_separate_and_leave_nothing(connect, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    one, other = connect(":memory:"), connect("sqlite:///:memory:")
+    one.create("a")
+    folder = one.directory("a")
+    assert (other.list(), one.prune().scrubbed, one.check(), list(tmp_path.iterdir())) == ([], True, [], [])
+    one.backup("copy.db")
+    one.close()
+    assert not folder.parent.exists()
+    assert ids(connect("copy.db").list()) == ["a"]
