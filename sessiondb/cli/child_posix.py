@@ -17,12 +17,17 @@ _SI_USER = 0
 
 
 class Child:
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
+        """Call before opening a store. Its threads must inherit the mask, or one could swallow the SIGCHLD."""
+        self._command = command
         self._status: int | None = None
+        self._original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+        # If SIGCHLD were ignored, the kernel would discard the exit status.
+        self._ignored_children = signal.signal(signal.SIGCHLD, lambda *_: None) is signal.SIG_IGN
+
+    def start(self, environment: Mapping[str, str]) -> None:
         hold, self._go = os.pipe()
         self._exec_error, report = os.pipe()
-        # If SIGCHLD were ignored, the kernel would discard the exit status.
-        ignores_children = signal.signal(signal.SIGCHLD, lambda *_: None) is signal.SIG_IGN
         # A KeyboardInterrupt just after the fork would send the child back through our caller's code.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -30,10 +35,9 @@ class Child:
             if self.pid == 0:
                 try:
                     os.close(self._go)
-                    _restore_signals(ignores_children)
-                    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                    self._restore_signals()
                     if os.read(hold, 1):  # nothing comes if the parent dies first
-                        _execute(command, environment, report)
+                        _execute(self._command, environment, report)
                 finally:
                     os._exit(1)
         finally:
@@ -71,15 +75,15 @@ class Child:
             self._status = os.waitstatus_to_exitcode(status)
         return self._status
 
-
-def _restore_signals(ignores_children: bool) -> None:
-    """Undo what Python and we changed. What our own parent had us ignore, as nohup does, stays ignored."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if ignores_children:
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    def _restore_signals(self) -> None:
+        """Undo what Python and we changed. What our own parent had us ignore, as nohup does, stays ignored."""
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if self._ignored_children:
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._original_mask)
 
 
 def _execute(command: Sequence[str], environment: Mapping[str, str], report: int) -> NoReturn:

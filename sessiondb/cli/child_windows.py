@@ -10,9 +10,12 @@ assert sys.platform == "win32"
 
 
 class Child:
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
         program = shutil.which(command[0]) or command[0]  # Popen alone does not find npm.cmd as npm
-        self._process = subprocess.Popen([program, *command[1:]], env=environment)
+        self._command = [program, *command[1:]]
+
+    def start(self, environment: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(self._command, env=environment)
         self.pid = self._process.pid
 
     def run(self) -> int:

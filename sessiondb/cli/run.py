@@ -47,19 +47,25 @@ def run(id: str | None, scope: str, wait: float, command: tuple[str, ...]) -> No
 
 
 def _run(command: tuple[str, ...], id: str | None, scope: str, wait: float) -> int:
+    child = Child(command)
     with contextlib.ExitStack() as afterwards:
         with sessiondb.connect(options.target()) as db, _reserve(db, id, scope, wait) as claim:
             location = db.stats().location  # absolute, so it holds wherever the command goes
-            environment = {**os.environ, "SESSIONDB": location, "SESSIONDB_ID": claim.id, "SESSIONDB_SCOPE": scope}
-            child = Child(command, environment)
+            child.start({**os.environ, "SESSIONDB": location, "SESSIONDB_ID": claim.id, "SESSIONDB_SCOPE": scope})
             afterwards.callback(child.close)
-            with contextlib.suppress(NotFoundError):  # on Windows it may have finished already
-                owner = ProcessId.of(child.pid)
+            if owner := _identify(child.pid):
                 # Arguments are left out: they often hold tokens and passwords.
                 claim.publish({"program": os.path.basename(command[0])}, owner=owner)
                 afterwards.callback(_delete_own, location, claim.id, scope, owner)
         # From here the session keeps the name, and the command is free to write to it.
         return child.run()
+
+
+def _identify(pid: int) -> ProcessId | None:
+    try:
+        return ProcessId.of(pid)
+    except NotFoundError:  # on Windows it may have finished already
+        return None
 
 
 def _reserve(db: Store, id: str | None, scope: str, wait: float) -> Claim:
