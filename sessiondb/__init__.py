@@ -22,7 +22,7 @@ from sessiondb.errors import (
 )
 from sessiondb.pages import Pages
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.records import ANY, ClaimRecord, Page, PruneReport, Stats
+from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, Stats
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
 
@@ -36,6 +36,7 @@ __all__ = [
     "ClosedError",
     "ConflictError",
     "CorruptError",
+    "Entry",
     "ExistsError",
     "InvalidInputError",
     "Liveness",

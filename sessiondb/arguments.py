@@ -40,6 +40,10 @@ def id(value: object, what: str = "id") -> str:
     return text(value, what, MAX_ID)
 
 
+def optional_id(value: object, what: str = "id") -> str | None:
+    return None if value is None else id(value, what)
+
+
 def page_name(value: object) -> str:
     return text(value, "page name", MAX_PAGE_NAME)
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from sessiondb import arguments, values
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, InvalidInputError
+from sessiondb.history import reading, tree
 from sessiondb.records import to_datetime
-from sessiondb.rows import claims, database, housekeeping, pages, sessions
+from sessiondb.rows import claims, database, families, housekeeping, pages, sessions
 from sessiondb.rows.sessions import SessionRow
 
 _SESSIONS_PER_STEP = 500
@@ -14,7 +15,7 @@ _SESSIONS_PER_STEP = 500
 
 def find_problems(tx: Transaction) -> list[str]:
     problems: list[str] = []
-    for search in (_structure, _sessions, _claims, _orphans):
+    for search in (_structure, _sessions, _claims, _histories, _orphans):
         try:
             problems.extend(search(tx))
         except CorruptError as error:
@@ -63,6 +64,19 @@ def _claims(tx: Transaction) -> Iterator[str]:
         times = (claim.claimed_at, claim.expires_at or 0)
         if _fails(arguments.owner, claim.holder) or any(_fails(to_datetime, time) for time in times):
             yield f"the claim on {claim.name} is damaged"
+
+
+def _histories(tx: Transaction) -> Iterator[str]:
+    for family in families.with_sessions(tx):
+        members = sessions.in_family(tx, family)
+        whose = f"session {members[0].name}" + (" or its forks" if len(members) > 1 else "")
+        try:
+            for stretch in tree.survey(tx, family, [row.key for row in members]).stretches:
+                for entry in reading.read_stretch(tx, stretch):
+                    if _fails(reading.to_entry, entry, members[0].name) or _fails(arguments.count, entry.seq, "seq"):
+                        yield f"entry {entry.id!r} of {whose} is damaged"
+        except CorruptError:
+            yield f"part of the history of {whose} is missing"
 
 
 def _orphans(tx: Transaction) -> Iterator[str]:

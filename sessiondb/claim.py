@@ -1,16 +1,12 @@
 """`Claim`: the exclusive right to a name."""
 
-import warnings
-import weakref
 from typing import Any, Self
 
 from sessiondb import arguments, values
-from sessiondb.core import Core, find_visible, insert_session
+from sessiondb.core import Core, find_visible, insert_session, taken
 from sessiondb.engine import Transaction
-from sessiondb.errors import ExistsError
-from sessiondb.holds import Hold, Holds
+from sessiondb.holds import Grip, Hold
 from sessiondb.process import ProcessId
-from sessiondb.records import Name
 from sessiondb.session import Session
 
 
@@ -20,7 +16,7 @@ class Claim:
     def __init__(self, core: Core, hold: Hold) -> None:
         self._core = core
         self._hold = hold
-        weakref.finalize(self, _dropped, core.holds, hold).atexit = False
+        self._grip = Grip(core.holds, hold)
 
     @property
     def id(self) -> str:
@@ -52,7 +48,7 @@ class Claim:
 
     def release(self) -> None:
         """End the claim. Doing so again, or after it was lost, does nothing."""
-        self._core.holds.release(self._hold)
+        self._grip.release()
 
     def __enter__(self) -> Self:
         return self
@@ -62,15 +58,3 @@ class Claim:
 
     def __repr__(self) -> str:
         return f"<Claim {self._hold.name}{'' if self._hold.is_held else ', ended'}>"
-
-
-def taken(name: Name) -> ExistsError:
-    return ExistsError(f"session {name} exists; use it, delete it, or choose another id")
-
-
-def _dropped(holds: Holds, hold: Hold) -> None:
-    forgotten = hold.is_held
-    holds.abandon(hold)
-    if forgotten:
-        message = f"the claim on {hold.name} ended because its handle was dropped; close it, or use `with`"
-        warnings.warn(message, ResourceWarning, stacklevel=3)

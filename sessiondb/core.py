@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from sessiondb.directories import Directories
 from sessiondb.engine import Engine, Transaction
+from sessiondb.errors import ExistsError
 from sessiondb.holds import Holds
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.prune import Pruner
@@ -63,6 +64,15 @@ def find_visible(tx: Transaction, name: Name) -> SessionRow | None:
     """The session of that name, unless its owner is dead."""
     row = sessions.find(tx, name)
     return None if row is None or (row.owner and row.owner.liveness() is Liveness.DEAD) else row
+
+
+def taken(name: Name) -> ExistsError:
+    return ExistsError(f"session {name} exists; use it, delete it, or choose another id")
+
+
+def require_unreserved(tx: Transaction, holds: Holds, name: Name) -> None:
+    if claim := holds.standing(tx, name):
+        raise ExistsError(f"{name} is reserved by process {claim.holder.pid}; wait, or choose another id")
 
 
 def insert_session(

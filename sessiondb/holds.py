@@ -5,6 +5,8 @@ import enum
 import os
 import threading
 import time
+import warnings
+import weakref
 
 from sessiondb.engine import Engine, Transaction, forks
 from sessiondb.engine.presence import Mark
@@ -189,6 +191,25 @@ class Holds(forks.ForkAware):
             self._engine.write(work)
         except Exception as error:
             log_failure("leases were not renewed this time", error)
+
+
+class Grip:
+    """A handle's ownership of a hold. If it becomes garbage, the claim ends."""
+
+    def __init__(self, holds: Holds, hold: Hold) -> None:
+        self._holds, self._hold = holds, hold
+        weakref.finalize(self, _dropped, holds, hold).atexit = False
+
+    def release(self) -> None:
+        self._holds.release(self._hold)
+
+
+def _dropped(holds: Holds, hold: Hold) -> None:
+    forgotten = hold.is_held
+    holds.abandon(hold)
+    if forgotten:
+        message = f"the claim on {hold.name} ended because its handle was dropped; close it, or use `with`"
+        warnings.warn(message, ResourceWarning, stacklevel=3)
 
 
 def lost(name: Name) -> ClaimLostError:

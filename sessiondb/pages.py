@@ -1,27 +1,18 @@
 """`Pages`: the named values of one session."""
 
-from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Iterator, MutableMapping
+from typing import Any
 
 from sessiondb import arguments, values
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
-from sessiondb.records import ANY, Name, Page, Unconditional
+from sessiondb.handle import Handle
+from sessiondb.records import ANY, Page, Unconditional
 from sessiondb.rows import pages
 from sessiondb.rows.pages import PageRow
 
-T = TypeVar("T")
-
 _PAGES_PER_STEP = 200
 _BYTES_PER_STEP = 4 * 1024 * 1024
-
-
-class _Session(Protocol):
-    _key: int
-    _name: Name
-
-    def _read(self, work: Callable[[Transaction], T]) -> T: ...
-    def _write(self, change: Callable[[Transaction, int], T]) -> T: ...
 
 
 class Pages(MutableMapping[str, Any]):
@@ -30,7 +21,7 @@ class Pages(MutableMapping[str, Any]):
     Changing a value that was read changes nothing until it is assigned again.
     """
 
-    def __init__(self, session: _Session) -> None:
+    def __init__(self, session: Handle) -> None:
         self._session = session
         self._key = session._key
 

@@ -8,11 +8,12 @@ from typing import TypeVar
 from sessiondb import arguments
 from sessiondb.directories import Directories
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import BusyError, log_failure
+from sessiondb.errors import BusyError, CorruptError, log_failure
+from sessiondb.history import garbage
 from sessiondb.holds import Holds
 from sessiondb.process import Judge, Liveness
 from sessiondb.records import SECOND, Name, PruneReport
-from sessiondb.rows import claims, directories, housekeeping, sessions
+from sessiondb.rows import claims, directories, families, housekeeping, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 
@@ -24,6 +25,8 @@ _LARGEST_REWRITE = 16 * 1024 * 1024  # unless asked for: writers wait while the 
 
 _AUTO_INTERVAL = 60 * SECOND
 _AUTO_PATIENCE = 0.1
+_AUTO_FAMILIES = 100
+_AUTO_STEPS = 500
 _AUTO_DIRECTORIES_EXAMINED = 20
 _AUTO_DIRECTORIES_REMOVED = 3
 
@@ -47,10 +50,9 @@ class Pruner:
             sweep.sessions(batch)
             after = batch[-1].key
         sweep.directories(engine.read(lambda tx: directories.temporary(tx, scope, arguments.MAX_INTEGER)))
-        if dry_run:
-            return sweep.report(scrubbed=False)
-        sweep.delete_each(engine.read(housekeeping.orphaned_keys), housekeeping.delete_orphans)
-        if engine.in_block():
+        sweep.orphans()
+        sweep.entries(arguments.MAX_INTEGER)
+        if dry_run or engine.in_block():
             return sweep.report(scrubbed=False)
         self.folders.empty_trash()
         while engine.shrink():
@@ -85,6 +87,7 @@ class Pruner:
         sweep = _Sweep(self, timeout=_AUTO_PATIENCE)
         sweep.claims(engine.read(lambda tx: claims.sample(tx, _ROWS_PER_BATCH)))
         sweep.sessions(batch)
+        sweep.entries(_AUTO_FAMILIES, most_steps=_AUTO_STEPS)
         names = engine.read(lambda tx: directories.temporary(tx, None, _AUTO_DIRECTORIES_EXAMINED))
         sweep.directories(names, most=_AUTO_DIRECTORIES_REMOVED)
         engine.shrink(_AUTO_PATIENCE)
@@ -138,10 +141,13 @@ class _Sweep:
         self._timeout = timeout
         self._judge = Judge()
         self._found = PruneReport([], [], 0, 0, False, [], [])
-        self._directories = 0
+        self._directories = self._entries = 0
+        # What a dry run must imagine: the sessions that would be gone, and the families that would be unswept.
+        self._imagined_gone: set[int] = set()
+        self._imagined_unswept: set[int] = set()
 
     def report(self, *, scrubbed: bool) -> PruneReport:
-        return self._found._replace(directories=self._directories, scrubbed=scrubbed)
+        return self._found._replace(entries=self._entries, directories=self._directories, scrubbed=scrubbed)
 
     def claims(self, rows: list[ClaimRow]) -> None:
         verdicts = [(row, self._holds.liveness(row)) for row in rows]
@@ -171,9 +177,42 @@ class _Sweep:
                     newest[tx, row.name.scope] = self._newest_keys(tx, row.name.scope)
                 if row.key in newest[tx, row.name.scope]:
                     return False
-            return self._dry_run or sessions.delete(tx, row)
+            if not self._dry_run:
+                return sessions.delete(tx, row)
+            if (log := sessions.log_state(tx, row.key)).last_seq:
+                self._imagined_gone.add(row.key)
+                self._imagined_unswept.add(log.family)
+            return True
 
         self._found.sessions.extend(_pairs(row.name for row in self.delete_each(doomed, delete)))
+
+    def orphans(self) -> None:
+        """What a deletion by hand left. It tells nothing of the session's family, so all are looked at."""
+        keys = self._engine.read(housekeeping.orphaned_keys)
+        if keys and self._dry_run:
+            self._imagined_unswept.update(self._engine.read(families.with_entries))
+        elif keys:
+            self._engine.write(families.mark_all_unswept)
+            self.delete_each(keys, housekeeping.delete_orphans)
+
+    def entries(self, most_families: int, most_steps: int | None = None) -> None:
+        unswept: dict[int, int | None] = dict.fromkeys(self._imagined_unswept)
+        unswept.update(self._engine.read(lambda tx: families.unswept(tx, most_families)))
+        planned = itertools.chain.from_iterable(itertools.starmap(self._plan, unswept.items()))
+        steps = itertools.islice(planned, most_steps)
+
+        def run(tx: Transaction, step: garbage.Step) -> None:
+            self._entries += step.entries if self._dry_run else step.run(tx) or 0
+
+        while batch := list(itertools.islice(steps, _ROWS_PER_BATCH)):
+            self.delete_each(batch, run)
+
+    def _plan(self, family: int, stamp: int | None) -> list[garbage.Step]:
+        try:
+            return self._engine.read(lambda tx: garbage.plan(tx, family, stamp, self._imagined_gone))
+        except CorruptError as error:
+            log_failure("entries were kept, as there is no telling who sees them", error)
+            return []
 
     def directories(self, names: list[Name], most: int | None = None) -> None:
         pruned = set(self._found.sessions) if self._dry_run else set()

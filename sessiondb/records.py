@@ -35,6 +35,14 @@ class Page(NamedTuple):
     revision: int
 
 
+class Entry(NamedTuple):
+    id: str
+    parent: str | None
+    kind: str
+    data: Any
+    created_at: datetime
+
+
 class ClaimRecord(NamedTuple):
     id: str
     scope: str
@@ -68,6 +76,7 @@ class Stats(NamedTuple):
     file_bytes: int
     free_bytes: int
     wal_bytes: int
+    entries: int
 
 
 # Times are stored as whole microseconds since the epoch.
@@ -80,3 +89,7 @@ def to_datetime(stored: int) -> datetime:
         return _EPOCH + timedelta(microseconds=stored)
     except (TypeError, OverflowError):
         raise CorruptError("a stored time is damaged; `sessiondb check` finds the row") from None
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)

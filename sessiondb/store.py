@@ -12,14 +12,13 @@ from typing import Any, Literal, Self, TypeVar
 
 from sessiondb import arguments, check, values
 from sessiondb.arguments import Owner, Scope
-from sessiondb.claim import Claim, taken
-from sessiondb.core import Core, find_visible, insert_session, new_name
+from sessiondb.claim import Claim
+from sessiondb.core import Core, find_visible, insert_session, new_name, require_unreserved, taken
 from sessiondb.engine import Transaction, open_engine, resolve_target, versions
 from sessiondb.engine.base import Settings
 from sessiondb.errors import (
     ClaimedError,
     CorruptError,
-    ExistsError,
     InvalidInputError,
     NotFoundError,
     VersionError,
@@ -70,6 +69,11 @@ class Store:
     def __init__(self, core: Core) -> None:
         self._core = core
 
+    @property
+    def location(self) -> str:
+        """What another process can connect to: the file's absolute path."""
+        return self._core.engine.location
+
     def open(
         self,
         id: str | None = None,
@@ -85,7 +89,7 @@ class Store:
         Raises `ClaimedError` if someone else still holds it after `wait` seconds, and `NotFoundError` if there is
         none, unless `create`. With `lease`, others may take the claim once renewals have stopped for that long.
         """
-        scope, id = arguments.scope(scope), None if id is None else arguments.id(id)
+        scope, id = arguments.scope(scope), arguments.optional_id(id)
         protocol, lease = arguments.optional_count(protocol, "protocol"), arguments.lease(lease)
 
         def work(tx: Transaction) -> Session:
@@ -97,7 +101,7 @@ class Store:
                 if id is not None and not create:
                     raise NotFoundError(f"there is no session {name}; check the scope, or pass create=True")
                 row = insert_session(tx, name, "{}", owner=None, parent=None, protocol=protocol or 0)
-            return Session(self._core, tx, row, hold=hold, claim=Claim(self._core, hold))
+            return Session(self._core, tx, row, hold=hold, owns_hold=True)
 
         return self._write_when_unclaimed(work, arguments.wait(wait))
 
@@ -117,30 +121,32 @@ class Store:
         Raises `ExistsError` if the name is reserved or has a session; with `exist_ok`, that session is returned
         unchanged. With an `owner` (a pid or a `ProcessId`), the session ends when that process does.
         """
-        scope, id = arguments.scope(scope), None if id is None else arguments.id(id)
+        scope, id = arguments.scope(scope), arguments.optional_id(id)
         text = values.encode_object({} if data is None else data, "data")
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
-        parent = None if parent is None else arguments.id(parent, "parent")
+        parent = arguments.optional_id(parent, "parent")
 
         def work(tx: Transaction) -> Session:
             name = new_name(tx, scope) if id is None else Name(scope, id)
             if row := find_visible(tx, name):
                 if not exist_ok:
                     raise taken(name)
-            elif claim := self._core.holds.standing(tx, name):
-                raise ExistsError(f"{name} is reserved by process {claim.holder.pid}; wait, or choose another id")
             else:
+                require_unreserved(tx, self._core.holds, name)
                 row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol)
             return Session(self._core, tx, row)
 
         return self._core.write(work)
 
-    def get(self, id: str, *, scope: Scope = "", protocol: int | None = None) -> Session | None:
-        """The session, unclaimed, or None. Raises `VersionError` if it has another `protocol` than one named."""
+    def get(self, id: str, *, scope: Scope = "", protocol: int | None = None, dead: bool = False) -> Session | None:
+        """The session, unclaimed, or None; with `dead`, also if its owner has died.
+
+        Raises `VersionError` if it has another `protocol` than one named.
+        """
         name, protocol = arguments.name(scope, id), arguments.optional_count(protocol, "protocol")
 
         def work(tx: Transaction) -> Session | None:
-            row = find_visible(tx, name)
+            row = sessions.find(tx, name) if dead else find_visible(tx, name)
             if row is None:
                 return None
             _require_protocol(row, protocol)
@@ -181,7 +187,7 @@ class Store:
         return _undamaged(next(iter(self.list(scope=scope, limit=1)), None))
 
     def delete(self, id: str, *, scope: Scope = "", if_owner: Owner | Unconditional | None = ANY) -> bool:
-        """Delete a session and its pages. False if there is none, or `if_owner` is not its owner."""
+        """Delete a session, with its pages and log. False if there is none, or `if_owner` is not its owner."""
         name = arguments.name(scope, id)
         is_expected = _owner_test(if_owner)
 
@@ -205,7 +211,7 @@ class Store:
 
         `wait` and `lease` are as for `open`. With `if_free`, raises `ExistsError` once the name has a session.
         """
-        scope, id = arguments.scope(scope), None if id is None else arguments.id(id)
+        scope, id = arguments.scope(scope), arguments.optional_id(id)
         lease, holds = arguments.lease(lease), self._core.holds
 
         def work(tx: Transaction) -> Claim:
@@ -265,7 +271,7 @@ class Store:
         dry_run: bool = False,
         scrub: bool = False,
     ) -> PruneReport:
-        """Remove dead owners' sessions and dead claims, and shrink the file.
+        """Remove dead owners' sessions, dead claims and the entries that no session sees, and shrink the file.
 
         With `older_than`, also sessions idle for that long that have no owner and no claim, but for each scope's
         `keep_latest` newest. With `scrub`, clear deleted content from the file even if it is so large that writers

@@ -26,6 +26,7 @@ def test_every_sqlite3_recipe_finds_something(db, path):
     with db.open("chat", create=True) as chat:
         chat.replace({"state": "running"})
         chat.pages["p"] = 1
+        chat.append({"content": "hi"})
         for recipe in "".join(blocks(ROOT / "docs" / "schema.md", "sql")).split(";\n")[:-1]:
             shell = subprocess.run(
                 [need("sqlite3"), "-readonly", path], input=recipe + ";", capture_output=True, text=True
@@ -43,12 +44,16 @@ def test_the_schema_page_has_every_table_view_and_view_column(db, path):
         assert [column for (column,) in columns if f"`{column}`" not in row] == []
 
 
+def own_members(cls):
+    return [item for base in cls.__mro__ if base.__module__.startswith("sessiondb") for item in vars(base).items()]
+
+
 def test_the_api_page_has_every_public_name_and_argument():
     text = (ROOT / "docs" / "api.md").read_text()
     for name in sessiondb.__all__:
         assert re.search(rf"\b{name}\b", text), name
         thing = getattr(sessiondb, name)
-        members = vars(thing).items() if inspect.isclass(thing) else [(name, thing)]
+        members = own_members(thing) if inspect.isclass(thing) else [(name, thing)]
         for member, value in members:
             if member.startswith("_"):
                 continue

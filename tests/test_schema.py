@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -39,7 +40,7 @@ def next_release(tmp_path, crew):
 def definitions(path):
     """Each table and index as a set of clauses, since the order of constraints means nothing."""
     rows = by_hand(path, "SELECT name, sql FROM sqlite_master WHERE type <> 'view' AND tbl_name <> 'alembic_version'")
-    return {name: sql and sorted(line.strip(", \t") for line in sql.splitlines()) for name, sql in rows}
+    return {name: sql and sorted(re.split(r"\s*[,()]\s*", sql)) for name, sql in rows}
 
 
 def test_the_migrated_database_equals_the_declared_schema(db, path, tmp_path):
@@ -72,6 +73,30 @@ def test_the_alembic_command_works_from_the_checkout(connect, path):
     assert connect().list() == []
     [backup] = path.parent.glob("*.backup")
     assert ids(connect(backup).list()) == ["a"]
+
+
+def test_a_populated_store_from_before_the_log_opens_whole(connect, path):
+    path.parent.mkdir()
+    subprocess.run([sys.executable, "-m", "alembic", "-x", f"db={path}", "upgrade", "0001"], cwd=ROOT, check=True)
+    for statement in (
+        "INSERT INTO sessions VALUES (7, 's', 'a', 'uid', 3, 30, 2, 'p', 10, 20, 99, 1, 'boot', 'ns', 'far')",
+        "INSERT INTO session_data VALUES (7, 2, '{\"n\":1}')",
+        "INSERT INTO pages VALUES (7, 'json', 3, 20, '[1]', NULL), (7, 'raw', 2, 15, NULL, x'00')",
+        "INSERT INTO claims VALUES ('s', 'held', 'token', 10, NULL, NULL, NULL, 99, 1, 'boot', 'ns', 'far')",
+        "UPDATE sqlite_sequence SET seq = 50",
+    ):
+        by_hand(path, statement)
+    views = [f"SELECT * FROM {view}" for view in ("v_sessions", "v_pages", "v_claims")]
+    before = [by_hand(path, view) for view in views]
+    db = connect()
+    assert [by_hand(path, view) for view in views] == before
+    session = db.get("a", scope="s")
+    session.append("first")
+    with session.fork() as fork:
+        assert (fork.data, dict(fork.pages), len(list(fork.entries()))) == ({"n": 1}, {"json": [1], "raw": b"\0"}, 1)
+    assert (by_hand(path, "SELECT max(key) FROM sessions"), db.check()) == ([(51,)], [])
+    [backup] = path.parent.glob("state.db.0001-*.backup")
+    assert by_hand(backup, views[1]) == before[1]
 
 
 def test_an_older_schema_is_migrated_once_after_a_backup(db, connect, path, next_release):

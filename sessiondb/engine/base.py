@@ -100,11 +100,10 @@ class Engine(abc.ABC):
     def in_block(self) -> bool:
         return self._block.tx is not None
 
-    def on_rollback(self, undo: Callable[[], object]) -> None:
-        """Call `undo` if this thread is in a `transaction()` that then rolls back."""
+    def current_write(self) -> Transaction | None:
+        """The `transaction()` that the caller is in."""
         tx = self._block.tx
-        if tx and tx.writes and self._block.task is _current_task():
-            tx.on_rollback(undo)
+        return tx if tx and tx.writes and self._block.task is _current_task() else None
 
     def require_open(self) -> None:
         if self.closed:
@@ -148,7 +147,7 @@ class Engine(abc.ABC):
     def _busy(self) -> BusyError:
         return BusyError(
             f"another writer kept {self.location!r} for longer than the timeout "
-            f"({self.settings.timeout:g} s); nothing was written, so try again or raise `timeout`"
+            f"({self.settings.timeout:g} s); nothing was written, so try again later"
         )
 
     @abc.abstractmethod

@@ -96,7 +96,7 @@ def _text_or_marked(raw: bytes) -> str:
 def translate(error: sqlite3.Error, location: str) -> SessionDBError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
-        return BusyError(f"another program keeps {location!r} locked; end its transaction, or raise `timeout`")
+        return BusyError(f"another program keeps {location!r} locked; end its transaction, and try again")
     if code == sqlite3.SQLITE_NOTADB:
         return not_a_database(location)
     if code == sqlite3.SQLITE_CORRUPT or str(error).startswith(("no such ", "unsupported file format")):

@@ -45,6 +45,10 @@ sessions = sa.Table(
     sa.Column("created_at", Integer, nullable=False),
     sa.Column("updated_at", Integer, nullable=False),
     *_process("owner", required=False),
+    # A session and its forks, and theirs, are a family, known by the first one's key. NULL in that first one.
+    sa.Column("family", Integer),
+    sa.Column("last_seq", Integer, nullable=False, server_default=sa.text("0")),
+    sa.Column("loose_tips", Integer),  # the head of its list in `loose_tips`
     sa.UniqueConstraint("scope", "id", name="sessions_name"),
     sa.CheckConstraint("id <> ''", name="sessions_id_given"),
     sa.CheckConstraint("revision >= 1", name="sessions_revision_positive"),
@@ -56,6 +60,12 @@ sessions = sa.Table(
         "key",
         sqlite_where=sa.text("owner_pid IS NOT NULL"),
         postgresql_where=sa.text("owner_pid IS NOT NULL"),
+    ),
+    sa.Index(
+        "sessions_by_family",
+        "family",
+        sqlite_where=sa.text("family IS NOT NULL"),
+        postgresql_where=sa.text("family IS NOT NULL"),
     ),
     # The shell has foreign keys off: a reused key would give a session deleted by hand's pages to another.
     sqlite_autoincrement=True,
@@ -82,6 +92,65 @@ pages = sa.Table(
     sa.Column("bytes", sa.LargeBinary),
     sa.PrimaryKeyConstraint("session_key", "name"),
     sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="pages_value_or_bytes"),
+)
+
+# The log. docs/schema.md explains how these tables fit together.
+entries = sa.Table(
+    "entries",
+    metadata,
+    sa.Column("key", Integer, primary_key=True, autoincrement=False),  # its run, then 28 bits of depth in the tree
+    sa.Column("family", Integer, nullable=False),
+    sa.Column("id", Name, nullable=False),
+    sa.Column("seq", Integer, nullable=False),  # the order of appends, in any session that sees it
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("created_at", Integer, nullable=False),
+    sa.Column("size", Integer, nullable=False),  # so that a reader can bound its memory without loading values
+    sa.Column("value", sa.Text),
+    sa.Column("bytes", sa.LargeBinary),
+    sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="entries_value_or_bytes"),
+    sa.Index("entries_by_id", "family", "id"),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("key", Integer, primary_key=True),
+    sa.Column("family", Integer, nullable=False),
+    sa.Column("parent", Integer),  # the entry that its first one follows
+    # Prune has cut its end off. It never grows again, so that no entry's key comes to mean another entry.
+    sa.Column("sealed", sa.Boolean, nullable=False),
+    sa.Index("runs_by_family", "family"),
+    sqlite_autoincrement=True,
+)
+
+branches = sa.Table(
+    "branches",
+    metadata,
+    _session_key("branches"),
+    sa.Column("name", Name, nullable=False),
+    sa.Column("tip", Integer),
+    sa.PrimaryKeyConstraint("session_key", "name"),
+    sqlite_with_rowid=False,
+)
+
+# Where branches were before they were moved or deleted: linked lists, whose tails forks share.
+loose_tips = sa.Table(
+    "loose_tips",
+    metadata,
+    sa.Column("key", Integer, primary_key=True),
+    sa.Column("family", Integer, nullable=False),
+    sa.Column("tip", Integer, nullable=False),
+    sa.Column("previous", Integer),
+    sa.Index("loose_tips_by_family", "family"),
+    sqlite_autoincrement=True,
+)
+
+# Families that may have entries which no session sees.
+unswept_families = sa.Table(
+    "unswept_families",
+    metadata,
+    sa.Column("family", Integer, primary_key=True, autoincrement=False),
+    sa.Column("stamp", Integer, nullable=False),  # housekeeping.deletions, when it last lost something
 )
 
 claims = sa.Table(

@@ -49,6 +49,11 @@ class Transaction:
         self.rows_changed += changed
         return changed
 
+    def insert(self, sql: str, *parameters: object) -> int:
+        """Insert one row into a table whose `key` the database chooses, and return that key."""
+        self.execute(sql, *parameters)
+        return int(self.all("SELECT last_insert_rowid()")[0][0])
+
     def on_rollback(self, undo: Callable[[], object]) -> None:
         """For state in memory that must follow the database back. Runs inside the gate, last first.
 

@@ -4,7 +4,7 @@ from sessiondb.engine.connection import Connection, Row
 from sessiondb.errors import CorruptError, VersionError
 
 # Oldest first. A test holds this equal to the chain in migrations/.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 HEAD = REVISIONS[-1]
 
 READ_VERSION = "SELECT version_num FROM alembic_version"

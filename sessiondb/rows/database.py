@@ -2,7 +2,7 @@
 
 from sessiondb.engine import Transaction
 
-_VIEWS = ("v_sessions", "v_claims", "v_pages")
+_VIEWS = ("v_sessions", "v_claims", "v_pages", "v_entries")
 
 
 def counts(tx: Transaction) -> dict[str, int]:
@@ -11,6 +11,7 @@ def counts(tx: Transaction) -> dict[str, int]:
         "sessions": "sessions",
         "claims": "claims",
         "pages": "pages",
+        "entries": "entries",
     }
     return {what: tx.all(f"SELECT count(*) FROM {source}")[0][0] for what, source in sources.items()}
 

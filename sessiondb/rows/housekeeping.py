@@ -6,7 +6,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 
 # The shell has foreign keys off, so deleting a session there leaves its rows in these.
-_CHILD_TABLES = ("session_data", "pages")
+_CHILD_TABLES = ("session_data", "pages", "branches")
 
 
 class Housekeeping(NamedTuple):
@@ -27,6 +27,11 @@ def begin_pass(tx: Transaction, last_began: int, now: int, through: int) -> bool
     """False if another process has begun one since `last_began`."""
     sql = "UPDATE housekeeping SET pruned_at = ?, pruned_through = ? WHERE pruned_at = ?"
     return bool(tx.execute(sql, now, through, last_began))
+
+
+def deletions(tx: Transaction) -> object:
+    """Changes whenever something is deleted."""
+    return tx.one("SELECT deletions FROM housekeeping")
 
 
 def count_deletion(tx: Transaction) -> None:

@@ -10,11 +10,14 @@ class PageRow(NamedTuple):
     name: str
     stored: object
     revision: int
+    updated_at: int = 0
 
 
 def find(tx: Transaction, key: int, name: str) -> PageRow | None:
-    columns = tx.one("SELECT value, bytes, revision FROM pages WHERE session_key = ? AND name = ?", key, name)
-    return PageRow(name, to_value(columns[0], columns[1]), columns[2]) if columns else None
+    columns = tx.one(
+        "SELECT value, bytes, revision, updated_at FROM pages WHERE session_key = ? AND name = ?", key, name
+    )
+    return PageRow(name, to_value(columns[0], columns[1]), *columns[2:]) if columns else None
 
 
 def revision(tx: Transaction, key: int, name: str) -> int | None:
@@ -63,6 +66,16 @@ def put(tx: Transaction, key: int, name: str, stored: str | bytes, revision: int
         revision,
         now,
         *from_value(stored),
+    )
+
+
+def copy_all(tx: Transaction, source: int, target: int) -> None:
+    """As of the target's first revision."""
+    tx.execute(
+        "INSERT INTO pages (session_key, name, revision, updated_at, value, bytes) "
+        "SELECT ?, name, 1, updated_at, value, bytes FROM pages WHERE session_key = ?",
+        target,
+        source,
     )
 
 

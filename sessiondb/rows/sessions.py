@@ -7,7 +7,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import housekeeping
+from sessiondb.rows import families, housekeeping
 from sessiondb.rows.columns import from_process, process_columns, to_process
 
 Position = tuple[int, int]  # write_order, then key
@@ -35,6 +35,12 @@ class Data(NamedTuple):
 
     revision: int | None
     text: str | None
+
+
+class LogState(NamedTuple):
+    family: int
+    last_seq: int
+    loose_tips: int | None
 
 
 class Head(NamedTuple):
@@ -130,16 +136,29 @@ def next_order(newest: int, now: int) -> int:
 
 def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
     """Returns `row` with the key that it was given."""
-    tx.execute(
+    key = tx.insert(
         f"INSERT INTO sessions ({_COLUMNS.removeprefix('key, ')}) VALUES ({', '.join('?' * 14)})",
         *row.name,
         *row[2:-1],
         *from_process(row.owner),
     )
-    key = tx.all("SELECT key FROM sessions WHERE scope = ? AND id = ?", *row.name)[0][0]
     write_data(tx, key, row.revision, data)
     tx.sessions_written.add(key)
     return row._replace(key=key)
+
+
+def overwrite(tx: Transaction, row: SessionRow) -> None:
+    """Everything but the key, the name and the uid."""
+    assignments = ", ".join(f"{column} = ?" for column in _COLUMNS.split(", ")[4:])
+    tx.execute(f"UPDATE sessions SET {assignments} WHERE key = ?", *row[3:-1], *from_process(row.owner), row.key)
+
+
+def free_order(tx: Transaction, wanted: int) -> int:
+    """`wanted`, or if a session has that, one just after it. With no ties, a copy of the store keeps the order."""
+    while tx.one("SELECT 1 FROM sessions WHERE write_order = ?", wanted):
+        sql = "SELECT max(write_order) FROM sessions WHERE write_order BETWEEN ? AND ?"
+        wanted = int(tx.all(sql, wanted, wanted + 999)[0][0]) + 1
+    return wanted
 
 
 def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int) -> None:
@@ -155,12 +174,38 @@ def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int) 
 
 def delete(tx: Transaction, row: SessionRow) -> bool:
     """Compare-and-delete: only that very session, and only at that revision. Its pages go with it."""
+    log = log_state(tx, row.key)
     deleted = tx.execute(
         "DELETE FROM sessions WHERE key = ? AND uid = ? AND revision = ?", row.key, row.uid, row.revision
     )
-    if deleted:
+    if deleted and log.last_seq:
+        families.mark_unswept(tx, log.family)
+    elif deleted:
         housekeeping.count_deletion(tx)
     return bool(deleted)
+
+
+def log_state(tx: Transaction, key: int) -> LogState:
+    columns = tx.one("SELECT coalesce(family, key), last_seq, loose_tips FROM sessions WHERE key = ?", key)
+    return LogState(*columns or (key, 0, None))
+
+
+def set_log_state(tx: Transaction, key: int, state: LogState) -> None:
+    tx.execute(
+        "UPDATE sessions SET family = ?, last_seq = ?, loose_tips = ? WHERE key = ?",
+        None if state.family == key else state.family,
+        state.last_seq,
+        state.loose_tips,
+        key,
+    )
+
+
+def set_last_seq(tx: Transaction, key: int, last_seq: int) -> None:
+    tx.execute("UPDATE sessions SET last_seq = ? WHERE key = ?", last_seq, key)
+
+
+def in_family(tx: Transaction, family: int) -> list[SessionRow]:
+    return [_row(columns) for columns in tx.all(f"{_SELECT} WHERE key = ? OR family = ? ORDER BY key", family, family)]
 
 
 def read_data(tx: Transaction, key: int) -> Data:

@@ -1,0 +1,73 @@
+"""What an import did, and what each format's module is given to do it with."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from sessiondb.errors import ExistsError, InvalidInputError
+from sessiondb.loading import SessionLoader, load_session
+from sessiondb.store import Store
+
+
+class Problem(NamedTuple):
+    file: str
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}, line {self.line}: {self.cause}"
+
+
+class ImportReport(NamedTuple):
+    """Names are (scope, id). With a warning something was left out; with an error a session or a file was."""
+
+    imported: list[tuple[str, str]]
+    existing: list[tuple[str, str]]
+    warnings: list[Problem]
+    errors: list[Problem]
+
+
+class BadInput(InvalidInputError):
+    """A file's content cannot be imported."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+@contextlib.contextmanager
+def at_line(line: int) -> Iterator[None]:
+    """Gives a refusal by the store the line that caused it."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise BadInput(str(error), getattr(error, "line", None) or line) from None
+
+
+class Job:
+    """The import of one file."""
+
+    def __init__(
+        self,
+        db: Store,
+        file: str,
+        report: ImportReport,
+        *,
+        local_pids: bool = False,
+        on_read: Callable[[int], object] | None = None,
+    ) -> None:
+        self.db, self.file, self.report, self.local_pids = db, file, report, local_pids
+        self.on_read = on_read  # told how many bytes of the file have been read
+
+    def warn(self, line: int | None, cause: str) -> None:
+        self.report.warnings.append(Problem(self.file, line, cause))
+
+    def add(self, scope: str, id: str, fill: Callable[[SessionLoader], object]) -> None:
+        """Land one session, whole or not at all. If the name is taken, that is reported and `fill` is not called."""
+        try:
+            with load_session(self.db, scope, id) as loader:
+                fill(loader)
+        except ExistsError:
+            self.report.existing.append((scope, id))
+        else:
+            self.report.imported.append((scope, id))

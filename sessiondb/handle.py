@@ -1,0 +1,219 @@
+"""What a handle knows of its session, and the checks that every read and write through it passes."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, NamedTuple, Self, TypeVar
+
+from sessiondb import holds, values
+from sessiondb.core import Core
+from sessiondb.engine import Transaction, forks
+from sessiondb.errors import ClosedError, NotFoundError
+from sessiondb.holds import Grip, Hold
+from sessiondb.mutation import HandleTurns
+from sessiondb.process import ProcessId
+from sessiondb.records import to_datetime
+from sessiondb.rows import sessions
+from sessiondb.rows.sessions import Data, SessionRow
+
+T = TypeVar("T")
+
+_NEVER_STORED = -1  # a revision that nothing in the database has
+
+
+class _Copy:
+    """`data` as it was read. Decoded on first use, so that one damaged row does not fail a whole listing."""
+
+    def __init__(self, data: Data) -> None:
+        self.revision, self.text = data
+        self.value: dict[str, Any] | None = None
+
+
+class _Known(NamedTuple):
+    """What a handle knows of its session. Replaced whole, so that a rollback can put it back."""
+
+    revision: int
+    updated_at: int
+    undisturbed_revision: int  # what the revision would be had only this handle written since it read
+    data: _Copy
+
+
+class Handle:
+    """The base of `Session`."""
+
+    def __init__(
+        self, core: Core, tx: Transaction, row: SessionRow, *, hold: Hold | None = None, owns_hold: bool = False
+    ) -> None:
+        """Writes go under `hold`. A handle that owns it ends it on closing, and cannot write without it."""
+        self._core = core
+        self._row = row  # as fetched
+        self._key, self._name = row.key, row.name
+        self._hold = hold
+        self._grip = Grip(core.holds, hold) if hold and owns_hold else None
+        self._made_turns: HandleTurns | None = None
+        self._closed = False
+        self._known = _read_known(tx, row)
+        if row.key in tx.sessions_written:
+            # What it has seen may be rolled back, and its revisions then given to other writes.
+            unseen = _Copy(Data(_NEVER_STORED, self._known.data.text))
+            self._restore_on_rollback(tx, self._known._replace(undisturbed_revision=_NEVER_STORED, data=unseen))
+
+    @property
+    def id(self) -> str:
+        return self._name.id
+
+    @property
+    def scope(self) -> str:
+        return self._name.scope
+
+    @property
+    def uid(self) -> str:
+        return self._row.uid
+
+    @property
+    def owner(self) -> ProcessId | None:
+        return self._row.owner
+
+    @property
+    def parent(self) -> str | None:
+        return self._row.parent
+
+    @property
+    def protocol(self) -> int:
+        return self._row.protocol
+
+    @property
+    def revision(self) -> int:
+        return self._known.revision
+
+    @property
+    def created_at(self) -> datetime:
+        return to_datetime(self._row.created_at)
+
+    @property
+    def updated_at(self) -> datetime:
+        return to_datetime(self._known.updated_at)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """This handle's copy. Changing it stores nothing: use `replace` or `modify`."""
+        copy = self._known.data
+        if copy.value is None:
+            copy.value = self._decode(copy.text)
+        return copy.value
+
+    def refresh(self) -> None:
+        """Read the session again."""
+
+        def work(tx: Transaction) -> None:
+            row = sessions.find_again(tx, self._row)
+            if row is None:
+                raise self._deleted()
+            self._learn(tx, _read_known(tx, row))
+
+        self._core.read(work)
+
+    def mutation(self) -> AbstractContextManager[None]:
+        """Keep this handle to this thread until the block ends, across any number of commits.
+
+        Other threads' writes through it, and `close`, wait in the order they came. No database lock is held.
+        """
+        return self._turns().mutation()
+
+    def close(self) -> None:
+        """End the claim, if the handle came from `open` or `fork`. A closed handle can still read."""
+
+        def close() -> None:
+            if tx := self._core.engine.current_write():
+                tx.on_rollback(lambda: setattr(self, "_closed", False))
+            self._closed = True
+            if self._grip:
+                self._grip.release()
+
+        if not self._closed:
+            self._in_turn(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Session {self._name}, revision {self.revision}>"
+
+    def _read(self, work: Callable[[Transaction], T]) -> T:
+        def checked(tx: Transaction) -> T:
+            if not sessions.exists(tx, self._row):
+                raise self._deleted()
+            return work(tx)
+
+        return self._core.read(checked)
+
+    def _write(self, change: Callable[[Transaction, int], T]) -> T:
+        """Run `change` with the next revision. The session moves to that revision if any row was changed."""
+
+        def work(tx: Transaction) -> T:
+            head = self._check_claim(tx)
+            if head is None:
+                raise self._deleted()
+            revision, rows_changed = head.revision + 1, tx.rows_changed
+            result = change(tx, revision)
+            if tx.rows_changed != rows_changed:
+                now, known = tx.now(), self._known
+                sessions.touch(tx, self._key, revision, sessions.next_order(head.newest_order, now), now)
+                undisturbed = revision if known.undisturbed_revision == head.revision else _NEVER_STORED
+                self._learn(tx, _Known(revision, now, undisturbed, known.data))
+            return result
+
+        return self._in_turn(lambda: self._core.write(work))
+
+    def _in_turn(self, write: Callable[[], T]) -> T:
+        return self._turns().run(write)
+
+    def _turns(self) -> HandleTurns:
+        # Made on first use, as most handles of a listing never write.
+        if self._made_turns is None:
+            with forks.barrier:
+                self._made_turns = self._made_turns or HandleTurns(self._core.engine, self._name)
+        return self._made_turns
+
+    def _check_claim(self, tx: Transaction) -> sessions.Head | None:
+        """Raises unless this handle may write. None if the session is gone."""
+        if self._closed:
+            raise ClosedError(f"this handle on {self._name} is closed; open or get the session again")
+        head = sessions.head(tx, self._row)
+        if self._hold and self._hold.is_held:
+            if head is None or head.claim_token != self._hold.token:
+                self._core.holds.require_held(tx, self._hold)
+        elif head is not None:
+            if head.claim_token is not None:
+                self._core.holds.require_unclaimed(tx, self._name)
+            if self._grip:
+                raise holds.lost(self._name)
+        return head
+
+    def _store_data(self, tx: Transaction, revision: int, text: str) -> None:
+        sessions.write_data(tx, self._key, revision, text)
+        self._learn(tx, self._known._replace(data=_Copy(Data(revision, text))))
+
+    def _learn(self, tx: Transaction, known: _Known) -> None:
+        self._restore_on_rollback(tx, self._known)
+        self._known = known
+
+    def _restore_on_rollback(self, tx: Transaction, known: _Known) -> None:
+        if tx.writes:
+            tx.on_rollback(lambda: setattr(self, "_known", known))
+
+    def _decode(self, text: str | None) -> dict[str, Any]:
+        try:
+            return values.decode_object(text)
+        except ValueError:
+            raise values.damaged(f"the data of {self._name}") from None
+
+    def _deleted(self) -> NotFoundError:
+        return NotFoundError(f"session {self._name} has been deleted; create or get the name anew")
+
+
+def _read_known(tx: Transaction, row: SessionRow) -> _Known:
+    return _Known(row.revision, row.updated_at, row.revision, _Copy(sessions.read_data(tx, row.key)))

@@ -1,0 +1,201 @@
+"""Streams entries in steps, each step a transaction of its own."""
+
+import heapq
+import itertools
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from sessiondb import values
+from sessiondb.engine import Transaction
+from sessiondb.errors import ConflictError, CorruptError, NotFoundError, SessionDBError
+from sessiondb.history import tree
+from sessiondb.history.tree import Stretch
+from sessiondb.records import Entry, Name, to_datetime
+from sessiondb.rows import branches, entries, housekeeping, runs
+from sessiondb.rows.entries import EntryRow
+from sessiondb.rows.runs import depth_of, run_of
+
+ENTRIES_PER_STEP = 256
+
+
+class Query(NamedTuple):
+    branch: str | None
+    last: int | None
+    after: str | None
+    kind: str | None
+    reverse: bool
+
+
+class Reader:
+    """The entries that answered a query when it was made. Later appends and rewinds do not change them."""
+
+    _tx: Transaction  # that of the current step, through which the generators below read
+
+    def __init__(self, read: Callable[[Callable[[Transaction], Any]], Any], session: int, name: Name, query: Query):
+        self._read, self._session, self._name, self._query = read, session, name, query
+        self._keys: Iterator[int] | None = None
+        self._deletions: object = None
+
+    def stream(self) -> Iterator[Entry]:
+        """The first step is taken now, so that a bad query fails at the call."""
+        return self._entries(self._read(self._step))
+
+    def _entries(self, rows: list[EntryRow]) -> Iterator[Entry]:
+        kind = self._query.kind
+        while True:
+            for row in rows:
+                if kind is None or row.kind == kind:
+                    yield to_entry(row if row.stored is not None else self._with_value(row), self._name)
+            if len(rows) < ENTRIES_PER_STEP:
+                return
+            rows = self._read(self._step)
+
+    def _step(self, tx: Transaction) -> list[EntryRow]:
+        self._tx = tx
+        if self._keys is None:
+            self._deletions = housekeeping.deletions(tx)
+            self._keys = self._plan()
+        try:
+            return self._rows(list(itertools.islice(self._keys, ENTRIES_PER_STEP)), self._query.kind)
+        except CorruptError:
+            raise self._missing(tx) from None
+
+    def _rows(self, keys: list[int], kind: str | None) -> list[EntryRow]:
+        found = entries.read(self._tx, keys, kind) if keys else {}
+        if len(found) != len(keys):
+            raise tree.broken()
+        return [found[key] for key in keys]
+
+    def _with_value(self, row: EntryRow) -> EntryRow:
+        def work(tx: Transaction) -> EntryRow:
+            found = entries.value(tx, row.key)
+            if found is None:
+                raise self._missing(tx)
+            return row._replace(stored=found[0])
+
+        completed: EntryRow = self._read(work)
+        return completed
+
+    def _missing(self, tx: Transaction) -> SessionDBError:
+        if housekeeping.deletions(tx) == self._deletions:
+            return tree.broken()
+        return ConflictError(
+            f"entries of {self._name} were trimmed and pruned while they were being read; "
+            "read again, or read inside snapshot()"
+        )
+
+    def _plan(self) -> Iterator[int]:
+        """The keys to read, in order. Unless `last` is given, they are not yet filtered by kind."""
+        branch, last, _, kind, reverse = self._query
+        # `last` is found from the newest end.
+        newest_first = reverse or last is not None
+        keys = self._whole_tree(newest_first) if branch is None else self._path(branch, newest_first)
+        if last is None:
+            return keys
+        keys = itertools.islice(keys if kind is None else self._of_kind(keys, kind), last)
+        return keys if reverse else reversed(array("q", keys))
+
+    def _of_kind(self, keys: Iterator[int], kind: str) -> Iterator[int]:
+        size = 16
+        while batch := list(itertools.islice(keys, size)):
+            yield from (row.key for row in self._rows(batch, "") if row.kind == kind)  # "" matches no value
+            size = ENTRIES_PER_STEP
+
+    def _after(self) -> int | None:
+        after = self._query.after
+        key = None if after is None else tree.find(self._tx, self._session, after)
+        if after is not None and key is None:
+            raise no_entry(self._name, after)
+        return key
+
+    def _path(self, branch: str, newest_first: bool) -> Iterator[int]:
+        found = branches.find(self._tx, self._session, branch)
+        if found is None:
+            return iter(())
+        after = self._after()
+        if after is not None and not tree.is_on_path(self._tx, after, found.key):
+            raise NotFoundError(
+                f"entry {self._query.after!r} is not on branch {branch!r} of {self._name}, which may have been "
+                "rewound; read the branch from its start"
+            )
+        if found.key is not None and found.id is None:
+            raise tree.broken()
+        lowest = depth_of(after) + 1
+        if self._query.last is not None and self._query.kind is None:
+            lowest = max(lowest, depth_of(found.key) - self._query.last + 1)
+        stretches = self._stretches_down(found.key, lowest)
+        if newest_first:
+            return (key for low, high in stretches for key in range(high, low - 1, -1))
+        ends = array("q", itertools.chain.from_iterable(stretches))  # compact: there may be a run an entry
+        return (key for at in range(len(ends) - 2, -1, -2) for key in range(ends[at], ends[at + 1] + 1))
+
+    def _stretches_down(self, tip: int | None, lowest: int) -> Iterator[Stretch]:
+        limit = 64
+        while tip is not None and depth_of(tip) >= lowest:
+            lineage = runs.lineage(self._tx, run_of(tip), down_to_depth=lowest, limit=limit)
+            for link in lineage or [(0, None)]:
+                assert tip is not None
+                parent = tree.parent_of_run([link], run_of(tip))
+                yield Stretch(runs.key_at(run_of(tip), max(lowest, depth_of(parent) + 1)), tip)
+                tip = parent
+            limit = 1024
+
+    def _whole_tree(self, newest_first: bool) -> Iterator[int]:
+        after = self._after()
+        floor = 0 if after is None else entries.sequence(self._tx, after, after)[0][0]
+        stretches = tree.reach(self._tx, tree.all_tips(self._tx, self._session))
+        merged = heapq.merge(*(self._sequenced(stretch, newest_first) for stretch in stretches), reverse=newest_first)
+        past: Iterable[tuple[int, int]] = (
+            itertools.takewhile(lambda pair: pair[0] > floor, merged)
+            if newest_first
+            else itertools.dropwhile(lambda pair: pair[0] <= floor, merged)
+        )
+        return (key for _, key in past)
+
+    def _sequenced(self, stretch: Stretch, newest_first: bool) -> Iterator[tuple[int, int]]:
+        low, high = stretch
+        size = 1  # the merge holds the first of every run at once
+        while low <= high:
+            size = min(size, high - low + 1)
+            start = high - size + 1 if newest_first else low
+            pairs = entries.sequence(self._tx, start, start + size - 1)
+            if len(pairs) != size or not all(isinstance(seq, int) for seq, _ in pairs):
+                raise tree.broken()
+            yield from reversed(pairs) if newest_first else pairs
+            low, high = (low, high - size) if newest_first else (low + size, high)
+            size = min(size * 8, ENTRIES_PER_STEP)
+
+
+def read_one(tx: Transaction, key: int) -> EntryRow:
+    row = entries.read(tx, [key]).get(key)
+    if row is None:
+        raise tree.broken()
+    return whole(tx, row)
+
+
+def read_stretch(tx: Transaction, stretch: Stretch) -> Iterator[EntryRow]:
+    """Within one transaction."""
+    for start in range(stretch.low, stretch.high + 1, ENTRIES_PER_STEP):
+        keys = range(start, min(start + ENTRIES_PER_STEP, stretch.high + 1))
+        found = entries.read(tx, keys)
+        if len(found) != len(keys):
+            raise tree.broken()
+        yield from (whole(tx, found[key]) for key in keys)
+
+
+def whole(tx: Transaction, row: EntryRow) -> EntryRow:
+    return row if row.stored is not None else row._replace(stored=(entries.value(tx, row.key) or (None,))[0])
+
+
+def to_entry(row: EntryRow, name: Name) -> Entry:
+    try:
+        return Entry(row.id, row.parent_id, row.kind, values.decode(row.stored), to_datetime(row.created_at))
+    except ValueError:
+        raise CorruptError(
+            f"entry {row.id!r} of {name} is damaged; read past it with `after`, or restore a backup"
+        ) from None
+
+
+def no_entry(name: Name, id: str) -> NotFoundError:
+    return NotFoundError(f"session {name} has no entry {id!r}; entries(None) lists those it has")

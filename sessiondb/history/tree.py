@@ -1,0 +1,137 @@
+"""Which entries a set of tips reaches."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from sessiondb.engine import Transaction
+from sessiondb.errors import CorruptError
+from sessiondb.rows import branches, entries, runs, sessions
+from sessiondb.rows.branches import LooseTip
+from sessiondb.rows.runs import run_of
+
+
+class Stretch(NamedTuple):
+    """Consecutive entries of one run, by key, both ends included."""
+
+    low: int
+    high: int
+
+    @property
+    def size(self) -> int:
+        return self.high - self.low + 1
+
+
+class Family(NamedTuple):
+    """What a family's sessions keep alive."""
+
+    stretches: list[Stretch]  # newest run first
+    loose: list[LooseTip]  # newest first
+    unused_loose: list[int]
+
+
+def reach(tx: Transaction, tips: Iterable[int], *, but_not: Iterable[int] = ()) -> Iterator[Stretch]:
+    """The entries on the paths to `tips`, less those on the paths to `but_not`: a stretch a run, newest run first.
+
+    A run is newer than the one it grew from, so paths that meet are merged before their run is visited.
+    """
+    frontier = [(-_whole(tip), True) for tip in tips]
+    wanted = len(frontier)
+    frontier += [(-_whole(tip), False) for tip in but_not]
+    heapq.heapify(frontier)
+    while wanted:
+        run, top, top_excluded = run_of(-frontier[0][0]), 0, 0
+        while frontier and run_of(-frontier[0][0]) == run:
+            negated, is_wanted = heapq.heappop(frontier)
+            if is_wanted:
+                top, wanted = max(top, -negated), wanted - 1
+            else:
+                top_excluded = max(top_excluded, -negated)
+        parent = parent_of_run(runs.lineage(tx, run), run)
+        if top > top_excluded:
+            yield Stretch(max(runs.first_key(run, parent), top_excluded + 1), top)
+        if parent is not None:
+            heapq.heappush(frontier, (-parent, not top_excluded))
+            wanted += not top_excluded
+
+
+def parent_of_run(found: Sequence[tuple[int, int | None]], run: int) -> int | None:
+    if not found or found[0][0] != run:
+        raise broken()
+    parent = found[0][1]
+    if parent is not None and run_of(_whole(parent)) >= run:
+        raise broken()
+    return parent
+
+
+def first_reached(tx: Transaction, tips: Iterable[int], candidates: Sequence[int]) -> int | None:
+    """Costs a step for each run that is newer than the candidates, so recent entries are found at once."""
+    by_run: dict[int, int] = {}
+    for key in sorted(candidates, reverse=True):
+        by_run[run_of(key)] = key
+    oldest = min(by_run, default=0)
+    for stretch in reach(tx, tips) if candidates else ():
+        run = run_of(stretch.high)
+        if run in by_run and by_run[run] <= stretch.high:
+            return by_run[run]
+        if run <= oldest:
+            break
+    return None
+
+
+def find(tx: Transaction, session: int, id: str) -> int | None:
+    """The key of the entry with that id, among those the session sees."""
+    state = sessions.log_state(tx, session)
+    candidates = entries.keys_with_id(tx, state.family, id)
+    if not candidates:
+        return None
+    on_a_branch = first_reached(tx, branches.tips(tx, session), candidates)
+    return on_a_branch or first_reached(tx, loose_tips(tx, state.loose_tips), candidates)
+
+
+def is_on_path(tx: Transaction, key: int, tip: int | None) -> bool:
+    return tip is not None and first_reached(tx, [tip], [key]) is not None
+
+
+def all_tips(tx: Transaction, session: int) -> list[int]:
+    return branches.tips(tx, session) + loose_tips(tx, sessions.log_state(tx, session).loose_tips)
+
+
+def loose_tips(tx: Transaction, head: int | None) -> list[int]:
+    found = branches.loose_from(tx, head)
+    if head is not None and (not found or found[-1].previous is not None):
+        raise broken()
+    return [loose.tip for loose in found]
+
+
+def survey(tx: Transaction, family: int, members: Iterable[int]) -> Family:
+    """All that the sessions `members` see. Each shared part is walked once."""
+    tips: set[int] = set()
+    needed: set[int | None] = set()
+    for session in members:
+        tips.update(branches.tips(tx, session))
+        needed.add(sessions.log_state(tx, session).loose_tips)
+    kept, unused = [], []
+    for loose in branches.loose_in_family(tx, family):
+        if loose.key in needed:
+            needed.remove(loose.key)
+            needed.add(loose.previous)
+            tips.add(loose.tip)
+            kept.append(loose)
+        else:
+            unused.append(loose.key)
+    if needed - {None}:
+        raise broken()
+    return Family(list(reach(tx, tips)), kept, unused)
+
+
+def broken() -> CorruptError:
+    return CorruptError(
+        "part of a session's history is missing or damaged; run `sessiondb check`, and restore a backup"
+    )
+
+
+def _whole(key: object) -> int:
+    if not isinstance(key, int):
+        raise broken()
+    return key

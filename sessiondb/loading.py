@@ -1,0 +1,192 @@
+"""Writes sessions that come with a past: their own ids, times and tree. Importers and restore write through this."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sessiondb import arguments, values
+from sessiondb.core import require_unreserved, taken
+from sessiondb.engine import Transaction
+from sessiondb.errors import InvalidInputError
+from sessiondb.history import changes
+from sessiondb.process import ProcessId
+from sessiondb.records import from_datetime
+from sessiondb.rows import branches, entries, families, pages, runs, sessions
+from sessiondb.rows.entries import NewEntry
+from sessiondb.rows.sessions import LogState, SessionRow
+from sessiondb.store import Store
+
+_LARGEST_COUNTER = 2**53  # leaves revisions room to grow
+_TIMES = range(from_datetime(datetime(1, 1, 1, tzinfo=UTC)), from_datetime(datetime(9999, 1, 1, tzinfo=UTC)))
+
+
+class Description(NamedTuple):
+    """A session's own row. With no `written_at`, it takes its place in the order of writes by `updated_at`."""
+
+    data: dict[str, Any]
+    created_at: datetime
+    updated_at: datetime
+    owner: ProcessId | None = None
+    parent: str | None = None
+    protocol: int = 0
+    revision: int = 1
+    written_at: datetime | None = None
+
+
+class FamilyLoader:
+    """Adds sessions that share entries. Sessions, entries and loose tips are referred to by the keys it returns."""
+
+    def __init__(self, db: Store, tx: Transaction) -> None:
+        self._core, self._tx = db._core, tx
+        self._rows: dict[int, SessionRow] = {}
+        self._loose: dict[int, int | None] = {}
+        self._family = self._last_seq = 0
+
+    def add_session(self, scope: str, id: str, uid: str | None = None) -> int:
+        """Raises `ExistsError`, with nothing written, if the name has any row: even a dead owner's is kept."""
+        name, tx = arguments.name(scope, id), self._tx
+        uid = os.urandom(16).hex() if uid is None else arguments.id(uid, "uid")
+        if sessions.find(tx, name):
+            raise taken(name)
+        require_unreserved(tx, self._core.holds, name)
+        row = sessions.insert(tx, SessionRow(0, name, uid, 1, -(2**62), 0, None, 0, 0, None), "{}")
+        self._rows[row.key] = row
+        self._family = self._family or row.key
+        return row.key
+
+    def describe(self, session: int, given: Description) -> None:
+        """Call once for every session."""
+        row = self._rows[session] = self._rows[session]._replace(
+            revision=_counter(given.revision, "revision"),
+            write_order=sessions.free_order(self._tx, _time(given.written_at or given.updated_at)),
+            protocol=arguments.count(given.protocol, "protocol"),
+            parent=arguments.optional_id(given.parent, "parent"),
+            created_at=_time(given.created_at),
+            updated_at=_time(given.updated_at),
+            owner=arguments.owner(given.owner),
+        )
+        sessions.overwrite(self._tx, row)
+        sessions.write_data(self._tx, session, row.revision, values.encode_object(given.data, "data"))
+
+    def put_page(self, session: int, name: str, value: Any, updated_at: datetime, revision: int = 1) -> None:
+        name = arguments.page_name(name)
+        if _counter(revision, "a page's revision") > self._rows[session].revision:
+            raise InvalidInputError(f"page {name!r} has a later revision than its session")
+        pages.put(self._tx, session, name, values.encode(value, f"pages[{name!r}]"), revision, _time(updated_at))
+
+    def add_entry(self, parent: int | None, id: str, seq: int, kind: str, data: Any, created_at: datetime) -> int:
+        """`seq` is its place in the order of appends: later than its parent's."""
+        entry = NewEntry(
+            arguments.id(id, "entry id"),
+            _counter(seq, "seq"),
+            arguments.id(kind, "kind"),
+            _time(created_at),
+            values.encode(data, "data"),
+        )
+        self._last_seq = max(self._last_seq, seq)
+        return changes.add_entry(self._tx, self._family, parent, entry)
+
+    def set_branch(self, session: int, name: str, tip: int | None) -> None:
+        branches.put(self._tx, session, arguments.id(name, "branch name"), tip)
+
+    def add_loose_tip(self, tip: int, previous: int | None) -> int:
+        return branches.push_loose(self._tx, self._family, tip, previous)
+
+    def set_loose_tips(self, session: int, head: int | None) -> None:
+        self._loose[session] = head
+
+    def expect_unseen_entries(self) -> None:
+        """Some of the family's sessions were left out, so prune should look for what only they saw."""
+        families.mark_unswept(self._tx, self._family)
+
+    def _finish(self) -> None:
+        for key in self._rows:
+            sessions.set_log_state(self._tx, key, LogState(self._family, self._last_seq, self._loose.get(key)))
+
+
+class SessionLoader:
+    """Adds one session, entry by entry, in bounded memory. It sees every entry added, on a branch or not."""
+
+    def __init__(self, family: FamilyLoader, scope: str, id: str) -> None:
+        self._family, self._tx = family, family._tx
+        self._key = family.add_session(scope, id)
+        self._run_tops: dict[int, int] = {}
+        self._latest: tuple[str, int] | None = None
+        self._count = 0
+
+    def describe(self, given: Description) -> None:
+        """Call once, at any point."""
+        self._family.describe(self._key, given)
+
+    def put_page(self, name: str, value: Any, updated_at: datetime) -> None:
+        self._family.put_page(self._key, name, value, updated_at)
+
+    def delete_page(self, name: str) -> None:
+        pages.delete(self._tx, self._key, arguments.page_name(name))
+
+    def has_entry(self, id: str) -> bool:
+        return self._find(id) is not None
+
+    def add_entry(self, id: str, parent: str | None, kind: str, data: Any, created_at: datetime) -> None:
+        if self.has_entry(id):
+            raise InvalidInputError(f"entry id {id!r} is used twice")
+        key = self._family.add_entry(self._require(parent), id, self._count + 1, kind, data, created_at)
+        self._count += 1
+        self._latest, self._run_tops[runs.run_of(key)] = (id, key), key
+
+    def set_branch(self, name: str, at: str | None) -> None:
+        self._family.set_branch(self._key, name, self._require(at))
+
+    def delete_branch(self, name: str) -> None:
+        branches.delete(self._tx, self._key, arguments.id(name, "branch name"))
+
+    def _find(self, id: str) -> int | None:
+        if self._latest and self._latest[0] == id:
+            return self._latest[1]
+        return next(iter(entries.keys_with_id(self._tx, self._key, arguments.id(id, "entry id"))), None)
+
+    def _require(self, id: str | None) -> int | None:
+        key = None if id is None else self._find(id)
+        if id is not None and key is None:
+            raise InvalidInputError(f"no earlier entry has the id {id!r}")
+        return key
+
+    def _finish(self) -> None:
+        head, on_branches = None, set(branches.tips(self._tx, self._key))
+        for top in self._run_tops.values():
+            if top not in on_branches:
+                head = self._family.add_loose_tip(top, head)
+        self._family.set_loose_tips(self._key, head)
+
+
+@contextlib.contextmanager
+def load_family(db: Store) -> Iterator[FamilyLoader]:
+    """One transaction: an exception out of the block leaves nothing. Other writers wait for it."""
+    with db._core.transaction():
+        loader = db._core.write(lambda tx: FamilyLoader(db, tx))
+        yield loader
+        loader._finish()
+
+
+@contextlib.contextmanager
+def load_session(db: Store, scope: str, id: str) -> Iterator[SessionLoader]:
+    """As `load_family`. Raises `ExistsError` at once if the name is taken."""
+    with load_family(db) as family:
+        loader = SessionLoader(family, scope, id)
+        yield loader
+        loader._finish()
+
+
+def _time(moment: datetime) -> int:
+    stored = from_datetime(moment)
+    if stored not in _TIMES:
+        raise InvalidInputError("a time is outside the years 1 to 9998")
+    return stored
+
+
+def _counter(value: object, what: str) -> int:
+    if not 1 <= (number := arguments.count(value, what)) <= _LARGEST_COUNTER:
+        raise InvalidInputError(f"{what} must be from 1 to 2**53")
+    return number

@@ -1,0 +1,159 @@
+"""The log of a `Session`: immutable entries in a tree, and branches that name its tips."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from sessiondb import arguments, values
+from sessiondb.engine import Transaction
+from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
+from sessiondb.handle import Handle
+from sessiondb.history import changes, reading, tree
+from sessiondb.records import ANY, Entry, Unconditional, to_datetime
+from sessiondb.rows import branches
+from sessiondb.rows.branches import Tip
+from sessiondb.rows.entries import NewEntry
+
+IfTip = str | Unconditional | None
+
+
+class Log(Handle):
+    """With `if_tip`, a write raises `ConflictError` unless the branch ends at that entry; None means it is empty."""
+
+    def append(
+        self,
+        data: Any,
+        *,
+        branch: str = "main",
+        kind: str = "message",
+        id: str | None = None,
+        exist_ok: bool = False,
+        if_tip: IfTip = ANY,
+    ) -> Entry:
+        """Add an entry, JSON or bytes, at the end of a branch, which is created if need be.
+
+        Raises `ExistsError` if the session has that `id`. With `exist_ok`, an entry that is already on this branch is
+        returned instead, and nothing moves.
+        """
+        branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
+        id, stored = arguments.optional_id(id, "entry id"), values.encode(data, "data")
+
+        def change(tx: Transaction, _: int) -> Entry:
+            tip = branches.find(tx, self._key, branch) or branches.NO_TIP
+            if id is not None and (key := tree.find(tx, self._key, id)):
+                if exist_ok and tree.is_on_path(tx, key, tip.key):
+                    return reading.to_entry(reading.read_one(tx, key), self._name)
+                elsewhere = f", not on branch {branch!r}" if exist_ok else ""
+                raise ExistsError(f"session {self._name} has an entry {id!r} already{elsewhere}; choose another id")
+            self._require_tip(branch, tip, if_tip)
+            return _as_entry(changes.append(tx, self._key, branch, tip.key, kind, [(id, stored)])[0], tip.id)
+
+        return self._write(change)
+
+    def extend(
+        self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
+    ) -> list[Entry]:
+        """Append several entries, all or none."""
+        branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
+        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+            raise InvalidInputError(f"items must be a list of values, not {type(items).__name__}; append() takes one")
+        batch = [(None, values.encode(item, f"items[{index}]")) for index, item in enumerate(items)]
+
+        def change(tx: Transaction, _: int) -> tuple[Tip, list[NewEntry]]:
+            tip = branches.find(tx, self._key, branch) or branches.NO_TIP
+            self._require_tip(branch, tip, if_tip)
+            return tip, changes.append(tx, self._key, branch, tip.key, kind, batch)
+
+        tip, added = self._write(change)
+        return list(map(_as_entry, added, [tip.id, *(entry.id for entry in added)]))
+
+    def entries(
+        self,
+        branch: str | None = "main",
+        *,
+        last: int | None = None,
+        after: str | None = None,
+        kind: str | None = None,
+        reverse: bool = False,
+    ) -> Iterator[Entry]:
+        """A branch's entries, oldest first; with `branch=None`, all the session's in the order they were appended.
+
+        `after` keeps those later than an entry, `kind` those of a kind, and `last` the newest so many of what is left.
+        `reverse` yields the same entries newest first. It streams, and holds no transaction between steps.
+        """
+        query = reading.Query(
+            arguments.optional_id(branch, "branch name"),
+            arguments.optional_count(last, "last"),
+            arguments.optional_id(after, "after"),
+            arguments.optional_id(kind, "kind"),
+            reverse,
+        )
+        return reading.Reader(self._read, self._key, self._name, query).stream()
+
+    def entry(self, id: str) -> Entry | None:
+        id = arguments.id(id, "entry id")
+
+        def work(tx: Transaction) -> Entry | None:
+            key = tree.find(tx, self._key, id)
+            return None if key is None else reading.to_entry(reading.read_one(tx, key), self._name)
+
+        return self._read(work)
+
+    def branches(self) -> dict[str, str | None]:
+        """Each branch's name, and the id of its last entry."""
+        return {name: tip.id for name, tip in self._read(lambda tx: branches.of_session(tx, self._key)).items()}
+
+    def set_branch(self, name: str, at: str | None, *, if_tip: IfTip = ANY) -> None:
+        """Create or move a branch, to any entry of the session or to None. No entry is erased."""
+        name, at, if_tip = _branch_name(name), arguments.optional_id(at, "at"), _condition(if_tip)
+
+        def change(tx: Transaction, _: int) -> None:
+            tip = branches.find(tx, self._key, name)
+            self._require_tip(name, tip or branches.NO_TIP, if_tip)
+            key = None if at is None else self._require_entry(tx, at)
+            if tip is None or tip.key != key:
+                changes.keep_loose(tx, self._key, tip.key if tip else None)
+                branches.put(tx, self._key, name, key)
+
+        self._write(change)
+
+    def delete_branch(self, name: str) -> bool:
+        """Whether there was one. Its entries stay until `trim`."""
+        name = _branch_name(name)
+
+        def change(tx: Transaction, _: int) -> bool:
+            if tip := branches.find(tx, self._key, name):
+                changes.keep_loose(tx, self._key, tip.key)
+                branches.delete(tx, self._key, name)
+            return tip is not None
+
+        return self._write(change)
+
+    def trim(self) -> int:
+        """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
+        return self._write(lambda tx, _: changes.trim(tx, self._key))
+
+    def _require_entry(self, tx: Transaction, id: str) -> int:
+        key = tree.find(tx, self._key, id)
+        if key is None:
+            raise reading.no_entry(self._name, id)
+        return key
+
+    def _require_tip(self, branch: str, tip: Tip, expected: IfTip) -> None:
+        if tip.key is not None and tip.id is None:
+            raise tree.broken()
+        if expected is not ANY and tip.id != expected:
+            raise ConflictError(
+                f"branch {branch!r} of {self._name} ends at {tip.id!r}, not {expected!r}; read it again and retry"
+            )
+
+
+def _as_entry(added: NewEntry, parent: str | None) -> Entry:
+    return Entry(added.id, parent, added.kind, values.decode(added.stored), to_datetime(added.created_at))
+
+
+def _branch_name(value: object) -> str:
+    return arguments.id(value, "branch name")
+
+
+def _condition(if_tip: object) -> IfTip:
+    return ANY if if_tip is ANY else arguments.optional_id(if_tip, "if_tip")

@@ -1,0 +1,83 @@
+"""The order in which threads write through one handle."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from sessiondb.engine import Engine
+from sessiondb.engine.turns import Turns
+from sessiondb.errors import BusyError
+from sessiondb.records import Name
+
+T = TypeVar("T")
+
+
+class HandleTurns(Turns):
+    """A thread takes the handle's turn before the gate. A mutation keeps it across any number of commits."""
+
+    def __init__(self, engine: Engine, name: Name) -> None:
+        self._engine = engine
+        self._name = name
+        self._mutators: set[int] = set()  # threads in a mutation, or in line for one
+        super().__init__()
+
+    def run(self, write: Callable[[], T]) -> T:
+        if self.is_in_line() or self._join_from_transaction():
+            return write()
+        try:
+            try:
+                self._wait()
+                return write()
+            finally:
+                self.leave()
+        except BaseException:
+            self.leave()  # again, in case Ctrl-C landed in the first
+            raise
+
+    @contextlib.contextmanager
+    def mutation(self) -> Iterator[None]:
+        me = threading.get_ident()
+        outermost, in_line = me not in self._mutators, self.is_in_line() or self._join_from_transaction()
+        try:
+            self._mutators.add(me)
+            if not in_line:
+                self._wait()
+            yield
+        finally:
+            if outermost:
+                self._mutators.discard(me)
+            if not in_line:
+                self.leave()
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._mutators = set()
+
+    def _wait(self) -> None:
+        patience = 0 if self._engine.is_writing() else self._engine.settings.timeout
+        if not self.wait(time.monotonic() + patience):
+            raise self._busy()
+
+    def _join_from_transaction(self) -> bool:
+        """A thread that has the gate cannot wait. It need not: plain writers ahead of it are waiting for that gate.
+
+        It stays in line until its transaction ends, so that no mutation begins before its writes have landed.
+        """
+        tx = self._engine.current_write()
+        if tx is None:
+            return False
+        with self._mutex:
+            if self._mutators:
+                raise self._busy()
+            tx.on_rollback(self.leave)
+            tx.on_commit(self.leave)
+            self.wait(0)
+        return True
+
+    def _busy(self) -> BusyError:
+        return BusyError(
+            f"another thread is using this handle on {self._name}; nothing was written, so try again after its "
+            "mutation() or transaction() has ended"
+        )

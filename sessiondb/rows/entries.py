@@ -1,0 +1,88 @@
+"""The `entries` table."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sessiondb.engine import Transaction
+from sessiondb.rows.columns import from_value, to_value
+from sessiondb.rows.runs import DEPTH_BITS, MAX_DEPTH
+
+# A larger value is left out of a batch, to be read by itself.
+LARGEST_IN_BATCH = 32 * 1024
+
+
+class NewEntry(NamedTuple):
+    id: str
+    seq: int
+    kind: str
+    created_at: int
+    stored: str | bytes
+
+
+class EntryRow(NamedTuple):
+    key: int
+    id: str
+    parent_id: str | None
+    seq: int
+    kind: str
+    created_at: int
+    stored: object  # None if it was left out, or is damaged
+
+
+_INSERT = (
+    "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? "
+    "FROM runs WHERE key = ? AND NOT sealed ON CONFLICT (key) DO NOTHING"
+)
+_WANTED = f"e.size <= {LARGEST_IN_BATCH} AND e.kind = coalesce(?, e.kind)"
+_SELECT = (
+    "SELECT e.key, e.id, p.id, e.seq, e.kind, e.created_at, "
+    f"CASE WHEN {_WANTED} THEN e.value END, CASE WHEN {_WANTED} THEN e.bytes END "
+    f"FROM entries e JOIN runs r ON r.key = e.key >> {DEPTH_BITS} LEFT JOIN entries p ON p.key = "
+    f"CASE WHEN (e.key & {MAX_DEPTH}) = coalesce(r.parent & {MAX_DEPTH}, 0) + 1 THEN r.parent ELSE e.key - 1 END"
+)
+
+
+def insert(tx: Transaction, key: int, family: int, entry: NewEntry) -> bool:
+    """False if the run cannot take it: another entry has that key, or had."""
+    return bool(
+        tx.execute(_INSERT, key, family, *entry[:4], len(entry.stored), *from_value(entry.stored), key >> DEPTH_BITS)
+    )
+
+
+def keys_with_id(tx: Transaction, family: int, id: str) -> list[int]:
+    """Several, if forks that cannot see each other's entries have used the same id."""
+    return [key for (key,) in tx.all("SELECT key FROM entries WHERE family = ? AND id = ?", family, id)]
+
+
+def read(tx: Transaction, keys: Sequence[int], kind: str | None = None) -> dict[int, EntryRow]:
+    """With the values that are small and, if `kind` is given, of that kind."""
+    # Padded to a power of two, so that a few prepared statements serve every length.
+    count = 1 << (len(keys) - 1).bit_length()
+    found = tx.all(
+        f"{_SELECT} WHERE e.key IN ({', '.join('?' * count)})", kind, kind, *keys, *[None] * (count - len(keys))
+    )
+    return {row[0]: EntryRow._make((*row[:6], to_value(row[6], row[7]))) for row in found}
+
+
+def value(tx: Transaction, key: int) -> tuple[object] | None:
+    columns = tx.one("SELECT value, bytes FROM entries WHERE key = ?", key)
+    return (to_value(*columns),) if columns else None
+
+
+def sequence(tx: Transaction, low: int, high: int) -> list[tuple[int, int]]:
+    """The (seq, key) of each entry in a range of keys."""
+    return tx.all("SELECT seq, key FROM entries WHERE key BETWEEN ? AND ? ORDER BY key", low, high)
+
+
+def span(tx: Transaction, low: int, high: int) -> tuple[int, int] | None:
+    """The lowest and highest keys that exist in a range."""
+    lowest, highest = tx.all(
+        "SELECT (SELECT min(key) FROM entries WHERE key BETWEEN ? AND ?), "
+        "(SELECT max(key) FROM entries WHERE key BETWEEN ? AND ?)",
+        *(low, high) * 2,
+    )[0]
+    return None if lowest is None else (lowest, highest)
+
+
+def delete(tx: Transaction, low: int, high: int) -> int:
+    return tx.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", low, high)

@@ -1,0 +1,59 @@
+"""The `runs` table, and the keys of entries.
+
+A run is a chain of entries with consecutive keys. A key is the run's number, then the entry's depth in the tree from 1.
+"""
+
+from sessiondb.engine import Transaction
+
+DEPTH_BITS = 28
+MAX_DEPTH = (1 << DEPTH_BITS) - 1
+
+
+def run_of(key: int) -> int:
+    return key >> DEPTH_BITS
+
+
+def depth_of(key: int | None) -> int:
+    return 0 if key is None else key & MAX_DEPTH
+
+
+def key_at(run: int, depth: int) -> int:
+    return run << DEPTH_BITS | depth
+
+
+def first_key(run: int, parent: int | None) -> int:
+    return key_at(run, depth_of(parent) + 1)
+
+
+def start(tx: Transaction, family: int, parent: int | None) -> int:
+    """Returns the key for the new run's first entry."""
+    return first_key(
+        tx.insert("INSERT INTO runs (family, parent, sealed) VALUES (?, ?, false)", family, parent), parent
+    )
+
+
+def lineage(tx: Transaction, run: int, *, down_to_depth: int = 1, limit: int = 1) -> list[tuple[int, int | None]]:
+    """`run` and the runs that it grew from, each with its parent entry."""
+    if limit == 1:
+        return tx.all("SELECT key, parent FROM runs WHERE key = ?", run)
+    return tx.all(
+        "WITH RECURSIVE path (step, key, parent) AS (SELECT 1, key, parent FROM runs WHERE key = ? UNION ALL "
+        f"SELECT step + 1, r.key, r.parent FROM path JOIN runs r ON r.key = path.parent >> {DEPTH_BITS} "
+        f"WHERE (path.parent & {MAX_DEPTH}) >= ? AND step < ?) SELECT key, parent FROM path ORDER BY step",
+        run,
+        down_to_depth,
+        limit,
+    )
+
+
+def in_family(tx: Transaction, family: int) -> list[int]:
+    """Newest first, so that a run comes before the one it grew from."""
+    return [run for (run,) in tx.all("SELECT key FROM runs WHERE family = ? ORDER BY key DESC", family)]
+
+
+def seal(tx: Transaction, run: int) -> None:
+    tx.execute("UPDATE runs SET sealed = true WHERE key = ?", run)
+
+
+def delete(tx: Transaction, run: int) -> None:
+    tx.execute("DELETE FROM runs WHERE key = ?", run)
