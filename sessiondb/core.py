@@ -1,9 +1,9 @@
 """What a store shares with its handles. Every write that a user asks for goes through `Core.write`."""
 
-import contextlib
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from sessiondb.directories import Directories
@@ -37,11 +37,8 @@ class Core:
         self._after_write()
         return result
 
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self.engine.block(writes=True):
-            yield
-        self._after_write()
+    def transaction(self) -> AbstractContextManager[None]:
+        return self.engine.block(writes=True, then=self._after_write)
 
     def close(self) -> None:
         if not self.engine.closed:
@@ -49,7 +46,11 @@ class Core:
             self._finalizer.detach()
 
     def _after_write(self) -> None:
-        if self._auto_prune and not self.engine.in_block():
+        if self.engine.in_block():
+            return
+        if self.directories.has_trash:
+            self.directories.empty_trash()
+        if self._auto_prune:
             self.pruner.prune_if_due()
 
 

@@ -6,14 +6,14 @@ import re
 import stat
 
 from sessiondb.engine import Engine, Transaction, files
-from sessiondb.errors import StorageError
+from sessiondb.errors import InvalidInputError, StorageError, log_failure
 from sessiondb.holds import Holds
 from sessiondb.records import SECOND, Name
 from sessiondb.rows import directories
 
 IDLE_SECONDS = 24 * 60 * 60
 
-# A folder is renamed inside the gate, which is instant, and emptied outside it, which is not.
+# Once its deletion has committed a folder is renamed inside the gate, which is instant, and emptied outside it.
 _TRASH = ".deleted-"
 
 
@@ -21,6 +21,8 @@ class Directories:
     def __init__(self, engine: Engine, holds: Holds) -> None:
         self._engine = engine
         self._holds = holds
+        self._doomed: set[str] = set()  # by the transaction that is open
+        self.has_trash = False
 
     def path(self, name: Name) -> str:
         """The id is there for people. The digest keeps names apart, and keeps users' text out of the path."""
@@ -34,6 +36,8 @@ class Directories:
         with files.reporting(f"make the directory of {name}"):
             path = self.path(name)
             _refuse_link(path)
+            if path in self._doomed:
+                raise InvalidInputError(f"this transaction deletes the directory of {name}; ask for it afterwards")
             if not temporary:
                 directories.forget(tx, name)
             elif not os.path.exists(path):
@@ -48,13 +52,12 @@ class Directories:
         if claim and not self._holds.is_own(claim):
             self._holds.require_unclaimed(tx, name)
         directories.forget(tx, name)
-        with files.reporting(f"delete the directory of {name}"):
-            path, trash = self.path(name), os.path.join(self._root(), _TRASH + os.urandom(8).hex())
-            if not os.path.lexists(path):
-                return False
-            tx.on_rollback(lambda: _put_back(trash, path))
-            os.rename(path, trash)
-        tx.on_commit(lambda: _remove(trash))
+        path = self.path(name)
+        if path in self._doomed or not os.path.lexists(path):
+            return False
+        tx.on_rollback(lambda: self._doomed.discard(path))
+        tx.on_commit(lambda: self._move_to_trash(path))
+        self._doomed.add(path)
         return True
 
     def last_change(self, name: Name, now: int) -> int | None:
@@ -74,18 +77,26 @@ class Directories:
             return False
 
     def empty_trash(self) -> None:
-        """Finish the deletions of processes that died midway."""
-        if self._trash():
-            # Listed again inside the gate, as an open transaction may yet want its folder back.
-            for path in self._engine.write(lambda tx: self._trash()):
-                _remove(path)
-
-    def _trash(self) -> list[str]:
+        """Also finishes the deletions of processes that died midway."""
+        self.has_trash = False
         try:
             root = self._root()
-            return [os.path.join(root, entry) for entry in os.listdir(root) if entry.startswith(_TRASH)]
+            trash = [os.path.join(root, entry) for entry in os.listdir(root) if entry.startswith(_TRASH)]
         except (OSError, StorageError):
-            return []
+            return
+        for path in trash:
+            try:
+                _remove(path)
+            except (OSError, RecursionError) as error:
+                log_failure(f"{path!r} could not be removed, and is left for the next prune", error)
+
+    def _move_to_trash(self, path: str) -> None:
+        self._doomed.discard(path)
+        self.has_trash = True
+        try:
+            os.rename(path, os.path.join(os.path.dirname(path), _TRASH + os.urandom(8).hex()))
+        except OSError as error:
+            log_failure(f"{path!r} could not be deleted", error)
 
     def _root(self) -> str:
         root = self._engine.files_folder()
@@ -113,18 +124,17 @@ def _all_older(top: str, cutoff: float, device: int) -> bool:
     return True
 
 
-def _put_back(trash: str, path: str) -> None:
-    with contextlib.suppress(OSError):  # a rollback must run to its end
-        if os.path.lexists(trash):
-            _remove(path)  # made again by the transaction that is rolling back
-            os.rename(trash, path)
-
-
 def _remove(path: str) -> None:
-    """Never follows a link. What cannot be removed stays in the trash, for the next prune."""
+    """Never follows a link. Another process may be removing it too."""
     import shutil
 
-    if os.path.islink(path):
-        os.unlink(path)
-    else:
-        shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.islink(path) or not os.path.isdir(path):
+            os.unlink(path)
+            return
+        os.chmod(path, 0o700)
+        for parent, children, _ in os.walk(path):  # nothing can be removed from a read-only folder
+            for child in (os.path.join(parent, name) for name in children):
+                if not os.path.islink(child) and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
+                    os.chmod(child, 0o700)
+        shutil.rmtree(path)

@@ -130,7 +130,7 @@ class Handle:
             if self._grip:
                 self._grip.release()
 
-        if not self._closed:
+        if not self._closed or (self._grip and self._hold and self._hold.is_held):  # as after an interrupt
             self._in_turn(close)
 
     def __enter__(self) -> Self:

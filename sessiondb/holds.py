@@ -2,11 +2,13 @@
 
 import contextlib
 import enum
+import math
 import os
 import threading
 import time
 import warnings
 import weakref
+from typing import Any
 
 from sessiondb.engine import Engine, Transaction, forks
 from sessiondb.engine.presence import Mark
@@ -37,7 +39,7 @@ class Hold:
         self.token = os.urandom(16).hex()
         self.mark: Mark | None = None
         self.state = State.HELD
-        self.renewed = time.monotonic()
+        self.on_drop: weakref.finalize[Any, Any] | None = None
 
     @property
     def is_held(self) -> bool:
@@ -50,6 +52,7 @@ class Holds(forks.ForkAware):
         self._engine = engine
         self._holds: dict[str, Hold] = {}  # by token; those that have ended stay while their rows may
         self._renewer: Bell | None = None
+        self._renewal_due = math.inf
         super().__init__()
 
     def liveness(self, claim: ClaimRow) -> Liveness:
@@ -98,7 +101,7 @@ class Holds(forks.ForkAware):
         hold.mark = self._engine.presence.place()
         claims.insert(tx, ClaimRow(name, hold.token, now, _expiry(now, lease), hold.mark, ProcessId.current()))
         if lease:
-            self._wake_renewer()
+            self._keep_alive(lease)
         return hold
 
     def release(self, hold: Hold) -> None:
@@ -107,6 +110,8 @@ class Holds(forks.ForkAware):
         def unrelease() -> None:
             if hold.state is State.RELEASING:
                 hold.state = State.HELD
+                if hold.on_drop and not hold.on_drop.alive:
+                    self.abandon(hold)
 
         def work(tx: Transaction) -> None:
             tx.on_rollback(unrelease)
@@ -124,7 +129,7 @@ class Holds(forks.ForkAware):
 
     def abandon(self, hold: Hold) -> None:
         """End a claim without waiting for anything, as a finalizer must. Its row goes in the background."""
-        if hold.state is not State.ENDED:
+        if hold.is_held:
             self._lift(hold)
             with contextlib.suppress(RuntimeError):  # no new threads at exit
                 threading.Thread(target=self._remove_rows, args=([hold],), daemon=True).start()
@@ -149,6 +154,8 @@ class Holds(forks.ForkAware):
         hold.state = State.ENDED
         if hold.mark:
             self._engine.presence.lift(hold.mark)
+        if hold.on_drop:
+            hold.on_drop.detach()  # Ctrl-C that lands in a finalizer is lost
 
     def _end(self, hold: Hold) -> None:
         self._lift(hold)
@@ -163,34 +170,39 @@ class Holds(forks.ForkAware):
             for hold in holds:
                 self._end(hold)
 
-    def _wake_renewer(self) -> None:
+    def _keep_alive(self, lease: float) -> None:
         if self._renewer is None:
             bell = Bell()
             threading.Thread(target=self._keep_renewing, args=(bell,), name="sessiondb-leases", daemon=True).start()
             self._renewer = bell
+            # Renewals ride on any write, so that a long transaction does not cost this store its own leases.
+            self._engine.before_commit = self._renew_if_due
+        self._renewal_due = min(self._renewal_due, _next_renewal(lease))
         self._renewer.ring()
 
     def _keep_renewing(self, bell: Bell) -> None:
         while not self._engine.closed:
-            leases = {h: h.lease for h in list(self._holds.values()) if h.lease and h.state is not State.ENDED}
-            now = time.monotonic()
-            rest = min((h.renewed + lease / _RENEWALS_PER_LEASE - now for h, lease in leases.items()), default=None)
-            if rest is None or rest > 0:
+            rest = self._renewal_due - time.monotonic()
+            if rest > 0:
                 bell.wait(rest)
-            else:
-                self._renew(list(leases))
+                continue
+            try:
+                self._engine.write(lambda tx: None)
+            except Exception as error:
+                log_failure("leases were not renewed this time", error)
+                bell.wait(min((hold.lease or 0 for hold in self._leased()), default=1) / _RENEWALS_PER_LEASE)
 
-    def _renew(self, holds: list[Hold]) -> None:
-        def work(tx: Transaction) -> None:
-            for hold in holds:
-                claims.renew(tx, hold.name, hold.token, _expiry(tx.now(), hold.lease))
+    def _renew_if_due(self, tx: Transaction) -> None:
+        if time.monotonic() < self._renewal_due:
+            return
+        due, leased = self._renewal_due, self._leased()
+        tx.on_rollback(lambda: setattr(self, "_renewal_due", due))
+        for hold in leased:
+            claims.renew(tx, hold.name, hold.token, _expiry(tx.now(), hold.lease))
+        self._renewal_due = min((_next_renewal(hold.lease) for hold in leased), default=math.inf)
 
-        for hold in holds:
-            hold.renewed = time.monotonic()
-        try:
-            self._engine.write(work)
-        except Exception as error:
-            log_failure("leases were not renewed this time", error)
+    def _leased(self) -> list[Hold]:
+        return [hold for hold in list(self._holds.values()) if hold.lease and hold.state is not State.ENDED]
 
 
 class Grip:
@@ -198,7 +210,8 @@ class Grip:
 
     def __init__(self, holds: Holds, hold: Hold) -> None:
         self._holds, self._hold = holds, hold
-        weakref.finalize(self, _dropped, holds, hold).atexit = False
+        hold.on_drop = weakref.finalize(self, _dropped, holds, hold)
+        hold.on_drop.atexit = False
 
     def release(self) -> None:
         self._holds.release(self._hold)
@@ -220,16 +233,21 @@ def lost(name: Name) -> ClaimLostError:
 
 
 def _claimed(claim: ClaimRow, now: int) -> ClaimedError:
-    way_out = (
-        "its lease has run out, so open() or claim() can take it over"
-        if _has_expired(claim, now)
-        else "wait for it to be released, or end that process"
-    )
+    if _has_expired(claim, now):
+        way_out = "its lease has run out, so open() or claim() can take it over"
+    elif claim.holder == ProcessId.current():
+        way_out = "that is this process, so use the handle that holds it, or release that"
+    else:
+        way_out = "wait for it to be released, or end that process"
     return ClaimedError(f"{claim.name} is claimed by process {claim.holder.pid}; {way_out}", claim.holder)
 
 
 def _expiry(now: int, lease: float | None) -> int | None:
     return None if lease is None else now + round(lease * SECOND)
+
+
+def _next_renewal(lease: float | None) -> float:
+    return time.monotonic() + (lease or math.inf) / _RENEWALS_PER_LEASE
 
 
 def _has_expired(claim: ClaimRow, now: int) -> bool:

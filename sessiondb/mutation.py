@@ -1,12 +1,12 @@
 """The order in which threads write through one handle."""
 
-import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from sessiondb.engine import Engine
+from sessiondb.engine.cleanup import Section, guarded
 from sessiondb.engine.turns import Turns
 from sessiondb.errors import BusyError
 from sessiondb.records import Name
@@ -26,30 +26,27 @@ class HandleTurns(Turns):
     def run(self, write: Callable[[], T]) -> T:
         if self.is_in_line() or self._join_from_transaction():
             return write()
-        try:
-            try:
-                self._wait()
-                return write()
-            finally:
-                self.leave()
-        except BaseException:
-            self.leave()  # again, in case Ctrl-C landed in the first
-            raise
 
-    @contextlib.contextmanager
-    def mutation(self) -> Iterator[None]:
+        def in_turn() -> T:
+            self._wait()
+            return write()
+
+        return guarded(in_turn, self.leave)
+
+    def mutation(self) -> Section[None]:
         me = threading.get_ident()
-        outermost, in_line = me not in self._mutators, self.is_in_line() or self._join_from_transaction()
-        try:
-            self._mutators.add(me)
+        undo: list[Callable[[int], None]] = []
+
+        def begin() -> None:
+            in_line = self.is_in_line() or self._join_from_transaction()
+            if me not in self._mutators:
+                undo.append(self._mutators.discard)
+                self._mutators.add(me)
             if not in_line:
+                undo.append(self.leave)
                 self._wait()
-            yield
-        finally:
-            if outermost:
-                self._mutators.discard(me)
-            if not in_line:
-                self.leave()
+
+        return Section(begin, lambda: [step(me) for step in undo])
 
     def after_fork(self) -> None:
         super().after_fork()
@@ -71,8 +68,8 @@ class HandleTurns(Turns):
         with self._mutex:
             if self._mutators:
                 raise self._busy()
-            tx.on_rollback(self.leave)
-            tx.on_commit(self.leave)
+            tx.on_rollback(lambda: self.leave(tx.thread))
+            tx.on_commit(lambda: self.leave(tx.thread))
             self.wait(0)
         return True
 

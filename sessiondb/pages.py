@@ -1,6 +1,6 @@
 """`Pages`: the named values of one session."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from typing import Any
 
 from sessiondb import arguments, values
@@ -82,7 +82,13 @@ class Pages(MutableMapping[str, Any]):
     def __repr__(self) -> str:
         return f"<Pages of {self._session._name}>"
 
-    # The inherited forms of these take several transactions, between which another writer could be overwritten.
+    # The inherited forms of these take several transactions, between which another writer could change a page.
+
+    def items(self) -> ItemsView[str, Any]:
+        return _Items(self)
+
+    def values(self) -> ValuesView[Any]:
+        return _Values(self)
 
     def update(self, other: Any = (), /, **more: Any) -> None:
         """Write several pages in one transaction."""
@@ -163,6 +169,20 @@ class Pages(MutableMapping[str, Any]):
             return Page(row.name, values.decode(row.stored), row.revision)
         except ValueError:
             raise values.damaged(f"page {row.name!r} of {self._session._name}") from None
+
+
+class _Items(ItemsView[str, Any]):
+    _mapping: Pages
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return ((page.name, page.value) for page in self._mapping.scan())
+
+
+class _Values(ValuesView[Any]):
+    _mapping: Pages
+
+    def __iter__(self) -> Iterator[Any]:
+        return (page.value for page in self._mapping.scan())
 
 
 def _encode(name: str, value: object) -> str | bytes:

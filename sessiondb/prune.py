@@ -8,7 +8,7 @@ from typing import TypeVar
 from sessiondb import arguments
 from sessiondb.directories import Directories
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import BusyError, CorruptError, log_failure
+from sessiondb.errors import BusyError, CorruptError, StorageError, log_failure
 from sessiondb.history import garbage
 from sessiondb.holds import Holds
 from sessiondb.process import Judge, Liveness
@@ -42,6 +42,8 @@ class Pruner:
         self, scope: str | None, older_than: int | None, keep_latest: int, *, dry_run: bool, scrub: bool
     ) -> PruneReport:
         engine = self.engine
+        if not dry_run:
+            engine.require_writable()
         idle_before = None if older_than is None else engine.now() - older_than
         sweep = _Sweep(self, dry_run=dry_run, idle_before=idle_before, keep_latest=keep_latest)
         sweep.claims(engine.read(lambda tx: claims.in_scope(tx, scope)))
@@ -55,9 +57,13 @@ class Pruner:
         if dry_run or engine.in_block():
             return sweep.report(scrubbed=False)
         self.folders.empty_trash()
-        while engine.shrink():
-            pass
-        return sweep.report(scrubbed=self._scrub(however_large=scrub))
+        try:
+            while engine.shrink():
+                pass
+            return sweep.report(scrubbed=self._scrub(however_large=scrub))
+        except (BusyError, StorageError) as error:  # the rows are gone, and the caller must hear which
+            log_failure("the file was not shrunk or scrubbed", error)
+            return sweep.report(scrubbed=False)
 
     def prune_if_due(self) -> None:
         """The bounded pass that writers share. It follows a write that has landed, so it never raises."""
@@ -90,6 +96,8 @@ class Pruner:
         sweep.entries(_AUTO_FAMILIES, most_steps=_AUTO_STEPS)
         names = engine.read(lambda tx: directories.temporary(tx, None, _AUTO_DIRECTORIES_EXAMINED))
         sweep.directories(names, most=_AUTO_DIRECTORIES_REMOVED)
+        if self.folders.has_trash:
+            self.folders.empty_trash()
         engine.shrink(_AUTO_PATIENCE)
 
     def _sessions_after(self, scope: str | None, key: int, *, owned: bool) -> list[SessionRow]:
@@ -108,18 +116,15 @@ class Pruner:
             return None if state == record.scrubbed_state else state
 
         engine = self.engine
-        try:
-            state = engine.read(changes_since_scrub)
-            emptied = engine.empty_log()
-            if state is None or not emptied:
-                return emptied
-            if engine.sizes().file_bytes > _LARGEST_REWRITE and not however_large:
-                return False
-            engine.rewrite()
-            engine.write(lambda tx: housekeeping.record_scrub(tx, state))
-            return engine.empty_log()
-        except BusyError:
+        state = engine.read(changes_since_scrub)
+        emptied = engine.empty_log()
+        if state is None or not emptied:
+            return emptied
+        if engine.sizes().file_bytes > _LARGEST_REWRITE and not however_large:
             return False
+        engine.rewrite()
+        engine.write(lambda tx: housekeeping.record_scrub(tx, state))
+        return engine.empty_log()
 
 
 class _Sweep:

@@ -133,7 +133,7 @@ def need(program):
 
 def unshare(*options):
     """A command prefix that runs a program in new namespaces, or a skip."""
-    as_user = () if os.geteuid() == 0 else ("--user", "--map-root-user")
+    as_user = () if os.geteuid() == 0 or "--user" in options else ("--user", "--map-root-user")
     prefix = (need("unshare"), *as_user, "--fork", "--kill-child", *options)
     return prefix if _works(prefix) else pytest.skip(f"unshare {' '.join(options)} is not permitted here")
 

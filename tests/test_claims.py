@@ -286,3 +286,13 @@ def test_the_lease_thread_ends_with_the_store(db):
     db.close()
     renewer.join(30)
     assert not renewer.is_alive()
+
+
+def test_a_long_transaction_renews_its_stores_leases_as_it_commits(connect, clock):
+    db, other = connect(clock=clock), connect(clock=clock)
+    with db.open("a", create=True, lease=0.03), db.transaction():
+        clock.now += 60
+        eventually(lambda: len(db._core.engine._writers._line) == 2)  # the renewal is due, and cannot get in
+        expiries = []
+        db._core.engine.current_write().on_commit(lambda: expiries.append(other.claims()[0].expires_at))
+    assert expiries[0].timestamp() > clock.now

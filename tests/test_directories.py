@@ -4,7 +4,8 @@ import stat
 
 import pytest
 
-from sessiondb import ClaimedError, StorageError
+from sessiondb import ClaimedError, InvalidInputError, StorageError
+from tests.support import unshare
 
 HOUR = 3600
 
@@ -105,10 +106,20 @@ def test_only_the_holders_store_deletes_a_claimed_names_directory(db, connect):
         assert db.delete_directory("a")
 
 
-def test_a_rollback_brings_a_deleted_directory_back(db):
+def test_a_directory_goes_only_if_its_deletion_commits(db, crew):
     (db.directory("a") / "work").touch()
-    with pytest.raises(KeyError), db.transaction():
-        db.delete_directory("a")
-        assert os.listdir(db.directory("a")) == []
-        raise KeyError
+    with pytest.raises(InvalidInputError, match="afterwards"), db.transaction():
+        assert (db.delete_directory("a"), db.delete_directory("a")) == (True, False)
+        db.directory("a")
+    crew.ready("db = connect()\nwith db.transaction(): db.delete_directory('a'); say(); hear()").kill()
+    db.prune()
     assert os.listdir(db.directory("a")) == ["work"]
+
+
+def test_read_only_folders_inside_are_removed_too(db, crew):
+    folder = db.directory("a")
+    (folder / "locked" / "deeper").mkdir(parents=True)
+    (folder / "locked").chmod(0o500)
+    # In a user namespace of its own, with no mapping, even root is bound by permissions.
+    assert crew.start("say(connect().delete_directory('a'))", under=unshare("--user")).hear() is True
+    assert os.listdir(folder.parent) == []

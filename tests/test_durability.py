@@ -1,5 +1,6 @@
 """What returned stays, what failed leaves the store usable, and every wait ends."""
 
+import itertools
 import os
 import re
 import signal
@@ -110,36 +111,51 @@ def test_a_full_disk_fails_the_write_and_nothing_else(crew, tmp_path):
     assert child.hear() == [{"after": 2, "before": 1}, []]
 
 
-def test_an_interrupt_at_any_point_leaves_the_store_whole_and_unlocked(connect):
-    db, other = connect(durability="normal"), connect(durability="normal", timeout=5)
-    session = db.create("a")
+def in_transaction(db, session, step):
+    with db.transaction(), session.mutation():
+        session.pages["one"] = step
+        session.pages["other"] = step
 
-    def interrupted_at(step):
+
+def in_snapshot(db, session, step):
+    with db.snapshot():
+        session.pages.get("one")
+
+
+@pytest.mark.parametrize("action", [
+    lambda db, session, step: session.pages.update(one=step, other=step),
+    lambda db, session, step: session.modify(lambda data: None),
+    lambda db, session, step: db._core.engine.shrink(),
+    in_transaction,
+    in_snapshot,
+], ids=["write", "modify", "shrink", "transaction", "snapshot"])  # fmt: skip
+def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_write(connect, action):
+    db, other = connect(durability="normal"), connect(durability="normal", timeout=5)
+    session, seen = db.create("a"), other.get("a")
+
+    def interrupt_at(left):
         """Raises where Python delivers signals: on entering a function, and on returning from a C one."""
-        left = step
 
         def interrupt(frame, event, _):
             nonlocal left
             if event in ("call", "c_return") and (left := left - 1) == 0:
                 raise KeyboardInterrupt
 
-        try:
-            sys.setprofile(interrupt)
-            session.pages.update(one=step, other=step)
-            session.pages.get("one")
-        except KeyboardInterrupt:
-            return True
-        finally:
-            sys.setprofile(None)
-        return False
+        return interrupt
 
-    step = 1
-    while interrupted_at(step):
-        other.get("a").pages["free"] = step
-        assert session.pages.get("one") == session.pages.get("other")
-        step += 1
-    assert step > 100
-    assert (session.pages["one"], db.check()) == (step, [])
+    for step in itertools.count(1):
+        try:
+            sys.setprofile(interrupt_at(step))
+            action(db, session, step)
+            sys.setprofile(None)
+            break
+        except KeyboardInterrupt:
+            session.pages["saved"] = step
+            assert seen.pages["saved"] == step
+            seen.pages["free"] = step
+            assert seen.pages.get("one") == seen.pages.get("other")
+    assert step > 50
+    assert db.check() == []
 
 
 def test_a_write_into_a_file_that_is_gone_is_not_acknowledged(db, path):

@@ -133,3 +133,20 @@ def test_forking_among_busy_threads_loses_nothing(run, db):
     assert parent.hear() == [0] * 30
     assert len(db.get("a").pages.names("child")) == 30
     assert db.check() == []
+
+
+def test_a_fork_does_not_hold_up_the_call_that_it_waits_for(run):
+    parent = run("""
+        from sessiondb.engine import forks
+        inside, db = threading.Event(), connect()
+        def first_claim():
+            with db.transaction():
+                inside.set()
+                while forks.lending.acquire(blocking=False):  # until the fork has begun
+                    forks.lending.release(); time.sleep(0.001)
+                db.claim("a").release()
+        threading.Thread(target=first_claim).start()
+        inside.wait()
+        in_child(lambda: say(outcome(db.create)))
+    """)
+    assert parent.hear() == "ok"

@@ -8,7 +8,7 @@ import pytest
 import sessiondb
 from sessiondb import CorruptError, ExistsError, InvalidInputError, NotFoundError, StorageError, VersionError
 from sessiondb.engine import mounts
-from tests.support import by_hand, bytes_on_disk, ids
+from tests.support import by_hand, bytes_on_disk, ids, unshare
 
 
 def crash_after(crew, *statements):
@@ -225,3 +225,22 @@ def test_a_backup_never_overwrites(db, path, tmp_path):
         with pytest.raises(ExistsError):
             db.backup(target)
     assert (tmp_path / "precious").read_text() == "work"
+
+
+def test_reading_a_backup_or_pruning_it_read_only_leaves_its_bytes(db, connect, tmp_path):
+    db.create("a", data={"filler": "x" * 100_000}).delete()
+    db.backup(copy := tmp_path / "copy.db")
+    before = bytes_on_disk(copy)
+    with connect(copy) as reader:
+        reader.list()
+    with pytest.raises(StorageError, match="read-only"):
+        connect(copy, readonly=True).prune()
+    assert bytes_on_disk(copy) == before
+
+
+def test_a_read_only_folder_is_named_as_the_cause(db, crew, path):
+    db.close()
+    path.parent.chmod(0o500)
+    code = "try: connect(readonly=True)\nexcept sessiondb.StorageError as error: say(str(error))"
+    assert f"{str(path.parent)!r} is not writable" in crew.start(code, under=unshare("--user")).hear()
+    path.parent.chmod(0o700)

@@ -111,3 +111,11 @@ def test_a_long_scan_holds_no_transaction_between_steps(db, pages, count, size):
     seen += [page.name for page in scan]
     assert seen == [f"{n:03}" for n in range(count)] + ["late"]
     assert len(list(pages.scan(reverse=True, limit=count - 1))) == count - 1
+
+
+def test_items_do_not_trip_over_a_page_that_is_deleted_meanwhile(db, pages):
+    pages.update(a=1, b=2)
+    items, values = iter(pages.items()), iter(pages.values())
+    assert (next(items), next(values)) == (("a", 1), 1)
+    del db.get("a").pages["b"]
+    assert (list(items), list(values)) == ([("b", 2)], [2])

@@ -194,3 +194,20 @@ def test_stores_in_memory_are_separate_and_leave_nothing(connect, tmp_path, monk
     one.close()
     assert not folder.parent.exists()
     assert ids(connect("copy.db").list()) == ["a"]
+
+
+def test_a_transaction_that_is_left_from_another_thread_still_ends(store):
+    session, block = store.create("a"), store.transaction()
+    block.__enter__()
+    session.pages["p"] = 1
+    in_thread(lambda: block.__exit__(None, None, None))
+    in_thread(lambda: session.pages.put("q", 2))
+    assert dict(session.pages) == {"p": 1, "q": 2}
+
+
+def test_claims_that_come_and_go_in_a_transaction_start_no_threads(db):
+    before = threading.active_count()
+    with db.transaction():
+        for _ in range(20):
+            db.claim("a").release()
+        assert threading.active_count() <= before

@@ -1,13 +1,13 @@
 """What every engine does alike: run work in a transaction, and let a thread group its calls into one."""
 
 import abc
-import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from sessiondb.engine.cleanup import Section, guarded
 from sessiondb.engine.connection import Connection
 from sessiondb.engine.presence import Presence
 from sessiondb.engine.transaction import Savepoint, Transaction
@@ -34,11 +34,11 @@ class Sizes(NamedTuple):
     wal_bytes: int
 
 
-class _Block(threading.local):
-    """The `transaction()` or `snapshot()` that this thread is in, and the asyncio task that opened it."""
+class _Block(NamedTuple):
+    """A `transaction()` or `snapshot()` that is open, and the asyncio task that opened it."""
 
-    tx: Transaction | None = None
-    task: object = None
+    tx: Transaction
+    task: object
 
 
 class Engine(abc.ABC):
@@ -48,8 +48,9 @@ class Engine(abc.ABC):
         self.location = location
         self.settings = settings
         self.closed = False
+        self.before_commit: Callable[[Transaction], object] | None = None  # ends every write
         self._writers = writers
-        self._block = _Block()
+        self._blocks: dict[int, _Block] = {}  # by thread
 
     def now(self) -> int:
         seconds = (self.settings.clock or time.time)()
@@ -68,42 +69,52 @@ class Engine(abc.ABC):
         """Run `work` in the exclusive section. It lands whole or not at all."""
         return _run(*self._new_write(), work, timeout)
 
-    @contextlib.contextmanager
-    def block(self, *, writes: bool) -> Iterator[None]:
-        """Make this thread's calls one transaction."""
-        outer, outer_task = self._joined(), self._block.task
-        if writes:
-            unit, tx = self._new_write()
-        elif outer is None:
-            unit = tx = Transaction(self, writes=False)
-        else:
-            yield
-            return
-        try:  # the same shape as _run
-            try:
-                unit.begin(None)
-                self._block.tx, self._block.task = tx, _current_task()
-                yield
-                unit.commit()
-            finally:
-                self._block.tx, self._block.task = outer, outer_task
+    def block(self, *, writes: bool, then: Callable[[], object] | None = None) -> Section[None]:
+        """Make this thread's calls one transaction. `then` is called after it has ended well."""
+        unit: Transaction | Savepoint | None = None
+
+        def begin() -> None:
+            nonlocal unit
+            if writes:
+                unit, tx = self._new_write()
+            elif self._joined():
+                return
+            else:
+                unit = tx = Transaction(self, writes=False)
+            unit.begin(None)
+            self._blocks[tx.thread] = _Block(tx, _current_task())
+
+        def end() -> None:
+            if isinstance(unit, Transaction):
+                self._blocks.pop(unit.thread, None)
+            if unit:
                 unit.end()
-        except BaseException:
-            self._block.tx, self._block.task = outer, outer_task
-            unit.end()
-            raise
+
+        def commit() -> None:
+            if unit:
+                unit.commit()
+            end()
+            if then:
+                then()
+
+        return Section(begin, end, commit)
 
     def is_writing(self) -> bool:
         """Whether this thread is in the exclusive section of this file, through any store."""
         return self._writers.is_in_line()
 
     def in_block(self) -> bool:
-        return self._block.tx is not None
+        return threading.get_ident() in self._blocks
 
     def current_write(self) -> Transaction | None:
         """The `transaction()` that the caller is in."""
-        tx = self._block.tx
-        return tx if tx and tx.writes and self._block.task is _current_task() else None
+        block = self._blocks.get(threading.get_ident())
+        return block.tx if block and block.tx.writes and block.task is _current_task() else None
+
+    def require_writable(self) -> None:
+        self.require_open()
+        if self.settings.readonly:
+            raise StorageError(f"{self.location!r} was opened read-only; connect without `readonly` to write")
 
     def require_open(self) -> None:
         if self.closed:
@@ -111,20 +122,19 @@ class Engine(abc.ABC):
 
     def _joined(self) -> Transaction | None:
         self.require_open()
-        tx = self._block.tx
-        if tx is None:
+        block = self._blocks.get(threading.get_ident())
+        if block is None:
             return None
-        tx.require_open()
-        if self._block.task is not _current_task():
+        block.tx.require_open()
+        if block.task is not _current_task():
             raise BusyError(
                 "another asyncio task has a transaction or snapshot open on this thread; do not await inside one"
             )
-        return tx
+        return block.tx
 
     def _new_write(self) -> tuple[Transaction | Savepoint, Transaction]:
         tx = self._joined()
-        if self.settings.readonly:
-            raise StorageError(f"{self.location!r} was opened read-only; connect without `readonly` to write")
+        self.require_writable()
         if tx and not tx.writes:
             raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
         if tx:
@@ -188,17 +198,13 @@ class Engine(abc.ABC):
 
 
 def _run(unit: Transaction | Savepoint, tx: Transaction, work: Callable[[Transaction], T], timeout: float | None) -> T:
-    try:
-        try:
-            unit.begin(timeout)
-            result = work(tx)
-            unit.commit()
-        finally:
-            unit.end()
-    except BaseException:
-        unit.end()  # again, in case Ctrl-C landed in the first: the gate must not stay locked
-        raise
-    return result
+    def run() -> T:
+        unit.begin(timeout)
+        result = work(tx)
+        unit.commit()
+        return result
+
+    return guarded(run, unit.end)
 
 
 def _current_task() -> object:

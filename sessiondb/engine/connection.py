@@ -1,5 +1,6 @@
 """One SQLite connection, with the driver's errors turned into ours."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -101,6 +102,11 @@ def translate(error: sqlite3.Error, location: str) -> SessionDBError:
         return not_a_database(location)
     if code == sqlite3.SQLITE_CORRUPT or str(error).startswith(("no such ", "unsupported file format")):
         return CorruptError(f"{location!r} is damaged ({error}); run `sessiondb check`, and restore a backup")
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+        # Even a reader needs the WAL's index, and the folder to make it in.
+        for path in (location + "-shm", location + "-wal", os.path.dirname(location), location):
+            if os.path.exists(path) and not os.access(path, os.W_OK):
+                return StorageError(f"cannot use {location!r}: {path!r} is not writable; make it so, or use a backup")
     return StorageError(f"cannot use {location!r}: {error}; check the disk, its free space and permissions")
 
 

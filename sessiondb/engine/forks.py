@@ -7,6 +7,8 @@ import weakref
 
 # Held across a fork. Take it to acquire something that the child must know of in order to let go of it.
 barrier = threading.RLock()
+# Held from earlier on, while a fork waits for connections to come back. Take it to borrow one.
+lending = threading.RLock()
 
 _PATIENCE = 1.0
 _members: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
@@ -25,10 +27,20 @@ class ForkAware:
 
 
 def _before() -> None:
-    barrier.acquire()
-    deadline = time.monotonic() + _PATIENCE
-    for member in list(_members):
-        member.before_fork(deadline)
+    lending.acquire()
+    try:
+        with barrier:
+            members = list(_members)
+        deadline = time.monotonic() + _PATIENCE
+        for member in members:
+            member.before_fork(deadline)
+    finally:
+        barrier.acquire()
+
+
+def _release() -> None:
+    barrier.release()
+    lending.release()
 
 
 def _in_child() -> None:
@@ -36,8 +48,8 @@ def _in_child() -> None:
         for member in list(_members):
             member.after_fork()
     finally:
-        barrier.release()
+        _release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=barrier.release, after_in_child=_in_child)
+    os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)

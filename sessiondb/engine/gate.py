@@ -47,10 +47,10 @@ class Gate(forks.ForkAware):
         except OSError as error:
             raise files.failure(f"lock {self._database!r}", error) from error
 
-    def leave(self) -> None:
-        if self.turns.has_turn():
+    def leave(self, thread: int | None = None) -> None:
+        if self.turns.has_turn(thread):
             self._unlock()
-        self.turns.leave()
+        self.turns.leave(thread)
 
     def close_files(self) -> None:
         """For the thread that has the turn. They are opened again when needed."""

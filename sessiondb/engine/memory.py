@@ -77,7 +77,7 @@ class MemoryEngine(Engine, forks.ForkAware):
         if not self._writers.wait(self._deadline(timeout)):
             raise self._busy()
         self.require_open()
-        with forks.barrier:
+        with forks.lending:
             self._user = tx
         self._connection.execute("BEGIN IMMEDIATE" if tx.writes else "BEGIN")
 
@@ -94,4 +94,4 @@ class MemoryEngine(Engine, forks.ForkAware):
             if self.closed:
                 self._connection.close()
         if hasattr(tx, "connection"):
-            self._writers.leave()
+            self._writers.leave(tx.thread)

@@ -37,7 +37,7 @@ class Pool(forks.ForkAware):
     def lend(self, borrower: object, deadline: float, *, writer: bool) -> Connection:
         self.require_usable()
         idle = self._writers if writer else self._readers
-        with forks.barrier:
+        with forks.lending:
             loan = self._loans[borrower] = _Loan(idle)
             with contextlib.suppress(IndexError):
                 loan.connection = idle.pop()

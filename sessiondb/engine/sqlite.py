@@ -3,18 +3,23 @@
 import atexit
 import contextlib
 import os
+import stat
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from sessiondb.engine import backup, files, mounts, versions
 from sessiondb.engine.base import Engine, Settings, Sizes, measure
+from sessiondb.engine.cleanup import Section
 from sessiondb.engine.connection import Connection, not_a_database
 from sessiondb.engine.gate import Gate
 from sessiondb.engine.pool import Pool
 from sessiondb.engine.presence import presence_for
 from sessiondb.engine.transaction import Transaction
 from sessiondb.errors import CorruptError, NotFoundError, SessionDBError, StorageError
+
+T = TypeVar("T")
 
 _SMALLEST_DATABASE = 512
 _PAGES_PER_SHRINK = 1000
@@ -77,24 +82,23 @@ class SqliteEngine(Engine):
             return self.read(lambda tx: measure(tx.connection, files.size(self.location + "-wal")))
 
     def shrink(self, timeout: float | None = None) -> bool:
-        with self._maintenance(timeout) as writer:
+        def work(writer: Connection) -> bool:
             free = writer.query("PRAGMA freelist_count")
             if free != [(0,)]:
                 writer.script(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({_PAGES_PER_SHRINK}); COMMIT")
             return writer.query("PRAGMA freelist_count") not in (free, [(0,)])
 
+        return self._maintain(work, timeout)
+
     def rewrite(self) -> None:
-        with self._maintenance() as writer:
-            writer.patiently("VACUUM", self._deadline())
+        self._maintain(lambda writer: writer.patiently("VACUUM", self._deadline()))
 
     def empty_log(self) -> bool:
+        def is_blocked(writer: Connection) -> bool:
+            return bool(writer.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
+
         # A reader stalls this for the whole busy timeout, which is short; the gate is let go between tries.
-        for _ in range(3):
-            with self._maintenance() as writer:
-                blocked, *_ = writer.query("PRAGMA wal_checkpoint(TRUNCATE)")[0]
-            if not blocked:
-                return True
-        return False
+        return not all(self._maintain(is_blocked) for _ in range(3))
 
     def close(self) -> None:
         self.closed = True
@@ -103,7 +107,7 @@ class SqliteEngine(Engine):
 
     def rest(self) -> None:
         """Close what is idle. If no other process has the file open, that folds the WAL into it."""
-        if self._inode is not None and not self.settings.readonly:
+        if self._inode is not None and not self.settings.readonly and os.path.exists(self.location + "-wal"):
             with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_PATIENCE) as deadline:
                 with contextlib.suppress(SessionDBError):
                     self._require_foldable(deadline)
@@ -137,7 +141,7 @@ class SqliteEngine(Engine):
     def _release(self, tx: Transaction) -> None:
         self._pool.take_back(tx)
         if tx.writes:
-            self._gate.leave()
+            self._gate.leave(tx.thread)
         if self.closed:
             self._pool.drain(in_gate=False)
 
@@ -154,32 +158,29 @@ class SqliteEngine(Engine):
         if not same:
             raise StorageError(f"{self.location!r} was deleted or replaced while it was open; connect again")
 
-    @contextlib.contextmanager
-    def _in_gate(self, timeout: float | None = None) -> Iterator[float]:
+    def _in_gate(self, timeout: float | None = None) -> Section[float]:
         self._refuse_to_wait_for_self()
         deadline = self._deadline(timeout)
-        try:
+
+        def enter() -> float:
             self._enter_gate(deadline)
-            yield deadline
-        finally:
-            self._gate.leave()
+            return deadline
 
-    @contextlib.contextmanager
-    def _borrow(self, deadline: float, *, writer: bool) -> Iterator[Connection]:
+        return Section(enter, self._gate.leave)
+
+    def _borrow(self, deadline: float, *, writer: bool) -> Section[Connection]:
+        self._require_same_file()
         borrower = object()
-        try:
-            self._require_same_file()
-            yield self._pool.lend(borrower, deadline, writer=writer)
-        finally:
-            self._pool.take_back(borrower)
+        return Section(
+            lambda: self._pool.lend(borrower, deadline, writer=writer), lambda: self._pool.take_back(borrower)
+        )
 
-    @contextlib.contextmanager
-    def _maintenance(self, timeout: float | None = None) -> Iterator[Connection]:
-        """The writer, inside the gate, for what SQLite will not do inside a transaction."""
-        self.require_open()
+    def _maintain(self, work: Callable[[Connection], T], timeout: float | None = None) -> T:
+        """With the writer, inside the gate: for what SQLite will not do inside a transaction."""
+        self.require_writable()
         with self._in_gate(timeout) as deadline, self._borrow(deadline, writer=True) as writer:
             versions.require_head(writer.patiently(versions.READ_VERSION, deadline), self.location)
-            yield writer
+            return work(writer)
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
@@ -195,13 +196,17 @@ class SqliteEngine(Engine):
         """Through a read-only connection: opening another's file to write would checkpoint its WAL."""
         self._pool.require_usable()
         self._pool.drain(in_gate=False)
-        self._inode = files.inode(self.location)
-        if self._inode is not None and not os.path.isfile(self.location):
+        try:
+            status = os.stat(self.location)
+        except FileNotFoundError:
+            self._inode = None
+            return None
+        if not stat.S_ISREG(status.st_mode):
             raise StorageError(f"{self.location!r} is not a regular file; name a file, such as state.db")
-        size = files.size(self.location)
+        self._inode, size = status.st_ino, status.st_size
         if size == 0:
             # Outside the gate this may be a store that is just being made.
-            if in_gate and self._inode is not None and files.size(self.location + "-wal"):
+            if in_gate and files.size(self.location + "-wal"):
                 raise CorruptError(f"{self.location!r} is empty but its WAL is not; restore a backup")
             return None
         if size < _SMALLEST_DATABASE:  # SQLite would take a single byte for an empty database

@@ -4,6 +4,7 @@ Both are used as begin, work, commit, end. `end` undoes whatever was not committ
 if an interrupt cut it short.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -13,6 +14,8 @@ from sessiondb.errors import SessionDBError, StorageError
 
 class Source(Protocol):
     """What a transaction needs of its engine."""
+
+    before_commit: Callable[["Transaction"], object] | None
 
     def now(self) -> int: ...
     def _begin(self, tx: "Transaction", timeout: float | None) -> None: ...
@@ -26,6 +29,7 @@ class Transaction:
     def __init__(self, engine: Source, *, writes: bool) -> None:
         self._engine = engine
         self.writes = writes
+        self.thread = threading.get_ident()  # a framework may end it from another
         self.rows_changed = 0
         self.sessions_written: set[int] = set()
         self._committed = self._ended = self._broken = False
@@ -62,7 +66,7 @@ class Transaction:
         self._undo.append(undo)
 
     def on_commit(self, action: Callable[[], object]) -> None:
-        """Runs after the outermost commit, outside the gate."""
+        """Runs after the outermost commit, inside the gate. It must not fail, and may run twice."""
         self._afterwards.append(action)
 
     def begin(self, timeout: float | None) -> None:
@@ -70,18 +74,20 @@ class Transaction:
 
     def commit(self) -> None:
         self.require_open()
+        if self.writes and self._engine.before_commit:
+            self._engine.before_commit(self)
         self._engine._commit(self)
         self._committed = True
 
     def end(self) -> None:
         if not self._committed:
             self._unwind(0, 0)
-        if not self._ended:
-            self._engine._release(self)
-            self._ended = True
         while self._afterwards:
             self._afterwards[0]()
             del self._afterwards[0]
+        if not self._ended:
+            self._engine._release(self)
+            self._ended = True
 
     def require_open(self) -> None:
         if self.connection.inherited:

@@ -42,18 +42,18 @@ class Turns(ForkAware):
                 return False
         return True
 
-    def leave(self) -> None:
+    def leave(self, thread: int | None = None) -> None:
         with self._mutex:
-            self._line.pop(threading.get_ident(), None)
+            self._line.pop(thread or threading.get_ident(), None)
             if self._line and (bell := next(iter(self._line.values()))):
                 bell.ring()
 
     def is_in_line(self) -> bool:
         return threading.get_ident() in self._line
 
-    def has_turn(self) -> bool:
+    def has_turn(self, thread: int | None = None) -> bool:
         with self._mutex:
-            return next(iter(self._line), None) == threading.get_ident()
+            return next(iter(self._line), None) == (thread or threading.get_ident())
 
     def after_fork(self) -> None:
         self._mutex = threading.RLock()
