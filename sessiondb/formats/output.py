@@ -1,6 +1,7 @@
 """Where an export or a dump goes."""
 
 import contextlib
+import io
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,31 +9,61 @@ from typing import BinaryIO, TypeAlias
 
 from sessiondb import arguments
 from sessiondb.engine import files
-from sessiondb.errors import ExistsError
+from sessiondb.errors import ExistsError, InvalidInputError
+from sessiondb.formats.finding import belongs_to_store
+from sessiondb.store import Store
 
 Target: TypeAlias = str | os.PathLike[str] | BinaryIO
+
+
+def require_outside_store(db: Store, target: Target) -> None:
+    if isinstance(target, str | os.PathLike) and belongs_to_store(db, path := arguments.path(target, "target")):
+        raise InvalidInputError(f"{path!r} is a file of the store itself; choose another path")
 
 
 @contextlib.contextmanager
 def writing(target: Target, *, overwrite: bool) -> Iterator[BinaryIO]:
     """A stream as it is. A path gets a 0600 file that appears whole or not at all."""
     if not isinstance(target, str | os.PathLike):
+        if isinstance(target, io.TextIOBase) or not hasattr(target, "write"):
+            raise InvalidInputError(f"target must be a path or a binary stream, not {type(target).__name__}")
         with files.reporting("write the output"):
             yield target
         return
     path = os.path.abspath(arguments.path(target, "target"))
-    folder = os.path.dirname(path)
     if os.path.lexists(path) and not overwrite:
-        raise ExistsError(f"{path!r} exists; choose another path, or ask to overwrite it")
-    with files.reporting(f"write {path!r}"):
-        fd, partial = tempfile.mkstemp(".partial", ".sessiondb-", folder)
-        try:
-            with open(fd, "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(fd)
-            os.replace(partial, path)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(partial)
-        files.sync(folder)
+        raise _exists(path)
+    # Renaming onto a device or a pipe would put a file in its place.
+    special = os.path.exists(path) and not os.path.isfile(path)
+    with files.reporting(f"write {path!r}"), open(path, "wb") if special else _whole(path, overwrite) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _whole(path: str, overwrite: bool) -> Iterator[BinaryIO]:
+    path = os.path.realpath(path)  # a link stays a link
+    folder = os.path.dirname(path)
+    fd, partial = tempfile.mkstemp(".partial", ".sessiondb-", folder)
+    try:
+        with open(fd, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(fd)
+        (os.replace if overwrite else _rename_unless_taken)(partial, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial)
+    files.sync(folder)
+
+
+def _rename_unless_taken(partial: str, path: str) -> None:
+    try:
+        os.link(partial, path)
+    except OSError:  # someone else was first, or the file system has no hard links
+        if os.path.lexists(path):
+            raise _exists(path) from None
+        os.replace(partial, path)
+
+
+def _exists(path: str) -> ExistsError:
+    return ExistsError(f"{path!r} exists; choose another path, or ask to overwrite it")

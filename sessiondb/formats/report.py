@@ -1,11 +1,14 @@
 """What an import did, and what each format's module is given to do it with."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
-from sessiondb.errors import ExistsError, InvalidInputError
+from sessiondb.errors import ExistsError, InvalidInputError, VersionError
 from sessiondb.loading import SessionLoader, load_session
+from sessiondb.records import to_datetime
 from sessiondb.store import Store
 
 
@@ -19,7 +22,7 @@ class Problem(NamedTuple):
 
 
 class ImportReport(NamedTuple):
-    """Names are (scope, id). With a warning something was left out; with an error a session or a file was."""
+    """Names are (scope, id). With a warning something was left out or in doubt; with an error a session is missing."""
 
     imported: list[tuple[str, str]]
     existing: list[tuple[str, str]]
@@ -33,6 +36,10 @@ class BadInput(InvalidInputError):
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(cause)
         self.line = line
+
+
+class NewerFormat(VersionError):
+    """It is the file that is too new, not the store."""
 
 
 @contextlib.contextmanager
@@ -61,6 +68,12 @@ class Job:
 
     def warn(self, line: int | None, cause: str) -> None:
         self.report.warnings.append(Problem(self.file, line, cause))
+
+    def fail(self, line: int | None, cause: str) -> None:
+        self.report.errors.append(Problem(self.file, line, cause))
+
+    def modified_at(self) -> datetime:
+        return to_datetime(os.stat(self.file).st_mtime_ns // 1000)
 
     def add(self, scope: str, id: str, fill: Callable[[SessionLoader], object]) -> None:
         """Land one session, whole or not at all. If the name is taken, that is reported and `fill` is not called."""

@@ -3,15 +3,23 @@
 import codecs
 import io
 import json
-from collections.abc import Callable, Iterator
+import os
+import re
+import stat
+from collections.abc import Callable, Generator, Iterator
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sessiondb import values
 from sessiondb.formats.report import BadInput
 
 # Room for the largest value, also as base64.
-LONGEST_LINE = 128 * 1024 * 1024
+LONGEST_LINE = LARGEST_DOCUMENT = 128 * 1024 * 1024
+
+_PROGRESS_STEP = 64 * 1024
+_NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
+
+TextFile: TypeAlias = "io.TextIOWrapper[io.BufferedReader]"
 
 # Bytes that are not text become NUL, which JSON refuses: they spoil their own line and no other.
 codecs.register_error("sessiondb-nul", lambda error: ("\0", getattr(error, "end", 0)))
@@ -26,23 +34,50 @@ class Line(NamedTuple):
         return parse_json(self.text.rstrip("\r\n"), self.number)
 
 
-def open_text(path: str) -> "io.TextIOWrapper[io.BufferedReader]":
+def open_bytes(path: str) -> io.BufferedReader:
+    """Only a regular file: a pipe may never answer, and cannot be read twice."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise BadInput("not a regular file; save what it holds to one first")
+    return open(path, "rb")
+
+
+def encoding_of(start: bytes) -> str:
+    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+
+
+def open_text(path: str) -> TextFile:
     """Lines end at LF only: U+2028 occurs raw inside JSON strings."""
-    raw = open(path, "rb")  # noqa: SIM115 - closed with the wrapper
-    utf16 = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig", "sessiondb-nul", newline="\n")
+    raw = open_bytes(path)
+    return io.TextIOWrapper(raw, encoding_of(raw.peek(2)), "sessiondb-nul", newline="\n")
 
 
-def lines(path: str, on_read: Callable[[int], object] | None = None) -> Iterator[Line]:
+def lines(path: str, on_read: Callable[[int], object] | None = None) -> Generator[Line, None, None]:
     """The lines of a regular file that are not blank."""
     with open_text(path) as file:
-        for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
-            if len(text) > LONGEST_LINE:
-                raise BadInput("the line is longer than 128 MiB", number)
-            if on_read and number % 1000 == 0:
-                on_read(file.buffer.tell())
-            if not text.isspace():
-                yield Line(number, text, text.endswith("\n"))
+        yield from lines_of(file, on_read)
+
+
+def lines_of(file: TextFile, on_read: Callable[[int], object] | None = None) -> Iterator[Line]:
+    """From its start, also if it has been read before."""
+    file.seek(0)
+    untold = 0
+    for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+        if len(text) > LONGEST_LINE:
+            raise BadInput("the line is longer than 128 MiB", number)
+        untold += len(text)
+        if on_read and untold >= _PROGRESS_STEP:
+            on_read(file.buffer.tell())
+            untold = 0
+        if not text.isspace():
+            yield Line(number, text, text.endswith("\n"))
+
+
+def document(path: str) -> Any:
+    """The one JSON value that a file holds."""
+    if os.stat(path).st_size > LARGEST_DOCUMENT:
+        raise BadInput("the file is larger than 128 MiB")
+    with open_text(path) as file:
+        return parse_json(file.read(LARGEST_DOCUMENT))
 
 
 def parse_json(text: str, first_line: int = 1) -> Any:
@@ -59,9 +94,15 @@ def parse_json(text: str, first_line: int = 1) -> Any:
 def parse_time(value: object, what: str) -> datetime:
     """ISO 8601 with any spelling of its zone. Without one it is ambiguous, and refused."""
     try:
-        moment = datetime.fromisoformat(value.strip().upper()) if isinstance(value, str) else None
+        moment = _from_iso(value.strip().upper()) if isinstance(value, str) else None
         if moment and moment.tzinfo:
             return moment.astimezone(UTC)
     except (ValueError, OverflowError):
         moment = None
     raise BadInput(f"{what} has no time zone; add Z if it is UTC" if moment else f"{what} is not an ISO 8601 time")
+
+
+def _from_iso(text: str) -> datetime:
+    if not text.endswith("Z"):
+        text = _NAMED_UTC.sub(lambda match: match[1] or "Z", text)
+    return datetime.fromisoformat(text)

@@ -1,0 +1,137 @@
+"""Reads a dump's records, and refuses any that do not fit together."""
+
+from collections.abc import Iterator
+
+from sessiondb import arguments, values
+from sessiondb.formats import dump_records
+from sessiondb.formats.dump_records import Branch, End, Entry, Family, LooseTip, Page, Record, Session
+from sessiondb.formats.numbered import Numbered
+from sessiondb.formats.report import BadInput, at_line
+from sessiondb.formats.text import Line
+from sessiondb.records import Name
+
+_RANK = {shape: rank for rank, shape in enumerate(dump_records.KINDS.values())}
+
+
+def verify(lines: Iterator[Line]) -> None:
+    """Refuses all that loading would, so that a bad dump is found before anything is written."""
+    for line, record in read(lines):
+        if isinstance(record, Session | Page | Entry):
+            with at_line(line):
+                (values.encode_object if isinstance(record, Session) else values.encode)(record.value, "value")
+
+
+def read(lines: Iterator[Line]) -> Iterator[tuple[int, Record]]:
+    """Each record with its line's number. A family has been found whole by the time the record after it comes."""
+    line = next(lines, None)
+    if line is None:
+        raise BadInput("the file is empty, not a dump")
+    with at_line(line.number):
+        dump_records.check_header(line.parse())
+    names: set[Name] = set()
+    family: _FamilyCheck | None = None
+    for count, line in enumerate(lines):
+        with at_line(line.number):
+            record = dump_records.from_json(_parse(line))
+            if isinstance(record, Family | End):
+                if family:
+                    family.finish()
+                family = _FamilyCheck(names)
+            elif family:
+                family.add(record)
+            else:
+                raise BadInput("a family record must come first")
+            if isinstance(record, End) and record.records != count:
+                raise BadInput(f"the dump should have {record.records:,} records, but has {count:,}")
+        yield line.number, record
+        if isinstance(record, End):
+            if extra := next(lines, None):
+                raise BadInput("there is more after the end record", extra.number)
+            return
+    raise BadInput("the dump is truncated: it has no end record", line.number)
+
+
+def _parse(line: Line) -> object:
+    try:
+        return line.parse()
+    except BadInput as error:
+        raise error if line.finished else BadInput(f"the dump is truncated: {error}") from None
+
+
+class _FamilyCheck:
+    def __init__(self, names: set[Name]) -> None:
+        self._names = names
+        self._place: tuple[int, int, str] = (0, 0, "")
+        self._revisions, self._seqs = Numbered(), Numbered()  # of the sessions, and of the entries
+        self._loose_tips = 0
+        self._heads: set[int] = set()  # the loose tips that sessions name
+        # Those that nothing has referred to yet.
+        self._unseen_entries: set[int | None] = set()
+        self._unseen_loose_tips: set[int | None] = set()
+
+    def add(self, record: Session | Page | Entry | LooseTip | Branch) -> None:
+        # A strict order also rules out two pages, or two branches, of one name.
+        within = (record.session, record.name) if isinstance(record, Page | Branch) else (record.number, "")
+        place = (_RANK[type(record)], *within)
+        if place <= self._place:
+            raise BadInput("the record is repeated or out of order")
+        self._place = place
+        match record:
+            case Entry():
+                self._entry(record)
+            case Session():
+                self._session(record)
+            case Page():
+                _require_known(record.session, self._revisions.count, "session")
+                if record.revision > self._revisions[record.session]:
+                    raise BadInput("the page has a later revision than its session")
+            case LooseTip():
+                _require_next(record.number, self._loose_tips)
+                _require_known(record.previous, self._loose_tips, "previous")
+                self._see(record.entry, "entry")
+                self._loose_tips += 1
+                self._unseen_loose_tips.discard(record.previous)
+                self._unseen_loose_tips.add(record.number)
+            case Branch():
+                _require_known(record.session, self._revisions.count, "session")
+                arguments.id(record.name, "name")
+                self._see(record.tip, "tip")
+
+    def finish(self) -> None:
+        if not self._revisions.count:
+            raise BadInput("the family that ends here has no session")
+        if max(self._heads, default=0) > self._loose_tips:
+            raise BadInput("the family that ends here lacks a loose tip that one of its sessions names")
+        if self._unseen_entries or self._unseen_loose_tips - self._heads:
+            raise BadInput("the family that ends here has history that none of its sessions sees")
+
+    def _session(self, session: Session) -> None:
+        _require_next(session.number, self._revisions.count)
+        if (name := Name(session.scope, session.id)) in self._names:
+            raise BadInput(f"session {name} comes twice")
+        self._names.add(name)
+        self._revisions.append(session.revision)
+        if session.loose_tip:
+            self._heads.add(session.loose_tip)
+
+    def _entry(self, entry: Entry) -> None:
+        _require_next(entry.number, self._seqs.count)
+        self._see(entry.follows, "follows")
+        if entry.follows and entry.seq <= self._seqs[entry.follows]:
+            raise BadInput("seq must be greater than that of the entry it follows")
+        self._seqs.append(entry.seq)
+        self._unseen_entries.add(entry.number)
+
+    def _see(self, entry: int | None, what: str) -> None:
+        _require_known(entry, self._seqs.count, what)
+        self._unseen_entries.discard(entry)
+
+
+def _require_next(number: int, so_far: int) -> None:
+    if number != so_far + 1:
+        raise BadInput(f"number must be {so_far + 1}: a record before this one is missing")
+
+
+def _require_known(number: int | None, so_far: int, what: str) -> None:
+    if number is not None and number > so_far:
+        raise BadInput(f"{what} refers to no earlier record")

@@ -1,0 +1,183 @@
+"""The records of a dump, to lines and back.
+
+docs/formats.md specifies them, and every later release must read them: the names of these fields are the format.
+"""
+
+import base64
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NamedTuple, TypeAlias
+
+from sessiondb import arguments, values
+from sessiondb.formats import fields, text
+from sessiondb.formats.report import BadInput, NewerFormat
+from sessiondb.process import ProcessId
+
+NAME = "sessiondb-dump"
+VERSION = 1
+HEADER = b'{"format":"%s","version":%d}\n' % (NAME.encode(), VERSION)
+
+
+class Family(NamedTuple):
+    """Begins sessions that share history. The numbers in the records that follow count from 1 again."""
+
+
+class Session(NamedTuple):
+    number: int
+    scope: str
+    id: str
+    uid: str
+    revision: int
+    protocol: int
+    parent: str | None
+    owner: ProcessId | None
+    created_at: datetime
+    updated_at: datetime
+    written_at: datetime
+    loose_tip: int | None
+    value: Any
+
+
+class Page(NamedTuple):
+    session: int
+    name: str
+    revision: int
+    updated_at: datetime
+    value: Any
+
+
+class Entry(NamedTuple):
+    number: int
+    follows: int | None
+    id: str
+    seq: int
+    kind: str
+    created_at: datetime
+    value: Any
+
+
+class LooseTip(NamedTuple):
+    number: int
+    entry: int
+    previous: int | None
+
+
+class Branch(NamedTuple):
+    session: int
+    name: str
+    tip: int | None
+
+
+class End(NamedTuple):
+    records: int
+
+
+Record: TypeAlias = Family | Session | Page | Entry | LooseTip | Branch | End
+
+# In the order that they have in a family.
+KINDS: dict[str, Any] = {
+    "family": Family,
+    "session": Session,
+    "page": Page,
+    "entry": Entry,
+    "loose_tip": LooseTip,
+    "branch": Branch,
+    "end": End,
+}
+_KIND_OF = {shape: kind for kind, shape in KINDS.items()}
+
+
+def recognises(first: dict[str, Any]) -> bool:
+    return first.get("format") == NAME
+
+
+def check_header(header: object) -> None:
+    if not isinstance(header, dict) or not recognises(header):
+        raise BadInput("not the header of a sessiondb dump")
+    if (version := _counter(header.get("version"), "version")) > VERSION:
+        raise NewerFormat(f"a dump of version {version}, and this sessiondb reads up to {VERSION}; upgrade it")
+
+
+def to_line(record: Record) -> bytes:
+    members = {"record": _KIND_OF[type(record)], **record._asdict()}
+    if isinstance(members.get("value"), bytes):
+        members["bytes"] = base64.b64encode(members.pop("value")).decode()
+    if "value" not in members:
+        return f"{_to_json(members)}\n".encode()
+    # Encoded as the store does it, which keeps lone surrogates, and outside the record, which would add a level.
+    value = values.encode_json(members.pop("value"), "value")
+    return f'{_to_json(members)[:-1]},"value":{value}}}\n'.encode()
+
+
+def from_json(parsed: object) -> Record:
+    """Checks each field by itself, but for what is inside a value. Fields that it does not know are ignored."""
+    members = fields.expect(parsed, dict, "a record")
+    shape = KINDS.get(fields.required(members, "record", str))
+    if shape is None:
+        raise BadInput(f"record must be one of {', '.join(KINDS)}")
+    if "bytes" in members:
+        members["value"] = _bytes(members)
+    try:
+        record: Record = shape._make([_READERS[name](members[name], name) for name in shape._fields])
+    except KeyError as missing:
+        raise BadInput(f"{missing.args[0]} is missing") from None
+    return record
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    if isinstance(value, ProcessId):
+        return {name: getattr(value, name) for name in _OWNER_FIELDS}
+    raise ValueError(type(value).__name__)
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+_OWNER_FIELDS = ("pid", "started", "boot", "namespace", "host")
+
+
+def _bytes(members: dict[str, Any]) -> bytes:
+    if "value" in members:
+        raise BadInput("a record has either value or bytes, not both")
+    try:
+        return base64.b64decode(members["bytes"], validate=True)
+    except (TypeError, ValueError):
+        raise BadInput("bytes is not base64") from None
+
+
+def _counter(value: object, what: str) -> int:
+    if not 1 <= (number := fields.expect(value, int, what)) <= 2**53:
+        raise BadInput(f"{what} must be from 1 to 2**53")
+    return number
+
+
+def _optional_counter(value: object, what: str) -> int | None:
+    return None if value is None else _counter(value, what)
+
+
+def _time(value: object, what: str) -> datetime:
+    if (moment := text.parse_time(value, what)).year > 9998:
+        raise BadInput(f"{what} is outside the years 1 to 9998")
+    return moment
+
+
+def _owner(value: object, what: str) -> ProcessId | None:
+    if value is None:
+        return None
+    members = fields.expect(value, dict, what)
+    return arguments.owner(ProcessId(**{name: members[name] for name in _OWNER_FIELDS}))
+
+
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    **dict.fromkeys(("number", "session", "entry", "revision", "seq"), _counter),
+    **dict.fromkeys(("follows", "previous", "tip", "loose_tip"), _optional_counter),
+    **dict.fromkeys(("protocol", "records"), arguments.count),
+    **dict.fromkeys(("id", "uid", "kind"), arguments.id),
+    **dict.fromkeys(("created_at", "updated_at", "written_at"), _time),
+    "scope": lambda value, what: arguments.scope(value),
+    "name": lambda value, what: arguments.text(value, what, arguments.MAX_PAGE_NAME),
+    "parent": arguments.optional_id,
+    "owner": _owner,
+    "value": lambda value, what: value,
+}
