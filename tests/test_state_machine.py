@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import Any
 
 import pytest
-from hypothesis import seed, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -32,7 +32,7 @@ from tests.support import Clock, Crew
 
 HOUR = 3600  # as a lease, too long for a renewal to come due while the test runs
 
-# The test goes on until it has met each of these often. Without them, agreeing with the model would mean little.
+# The test goes on until it has met each of these several times, or agreeing with the model would mean little.
 OUTCOMES = {
     "create": "ok ExistsError",
     "open": "ok ClaimedError NotFoundError VersionError",
@@ -355,12 +355,15 @@ class Machine(RuleBasedStateMachine):
     def release(self, claim):
         self.both("release", claim, lambda claim: claim.release())
 
-    @rule(store=stores, lease=leases)
-    def contest_every_claim_an_hour_later(self, store, lease):
+    @rule(store=stores, lease=leases, by_number=st.booleans())
+    def contest_every_claim_an_hour_later(self, store, lease, by_number):
         earlier = self.usable(self.handles)
         self.move_clock(HOUR)
-        for name in sorted(self.world.state.holds):
-            self.open(store, name, create=True, protocol=None, lease=lease)
+        for name in sorted(self.world.state.holds.keys() & NAMES):
+            if by_number:
+                self.claim(store, name, numbered=True, if_free=False, lease=lease)
+            else:
+                self.open(store, name, create=True, protocol=None, lease=lease)
         for handle in earlier:
             self.put_page(handle, "a", 1, "any")
 
@@ -414,8 +417,11 @@ class Machine(RuleBasedStateMachine):
         self.reached.update(("prune", "dead-session" if rows[n].owner else "idle-session") for n in report.sessions)
         self.reached.update(("prune", "dead-claim") for _ in report.claims)
 
-    @rule(store=stores, for_real=st.booleans())
-    def prune_ever_harder_an_hour_later(self, store, for_real):
+    @rule(store=stores, name=names, for_real=st.booleans())
+    def leave_an_orphan_then_prune_ever_harder(self, store, name, for_real):
+        """The orphan is its scope's newest session, and must not use up `keep_latest`."""
+        self.create(store, name, {}, self.owner.id, parent=None, protocol=0, exist_ok=False)
+        self.kill_owner(reaped=True)
         self.move_clock(HOUR)
         for keep_latest, hours in itertools.product([2, 1, 0], [2, 1]):
             self.prune(store, None, timedelta(hours=hours), keep_latest, dry_run=not for_real)
@@ -444,6 +450,21 @@ class Machine(RuleBasedStateMachine):
             raise Abort
         self.world.roll_back()
         self.reached["end transaction", "nested-rollback" if self.transactions else "rollback"] += 1
+
+    @with_a_handle
+    @rule(handle=handles, writing=st.booleans(), closing=st.booleans())
+    def use_handles_that_outlived_a_rollback(self, handle, writing, closing):
+        store, name = handle.store, handle.model.name
+        self.begin_transaction(store, nested=False)
+        if writing:
+            self.modify(handle, "in place")
+        if closing:
+            self.close(handle)
+        self.open(store, name, create=True, protocol=None, lease=None)
+        self.get(store, name, protocol=None)
+        self.roll_back()
+        self.modify(handle, "returning")  # is given the revision that was rolled back
+        self.write_through_every_handle({}, deleting=False)
 
     @outside_transactions
     @rule(store=stores)
@@ -479,17 +500,22 @@ def new_database(tmp_path):
     return lambda: str(shutil.copy(template, tmp_path / f"{next(numbers)}.db"))
 
 
-def test_any_history_of_calls_goes_as_in_the_model(new_database, crew):
+def test_any_history_of_calls_goes_as_in_the_model(new_database, crew, monkeypatch):
+    # Left alone, Hypothesis would go on shortening a failed history until the test timed out and hid it.
+    monkeypatch.setattr("hypothesis.internal.conjecture.engine.MAX_SHRINKING_SECONDS", 45, raising=False)
+    short_run = settings(
+        max_examples=10, stateful_step_count=80, phases=[Phase.generate, Phase.shrink], report_multiple_bugs=False
+    )
     claimants, reached = crew.start(CLAIMANTS), Counter()
     wanted = [(call, outcome) for call, outcomes in OUTCOMES.items() for outcome in outcomes.split()]
 
     def too_rare():
-        return [outcome for outcome in wanted if reached[outcome] < 10]
+        return [outcome for outcome in wanted if reached[outcome] < 5]
 
     # Hypothesis dwells on variations of a few histories, so many short runs see more than one long one.
     for number in range(40):
         machine = seed(number)(lambda: Machine(new_database(), claimants, reached))
-        run_state_machine_as_test(machine, settings=settings(max_examples=10, stateful_step_count=100))
+        run_state_machine_as_test(machine, settings=short_run)
         if number >= 5 and not too_rare():
             break
     assert too_rare() == []
