@@ -1,14 +1,36 @@
 """Writes one session as a file of some format."""
 
-from sessiondb.errors import InvalidInputError
-from sessiondb.formats.output import Target
+from sessiondb import arguments
+from sessiondb.errors import InvalidInputError, NotFoundError
+from sessiondb.formats import dumping
+from sessiondb.formats.output import Target, require_outside_store, writing
+from sessiondb.formats.pi import wire, write_v3, write_v4
+from sessiondb.formats.pi.losses import Losses
 from sessiondb.store import Store
 
 FORMATS = ("pi", "pi-v4", "json")
 
 
 def export_session(
-    db: Store, id: str, target: Target, *, format: str, scope: str = "", overwrite: bool = False
+    db: Store, id: str, target: Target, *, format: str, scope: arguments.Scope = "", overwrite: bool = False
 ) -> list[str]:
-    """Write a session, from one snapshot. Returns a line for each kind of thing that the format could not hold."""
-    raise InvalidInputError("sessions cannot be exported yet")
+    """Write a session, from one snapshot, to a path or a binary stream.
+
+    Returns a line for each kind of thing that the format could not hold as it was. Raises `NotFoundError` if there is
+    no such session, and `ExistsError` if the path is taken and `overwrite` is false.
+    """
+    if format not in FORMATS:
+        raise InvalidInputError(f"format must be one of {', '.join(FORMATS)}")
+    require_outside_store(db, target)
+    losses = Losses()
+    with db.snapshot():
+        session = db.get(id, scope=scope, dead=True)
+        if session is None:
+            raise NotFoundError(f"there is no session {arguments.name(scope, id)}; check its id and scope")
+        with writing(target, overwrite=overwrite) as file:
+            if format == "json":
+                dumping.write_session(db, session, file)
+            else:
+                records = write_v3.records if format == "pi" else write_v4.records
+                file.writelines(map(wire.encode, records(session, losses)))
+    return losses.lines()

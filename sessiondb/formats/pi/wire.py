@@ -1,0 +1,46 @@
+"""How pi spells numbers, times and lines."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+from sessiondb.formats.report import BadInput
+from sessiondb.records import from_datetime, to_datetime
+
+Record: TypeAlias = dict[str, Any]
+
+_LARGEST_SAFE_INTEGER = 2**53 - 1
+_END_OF_TIME = from_datetime(datetime(9999, 1, 1, tzinfo=UTC)) // 1000
+
+_to_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def encode(record: Record) -> bytes:
+    """A line. Python's escape for a lone surrogate is also JSON's."""
+    return _to_text(record).encode("utf-8", "backslashreplace") + b"\n"
+
+
+def integer(value: object) -> int | None:
+    """The value, if JavaScript counts it as a safe integer and it is not negative."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return int(value) if 0 <= value <= _LARGEST_SAFE_INTEGER and value == int(value) else None
+
+
+def from_millis(value: object, what: str) -> datetime:
+    millis = integer(value)
+    if millis is None or millis >= _END_OF_TIME:
+        raise BadInput(f"{what} is not a time in milliseconds since 1970")
+    return to_datetime(millis * 1000)
+
+
+def millis(moment: datetime) -> int:
+    return from_datetime(moment) // 1000
+
+
+def iso(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def without(record: Record, *names: str) -> Record:
+    return {name: value for name, value in record.items() if name not in names}
