@@ -19,6 +19,12 @@ from tests.test_cli_support import call, shell, spawn
         ["show"],
         ["show", ""],
         ["show", "\udcff"],
+        ["show", "a", "--last", "-1"],
+        ["show", "a", "--last", "9" * 5000],
+        ["show", "a", "--tree", "--branch", "main"],
+        ["import"],
+        ["import", "file", "--format", "csv"],
+        ["export", "a"],
         ["prune", "--older-than", "30"],
         ["prune", "--older-than", "-1d"],
         ["prune", "--older-than", "9" * 400 + "w"],
@@ -51,7 +57,8 @@ def test_a_file_that_is_no_store_is_refused_unchanged(tmp_path, command):
     assert notes.read_text() == "notes\n" * 200
 
 
-def test_a_busy_store_is_worth_trying_later(path, db, crew, monkeypatch):
+def test_a_busy_store_is_worth_trying_later(path, db, dead, crew, monkeypatch):
+    db.create("to prune", owner=dead)
     monkeypatch.setattr("sessiondb.cli.stores.TIMEOUT", 0.05)
     crew.ready("with connect().transaction(): say(); hear()")
     assert "another writer" in call(path, "prune").error(75)
@@ -67,7 +74,7 @@ def test_ctrl_c_is_one_line_and_status_130(path, db, monkeypatch):
     assert call(path, "check").error(130) == "sessiondb: interrupted"
 
 
-@pytest.mark.parametrize("arguments", [["list"], ["list", "--json"], ["--help"]], ids=" ".join)
+@pytest.mark.parametrize("arguments", [["list"], ["list", "--json"], ["dump"], ["--help"]], ids=" ".join)
 def test_a_broken_pipe_is_one_line_and_status_141(path, db, arguments):
     db.create("a", data={"more than a buffer": "x" * 100_000})
     reader, writer = os.pipe()

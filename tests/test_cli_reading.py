@@ -15,7 +15,10 @@ from tests.support import by_hand, bytes_on_disk
 from tests.test_cli_support import COMMAND, call
 
 HOSTILE = "\x1b]0;title\x07\x9b31m\u202e\u2066\r\n\x7f\u2028"
-READERS = [["list"], ["show", "a"], ["claims"], ["stats"], ["check"], ["backup", "copy.db"], ["prune", "--dry-run"]]
+READERS = [
+    *(["list"], ["show", "a"], ["show", "a", "--tree"], ["claims"], ["stats"], ["check"], ["prune", "--dry-run"]),
+    *(["backup", "copy.db"], ["dump"], ["export", "a", "--format", "json"]),
+]
 
 
 def listed(path, *options):
@@ -75,15 +78,18 @@ def test_show_gives_a_dead_owners_session_with_its_pages(path, db, dead):
     assert all(row in rows for row in (["liveness", "dead"], ["data", '{"k":', '"é"}'], ["text", "2", '"/wA="']))
 
 
-def test_show_finds_a_dead_session_behind_many_newer_ones(path, db, dead):
+def test_show_finds_a_damaged_session_behind_many_newer_ones(path, db, dead):
     with db.transaction():
         db.create("first", owner=dead)
         for number in range(1100):
             db.create(str(number))
-    assert call(path, "show", "first", "--json").json["id"] == "first"
+    by_hand(path, "UPDATE session_data SET data = '{' WHERE session_key = 1")
+    shown = call(path, "show", "first", "--json")
+    assert "damage in session 'first'" in shown.error(1)
+    assert json.loads(shown.out)["id"] == "first"
 
 
-@pytest.mark.parametrize("command", ["show", "delete"])
+@pytest.mark.parametrize("command", ["show", "delete", "fork"])
 def test_an_id_in_other_scopes_is_not_guessed_but_they_are_named(path, db, command):
     db.create("a", scope="one"), db.create("a", scope="two"), db.create("b", scope="three")
     assert "scope 'one', 'two', so" in call(path, command, "a").error(3)
@@ -121,7 +127,7 @@ def test_db_is_taken_from_either_side_of_the_command_before_the_environment(path
     assert "empty" in call(None, "list", "--db", "").error(2)  # as from an unset shell variable
 
 
-@pytest.mark.parametrize("command", [*READERS, ["delete", "a"], ["prune"], ["migrate"]], ids=" ".join)
+@pytest.mark.parametrize("command", [*READERS, ["delete", "a"], ["fork", "a"], ["prune"], ["migrate"]], ids=" ".join)
 def test_a_mistyped_path_creates_nothing(path, tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "no store at" in call(path, *command).error(3)
@@ -142,9 +148,12 @@ def test_reading_changes_no_byte_and_waits_for_no_writer(path, db, dead, crew, t
 def test_stored_text_cannot_send_control_sequences(path, db, dead, form):
     session = db.create(HOSTILE, scope=HOSTILE, parent=HOSTILE, data={HOSTILE: "\ud800\0"})
     session.pages[HOSTILE] = HOSTILE + "\udc9b"
+    session.append(HOSTILE, id=HOSTILE, kind=HOSTILE, branch=HOSTILE)
     db.create("dead" + HOSTILE, owner=dead)
+    show = ["show", HOSTILE, "--scope", HOSTILE]
+    shows = (show, show[:2], [*show, "--tree"], [*show, "--branch", HOSTILE], [*show, "--branch", "other"])
     with db.claim(HOSTILE):
-        for command in (["list"], ["claims"], ["show", HOSTILE, "--scope", HOSTILE], ["prune"], ["show", HOSTILE]):
+        for command in (["list"], ["claims"], ["prune"], *shows):
             outcome = call(path, *command, *form)
             assert "202e" in outcome.out + outcome.err
             assert re.fullmatch(r"[ -~\n]*", outcome.out + outcome.err)

@@ -14,6 +14,11 @@ from sessiondb.cli import main
 COMMAND = (sys.executable, "-m", "sessiondb")
 
 
+class Screen(io.BytesIO):
+    def isatty(self):
+        return True
+
+
 class Outcome(NamedTuple):
     status: int
     out: str
@@ -37,16 +42,17 @@ class Outcome(NamedTuple):
         return line
 
 
-def call(path, *arguments, encoding="utf-8"):
+def call(path, *arguments, encoding="utf-8", terminal=False):
     """In this process, which is much faster. Not for `run` or `--watch`, which take over signals."""
-    out, err = io.TextIOWrapper(io.BytesIO(), encoding), io.StringIO()
+    out = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), encoding)
+    err = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), "utf-8", "backslashreplace")
     argv = ["sessiondb", *(["--db", str(path)] if path else []), *map(str, arguments)]
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         with mock.patch.object(sys, "argv", argv), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             main()
     except SystemExit as exit:
-        return Outcome(exit.code, out.buffer.getvalue().decode(encoding), err.getvalue())
+        return Outcome(exit.code, out.buffer.getvalue().decode(encoding), err.buffer.getvalue().decode())
     finally:
         signal.signal(signal.SIGINT, on_interrupt)
 

@@ -1,4 +1,4 @@
-"""The `sessiondb` command. It uses only what the `sessiondb` package exports."""
+"""The `sessiondb` command. It uses only what `sessiondb` and `sessiondb.formats` export."""
 
 import signal
 import sys

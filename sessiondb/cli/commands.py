@@ -2,7 +2,7 @@
 
 import click
 
-from sessiondb.cli import claims, options, prune, run, sessions, show, upkeep
+from sessiondb.cli import claims, exporting, fork, importing, options, prune, run, sessions, show, upkeep
 from sessiondb.cli.exits import Failure, Status
 
 
@@ -11,6 +11,11 @@ from sessiondb.cli.exits import Failure, Status
         sessions.list_,
         sessions.delete,
         show.show,
+        fork.fork,
+        importing.import_,
+        importing.restore,
+        exporting.export,
+        exporting.dump,
         claims.claims,
         prune.prune,
         run.run,

@@ -36,6 +36,14 @@ one_scope = click.option(
 )
 
 
+def count_or_all(text: str) -> int | None:
+    if text == "all":
+        return None
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        return int(text)
+    raise click.BadParameter(f"{text!r} is neither a number, such as 50, nor 'all'.")
+
+
 def seconds(text: str) -> float:
     try:
         if (number := float(text)) >= 0:  # false of NaN too

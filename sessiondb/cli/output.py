@@ -8,6 +8,7 @@ import io
 import json
 import os
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 
 
@@ -47,7 +48,21 @@ def complain(line: str) -> None:
 
 
 def say_json(value: object, *, one_line: bool = False) -> None:
-    print(json.dumps(value, ensure_ascii=True, indent=None if one_line else 2, default=_json_form))
+    print(_json(value, indent=None if one_line else 2))
+
+
+def say_json_streaming(fields: dict[str, object], name: str, items: Iterable[object]) -> None:
+    """An object of `fields` and one more, an array that is printed as it comes, an item a line."""
+    print(_json({**fields, name: []}, indent=2).removesuffix("]\n}"), end="")
+    separator = ""
+    for item in items:
+        print(f"{separator}\n    {_json(item)}", end="")
+        separator = ","
+    print("\n  ]\n}" if separator else "]\n}")
+
+
+def _json(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=True, indent=indent, default=_json_form)
 
 
 def _json_form(value: object) -> object:

@@ -44,9 +44,9 @@ def prune(
     watch: float | None,
     as_json: bool,
 ) -> None:
-    """Remove the sessions and claims of dead processes.
+    """Remove what is dead, and entries that no session sees.
 
-    What cannot be proved dead is UNKNOWN, and is kept.
+    A session or a claim is dead when its process is. What cannot be proved dead is UNKNOWN, and is kept.
     """
     connect = stores.to_read if dry_run else stores.to_change
 

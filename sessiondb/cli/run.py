@@ -50,7 +50,7 @@ def _run(command: tuple[str, ...], id: str | None, scope: str, wait: float) -> i
     child = Child(command)
     with contextlib.ExitStack() as afterwards:
         with sessiondb.connect(options.target()) as db, _reserve(db, id, scope, wait) as claim:
-            location = db.stats().location  # absolute, so it holds wherever the command goes
+            location = db.location  # absolute, so it holds wherever the command goes
             child.start({**os.environ, "SESSIONDB": location, "SESSIONDB_ID": claim.id, "SESSIONDB_SCOPE": scope})
             afterwards.callback(child.close)
             if owner := _identify(child.pid):

@@ -42,9 +42,9 @@ def list_(scope: str | None, limit: int | None, dead: bool, as_json: bool) -> No
 @options.one_scope
 @options.db
 def delete(id: str, scope: str) -> None:
-    """Delete a session and its pages.
+    """Delete a session with its pages and log.
 
-    A claimed session is refused. The session's owner, if it has one, is left running.
+    A claimed session is refused. The session's owner, if it has one, is left running. Forks keep their entries.
     """
     with stores.to_change(options.target()) as db:
         if not db.delete(id, scope=scope):

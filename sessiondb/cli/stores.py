@@ -1,7 +1,7 @@
-"""Ways to open a store that never create or migrate one."""
+"""Ways to open a store that never migrate one."""
 
 import sessiondb
-from sessiondb import Store
+from sessiondb import NotFoundError, Store
 
 TIMEOUT = 30.0
 
@@ -14,3 +14,11 @@ def to_change(target: str | None, *, timeout: float = TIMEOUT) -> Store:
     """With no automatic prune, so that only what the command reports is removed."""
     to_read(target, timeout=timeout).close()  # for its error: `migrate=False` takes a missing store for an old one
     return sessiondb.connect(target, migrate=False, auto_prune=False, timeout=timeout)
+
+
+def to_fill(target: str | None) -> Store:
+    """As `to_change`, but a missing store is created."""
+    try:
+        return to_change(target)
+    except NotFoundError:
+        return sessiondb.connect(target, auto_prune=False, timeout=TIMEOUT)

@@ -13,15 +13,21 @@ from sessiondb.cli.tables import say_table
 @options.as_json
 @options.db
 def stats(as_json: bool) -> None:
-    """Show where the store is, its counts and its size."""
+    """Show where the store is, its counts and its size.
+
+    An entry that forks share is counted once.
+    """
     with stores.to_read(options.target()) as db:
         fields = db.stats()._asdict()
     if as_json:
         output.say_json(fields)
     else:
+        sizes = [field for field in fields if field.endswith("_bytes")]
         say_table(
-            (field.removesuffix("_bytes"), words.size(value) if field.endswith("_bytes") else value)
-            for field, value in fields.items()
+            [
+                *((field, value) for field, value in fields.items() if field not in sizes),
+                *((field.removesuffix("_bytes"), words.size(fields[field])) for field in sizes),
+            ]
         )
 
 

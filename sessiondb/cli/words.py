@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from sessiondb import ClaimRecord, Liveness
 
 _TIME_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
+_MOST_NAMED = 5
 _SIZE_UNITS = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 
 
@@ -14,6 +15,11 @@ def name(scope: str, id: str) -> str:
 
 def count(number: int, one: str, many: str = "") -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def some(things: list[str]) -> str:
+    more = len(things) - _MOST_NAMED
+    return ", ".join(things[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def holder(claim: ClaimRecord | None) -> str | None:
