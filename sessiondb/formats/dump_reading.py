@@ -15,14 +15,12 @@ _RANK = {shape: rank for rank, shape in enumerate(dump_records.KINDS.values())}
 
 def verify(lines: Iterator[Line]) -> None:
     """Refuses all that loading would, so that a bad dump is found before anything is written."""
-    for line, record in read(lines):
-        if isinstance(record, Session | Page | Entry):
-            with at_line(line):
-                (values.encode_object if isinstance(record, Session) else values.encode)(record.value, "value")
+    for _ in read(lines, check_values=True):
+        pass
 
 
-def read(lines: Iterator[Line]) -> Iterator[tuple[int, Record]]:
-    """Each record with its line's number. A family has been found whole by the time the record after it comes."""
+def read(lines: Iterator[Line], *, check_values: bool = False) -> Iterator[Record]:
+    """A family has been found whole by the time the record after it comes."""
     line = next(lines, None)
     if line is None:
         raise BadInput("the file is empty, not a dump")
@@ -33,6 +31,8 @@ def read(lines: Iterator[Line]) -> Iterator[tuple[int, Record]]:
     for count, line in enumerate(lines):
         with at_line(line.number):
             record = dump_records.from_json(_parse(line))
+            if check_values:
+                _check_value(record)
             if isinstance(record, Family | End):
                 if family:
                     family.finish()
@@ -43,7 +43,7 @@ def read(lines: Iterator[Line]) -> Iterator[tuple[int, Record]]:
                 raise BadInput("a family record must come first")
             if isinstance(record, End) and record.records != count:
                 raise BadInput(f"the dump should have {record.records:,} records, but has {count:,}")
-        yield line.number, record
+        yield record
         if isinstance(record, End):
             if extra := next(lines, None):
                 raise BadInput("there is more after the end record", extra.number)
@@ -56,6 +56,13 @@ def _parse(line: Line) -> object:
         return line.parse()
     except BadInput as error:
         raise error if line.finished else BadInput(f"the dump is truncated: {error}") from None
+
+
+def _check_value(record: Record) -> None:
+    if isinstance(record, Session):
+        values.encode_object(record.data, "data")
+    elif isinstance(record, Page | Entry):
+        values.encode(record.value, "value")
 
 
 class _FamilyCheck:

@@ -36,7 +36,7 @@ class Session(NamedTuple):
     updated_at: datetime
     written_at: datetime
     loose_tip: int | None
-    value: Any
+    data: dict[str, Any]
 
 
 class Page(NamedTuple):
@@ -103,11 +103,12 @@ def to_line(record: Record) -> bytes:
     members = {"record": _KIND_OF[type(record)], **record._asdict()}
     if isinstance(members.get("value"), bytes):
         members["bytes"] = base64.b64encode(members.pop("value")).decode()
-    if "value" not in members:
+    name = "data" if isinstance(record, Session) else "value"
+    if name not in members:
         return f"{_to_json(members)}\n".encode()
     # Encoded as the store does it, which keeps lone surrogates, and outside the record, which would add a level.
-    value = values.encode_json(members.pop("value"), "value")
-    return f'{_to_json(members)[:-1]},"value":{value}}}\n'.encode()
+    value = values.encode_json(members.pop(name), name)
+    return f'{_to_json(members)[:-1]},"{name}":{value}}}\n'.encode()
 
 
 def from_json(parsed: object) -> Record:
@@ -179,5 +180,6 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "name": lambda value, what: arguments.text(value, what, arguments.MAX_PAGE_NAME),
     "parent": arguments.optional_id,
     "owner": _owner,
+    "data": lambda value, what: fields.expect(value, dict, what),
     "value": lambda value, what: value,
 }

@@ -106,7 +106,7 @@ def _session(tx: Transaction, number: int, row: SessionRow, loose_tip: int | Non
         updated_at=to_datetime(row.updated_at),
         written_at=to_datetime(row.write_order),
         loose_tip=loose_tip,
-        value=values.decode_object(sessions.read_data(tx, row.key).text),
+        data=values.decode_object(sessions.read_data(tx, row.key).text),
     )
 
 

@@ -56,7 +56,10 @@ def _worth_a_look(folder: str) -> Iterator[str]:
     other_folders = _OTHER_FOLDERS | {"browsers"} if "sessions.json" in names else _OTHER_FOLDERS
     for name in names:
         path = os.path.join(folder, name)
-        if name not in other_folders if os.path.isdir(path) else _may_hold_sessions(name.lower()):
+        if os.path.isdir(path):
+            if name not in other_folders:
+                yield path
+        elif _may_hold_sessions(name.lower()):
             yield path
 
 

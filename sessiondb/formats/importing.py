@@ -69,9 +69,12 @@ def _format_of_named(job: Job, wanted: Format | None) -> Format:
 def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:
     """Tools keep settings and logs beside their sessions, so here a wanted format selects files instead."""
     name = job.file.lower()
-    if wanted and not name.endswith(wanted.suffix):
-        return None
-    format = detecting.by_content(job.file) or detecting.by_name(job.file)
+    try:
+        format = detecting.by_content(job.file) or detecting.by_name(job.file)
+    except BadInput:
+        if wanted and not name.endswith(wanted.suffix):
+            return None
+        raise
     if format is None and name.endswith(".jsonl"):
         job.warn(None, "does not begin with the header of a pi session or a dump; skipped")
     return format if wanted in (None, format) else None

@@ -58,8 +58,7 @@ def _load(job: Job, owner_of: _OwnerOf) -> None:
     with text.open_text(job.file) as file:  # once, so that both passes read the same file even if it is replaced
         size = os.fstat(file.fileno()).st_size
         dump_reading.verify(text.lines_of(file, lambda read: tell(read // 2)))
-        lines = text.lines_of(file, lambda read: tell((size + read) // 2))
-        records = (record for _, record in dump_reading.read(lines))
+        records = dump_reading.read(text.lines_of(file, lambda read: tell((size + read) // 2)))
         for record in records:
             # Otherwise it is the rest of a family that is not needed.
             while isinstance(record, Family):
@@ -100,7 +99,7 @@ class _Landing:
             self.existing.append((session.scope, session.id))
             return
         description = Description(
-            data=session.value,
+            data=session.data,
             created_at=session.created_at,
             updated_at=session.updated_at,
             owner=owner_of(session),

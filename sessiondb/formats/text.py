@@ -77,7 +77,10 @@ def document(path: str) -> Any:
     if os.stat(path).st_size > LARGEST_DOCUMENT:
         raise BadInput("the file is larger than 128 MiB")
     with open_text(path) as file:
-        return parse_json(file.read(LARGEST_DOCUMENT))
+        content = file.read(LARGEST_DOCUMENT)
+    if not content or content.isspace():
+        raise BadInput("the file is empty")
+    return parse_json(content)
 
 
 def parse_json(text: str, first_line: int = 1) -> Any:
