@@ -32,17 +32,19 @@ class Origin(NamedTuple):
     """The file that a session came from. A session that came from none has an empty header."""
 
     header: Record  # without the id, the cwd and the time, which are the session's own
-    next_seq: int = 1
+    # Where the file ended, to tell its entries from those appended since.
+    next_seq: int = 1  # in version 4
+    last_entry: str | None = None  # before it
 
     @classmethod
     def of(cls, session: Session) -> "Origin":
         kept = session.data.get("pi")
         if not isinstance(kept, dict) or not is_header(kept.get("header")):
             return cls({})
-        return cls(kept["header"], wire.integer(kept.get("next_seq")) or 1)
+        return cls(kept["header"], wire.integer(kept.get("next_seq")) or 1, usable_id(kept.get("last_entry")))
 
     def to_data(self) -> Record:
-        return {"pi": self._asdict() if self.is_v4 else {"header": self.header}}
+        return {"pi": wire.without(self._asdict(), "last_entry" if self.is_v4 else "next_seq")}
 
     @property
     def is_v4(self) -> bool:

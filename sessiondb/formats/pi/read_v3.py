@@ -40,7 +40,7 @@ class TreeReader:
                 with at_line(line.number):
                     self._add(node)
         self._loader.set_branch("main", self._leaf)
-        origin = Origin(wire.without(self._header.fields, "id", "cwd", "timestamp"))
+        origin = Origin(wire.without(self._header.fields, "id", "cwd", "timestamp"), last_entry=self._leaf)
         created = self._created or self._job.modified_at()
         self._loader.describe(Description(origin.to_data(), created, self._updated or created, parent=origin.parent))
 

@@ -19,6 +19,7 @@ class JournalReader:
         self._line = header.line
         self._seq = 0
         self._ends_in_delete = False
+        self._unknown_kinds: set[str] = set()
         # What a later write may undo or clash with. No value is held in memory.
         self._values: dict[tuple[str, str], int] = {}
         self._lists: dict[tuple[str, str], array[int]] = {}
@@ -63,7 +64,10 @@ class JournalReader:
                 self._list(write)
             case "usage":
                 self._usage(write)
-            case _:
+            case unknown:
+                if unknown not in self._unknown_kinds:
+                    self._unknown_kinds.add(unknown)
+                    self._job.warn(self._line, "a record of an unknown kind; it and others like it are kept as pages")
                 self._keep(write)
 
     def _entry(self, write: Record) -> None:
@@ -80,8 +84,8 @@ class JournalReader:
         self._updated = max(self._updated, time)
 
     def _usage(self, write: Record) -> None:
-        id = arguments.id(_text(write, "id"))
-        if id in self._usage_ids or self._loader.has_entry(id):
+        id = _text(write, "id")
+        if id in self._usage_ids or (usable_id(id) and self._loader.has_entry(id)):
             raise BadInput(f"the id {id!r} is used twice")
         self._usage_ids.add(id)
         self._keep(write)

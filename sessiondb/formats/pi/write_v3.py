@@ -18,8 +18,10 @@ _VALUE_FIELDS = ("kind", "op", "seq", "namespace", "key", "value")
 def records(session: Session, losses: Losses) -> Iterator[Record]:
     yield headers.for_v3(session, losses)
     origin, last = Origin.of(session), None
+    imported = origin.last_entry is not None and session.entry(origin.last_entry) is not None
     for entry in session.entries(None):
-        type, fields = _node(session, entry, losses)
+        type, fields = (entry.kind, entry.data) if imported and _opens(entry) else _node(session, entry, losses)
+        imported = imported and entry.id != origin.last_entry
         if nodes.imported_seq(entry, origin):
             fields = wire.without(fields, "seq")
         envelope = {"type": type, "id": entry.id, "parentId": entry.parent, "timestamp": losses.iso(entry.created_at)}
@@ -41,6 +43,11 @@ def records(session: Session, losses: Losses) -> Iterator[Record]:
     if last != leaf:
         losses.note("an entry is added to mark the tip, as version 3 resumes from its last line")
         yield added(Node("custom", {"customType": "sessiondb.tip"}), leaf)
+
+
+def _opens(entry: Entry) -> bool:
+    """An imported line goes back as it came, however odd, unless it would keep pi from opening the file."""
+    return isinstance(entry.data, dict) and (entry.kind != "message" or isinstance(entry.data.get("message"), dict))
 
 
 def _node(session: Session, entry: Entry, losses: Losses) -> Node:
