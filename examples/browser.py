@@ -49,15 +49,8 @@ class BrowserError(Exception):
 
 
 def open_tab(db: Store, url: str) -> None:
-    # Of any number of first commands, one gets the claim on the free name. The others find a session there.
-    with contextlib.suppress(sessiondb.ExistsError), db.claim(NAME, scope=SCOPE, if_free=True, wait=PATIENCE) as claim:
-        launch(claim, db.directory(NAME, scope=SCOPE))
-
-    try:
-        browser = db.open(NAME, scope=SCOPE, wait=PATIENCE)
-    except sessiondb.NotFoundError:  # its owner has ended already
-        raise not_started(db) from None
-    with browser:
+    with db.claim(NAME, scope=SCOPE, wait=PATIENCE) as claim:
+        browser = claim.session() or launch(claim, db.directory(NAME, scope=SCOPE))
         tab = devtools(endpoint(db, browser), "PUT", "/json/new?" + urllib.parse.quote(url, safe=""))
         browser.pages[tab["id"]] = {"url": url}
         print(tab["id"])
@@ -84,7 +77,7 @@ def close(db: Store) -> None:
         browser.delete()
 
 
-def launch(claim: sessiondb.Claim, profile: Path) -> None:
+def launch(claim: sessiondb.Claim, profile: Path) -> Session:
     command = [find_chromium(), *FLAGS, f"--user-data-dir={profile}"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--no-sandbox")  # as root, Chromium will not start with its sandbox
@@ -95,7 +88,7 @@ def launch(claim: sessiondb.Claim, profile: Path) -> None:
         )
     try:
         # At once, not when it listens: if this command is killed meanwhile, the next one must find the browser.
-        claim.publish(owner=chromium.pid)
+        return claim.publish(owner=chromium.pid)
     except BaseException:
         chromium.kill()
         raise

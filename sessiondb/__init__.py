@@ -4,6 +4,7 @@ The names here are the public API. Every module below them is private.
 """
 
 from sessiondb.claim import Claim
+from sessiondb.draft import Autosave, Draft, DraftSession, Prepared
 from sessiondb.errors import (
     BusyError,
     ClaimedError,
@@ -21,13 +22,16 @@ from sessiondb.errors import (
     VersionError,
 )
 from sessiondb.pages import Pages
+from sessiondb.policy import DEFAULT_KEEP, Policy, ProjectPolicy
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, Stats
+from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, SaveReport, Stats
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
 
 __all__ = [
     "ANY",
+    "DEFAULT_KEEP",
+    "Autosave",
     "BusyError",
     "Claim",
     "ClaimLostError",
@@ -36,6 +40,8 @@ __all__ = [
     "ClosedError",
     "ConflictError",
     "CorruptError",
+    "Draft",
+    "DraftSession",
     "Entry",
     "ExistsError",
     "InvalidInputError",
@@ -43,10 +49,14 @@ __all__ = [
     "NotFoundError",
     "Page",
     "Pages",
+    "Policy",
     "PolicyChangedError",
+    "Prepared",
     "ProcessId",
+    "ProjectPolicy",
     "PruneReport",
     "RefusedError",
+    "SaveReport",
     "Session",
     "SessionDBError",
     "Stats",

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from sessiondb import arguments, values
+from sessiondb import arguments
 from sessiondb.core import Core, find_visible, insert_session, taken
 from sessiondb.engine import Transaction
 from sessiondb.holds import Grip, Hold
@@ -33,8 +33,10 @@ class Claim:
 
         The handle writes under this claim until that is released, and is an ordinary one afterwards.
         """
-        text = values.encode_object({} if data is None else data, "data")
+        admission = self._core.admission(self.scope)
+        text = admission.data({} if data is None else data)
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
+        admission.origin(process)
         name = self._hold.name
 
         def work(tx: Transaction) -> Session:
@@ -44,7 +46,17 @@ class Claim:
             row = insert_session(tx, name, text, owner=process, parent=None, protocol=protocol)
             return Session(self._core, tx, row, hold=self._hold)
 
-        return self._core.write(work)
+        return self._core.write(work, admission)
+
+    def session(self) -> Session | None:
+        """The session that the name has, if any, as a handle that writes under this claim like `publish`'s."""
+
+        def work(tx: Transaction) -> Session | None:
+            self._core.holds.require_held(tx, self._hold)
+            row = find_visible(tx, self._hold.name)
+            return Session(self._core, tx, row, hold=self._hold) if row else None
+
+        return self._core.read(work)
 
     def release(self) -> None:
         """End the claim. Doing so again, or after it was lost, does nothing."""

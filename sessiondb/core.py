@@ -1,15 +1,18 @@
 """What a store shares with its handles. Every write that a user asks for goes through `Core.write`."""
 
+import contextlib
 import os
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from sessiondb.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.directories import Directories
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import ExistsError
+from sessiondb.errors import ExistsError, SessionDBError
 from sessiondb.holds import Holds
+from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.prune import Pruner
 from sessiondb.records import Name
@@ -20,7 +23,9 @@ T = TypeVar("T")
 
 
 class Core:
-    def __init__(self, engine: Engine, *, auto_prune: bool) -> None:
+    def __init__(self, engine: Engine, *, auto_prune: bool, policy: Policy | ProjectPolicy | None) -> None:
+        self.policy = policy
+        self.before_close: list[Callable[[], object]] = []
         self.engine = engine
         self.read = engine.read
         self.holds = Holds(engine)
@@ -31,9 +36,24 @@ class Core:
         self._finalizer = weakref.finalize(self, _close, self.holds, engine)
         self._finalizer.atexit = False
 
-    def write(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` as one exclusive transaction, or as a savepoint of the one that this thread is in."""
-        result = self.engine.write(work)
+    def admission(self, scope: str) -> Admission:
+        return PolicyAdmission(self.policy, scope) if self.policy else NOTHING_NEW
+
+    def write(self, work: Callable[[Transaction], T], admission: Admission) -> T:
+        """Run `work` as one exclusive transaction, or as a savepoint of the one that this thread is in.
+
+        All the text that it stores must have come through `admission`.
+        """
+
+        def admitted(tx: Transaction) -> T:
+            admission.verify(tx)
+            return work(tx)
+
+        try:
+            result = self.engine.write(admitted)
+        except SessionDBError as error:
+            admission.scrub(error)
+            raise
         self._after_write()
         return result
 
@@ -42,8 +62,11 @@ class Core:
 
     def close(self) -> None:
         if not self.engine.closed:
-            _close(self.holds, self.engine)
-            self._finalizer.detach()
+            with contextlib.ExitStack() as steps:  # each runs, whatever the others raise
+                steps.callback(self._finalizer.detach)
+                steps.callback(_close, self.holds, self.engine)
+                for step in self.before_close:
+                    steps.callback(step)
 
     def _after_write(self) -> None:
         if self.engine.in_block():

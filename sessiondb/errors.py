@@ -63,9 +63,9 @@ class ClosedError(SessionDBError):
     """The store or the handle has been closed."""
 
 
-def log_failure(what: str, error: BaseException) -> None:
+def log_failure(what: str, error: BaseException, *, always_warn: bool = False) -> None:
     """For work that no caller waits on. A busy or closed store is routine; anything else is a warning."""
     import logging
 
-    routine = isinstance(error, BusyError | ClosedError)
+    routine = isinstance(error, BusyError | ClosedError) and not always_warn
     logging.getLogger("sessiondb").log(logging.DEBUG if routine else logging.WARNING, "%s: %s", what, error)

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self, TypeVar
 
 from sessiondb import holds, values
+from sessiondb.admission import Admission
 from sessiondb.core import Core
 from sessiondb.engine import Transaction, forks
 from sessiondb.errors import ClosedError, NotFoundError
@@ -14,11 +15,9 @@ from sessiondb.mutation import HandleTurns
 from sessiondb.process import ProcessId
 from sessiondb.records import to_datetime
 from sessiondb.rows import sessions
-from sessiondb.rows.sessions import Data, SessionRow
+from sessiondb.rows.sessions import NEVER_STORED, Data, SessionRow
 
 T = TypeVar("T")
-
-_NEVER_STORED = -1  # a revision that nothing in the database has
 
 
 class _Copy:
@@ -36,6 +35,7 @@ class _Known(NamedTuple):
     updated_at: int
     undisturbed_revision: int  # what the revision would be had only this handle written since it read
     data: _Copy
+    owner: ProcessId | None
 
 
 class Handle:
@@ -55,8 +55,8 @@ class Handle:
         self._known = _read_known(tx, row)
         if row.key in tx.sessions_written:
             # What it has seen may be rolled back, and its revisions then given to other writes.
-            unseen = _Copy(Data(_NEVER_STORED, self._known.data.text))
-            self._restore_on_rollback(tx, self._known._replace(undisturbed_revision=_NEVER_STORED, data=unseen))
+            unseen = _Copy(Data(NEVER_STORED, self._known.data.text))
+            self._restore_on_rollback(tx, self._known._replace(undisturbed_revision=NEVER_STORED, data=unseen))
 
     @property
     def id(self) -> str:
@@ -72,7 +72,7 @@ class Handle:
 
     @property
     def owner(self) -> ProcessId | None:
-        return self._row.owner
+        return self._known.owner
 
     @property
     def parent(self) -> str | None:
@@ -150,7 +150,10 @@ class Handle:
 
         return self._core.read(checked)
 
-    def _write(self, change: Callable[[Transaction, int], T]) -> T:
+    def _admission(self) -> Admission:
+        return self._core.admission(self._name.scope)
+
+    def _write(self, change: Callable[[Transaction, int], T], admission: Admission) -> T:
         """Run `change` with the next revision. The session moves to that revision if any row was changed."""
 
         def work(tx: Transaction) -> T:
@@ -162,11 +165,11 @@ class Handle:
             if tx.rows_changed != rows_changed:
                 now, known = tx.now(), self._known
                 sessions.touch(tx, self._key, revision, sessions.next_order(head.newest_order, now), now)
-                undisturbed = revision if known.undisturbed_revision == head.revision else _NEVER_STORED
-                self._learn(tx, _Known(revision, now, undisturbed, known.data))
+                undisturbed = revision if known.undisturbed_revision == head.revision else NEVER_STORED
+                self._learn(tx, _Known(revision, now, undisturbed, known.data, known.owner))
             return result
 
-        return self._in_turn(lambda: self._core.write(work))
+        return self._in_turn(lambda: self._core.write(work, admission))
 
     def _in_turn(self, write: Callable[[], T]) -> T:
         return self._turns().run(write)
@@ -175,7 +178,7 @@ class Handle:
         # Made on first use, as most handles of a listing never write.
         if self._made_turns is None:
             with forks.barrier:
-                self._made_turns = self._made_turns or HandleTurns(self._core.engine, self._name)
+                self._made_turns = self._made_turns or HandleTurns(self._core.engine, f"this handle on {self._name}")
         return self._made_turns
 
     def _check_claim(self, tx: Transaction) -> sessions.Head | None:
@@ -216,4 +219,4 @@ class Handle:
 
 
 def _read_known(tx: Transaction, row: SessionRow) -> _Known:
-    return _Known(row.revision, row.updated_at, row.revision, _Copy(sessions.read_data(tx, row.key)))
+    return _Known(row.revision, row.updated_at, row.revision, _Copy(sessions.read_data(tx, row.key)), row.owner)

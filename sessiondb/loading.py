@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sessiondb import arguments, values
+from sessiondb import arguments
+from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.core import require_unreserved, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
@@ -43,15 +44,24 @@ class FamilyLoader:
         self._rows: dict[int, SessionRow] = {}
         self._loose: dict[int, int | None] = {}
         self._family = self._last_seq = 0
+        self._scope = ""
 
     def add_session(self, scope: str, id: str, uid: str | None = None) -> int:
         """Raises `ExistsError`, with nothing written, if the name has any row: even a dead owner's is kept."""
         name, tx = arguments.name(scope, id), self._tx
-        uid = os.urandom(16).hex() if uid is None else arguments.id(uid, "uid")
+        given_uid = arguments.optional_id(uid, "uid")
         if sessions.find(tx, name):
             raise taken(name)
         require_unreserved(tx, self._core.holds, name)
-        row = sessions.insert(tx, SessionRow(0, name, uid, 1, -(2**62), 0, None, 0, 0, None), "{}")
+        if self._rows and name.scope != self._scope:
+            raise InvalidInputError("sessions that share entries must be in one scope")
+        self._scope = name.scope
+        with self._admitting() as admission:
+            admission.session_name(name.id)
+            admission.name(given_uid, "the uid")
+        row = sessions.insert(
+            tx, SessionRow(0, name, given_uid or os.urandom(16).hex(), 1, -(2**62), 0, None, 0, 0, None), "{}"
+        )
         self._rows[row.key] = row
         self._family = self._family or row.key
         return row.key
@@ -67,29 +77,35 @@ class FamilyLoader:
             updated_at=_time(given.updated_at),
             owner=arguments.owner(given.owner),
         )
+        with self._admitting() as admission:
+            admission.origin(row.owner, row.parent)
+            data = admission.data(given.data)
         sessions.overwrite(self._tx, row)
-        sessions.write_data(self._tx, session, row.revision, values.encode_object(given.data, "data"))
+        sessions.write_data(self._tx, session, row.revision, data)
 
     def put_page(self, session: int, name: str, value: Any, updated_at: datetime, revision: int = 1) -> None:
         name = arguments.page_name(name)
+        with self._admitting() as admission:
+            stored = admission.page(None, name, value)
         if _counter(revision, "a page's revision") > self._rows[session].revision:
             raise InvalidInputError(f"page {name!r} has a later revision than its session")
-        pages.put(self._tx, session, name, values.encode(value, f"pages[{name!r}]"), revision, _time(updated_at))
+        pages.put(self._tx, session, name, stored, revision, _time(updated_at))
 
     def add_entry(self, parent: int | None, id: str, seq: int, kind: str, data: Any, created_at: datetime) -> int:
         """`seq` is its place in the order of appends: later than its parent's."""
-        entry = NewEntry(
-            arguments.id(id, "entry id"),
-            _counter(seq, "seq"),
-            arguments.id(kind, "kind"),
-            _time(created_at),
-            values.encode(data, "data"),
-        )
+        id, kind = arguments.id(id, "entry id"), arguments.id(kind, "kind")
+        with self._admitting() as admission:
+            admission.name(id, "the entry id")
+            admission.name(kind, "the kind", lambda tx: kind == "message")
+            entry = NewEntry(id, _counter(seq, "seq"), kind, _time(created_at), admission.value(data, "data"))
         self._last_seq = max(self._last_seq, seq)
         return changes.add_entry(self._tx, self._family, parent, entry)
 
     def set_branch(self, session: int, name: str, tip: int | None) -> None:
-        branches.put(self._tx, session, arguments.id(name, "branch name"), tip)
+        name = arguments.id(name, "branch name")
+        with self._admitting() as admission:
+            admission.name(name, "the branch name", lambda tx: name == "main")
+        branches.put(self._tx, session, name, tip)
 
     def add_loose_tip(self, tip: int, previous: int | None) -> int:
         return branches.push_loose(self._tx, self._family, tip, previous)
@@ -100,6 +116,13 @@ class FamilyLoader:
     def expect_unseen_entries(self) -> None:
         """Some of the family's sessions were left out, so prune should look for what only they saw."""
         families.mark_unswept(self._tx, self._family)
+
+    @contextlib.contextmanager
+    def _admitting(self) -> Iterator[Admission]:
+        """Each record is admitted as a write of its own would be, since the file is streamed inside the transaction."""
+        admission = self._core.admission(self._scope)
+        yield admission
+        admission.verify(self._tx)
 
     def _finish(self) -> None:
         for key in self._rows:
@@ -165,7 +188,7 @@ class SessionLoader:
 def load_family(db: Store) -> Iterator[FamilyLoader]:
     """One transaction: an exception out of the block leaves nothing. Other writers wait for it."""
     with db._core.transaction():
-        loader = db._core.write(lambda tx: FamilyLoader(db, tx))
+        loader = db._core.write(lambda tx: FamilyLoader(db, tx), NOTHING_NEW)
         yield loader
         loader._finish()
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
+from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
 from sessiondb.handle import Handle
@@ -35,7 +36,10 @@ class Log(Handle):
         returned instead, and nothing moves.
         """
         branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
-        id, stored = arguments.optional_id(id, "entry id"), values.encode(data, "data")
+        id, admission = arguments.optional_id(id, "entry id"), self._admit_names(branch, kind)
+        if id is not None:
+            admission.name(id, "the entry id", lambda tx: tree.find(tx, self._key, id))
+        stored = admission.value(data, "data")
 
         def change(tx: Transaction, _: int) -> Entry:
             tip = branches.find(tx, self._key, branch) or branches.NO_TIP
@@ -47,7 +51,7 @@ class Log(Handle):
             self._require_tip(branch, tip, if_tip)
             return _as_entry(changes.append(tx, self._key, branch, tip.key, kind, [(id, stored)])[0], tip.id)
 
-        return self._write(change)
+        return self._write(change, admission)
 
     def extend(
         self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
@@ -56,14 +60,15 @@ class Log(Handle):
         branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise InvalidInputError(f"items must be a list of values, not {type(items).__name__}; append() takes one")
-        batch = [(None, values.encode(item, f"items[{index}]")) for index, item in enumerate(items)]
+        admission = self._admit_names(branch, kind)
+        batch = [(None, admission.value(item, f"items[{index}]")) for index, item in enumerate(items)]
 
         def change(tx: Transaction, _: int) -> tuple[Tip, list[NewEntry]]:
             tip = branches.find(tx, self._key, branch) or branches.NO_TIP
             self._require_tip(branch, tip, if_tip)
             return tip, changes.append(tx, self._key, branch, tip.key, kind, batch)
 
-        tip, added = self._write(change)
+        tip, added = self._write(change, admission)
         return list(map(_as_entry, added, [tip.id, *(entry.id for entry in added)]))
 
     def entries(
@@ -114,7 +119,9 @@ class Log(Handle):
                 changes.keep_loose(tx, self._key, tip.key if tip else None)
                 branches.put(tx, self._key, name, key)
 
-        self._write(change)
+        # Moving a branch stores no text, so that what is to be trimmed needs no policy.
+        is_new = self._core.policy and not self._read(lambda tx: branches.find(tx, self._key, name))
+        self._write(change, self._admit_names(name, None) if is_new else NOTHING_NEW)
 
     def delete_branch(self, name: str) -> bool:
         """Whether there was one. Its entries stay until `trim`."""
@@ -126,11 +133,17 @@ class Log(Handle):
                 branches.delete(tx, self._key, name)
             return tip is not None
 
-        return self._write(change)
+        return self._write(change, NOTHING_NEW)
 
     def trim(self) -> int:
         """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
-        return self._write(lambda tx, _: changes.trim(tx, self._key))
+        return self._write(lambda tx, _: changes.trim(tx, self._key), NOTHING_NEW)
+
+    def _admit_names(self, branch: str, kind: str | None) -> Admission:
+        admission = self._admission()
+        admission.name(branch, "the branch name", lambda tx: branch == "main" or branches.find(tx, self._key, branch))
+        admission.name(kind, "the kind", lambda tx: kind == "message")  # the defaults are the store's own words
+        return admission
 
     def _require_entry(self, tx: Transaction, id: str) -> int:
         key = tree.find(tx, self._key, id)

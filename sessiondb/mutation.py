@@ -9,7 +9,6 @@ from sessiondb.engine import Engine
 from sessiondb.engine.cleanup import Section, guarded
 from sessiondb.engine.turns import Turns
 from sessiondb.errors import BusyError
-from sessiondb.records import Name
 
 T = TypeVar("T")
 
@@ -17,9 +16,9 @@ T = TypeVar("T")
 class HandleTurns(Turns):
     """A thread takes the handle's turn before the gate. A mutation keeps it across any number of commits."""
 
-    def __init__(self, engine: Engine, name: Name) -> None:
+    def __init__(self, engine: Engine, what: str) -> None:
         self._engine = engine
-        self._name = name
+        self._what = what
         self._mutators: set[int] = set()  # threads in a mutation, or in line for one
         super().__init__()
 
@@ -75,6 +74,5 @@ class HandleTurns(Turns):
 
     def _busy(self) -> BusyError:
         return BusyError(
-            f"another thread is using this handle on {self._name}; nothing was written, so try again after its "
-            "mutation() or transaction() has ended"
+            f"another thread is using {self._what}; nothing was written, so try again once it has finished"
         )

@@ -4,6 +4,7 @@ from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from typing import Any
 
 from sessiondb import arguments, values
+from sessiondb.admission import NOTHING_NEW
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
 from sessiondb.handle import Handle
@@ -39,7 +40,9 @@ class Pages(MutableMapping[str, Any]):
         """Whether a page was deleted: False if there is none, or it is not at `if_revision`."""
         name, expected = arguments.page_name(name), _condition(if_revision)
         revision = None if expected is ANY else expected
-        return self._session._write(lambda tx, _: expected is not None and pages.delete(tx, self._key, name, revision))
+        return self._session._write(
+            lambda tx, _: expected is not None and pages.delete(tx, self._key, name, revision), NOTHING_NEW
+        )
 
     def scan(
         self, prefix: str = "", *, reverse: bool = False, after: str | None = None, limit: int | None = None
@@ -92,13 +95,15 @@ class Pages(MutableMapping[str, Any]):
 
     def update(self, other: Any = (), /, **more: Any) -> None:
         """Write several pages in one transaction."""
-        batch = [(arguments.page_name(name), _encode(name, value)) for name, value in dict(other, **more).items()]
+        admission = self._session._admission()
+        given = {arguments.page_name(name): value for name, value in dict(other, **more).items()}
+        batch = [(name, admission.page(self._key, name, value)) for name, value in given.items()]
 
         def change(tx: Transaction, revision: int) -> None:
             for name, stored in batch:
                 pages.put(tx, self._key, name, stored, revision, tx.now())
 
-        self._session._write(change)
+        self._session._write(change, admission)
 
     def setdefault(self, name: str, default: Any = None, /) -> Any:
         while (page := self.read(name)) is None:
@@ -110,7 +115,7 @@ class Pages(MutableMapping[str, Any]):
 
     def pop(self, name: str, default: Any = ANY, /) -> Any:
         name = arguments.page_name(name)
-        page = self._session._write(lambda tx, _: self._take(tx, name))
+        page = self._session._write(lambda tx, _: self._take(tx, name), NOTHING_NEW)
         if page is None and default is ANY:
             raise KeyError(name)
         return default if page is None else page.value
@@ -119,17 +124,17 @@ class Pages(MutableMapping[str, Any]):
         def take_first(tx: Transaction, _: int) -> Page | None:
             return next((self._take(tx, name) for name in pages.names(tx, self._key, "", limit=1)), None)
 
-        page = self._session._write(take_first)
+        page = self._session._write(take_first, NOTHING_NEW)
         if page is None:
             raise KeyError("there are no pages")
         return page.name, page.value
 
     def clear(self) -> None:
-        self._session._write(lambda tx, _: pages.delete_all(tx, self._key))
+        self._session._write(lambda tx, _: pages.delete_all(tx, self._key), NOTHING_NEW)
 
     def _put(self, name: str, value: Any, expected: int | Unconditional | None) -> PageRow:
-        name = arguments.page_name(name)
-        stored = _encode(name, value)
+        name, admission = arguments.page_name(name), self._session._admission()
+        stored = admission.page(self._key, name, value)
 
         def change(tx: Transaction, revision: int) -> PageRow:
             if expected is not ANY and (found := pages.revision(tx, self._key, name)) != expected:
@@ -140,7 +145,7 @@ class Pages(MutableMapping[str, Any]):
             pages.put(tx, self._key, name, stored, revision, tx.now())
             return PageRow(name, stored, revision)
 
-        return self._session._write(change)
+        return self._session._write(change, admission)
 
     def _take(self, tx: Transaction, name: str) -> Page | None:
         row = pages.find(tx, self._key, name)
@@ -183,10 +188,6 @@ class _Values(ValuesView[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         return (page.value for page in self._mapping.scan())
-
-
-def _encode(name: str, value: object) -> str | bytes:
-    return values.encode(value, f"pages[{name!r}]")
 
 
 def _condition(if_revision: object) -> int | Unconditional | None:

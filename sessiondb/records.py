@@ -64,6 +64,15 @@ class PruneReport(NamedTuple):
     unknown_claims: list[tuple[str, str]]
 
 
+class SaveReport(NamedTuple):
+    """Ids. `kept` are those that the draft deleted, but that someone had written or relaunched."""
+
+    written: list[str]
+    deleted: list[str]
+    kept: list[str]
+    pruned: list[str]
+
+
 class Stats(NamedTuple):
     """Counts of stored rows, the dead that await a prune included, and the size of the files."""
 

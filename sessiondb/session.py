@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from sessiondb import arguments, values
+from sessiondb import arguments
+from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.core import find_visible, insert_session, new_name, require_unreserved, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, NotFoundError
@@ -27,8 +28,8 @@ class Session(Log):
 
     def replace(self, data: dict[str, Any]) -> None:
         """Store `data`. Raises `ConflictError` if another writer changed `data` since this handle read it."""
-        text = values.encode_object(data, "data")
-        expected = self._known.data.revision
+        expected, admission = self._known.data.revision, self._admission()
+        text = admission.data(data)
 
         def change(tx: Transaction, revision: int) -> None:
             if sessions.data_revision(tx, self._key) != expected:
@@ -38,7 +39,7 @@ class Session(Log):
                 )
             self._store_data(tx, revision, text)
 
-        self._write(change)
+        self._write(change, admission)
 
     def modify(self, fn: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
         """Call `fn` on the current data and store its result, or if that is None the data as `fn` left it.
@@ -48,10 +49,11 @@ class Session(Log):
 
         def modify() -> None:
             with self._core.transaction():
-                data = self._write(lambda tx, _: self._decode(sessions.read_data(tx, self._key).text))
+                data = self._write(lambda tx, _: self._decode(sessions.read_data(tx, self._key).text), NOTHING_NEW)
                 result = fn(data)
-                text = values.encode_object(data if result is None else result, "data")
-                self._write(lambda tx, revision: self._store_data(tx, revision, text))
+                admission = self._admission()
+                text = admission.data(data if result is None else result)
+                self._write(lambda tx, revision: self._store_data(tx, revision, text), admission)
 
         self._in_turn(modify)
 
@@ -63,7 +65,7 @@ class Session(Log):
                 return False
             return sessions.delete(tx, self._row._replace(revision=self._known.undisturbed_revision))
 
-        return self._in_turn(lambda: self._core.write(work))
+        return self._in_turn(lambda: self._core.write(work, NOTHING_NEW))
 
     def fork(self, id: str | None = None, *, branch: str | None = None, at: str | None = None) -> "Session":
         """A new session in this scope that shares this one's entries so far. It is claimed until it is closed.
@@ -73,6 +75,8 @@ class Session(Log):
         """
         id, at = arguments.optional_id(id), arguments.optional_id(at, "at")
         branch, core = arguments.optional_id(branch, "branch name"), self._core
+        admission = self._admission()
+        admission.session_name(id)
 
         def work(tx: Transaction) -> Session:
             if not sessions.exists(tx, self._row):
@@ -83,16 +87,26 @@ class Session(Log):
             require_unreserved(tx, core.holds, name)
             if name == self._name:  # free, as its owner is dead; but making way would delete what is to be forked
                 raise taken(name)
-            data = values.encode_object(self._decode(sessions.read_data(tx, self._key).text), "data")
+            data = admission.data(self._decode(sessions.read_data(tx, self._key).text))
             row = insert_session(tx, name, data, owner=None, parent=self.id, protocol=self.protocol)
             if branch is None and at is None:
                 changes.share_tree(tx, self._key, row.key)
-                pages.copy_all(tx, self._key, row.key)
+                self._copy_pages(tx, row.key, admission)
             else:
                 changes.share_path(tx, self._key, row.key, branch or "main", self._fork_point(tx, branch, at))
             return Session(core, tx, row, hold=core.holds.take(tx, name, None), owns_hold=True)
 
-        return core.write(work)
+        return core.write(work, admission)
+
+    def _copy_pages(self, tx: Transaction, fork: int, admission: Admission) -> None:
+        """Unlike the entries, which are shared, these are new values, and the policy may have tightened."""
+        if not admission.changes_values:
+            pages.copy_all(tx, self._key, fork)
+            return
+        for name in pages.names(tx, self._key, ""):
+            row = pages.find(tx, self._key, name)
+            assert row is not None
+            pages.put(tx, fork, name, admission.page(self._key, name, self.pages._page(row).value), 1, row.updated_at)
 
     def _fork_point(self, tx: Transaction, branch: str | None, at: str | None) -> int | None:
         tip = branches.NO_TIP if branch is None else branches.find(tx, self._key, branch)

@@ -4,16 +4,18 @@ import builtins
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from sessiondb import arguments, check, values
+from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
 from sessiondb.core import Core, find_visible, insert_session, new_name, require_unreserved, taken
+from sessiondb.draft import Autosave, Draft
 from sessiondb.engine import Transaction, open_engine, resolve_target, versions
 from sessiondb.engine.base import Settings
 from sessiondb.errors import (
@@ -24,6 +26,7 @@ from sessiondb.errors import (
     VersionError,
     log_failure,
 )
+from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.process import Judge, Liveness, ProcessId
 from sessiondb.records import ANY, ClaimRecord, Name, PruneReport, Stats, Unconditional, to_datetime
 from sessiondb.rows import claims, database, sessions
@@ -40,6 +43,7 @@ def connect(
     *,
     durability: Literal["full", "normal"] = "full",
     timeout: float = 30.0,
+    policy: Policy | ProjectPolicy | None = None,
     readonly: bool = False,
     migrate: bool = True,
     auto_prune: bool = True,
@@ -49,15 +53,17 @@ def connect(
 
     `target` is a path, a sqlite:/// URL or ":memory:"; None is $SESSIONDB, else a file in the user's state
     directory. With `durability="normal"` a power cut may lose the last writes. `timeout` bounds each wait for
-    another writer. `clock` returns seconds since the epoch.
+    another writer. `policy` decides what may be written. `clock` returns seconds since the epoch.
     """
     if durability not in ("full", "normal"):
         raise InvalidInputError("durability must be 'full' or 'normal'")
     if clock is not None and not callable(clock):
         raise InvalidInputError("clock must be a function that returns seconds since the epoch")
+    if policy is not None and not isinstance(policy, Policy | ProjectPolicy):
+        raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
     settings = Settings(durability, arguments.seconds(timeout, "timeout"), readonly, migrate, clock)
     location = resolve_target(None if target is None else arguments.path(target, "target"))
-    return Store(Core(open_engine(location, settings), auto_prune=auto_prune))
+    return Store(Core(open_engine(location, settings), auto_prune=auto_prune, policy=policy))
 
 
 class Store:
@@ -99,11 +105,12 @@ class Store:
             hold = self._core.holds.take(tx, name, lease)
             if row is None:
                 if id is not None and not create:
-                    raise NotFoundError(f"there is no session {name}; check the scope, or pass create=True")
+                    cause = "its owner has died" if sessions.find(tx, name) else "check the scope"
+                    raise NotFoundError(f"there is no session {name}: {cause}; pass create=True for a new one")
                 row = insert_session(tx, name, "{}", owner=None, parent=None, protocol=protocol or 0)
             return Session(self._core, tx, row, hold=hold, owns_hold=True)
 
-        return self._write_when_unclaimed(work, arguments.wait(wait))
+        return self._write_when_unclaimed(work, scope, id, arguments.wait(wait))
 
     def create(
         self,
@@ -122,9 +129,11 @@ class Store:
         unchanged. With an `owner` (a pid or a `ProcessId`), the session ends when that process does.
         """
         scope, id = arguments.scope(scope), arguments.optional_id(id)
-        text = values.encode_object({} if data is None else data, "data")
+        admission = self._admit_name(scope, id)
+        text = admission.data({} if data is None else data)
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
         parent = arguments.optional_id(parent, "parent")
+        admission.origin(process, parent)
 
         def work(tx: Transaction) -> Session:
             name = new_name(tx, scope) if id is None else Name(scope, id)
@@ -136,7 +145,7 @@ class Store:
                 row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol)
             return Session(self._core, tx, row)
 
-        return self._core.write(work)
+        return self._core.write(work, admission)
 
     def get(self, id: str, *, scope: Scope = "", protocol: int | None = None, dead: bool = False) -> Session | None:
         """The session, unclaimed, or None; with `dead`, also if its owner has died.
@@ -196,7 +205,7 @@ class Store:
             row = sessions.find(tx, name)
             return row is not None and is_expected(row.owner) and sessions.delete(tx, row)
 
-        return self._core.write(work)
+        return self._core.write(work, NOTHING_NEW)
 
     def claim(
         self,
@@ -224,7 +233,7 @@ class Store:
                     raise taken(name)
             return Claim(self._core, holds.take(tx, name, lease))
 
-        return self._write_when_unclaimed(work, arguments.wait(wait))
+        return self._write_when_unclaimed(work, scope, id, arguments.wait(wait))
 
     def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
         """Claims by name, those of dead holders included until they are taken or pruned."""
@@ -249,18 +258,28 @@ class Store:
         """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write."""
         return self._core.engine.block(writes=False)
 
+    def draft(self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: Autosave | None = None) -> Draft:
+        """Load a scope's sessions, or those of them in `ids`, into memory, to be changed there and saved by merging."""
+        if ids is not None and (isinstance(ids, str) or not isinstance(ids, Iterable)):
+            raise InvalidInputError("ids must be a list of ids")
+        if autosave is not None and not isinstance(autosave, Autosave):
+            raise InvalidInputError("autosave must be an Autosave, such as Autosave(changes=5, seconds=60)")
+        named = None if ids is None else [arguments.id(id) for id in ids]
+        return Draft(self._core, arguments.scope(scope), named, autosave)
+
     def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> Path:
         """A private folder for the name's files, made if need be. It outlives the session.
 
         Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
         """
         name = arguments.name(scope, id)
-        return Path(self._core.write(lambda tx: self._core.directories.make(tx, name, temporary=temporary)))
+        make = self._core.directories.make
+        return Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), self._admit_name(*name)))
 
     def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""
         name = arguments.name(scope, id)
-        return self._core.write(lambda tx: self._core.directories.delete(tx, name))
+        return self._core.write(lambda tx: self._core.directories.delete(tx, name), NOTHING_NEW)
 
     def prune(
         self,
@@ -303,7 +322,7 @@ class Store:
         return Stats(engine.location, versions.HEAD, **engine.read(database.counts), **engine.sizes()._asdict())
 
     def close(self) -> None:
-        """End this store's claims and close its connections. Its handles then raise `ClosedError`."""
+        """Save the drafts that autosave, end this store's claims and close it. Its handles then raise `ClosedError`."""
         self._core.close()
 
     def __enter__(self) -> Self:
@@ -315,11 +334,16 @@ class Store:
     def __repr__(self) -> str:
         return f"<Store {self._core.engine.location!r}{', closed' if self._core.engine.closed else ''}>"
 
-    def _write_when_unclaimed(self, work: Callable[[Transaction], T], wait: float) -> T:
+    def _admit_name(self, scope: str, id: str | None) -> Admission:
+        admission = self._core.admission(scope)
+        admission.session_name(id)
+        return admission
+
+    def _write_when_unclaimed(self, work: Callable[[Transaction], T], scope: str, id: str | None, wait: float) -> T:
         deadline, pause = time.monotonic() + wait, 0.002
         while True:
             try:
-                return self._core.write(work)
+                return self._core.write(work, self._admit_name(scope, id))
             except ClaimedError:
                 left = deadline - time.monotonic()
                 # Inside a transaction the holder could not release it, however long we waited.

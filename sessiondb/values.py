@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from sessiondb.errors import CorruptError, InvalidInputError
@@ -24,27 +25,34 @@ _to_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=
 _from_text = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 
-def encode(value: object, what: str) -> str | bytes:
+Hide = Callable[[str], bool] | None  # whether a key must stay out of messages
+
+
+def encode(value: object, what: str, hide: Hide = None) -> str | bytes:
     """A page's or an entry's value: JSON text, or bytes as they are."""
     if isinstance(value, bytes):
         if len(value) > MAX_BYTES:
             raise InvalidInputError(f"{what} {_TOO_LARGE}")
         return bytes(value)
-    return encode_json(value, what)
+    return encode_json(value, what, hide)
 
 
-def encode_object(value: object, what: str) -> str:
+def require_object(value: object, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InvalidInputError(f"{what} must be a dict, not {type(value).__name__}")
-    return encode_json(value, what)
+    return value
 
 
-def encode_json(value: object, what: str) -> str:
+def encode_object(value: object, what: str, hide: Hide = None) -> str:
+    return encode_json(require_object(value, what), what, hide)
+
+
+def encode_json(value: object, what: str, hide: Hide = None) -> str:
     try:
         _measure(value, 0, {})
         text = _to_text(value)
     except _Unfit as unfit:
-        raise InvalidInputError(f"{what}{unfit.path}{unfit.reason}") from None
+        raise InvalidInputError(place(what, unfit.path, hide) + str(unfit)) from None
     except (RecursionError, ValueError) as error:  # the interpreter's own limits, if they were set lower
         raise InvalidInputError(f"{what} cannot be stored: {error}") from None
     size = len(text)
@@ -57,6 +65,18 @@ def encode_json(value: object, what: str) -> str:
     if size > MAX_BYTES:
         raise InvalidInputError(f"{what} {_TOO_LARGE}")
     return text
+
+
+def place(start: str, path: Sequence[str | int], hide: Hide = None, *, dotted: bool = True) -> str:
+    """Such as `data.items[3]`."""
+    for step in path:
+        if isinstance(step, str) and hide and hide(step):
+            start += "[...]"
+        elif dotted and isinstance(step, str) and step.isidentifier() and len(step) <= 80:
+            start += f".{step}"
+        else:
+            start += f"[{step!r:.80}]"
+    return start
 
 
 def decode(stored: object) -> Any:
@@ -112,14 +132,13 @@ def _keep_surrogates_apart(text: str) -> str:
 
 class _Unfit(Exception):
     def __init__(self, reason: str, *, located: bool) -> None:
-        self.reason = f": {reason}" if located else f" {reason}"
+        super().__init__(f": {reason}" if located else f" {reason}")
         self.located = located
-        self.path = ""
+        self.path: list[str | int] = []
 
     def under(self, key: str | int) -> None:
         if self.located:
-            plain = isinstance(key, str) and key.isidentifier() and len(key) <= 80
-            self.path = (f".{key}" if plain else f"[{key!r:.80}]") + self.path
+            self.path.insert(0, key)
 
 
 def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tuple[int, int]:

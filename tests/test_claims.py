@@ -296,3 +296,14 @@ def test_a_long_transaction_renews_its_stores_leases_as_it_commits(connect, cloc
         expiries = []
         db._core.engine.current_write().on_commit(lambda: expiries.append(other.claims()[0].expires_at))
     assert expiries[0].timestamp() > clock.now
+
+
+def test_a_holder_can_use_the_session_that_is_there_or_publish_one(db, dead):
+    db.create("a", owner=dead)
+    for expected in ({}, {"p": 1}):
+        with db.claim("a") as claim:
+            session = claim.session() or claim.publish()
+            assert dict(session.pages) == expected
+            session.pages["p"] = 1
+    with pytest.raises(ClaimLostError):
+        claim.session()

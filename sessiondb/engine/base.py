@@ -82,6 +82,7 @@ class Engine(abc.ABC):
             else:
                 unit = tx = Transaction(self, writes=False)
             unit.begin(None)
+            tx.is_block = True
             self._blocks[tx.thread] = _Block(tx, _current_task())
 
         def end() -> None:

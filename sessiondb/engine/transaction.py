@@ -31,6 +31,8 @@ class Transaction:
         self.writes = writes
         self.thread = threading.get_ident()  # a framework may end it from another
         self.rows_changed = 0
+        self.is_block = False  # the caller's own code runs inside it
+        self.last_checks: dict[object, Callable[[], object]] = {}  # run just before the commit, and may raise
         self.sessions_written: set[int] = set()
         self._committed = self._ended = self._broken = False
         self._depth = 0
@@ -74,6 +76,8 @@ class Transaction:
 
     def commit(self) -> None:
         self.require_open()
+        for check in self.last_checks.values():
+            check()
         if self.writes and self._engine.before_commit:
             self._engine.before_commit(self)
         self._engine._commit(self)

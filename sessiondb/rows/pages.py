@@ -20,6 +20,13 @@ def find(tx: Transaction, key: int, name: str) -> PageRow | None:
     return PageRow(name, to_value(columns[0], columns[1]), *columns[2:]) if columns else None
 
 
+def all_of(tx: Transaction, key: int) -> list[PageRow]:
+    found = tx.all(
+        "SELECT name, value, bytes, revision, updated_at FROM pages WHERE session_key = ? ORDER BY name", key
+    )
+    return [PageRow(name, to_value(text, raw), *rest) for name, text, raw, *rest in found]
+
+
 def revision(tx: Transaction, key: int, name: str) -> int | None:
     columns = tx.one("SELECT revision FROM pages WHERE session_key = ? AND name = ?", key, name)
     return columns[0] if columns else None

@@ -10,6 +10,8 @@ from sessiondb.records import Name
 from sessiondb.rows import families, housekeeping
 from sessiondb.rows.columns import from_process, process_columns, to_process
 
+NEVER_STORED = -1  # a revision that nothing in the database has
+
 Position = tuple[int, int]  # write_order, then key
 
 
@@ -127,6 +129,14 @@ def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned:
 
 def newest_order(tx: Transaction) -> int:
     return int(tx.all(_NEWEST_ORDER)[0][0])
+
+
+def newest_key(tx: Transaction) -> int:
+    return int(tx.all("SELECT coalesce(max(key), 0) FROM sessions")[0][0])
+
+
+def next_revision(row: SessionRow) -> int:
+    return _whole(row.revision) + 1
 
 
 def next_order(newest: int, now: int) -> int:

@@ -1,0 +1,126 @@
+"""The first step of every write: its values and names become what may be stored, before any lock is taken."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sessiondb import values
+from sessiondb.engine import Transaction
+from sessiondb.errors import RefusedError, SessionDBError
+from sessiondb.policy import Policy, ProjectPolicy
+from sessiondb.policy.policies import InForce
+from sessiondb.policy.review import Review
+from sessiondb.process import ProcessId
+from sessiondb.records import Name
+from sessiondb.rows import pages, sessions
+
+IsStored = Callable[[Transaction], object]
+
+
+class Admission:
+    """For a store with no policy, where values are only validated."""
+
+    changes_values = False
+
+    def value(self, value: object, place: str) -> str | bytes:
+        return values.encode(value, place)
+
+    def data(self, value: object) -> str:
+        return values.encode_object(value, "data")
+
+    def page(self, session: int | None, name: str, value: object) -> str | bytes:
+        """`session` is the key of the session that may have a page of that name already."""
+        return values.encode(value, f"pages[{name!r}]")
+
+    def name(self, name: str | None, place: str, is_stored: IsStored | None = None) -> None:
+        """Only a new name is refused, so what a tightened policy matches can still be used and deleted."""
+
+    def session_name(self, id: str | None) -> None:
+        """None for an id that the store generates."""
+
+    def origin(self, owner: ProcessId | None, parent: str | None = None) -> None:
+        """The other text in a session's row."""
+
+    def verify(self, tx: Transaction) -> None:
+        """The part that belongs inside the write's transaction."""
+
+    def scrub(self, error: SessionDBError) -> None:
+        """Take what the policy stops out of a message."""
+
+
+class PolicyAdmission(Admission):
+    changes_values = True
+
+    def __init__(self, policy: Policy | ProjectPolicy, scope: str) -> None:
+        self._policy, self._scope = policy, scope
+        self._in_force: InForce | None = None  # found when first needed, since deleting needs no policy
+        self._made_review: Review | None = None
+        self._unless_stored: list[tuple[IsStored, Callable[[], object]]] = []
+
+    def value(self, value: object, place: str) -> str | bytes:
+        review = self._review()
+        stored = values.encode(value, place, review.is_stopped)
+        allowed, decisions = review.value(value, place)
+        review.report(decisions)
+        return values.encode(allowed, place) if decisions else stored
+
+    def data(self, value: object) -> str:
+        return str(self.value(values.require_object(value, "data"), "data"))
+
+    def page(self, session: int | None, name: str, value: object) -> str | bytes:
+        self.name(name, "the page name", lambda tx: session and pages.revision(tx, session, name))
+        return self.value(value, values.place("pages", [name], self._review().is_stopped, dotted=False))
+
+    def name(self, name: str | None, place: str, is_stored: IsStored | None = None) -> None:
+        review = self._review()
+        decisions = review.name(name, place) if name else []
+        if decisions and is_stored:
+            self._unless_stored.append((is_stored, lambda: review.report(decisions)))
+        elif decisions:
+            review.report(decisions)
+
+    def session_name(self, id: str | None) -> None:
+        def is_stored(tx: Transaction) -> object:
+            return id and sessions.find(tx, Name(self._scope, id))
+
+        try:
+            self.name(self._scope, "the scope", lambda tx: next(sessions.newest_first(tx, self._scope), None))
+            self.name(id, "the id", is_stored)
+        except RefusedError as refusal:  # a session whose project is gone can still be opened, to be deleted
+            self._unless_stored.append((is_stored, _raiser(refusal)))
+
+    def origin(self, owner: ProcessId | None, parent: str | None = None) -> None:
+        self.name(parent, "the parent", lambda tx: sessions.find(tx, Name(self._scope, parent or "")))
+        if owner:
+            here = ProcessId.current()
+            for field in {owner.boot, owner.namespace, owner.host} - {here.boot, here.namespace, here.host}:
+                self.name(field, "the owner")
+
+    def verify(self, tx: Transaction) -> None:
+        if self._in_force and (unchanged := self._in_force.verify):
+            unchanged()
+            if tx.is_block:
+                tx.last_checks[self._scope, self._in_force.rules] = unchanged
+        for is_stored, refuse in self._unless_stored:
+            if not is_stored(tx):
+                refuse()
+
+    def scrub(self, error: SessionDBError) -> None:
+        if self._made_review and not isinstance(error, RefusedError):
+            error.args = (self._made_review.scrubbed(str(error)),)
+
+    def _review(self) -> Review:
+        if self._made_review is None:
+            self._in_force = self._policy._in_force(self._scope)
+            self._made_review = Review(self._in_force)
+        return self._made_review
+
+
+def _raiser(error: Exception) -> Callable[[], Any]:
+    def raise_it() -> None:
+        raise error
+
+    return raise_it
+
+
+NOTHING_NEW = Admission()
+"""For a write that stores no text of the caller's, such as a delete."""

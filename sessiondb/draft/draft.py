@@ -1,0 +1,235 @@
+"""`Draft`: a working copy of some sessions."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+from sessiondb import arguments, values
+from sessiondb.core import Core, find_visible
+from sessiondb.draft import copies
+from sessiondb.draft.autosave import Autosave, Saver
+from sessiondb.draft.copies import Base, Copy, DraftSession, Slot
+from sessiondb.draft.saving import Ledger, Prepared, Superseded
+from sessiondb.engine import Transaction
+from sessiondb.engine.cleanup import Section
+from sessiondb.engine.turns import Turns
+from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, log_failure
+from sessiondb.process import Judge
+from sessiondb.records import Name, SaveReport
+from sessiondb.rows import sessions
+
+
+class Draft(MutableMapping[str, DraftSession]):
+    """From `Store.draft`: a mapping of ids to sessions in memory. Leaving `with` saves, unless by an exception.
+
+    With autosave or several threads, make changes inside `edit()`.
+    """
+
+    def __init__(self, core: Core, scope: str, ids: list[str] | None, autosave: Autosave | None) -> None:
+        self._core = core
+        self._ledger = Ledger(core, scope, None if ids is None else set(ids))
+        self._lock = Turns()
+        self._editing = False
+        self._changes = 0
+        self._slots = core.read(lambda tx: self._load(tx, ids))
+        self._ledger.stored = dict(self._slots)
+        # An error's path could give away a key that the policy stops, and `prepare` may not consult the policy.
+        self._hide = (lambda _: True) if core.policy else None
+        self._saver = Saver(core, autosave, lambda: self._is_due() and self.save()) if autosave else None
+
+    @property
+    def dirty(self) -> bool:
+        """Whether a save has anything to write, found by comparison."""
+        with self._locked():
+            try:
+                frozen = self._freeze()
+            except InvalidInputError:
+                return True
+        removed = any(slot not in frozen for slot in self._ledger.stored.values())
+        return removed or any(copies.is_changed(slot.base, copy) for slot, copy in frozen.items() if not slot.pruned)
+
+    @property
+    def pending(self) -> int:
+        """The edits, additions and deletions that no successful save has contained."""
+        return self._changes - self._ledger.changes_saved
+
+    @property
+    def last_error(self) -> Exception | None:
+        """Why the last save failed, until one succeeds."""
+        return self._ledger.last_error
+
+    def add(self, id: str, data: dict[str, Any] | None = None, *, owner: arguments.Owner | None = None) -> DraftSession:
+        """A new session, with a copy of `data`. Raises `ExistsError` if the draft has that id."""
+        text = values.encode_object({} if data is None else data, "data", self._hide)
+        id, session = arguments.id(id), DraftSession(values.decode_object(text), {}, arguments.owner(owner))
+        with self._locked():
+            if id in self:
+                raise ExistsError(
+                    f"the draft has {'that session' if self._hide else repr(id)}; use it, or `del` it first"
+                )
+            self[id] = session
+        return session
+
+    def reload(self, id: str) -> None:
+        """Drop this draft's changes to one session, and take it as the store has it now, if it does."""
+        ledger, name = self._ledger, Name(self._ledger.scope, arguments.id(id))
+
+        def read(tx: Transaction) -> tuple[DraftSession, Base] | None:
+            row = find_visible(tx, name)
+            return copies.load(tx, row) if row else None
+
+        while True:
+            # Read outside the draft's lock, and again if a save landed before that lock was had.
+            with ledger.turns.mutation():
+                stored, loaded = ledger.stored, self._core.read(read)
+            with self._locked(), ledger.turns.mutation():
+                if stored is ledger.stored:
+                    self._adopt(name.id, loaded)
+                    if not self.dirty:
+                        ledger.set(ledger, "changes_saved", self._changes)
+                    return
+
+    def edit(self) -> AbstractContextManager[None]:
+        """The draft's reentrant lock, which no save holds during I/O. The outermost block counts as one change."""
+        return self._locked(counts=True)
+
+    def prepare(self) -> Prepared:
+        """Copy the draft's memory, for `admit` and `commit` to save later. No I/O happens here."""
+        try:
+            with self._locked():
+                return Prepared(self._ledger, self._freeze(), self._changes)
+        except Exception as error:
+            self._ledger.last_error = error
+            raise
+
+    def save(self, *, overwrite: bool = False) -> SaveReport:
+        """Write what this draft changed, in one transaction, and prune the dead within its reach.
+
+        Raises `ConflictError` if another writer changed the same data or page, or added the same name; with
+        `overwrite` this draft wins. A deletion spares a session that was written since it was loaded.
+        """
+        while True:
+            try:
+                return self.prepare().commit(overwrite=overwrite)
+            except Superseded:
+                continue  # another thread's save; what it did not contain is found afresh
+
+    def close(self) -> None:
+        """Stop autosaving, and save."""
+        self._stop_saver()
+        self.save()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is None:
+            self.close()
+        else:
+            self._stop_saver()
+
+    def __getitem__(self, id: str) -> DraftSession:
+        slot = self._slots[id]
+        if slot.pruned:
+            raise KeyError(id)
+        return slot.session
+
+    def __setitem__(self, id: str, session: DraftSession) -> None:
+        """Unless it is the session that the id had, this deletes that one and adds a new one."""
+        id = arguments.id(id)
+        if not isinstance(session, DraftSession):
+            raise InvalidInputError(f"a draft holds DraftSession objects, not {type(session).__name__}; use add()")
+        with self.edit():
+            known = (self._slots.get(id), self._ledger.stored.get(id))
+            same = (slot for slot in known if slot and slot.session is session and not slot.pruned)
+            self._slots[id] = next(same, None) or Slot(id, session)
+
+    def __delitem__(self, id: str) -> None:
+        with self._locked():
+            if id not in self:
+                raise KeyError(id)
+            with self.edit():
+                del self._slots[id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([slot.id for slot in self._live()])
+
+    def __len__(self) -> int:
+        return len(self._live())
+
+    def __repr__(self) -> str:
+        return f"<Draft of {len(self)} session(s), {self.pending} change(s) pending>"
+
+    def _live(self) -> list[Slot]:
+        return [slot for slot in list(self._slots.values()) if not slot.pruned]
+
+    def _freeze(self) -> dict[Slot, Copy]:
+        return {slot: copies.freeze(slot.session, self._hide) for slot in self._live()}
+
+    def _is_due(self) -> bool:
+        return bool(self.pending) or self.dirty
+
+    def _load(self, tx: Transaction, ids: list[str] | None) -> dict[str, Slot]:
+        scope, judge, slots = self._ledger.scope, Judge(), {}
+        found = sessions.newest_first(tx, scope) if ids is None else (sessions.find(tx, Name(scope, id)) for id in ids)
+        rows = [row for row in found if row]
+        self._ledger.watch(tx, rows)
+        for row in (row for row in rows if not judge.is_dead(row.owner)):
+            try:
+                slot = slots[row.name.id] = Slot(row.name.id, *copies.load(tx, row))
+            except CorruptError as error:
+                if ids is not None:
+                    raise
+                log_failure("a session was left out of a draft", error)
+            else:
+                self._distrust_on_rollback(slot)
+        return slots
+
+    def _adopt(self, id: str, loaded: tuple[DraftSession, Base] | None) -> None:
+        ledger = self._ledger
+        ledger.latest = next(ledger.numbers)  # a save prepared before now holds the changes being dropped
+        stored = {other: slot for other, slot in ledger.stored.items() if other != id}
+        old = self._slots.get(id)
+        if loaded is None:
+            self._slots.pop(id, None)
+        else:
+            session, base = loaded
+            if old:  # the program may still be holding this object
+                old.session.data, old.session.pages, old.session.owner = session.data, session.pages, session.owner
+            stored[id] = self._slots[id] = Slot(id, old.session if old else session, base)
+            self._distrust_on_rollback(stored[id])
+        ledger.stored = stored
+
+    def _distrust_on_rollback(self, slot: Slot) -> None:
+        tx, base = self._core.engine.current_write(), slot.base
+        if tx and base and base.row.key in tx.sessions_written:
+            tx.on_rollback(lambda: setattr(slot, "base", base.unseen()))
+
+    def _locked(self, *, counts: bool = False) -> Section[None]:
+        me, engine = threading.get_ident(), self._core.engine
+        undo: list[Callable[[], object]] = []
+
+        def count() -> None:
+            if self._editing and self._lock.has_turn(me):
+                self._editing = False
+                self._changes += 1
+                if self._saver:
+                    self._saver.notice(self.pending)
+
+        def begin() -> None:
+            if not self._lock.is_in_line():
+                undo.append(lambda: self._lock.leave(me))
+                if not self._lock.wait(time.monotonic() + (0 if engine.is_writing() else engine.settings.timeout)):
+                    raise BusyError("another thread is inside this draft's edit(); try again once it has left")
+            if counts and not self._editing:
+                undo.insert(0, count)
+                self._editing = True
+
+        return Section(begin, lambda: [step() for step in undo])
+
+    def _stop_saver(self) -> None:
+        if self._saver:
+            # It may be waiting for something that this thread holds.
+            self._saver.stop(wait=not (self._lock.is_in_line() or self._core.engine.is_writing()))

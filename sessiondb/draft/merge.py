@@ -1,0 +1,127 @@
+"""One save's work in the database: only what the draft changed, and only if nobody else changed the same."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sessiondb.core import Core, find_visible, insert_session
+from sessiondb.draft.copies import Base, Copy, Slot
+from sessiondb.engine import Transaction
+from sessiondb.errors import ConflictError
+from sessiondb.process import Judge
+from sessiondb.records import Name, SaveReport
+from sessiondb.rows import pages, sessions
+from sessiondb.rows.sessions import NEVER_STORED, SessionRow
+
+
+class Change(NamedTuple):
+    """What to write of one session, as the policy admitted it."""
+
+    slot: Slot
+    copy: Copy
+    data: str | None  # None if unchanged
+    pages: dict[str, str | bytes | None]  # None to delete
+
+
+class Merge:
+    def __init__(self, core: Core, tx: Transaction, scope: str, *, overwrite: bool) -> None:
+        self._holds, self._tx, self._scope, self._overwrite = core.holds, tx, scope, overwrite
+        self._judge = Judge()
+        self.report = SaveReport([], [], [], [])
+        self.bases: dict[Slot, Base | None] = {}
+
+    def remove(self, slot: Slot, base: Base) -> None:
+        self.bases[slot] = None
+        row = sessions.find(self._tx, base.row.name)
+        if row and (row.uid, row.revision) == (base.row.uid, base.row.revision):
+            self._holds.require_unclaimed(self._tx, row.name)
+        if sessions.delete(self._tx, base.row):
+            self.report.deleted.append(slot.id)
+        elif row:
+            self.report.kept.append(slot.id)
+
+    def write(self, change: Change) -> None:
+        if change.slot.base is None:
+            self._add(change)
+        else:
+            self._update(change, change.slot.base)
+
+    def prune(self, ids: Iterable[str]) -> None:
+        """Each is judged again: the name may have been relaunched since the draft saw its owner."""
+        for id in ids:
+            row = sessions.find(self._tx, Name(self._scope, id))
+            if row and self._is_over(row) and sessions.delete(self._tx, row):
+                self.report.pruned.append(id)
+                if id in self.report.written:
+                    self.report.written.remove(id)
+
+    def _add(self, change: Change) -> None:
+        tx, name = self._tx, Name(self._scope, change.slot.id)
+        assert change.data is not None
+        if theirs := find_visible(tx, name):
+            if not self._overwrite:
+                raise _conflict(name, "another writer has added or changed it")
+            self._holds.require_unclaimed(tx, name)
+            # Written over theirs, not in its place: their other pages and their log are somebody's work.
+            self._apply(change, theirs, Base(theirs._replace(revision=NEVER_STORED), change.copy, None, {}), owner=True)
+            return
+        self._holds.require_unclaimed(tx, name)
+        row = insert_session(tx, name, change.data, owner=change.copy.owner, parent=None, protocol=0)
+        revisions = self._write_pages(change, row.key, row.revision, {})
+        self._saved(change, Base(row, change.copy, row.revision, revisions))
+
+    def _update(self, change: Change, base: Base) -> None:
+        tx, name = self._tx, base.row.name
+        row = sessions.find_again(tx, base.row)
+        if row is None:
+            raise ConflictError(f"session {name} was deleted or replaced since the draft loaded it; reload() it")
+        new_owner = change.copy.owner != base.copy.owner
+        if not new_owner and self._is_over(row):
+            self.prune([change.slot.id])
+            return
+        self._holds.require_unclaimed(tx, name)
+        if not self._overwrite:
+            if new_owner and row.owner != base.copy.owner:
+                raise _conflict(name, "another writer has changed its owner")
+            if change.data is not None and sessions.data_revision(tx, row.key) != base.data_revision:
+                raise _conflict(name, "another writer has changed its data")
+            for page, stored in change.pages.items():
+                revision = pages.revision(tx, row.key, page)
+                if revision != base.page_revisions.get(page) and (stored, revision) != (None, None):
+                    raise _conflict(name, f"another writer has changed its page {page!r}")
+        self._apply(change, row, base, owner=new_owner)
+
+    def _apply(self, change: Change, row: SessionRow, base: Base, *, owner: bool) -> None:
+        tx, revision, now = self._tx, sessions.next_revision(row), self._tx.now()
+        if owner:
+            sessions.overwrite(tx, row._replace(owner=change.copy.owner))
+        if change.data is not None:
+            sessions.write_data(tx, row.key, revision, change.data)
+        revisions = self._write_pages(change, row.key, revision, base.page_revisions)
+        sessions.touch(tx, row.key, revision, sessions.next_order(sessions.newest_order(tx), now), now)
+        undisturbed = row._replace(revision=revision if row.revision == base.row.revision else NEVER_STORED)
+        data_revision = base.data_revision if change.data is None else revision
+        self._saved(change, Base(undisturbed, change.copy, data_revision, revisions))
+
+    def _write_pages(self, change: Change, key: int, revision: int, known: dict[str, int]) -> dict[str, int]:
+        revisions = dict(known)
+        for name, stored in change.pages.items():
+            if stored is None:
+                pages.delete(self._tx, key, name)
+                del revisions[name]
+            else:
+                pages.put(self._tx, key, name, stored, revision, self._tx.now())
+                revisions[name] = revision
+        return revisions
+
+    def _saved(self, change: Change, base: Base) -> None:
+        self.bases[change.slot] = base
+        self.report.written.append(change.slot.id)
+
+    def _is_over(self, row: SessionRow) -> bool:
+        return self._judge.is_dead(row.owner) and self._holds.standing(self._tx, row.name) is None
+
+
+def _conflict(name: Name, cause: str) -> ConflictError:
+    return ConflictError(
+        f"the draft cannot save session {name}: {cause}; nothing was written, so reload() it or save(overwrite=True)"
+    )

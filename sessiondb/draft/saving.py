@@ -1,0 +1,175 @@
+"""`Prepared`, a save in three steps, and the `Ledger` of what a draft has in the store."""
+
+import itertools
+from typing import NamedTuple, Self
+
+from sessiondb import arguments, values
+from sessiondb.admission import Admission
+from sessiondb.core import Core
+from sessiondb.draft import copies
+from sessiondb.draft.copies import Copy, Slot
+from sessiondb.draft.merge import Change, Merge
+from sessiondb.engine import Transaction
+from sessiondb.errors import ConflictError
+from sessiondb.mutation import HandleTurns
+from sessiondb.process import Judge, ProcessId
+from sessiondb.records import Name, SaveReport
+from sessiondb.rows import sessions
+
+
+class Superseded(ConflictError):
+    """A later save or a reload got there first."""
+
+
+class Ledger:
+    """Changed only in `turns`, which is never held by someone who waits for the draft's own lock."""
+
+    def __init__(self, core: Core, scope: str, ids: set[str] | None) -> None:
+        self.core, self.scope, self.ids = core, scope, ids
+        self.turns = HandleTurns(core.engine, "this draft")
+        self.stored: dict[str, Slot] = {}  # replaced, never changed in place
+        self.numbers = itertools.count(1)  # of prepared saves and reloads, in the order of the memory they saw
+        self.latest = 0  # the number of the last to take effect
+        self.changes_saved = 0
+        self.last_error: Exception | None = None
+        self._owners: dict[str, ProcessId] = {}  # of the sessions in reach, the draft's or not
+        self._newest_key = 0
+
+    def watch(self, tx: Transaction, rows: list[sessions.SessionRow]) -> None:
+        self._owners = {row.name.id: row.owner for row in rows if row.owner}
+        self._newest_key = sessions.newest_key(tx)
+
+    def suspects(self, tx: Transaction, frozen: dict[Slot, Copy]) -> list[str]:
+        """The names in reach whose owner seems dead. Of the store, only what is new since the last look is read."""
+        if self.core.engine.settings.readonly:
+            return []
+        for row in sessions.by_key(tx, self.scope, self._newest_key, arguments.MAX_INTEGER, owned=True):
+            if row.owner and (self.ids is None or row.name.id in self.ids):
+                self._owners[row.name.id] = row.owner
+        self._newest_key = sessions.newest_key(tx)
+        own = ((slot.id, copy.owner) for slot, copy in frozen.items() if not slot.pruned)
+        judge = Judge()
+        return list(dict.fromkeys(id for id, owner in (*own, *self._owners.items()) if judge.is_dead(owner)))
+
+    def look_again(self, tx: Transaction, ids: list[str]) -> None:
+        for id in ids:
+            row = sessions.find(tx, Name(self.scope, id))
+            if row and row.owner:
+                self._owners[id] = row.owner
+            else:
+                self._owners.pop(id, None)
+
+    def set(self, target: object, attribute: str, value: object) -> None:
+        """An assignment that the caller's `transaction()`, if there is one, takes back on rollback."""
+        if tx := self.core.engine.current_write():
+            before = getattr(target, attribute)
+            tx.on_rollback(lambda: setattr(target, attribute, before))
+        setattr(target, attribute, value)
+
+
+class _Plan(NamedTuple):
+    against: dict[str, Slot]
+    admission: Admission
+    changes: list[Change]
+
+
+class Prepared:
+    """A draft's memory at one moment, from `Draft.prepare`. Edits made since are not in it, and stay pending."""
+
+    def __init__(self, ledger: Ledger, frozen: dict[Slot, Copy], changes: int) -> None:
+        self._ledger, self._frozen, self._changes = ledger, frozen, changes
+        self._number = next(ledger.numbers)
+        self._plan: _Plan | None = None
+
+    def admit(self) -> Self:
+        """Find what changed and put it through the policy. It holds no lock."""
+        try:
+            self._admitted()
+        except Exception as error:
+            self._ledger.last_error = error
+            raise
+        return self
+
+    def commit(self, *, overwrite: bool = False) -> SaveReport:
+        """Write it. Raises `ConflictError` if it has been committed, or a later save or a reload came first."""
+        ledger = self._ledger
+        try:
+            while True:
+                plan = self._admitted()
+                with ledger.turns.mutation():
+                    if self._number <= ledger.latest:
+                        raise Superseded(
+                            "the draft has been saved or reloaded since this save was prepared; save again"
+                        )
+                    if plan.against is ledger.stored:  # else an earlier save landed meanwhile
+                        report = self._write(plan, overwrite)
+                        ledger.last_error = None
+                        return report
+        except Exception as error:
+            self._plan = None
+            if not isinstance(error, Superseded):
+                ledger.last_error = error
+            raise
+
+    def _admitted(self) -> _Plan:
+        ledger = self._ledger
+        if self._plan is None or self._plan.against is not ledger.stored:
+            against = ledger.stored
+            # The same admission again, so that a policy that changed since `admit` is still noticed.
+            admission = self._plan.admission if self._plan else ledger.core.admission(ledger.scope)
+            changed = [
+                item for item in self._frozen.items() if not item[0].pruned and copies.is_changed(item[0].base, item[1])
+            ]
+            self._plan = _Plan(against, admission, [_admit(admission, slot, copy) for slot, copy in changed])
+        return self._plan
+
+    def _write(self, plan: _Plan, overwrite: bool) -> SaveReport:
+        ledger, core = self._ledger, self._ledger.core
+        removed = [slot for slot in ledger.stored.values() if slot not in self._frozen]
+        suspects = core.read(lambda tx: ledger.suspects(tx, self._frozen))
+
+        def work(tx: Transaction) -> tuple[Merge, list[Slot]]:
+            merge = Merge(core, tx, ledger.scope, overwrite=overwrite)
+            for slot in removed:
+                assert slot.base is not None
+                merge.remove(slot, slot.base)
+            for change in plan.changes:
+                merge.write(change)
+            merge.prune(suspects)
+            ledger.look_again(tx, suspects)
+            doubtful = {*suspects, *merge.report.pruned}
+            bases = {slot: merge.bases.get(slot, slot.base) for slot in self._frozen if slot.id in doubtful}
+            return merge, [slot for slot, base in bases.items() if base and not sessions.exists(tx, base.row)]
+
+        report = SaveReport([], [], [], [])
+        if removed or plan.changes or suspects:
+            merge, over = core.write(work, plan.admission)
+            self._record(merge, over)
+            report = merge.report
+        ledger.set(ledger, "latest", self._number)
+        ledger.set(ledger, "changes_saved", self._changes)
+        return report
+
+    def _record(self, merge: Merge, over: list[Slot]) -> None:
+        ledger = self._ledger
+        for slot in over:
+            ledger.set(slot, "pruned", True)
+        for slot, base in {**merge.bases, **dict.fromkeys(over)}.items():
+            ledger.set(slot, "base", base)
+        ledger.set(ledger, "stored", {slot.id: slot for slot in self._frozen if slot.base})
+
+
+def _admit(admission: Admission, slot: Slot, copy: Copy) -> Change:
+    base = slot.base
+    old = base.copy if base else Copy("", {}, None)
+    if base is None:
+        admission.session_name(slot.id)
+    if copy.owner != old.owner:
+        admission.origin(copy.owner)
+    data = admission.data(values.decode_object(copy.data)) if copies.differs(old.data, copy.data) else None
+    key = base.row.key if base else None
+    pages = {
+        name: admission.page(key, name, values.decode(copy.pages[name])) if name in copy.pages else None
+        for name in copies.changed_pages(old, copy)
+    }
+    return Change(slot, copy, data, pages)

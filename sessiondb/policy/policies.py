@@ -1,0 +1,136 @@
+"""`Policy` and `ProjectPolicy`: which rules are in force for a scope."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from sessiondb import arguments
+from sessiondb.errors import InvalidInputError, PolicyChangedError, RefusedError, log_failure
+from sessiondb.policy import files
+from sessiondb.policy.rules import ACTIONS, Rule, Rules, parse_rules
+
+DEFAULT_KEEP = frozenset({"signature", "encrypted_content"})
+
+OnDecision = Callable[[str, str, str], object]
+
+_MOST_REMEMBERED = 64
+
+
+class InForce(NamedTuple):
+    """The policy as it stood at one moment. `verify` raises if it no longer does."""
+
+    rules: Rules
+    keep: frozenset[str]
+    on_decision: OnDecision | None
+    verify: Callable[[], None] | None = None
+
+
+class Policy:
+    """Rules for text on its way to the disk. Each table maps a label to an RE2 pattern.
+
+    `redact` replaces a match with [REDACTED:label]. `withhold` drops the nearest list item around it, else the
+    top-level field. `refuse` fails the write. `secrets` adds redaction of common credentials. A string directly under
+    one of the `keep` keys is neither redacted nor withheld. `on_decision(action, label, place)` never gets the text.
+    """
+
+    def __init__(
+        self,
+        *,
+        redact: Mapping[str, str] | None = None,
+        withhold: Mapping[str, str] | None = None,
+        refuse: Mapping[str, str] | None = None,
+        secrets: bool = False,
+        keep: Iterable[str] = DEFAULT_KEEP,
+        on_decision: OnDecision | None = None,
+    ) -> None:
+        kept = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [None]
+        if not all(isinstance(key, str) for key in kept):
+            raise InvalidInputError("keep must be a collection of keys, such as ['signature']")
+        if on_decision is not None and not callable(on_decision):
+            raise InvalidInputError("on_decision must be a function of action, label and place")
+        tables = zip(ACTIONS, (redact, withhold, refuse), strict=True)
+        rules = [rule for action, table in tables if table is not None for rule in parse_rules(action, table)]
+        self._own = InForce(Rules(_with_secrets(rules, secrets)), frozenset(map(str, kept)), on_decision)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Policy":
+        """The policy in a file, as it is now."""
+        path = arguments.path(path, "path")
+        content = files.read(path)
+        if content is None:
+            raise InvalidInputError(f"there is no policy file {path!r}; check the path")
+        secrets, rules = files.parse(path, content)
+        tables = {action: {rule.label: rule.pattern for rule in rules if rule.action == action} for action in ACTIONS}
+        return cls(redact=tables["redact"], withhold=tables["withhold"], refuse=tables["refuse"], secrets=secrets)
+
+    def _in_force(self, scope: str) -> InForce:
+        return self._own
+
+
+class ProjectPolicy:
+    """The rules of `base`, of `global_file` and of `<scope>/.sessiondb/policy.toml` together, so each only tightens.
+
+    The files are read for every write. A scope must be a project's directory, and a file that exists must be valid.
+    """
+
+    def __init__(self, *, base: Policy | None = None, global_file: str | os.PathLike[str] | None = None) -> None:
+        if base is not None and not isinstance(base, Policy):
+            raise InvalidInputError("base must be a Policy")
+        self._base = (base or Policy())._own
+        self._global_files: list[str] = []
+        self._rules: dict[tuple[bytes | None, ...], Rules] = {}
+        if global_file is not None:
+            path = os.path.abspath(os.path.expanduser(arguments.path(global_file, "global_file")))
+            self._global_files.append(path)
+            if not os.path.lexists(path):
+                log_failure("the global policy file adds no rules until it exists", FileNotFoundError(path))
+
+    def _in_force(self, scope: str) -> InForce:
+        if not _is_project(scope):
+            raise RefusedError(
+                "under a ProjectPolicy a scope must be the absolute path of an existing directory, and not the home "
+                "or root directory; nothing was written, so pass the project's directory as the scope"
+            )
+        paths = [*self._global_files, os.path.join(scope, ".sessiondb", "policy.toml")]
+        try:
+            contents = tuple(map(files.read, paths))
+            rules = self._rules.get(contents) or self._combine(paths, contents)
+        except InvalidInputError as error:
+            raise RefusedError(f"{error}; nothing is written until that is mended") from None
+
+        def verify() -> None:
+            try:
+                if tuple(map(files.read, paths)) == contents and _is_project(scope):
+                    return
+            except InvalidInputError:
+                pass
+            raise PolicyChangedError(
+                "a policy file changed, or the project's directory went, after this write was admitted; "
+                "nothing was written, so try again"
+            )
+
+        return self._base._replace(rules=rules, verify=verify)
+
+    def _combine(self, paths: list[str], contents: tuple[bytes | None, ...]) -> Rules:
+        rules = list(self._base.rules.rules)
+        for path, content in zip(paths, contents, strict=True):
+            if content is not None:
+                secrets, added = files.parse(path, content)
+                rules += _with_secrets(added, secrets)
+        if len(self._rules) >= _MOST_REMEMBERED:
+            self._rules.clear()
+        combined = self._rules[contents] = Rules(rules)
+        return combined
+
+
+def _with_secrets(rules: list[Rule], secrets: bool) -> list[Rule]:
+    from sessiondb.policy.secrets import SECRET_RULES
+
+    return [*rules, *SECRET_RULES] if secrets else rules
+
+
+def _is_project(scope: str) -> bool:
+    if not (os.path.isabs(scope) and os.path.isdir(scope)):
+        return False
+    real = os.path.realpath(scope)
+    return real not in (os.path.dirname(real), os.path.realpath(os.path.expanduser("~")))

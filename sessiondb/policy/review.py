@@ -1,0 +1,98 @@
+"""Applies rules to the values and names of one write."""
+
+from typing import Any, NamedTuple
+
+from sessiondb import values
+from sessiondb.errors import RefusedError
+from sessiondb.policy.policies import InForce
+from sessiondb.policy.rules import REDACT, REFUSE, WITHHOLD, Budget, Match, redacted
+
+Path = tuple[Any, ...]  # () or (the path of the container, a key or an index)
+
+_WITHHELD: Any = object()
+
+
+class Decision(NamedTuple):
+    action: str
+    label: str
+    place: str
+
+
+class Review:
+    def __init__(self, policy: InForce) -> None:
+        self._policy = policy
+        self._find = policy.rules.find
+        self._budget = Budget()
+
+    def is_stopped(self, text: str) -> bool:
+        return bool(self._find(text, self._budget))
+
+    def scrubbed(self, message: str) -> str:
+        return redacted(message, self._find(message, Budget()))
+
+    def name(self, name: str, place: str) -> list[Decision]:
+        """A name cannot be altered, so any rule that matches refuses it."""
+        return _decisions(self._find(name, self._budget), place, REFUSE)
+
+    def value(self, value: Any, place: str) -> tuple[Any, list[Decision]]:
+        """What may be written of a valid value, and why that differs. `value` itself is not changed."""
+        if isinstance(value, bytes):
+            return value, _decisions(self._policy.rules.find_in_bytes(value, self._budget), place, REFUSE)
+        found: list[tuple[Match, str, Path]] = []
+        result = self._visit(value, (), False, found)
+        if not found:
+            return value, []
+        whole = result is _WITHHELD
+        decisions = (
+            Decision(REFUSE if whole and action == WITHHOLD else action, match.rule.label, self._place(place, path))
+            for match, action, path in found
+        )
+        return result, list(dict.fromkeys(decisions))
+
+    def report(self, decisions: list[Decision]) -> None:
+        """Tell `on_decision`, and raise if any refuses the write."""
+        refusals = [decision for decision in decisions if decision.action == REFUSE]
+        if self._policy.on_decision:
+            for decision in refusals or decisions:
+                self._policy.on_decision(*decision)
+        if refusals:
+            raise RefusedError(
+                f"the policy's rule {refusals[0].label!r} refuses {refusals[0].place}; nothing was written, "
+                "so leave that text out"
+            )
+
+    def _visit(self, value: Any, path: Path, kept: bool, found: list[tuple[Match, str, Path]]) -> Any:
+        if isinstance(value, str):
+            matches = self._find(value, self._budget)
+            return self._decide(value, matches, path, kept, found) if matches else value
+        if isinstance(value, dict):
+            fields = {}
+            for key, item in value.items():
+                found += ((match, REFUSE, (path, key)) for match in self._find(key, self._budget)[:1])
+                fields[key] = self._visit(item, (path, key), key in self._policy.keep, found)
+            remaining = {key: item for key, item in fields.items() if item is not _WITHHELD} if found else fields
+            return remaining if not path or len(remaining) == len(fields) else _WITHHELD
+        if isinstance(value, list | tuple):
+            items = (self._visit(item, (path, index), False, found) for index, item in enumerate(value))
+            return [item for item in items if item is not _WITHHELD]
+        return value
+
+    def _decide(
+        self, text: str, matches: list[Match], path: Path, kept: bool, found: list[tuple[Match, str, Path]]
+    ) -> Any:
+        for action in (REFUSE,) if kept else (REFUSE, WITHHOLD, REDACT):
+            if decisive := [match for match in matches if match.rule.action == action]:
+                found += ((match, action, path) for match in {m.rule.label: m for m in decisive}.values())
+                return redacted(text, decisive) if action == REDACT else _WITHHELD
+        return text
+
+    def _place(self, start: str, path: Path) -> str:
+        steps: list[str | int] = []
+        while path:
+            path, step = path
+            steps.insert(0, step)
+        return values.place(start, steps, self.is_stopped)
+
+
+def _decisions(matches: list[Match], place: str, action: str) -> list[Decision]:
+    return list(dict.fromkeys(Decision(action, match.rule.label, place) for match in matches))

@@ -1,0 +1,161 @@
+"""Rules, and finding their matches. RE2 makes each search linear in the text, whatever the pattern."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sessiondb.errors import InvalidInputError, RefusedError
+
+ACTIONS = REDACT, WITHHOLD, REFUSE = "redact", "withhold", "refuse"
+
+_LONGEST_LABEL = 64
+_LONGEST_REMEMBERED = 40  # keys, roles and the like come up in every write
+_MOST_REMEMBERED = 4096
+_EMPTY_MATCH_PROBES = (b"", b"a", b" ", b"a a\n\n1")
+
+# Finding every match can take quadratic time, so a write gets this much of the processor for it.
+BUDGET_SECONDS = 1.0
+BUDGET_SECONDS_PER_BYTE = 0.25e-6
+
+
+class Rule(NamedTuple):
+    action: str
+    label: str
+    pattern: str
+    part: str | int = 0  # the group that is the secret, where the rest of a match is only its context
+
+
+class Match(NamedTuple):
+    """Offsets in UTF-8."""
+
+    start: int
+    end: int
+    rule: Rule
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.seconds = BUDGET_SECONDS
+
+
+def marker(label: str) -> str:
+    return f"[REDACTED:{label}]"
+
+
+def parse_rules(action: str, table: object) -> list[Rule]:
+    """An error names the label and never the pattern, which may spell out the very secret."""
+    if not isinstance(table, Mapping):
+        raise InvalidInputError(f"{action} must map labels to patterns")
+    return [_parse_rule(action, label, pattern) for label, pattern in table.items()]
+
+
+def _parse_rule(action: str, label: object, pattern: object) -> Rule:
+    import re2
+
+    if not (isinstance(label, str) and 0 < len(label) <= _LONGEST_LABEL and label.isprintable()) or "]" in label:
+        raise InvalidInputError(f"{action} label {label!r:.80} must be 1 to 64 printable characters, without ']'")
+    if not isinstance(pattern, str):
+        raise InvalidInputError(f"{action} rule {label!r} must be a string, not {type(pattern).__name__}")
+    try:
+        regex = re2.compile(utf8(pattern), _options())
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace").partition(":")[0]
+    else:
+        if not any(found.start() == found.end() for probe in _EMPTY_MATCH_PROBES for found in regex.finditer(probe)):
+            return Rule(action, label, pattern)
+        cause = "it matches the empty string"
+    raise InvalidInputError(f"{action} rule {label!r} is not a usable RE2 pattern: {cause}")
+
+
+class Rules:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        import re2
+
+        self.rules = rules = list(dict.fromkeys(rules))
+        self._regexes: dict[Rule, Any] = {}
+        self._markers = re.compile(b"|".join(re.escape(utf8(marker(rule.label))) for rule in rules) or b"(?!)")
+        self._clean: set[str] = set()
+        # One pass tells which rules match at all. It reports its own failure as no match, so it is given one pattern
+        # that always matches.
+        self._any = re2.Set.SearchSet(_options())
+        try:
+            for pattern in (*(rule.pattern for rule in rules), r"\A"):
+                self._any.Add(utf8(pattern))
+            self._any.Compile()
+        except re2.error:
+            raise InvalidInputError("the policy's rules are too large together; simplify them") from None
+
+    def find(self, text: str, budget: Budget) -> list[Match]:
+        if len(text) <= _LONGEST_REMEMBERED and text in self._clean:
+            return []
+        matches = self._find(utf8(text), budget)
+        if not matches and len(text) <= _LONGEST_REMEMBERED:
+            if len(self._clean) >= _MOST_REMEMBERED:
+                self._clean.clear()
+            self._clean.add(text)
+        return matches
+
+    def find_in_bytes(self, raw: bytes, budget: Budget) -> list[Match]:
+        """As Latin-1 too, since a pattern cannot match across invalid UTF-8."""
+        return self._find(raw, budget) or ([] if raw.isascii() else self._find(utf8(raw.decode("latin-1")), budget))
+
+    def _find(self, text: bytes, budget: Budget) -> list[Match]:
+        always = len(self.rules)
+        hits = self._any.Match(text) or range(always + 1)
+        if len(hits) == 1:
+            return []
+        deadline = time.thread_time() + budget.seconds + len(text) * BUDGET_SECONDS_PER_BYTE
+        matches = []
+        for rule in (self.rules[index] for index in sorted(hits) if index != always):
+            for match in self._search(rule, text):
+                if match and match.start < match.end:
+                    matches.append(match)
+                if time.thread_time() > deadline:
+                    raise RefusedError(
+                        f"finding the matches of rule {rule.label!r} took more than a write's budget; nothing was "
+                        "written, so simplify the pattern or write less at once"
+                    )
+        budget.seconds = deadline - time.thread_time()
+        return matches
+
+    def _search(self, rule: Rule, text: bytes) -> Iterator[Match | None]:
+        """Between this policy's own markers, so that text which has been through it is not changed again."""
+        if rule not in self._regexes:
+            import re2
+
+            self._regexes[rule] = re2.compile(utf8(rule.pattern), _options())
+        regex, start = self._regexes[rule], 0
+        group = regex.groupindex[utf8(rule.part)] if isinstance(rule.part, str) else rule.part
+        for end, resume in [*(found.span() for found in self._markers.finditer(text)), (len(text), 0)]:
+            for found in regex.finditer(text, start, end):
+                yield Match(found.start(group), found.end(group), rule)
+            yield None
+            start = resume
+
+
+def redacted(text: str, matches: Sequence[Match]) -> str:
+    """Matches that overlap become one marker."""
+    raw, parts, done = utf8(text), [], 0
+    for start, end, rule in sorted(matches, key=lambda match: (match.start, -match.end)):
+        while raw[start] & 0xC0 == 0x80:  # \C matches part of a character
+            start -= 1
+        while end < len(raw) and raw[end] & 0xC0 == 0x80:
+            end += 1
+        if start >= done:
+            parts += [raw[done:start], utf8(marker(rule.label))]
+        done = max(done, end)
+    return b"".join([*parts, raw[done:]]).decode(errors="surrogatepass")
+
+
+def utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _options() -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False  # or a bad pattern is printed to stderr
+    options.max_mem = 64 * 1024 * 1024
+    return options
