@@ -1,6 +1,7 @@
 """What a store shares with its handles. Every write that a user asks for goes through `Core.write`."""
 
 import contextlib
+import functools
 import os
 import weakref
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class Core:
     def __init__(self, engine: Engine, *, auto_prune: bool, policy: Policy | ProjectPolicy | None) -> None:
         self.policy = policy
         self.before_close: list[Callable[[], object]] = []
+        self.after_close: list[Callable[[], object]] = []
         self.engine = engine
         self.read = engine.read
         self.holds = Holds(engine)
@@ -62,11 +64,11 @@ class Core:
 
     def close(self) -> None:
         if not self.engine.closed:
-            with contextlib.ExitStack() as steps:  # each runs, whatever the others raise
-                steps.callback(self._finalizer.detach)
-                steps.callback(_close, self.holds, self.engine)
-                for step in self.before_close:
-                    steps.callback(step)
+            close = functools.partial(_close, self.holds, self.engine)
+            steps: list[Callable[[], object]] = [*self.before_close, close, self._finalizer.detach, *self.after_close]
+            with contextlib.ExitStack() as stack:  # each runs, whatever the others raise
+                for step in reversed(steps):
+                    stack.callback(step)
 
     def _after_write(self) -> None:
         if self.engine.in_block():

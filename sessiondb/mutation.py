@@ -1,11 +1,10 @@
 """The order in which threads write through one handle."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from sessiondb.engine import Engine
+from sessiondb.engine import Engine, callers
 from sessiondb.engine.cleanup import Section, guarded
 from sessiondb.engine.turns import Turns
 from sessiondb.errors import BusyError
@@ -33,7 +32,7 @@ class HandleTurns(Turns):
         return guarded(in_turn, self.leave)
 
     def mutation(self) -> Section[None]:
-        me = threading.get_ident()
+        me = callers.current()
         undo: list[Callable[[int], None]] = []
 
         def begin() -> None:
@@ -67,8 +66,8 @@ class HandleTurns(Turns):
         with self._mutex:
             if self._mutators:
                 raise self._busy()
-            tx.on_rollback(lambda: self.leave(tx.thread))
-            tx.on_commit(lambda: self.leave(tx.thread))
+            tx.on_rollback(lambda: self.leave(tx.caller))
+            tx.on_commit(lambda: self.leave(tx.caller))
             self.wait(0)
         return True
 

@@ -1,6 +1,7 @@
 """`connect` and `Store`: where every use of sessiondb starts."""
 
 import builtins
+import contextlib
 import itertools
 import os
 import time
@@ -16,7 +17,7 @@ from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
 from sessiondb.core import Core, find_visible, insert_session, new_name, require_unreserved, taken
 from sessiondb.draft import Autosave, Draft
-from sessiondb.engine import Transaction, open_engine, resolve_target, versions
+from sessiondb.engine import Transaction, callers, open_engine, resolve_target, versions
 from sessiondb.engine.base import Settings
 from sessiondb.errors import (
     ClaimedError,
@@ -340,17 +341,20 @@ class Store:
         return admission
 
     def _write_when_unclaimed(self, work: Callable[[Transaction], T], scope: str, id: str | None, wait: float) -> T:
-        deadline, pause = time.monotonic() + wait, 0.002
-        while True:
-            try:
+        # Inside a transaction the holder could not release it, however long we waited.
+        for pause in pauses(time.monotonic() + (0 if self._core.engine.in_block() else wait)):
+            with contextlib.suppress(ClaimedError):
                 return self._core.write(work, self._admit_name(scope, id))
-            except ClaimedError:
-                left = deadline - time.monotonic()
-                # Inside a transaction the holder could not release it, however long we waited.
-                if left <= 0 or self._core.engine.in_block():
-                    raise
-            time.sleep(min(pause, left))
-            pause = min(pause * 2, _LONGEST_POLL)
+            time.sleep(pause)
+        return self._core.write(work, self._admit_name(scope, id))
+
+
+def pauses(deadline: float) -> Iterator[float]:
+    """Between tries for a claim. Nothing announces that a holder has died, so waiting is polling."""
+    pause = 0.002
+    while left := callers.patience(deadline):
+        yield min(pause, left)
+        pause = min(pause * 2, _LONGEST_POLL)
 
 
 def _require_protocol(row: SessionRow, protocol: int | None) -> None:

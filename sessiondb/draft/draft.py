@@ -1,6 +1,5 @@
 """`Draft`: a working copy of some sessions."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import AbstractContextManager
@@ -12,7 +11,7 @@ from sessiondb.draft import copies
 from sessiondb.draft.autosave import Autosave, Saver
 from sessiondb.draft.copies import Base, Copy, DraftSession, Slot
 from sessiondb.draft.saving import Ledger, Prepared, Superseded
-from sessiondb.engine import Transaction
+from sessiondb.engine import Transaction, callers
 from sessiondb.engine.cleanup import Section
 from sessiondb.engine.turns import Turns
 from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, log_failure
@@ -42,11 +41,10 @@ class Draft(MutableMapping[str, DraftSession]):
     @property
     def dirty(self) -> bool:
         """Whether a save has anything to write, found by comparison."""
-        with self._locked():
-            try:
-                frozen = self._freeze()
-            except InvalidInputError:
-                return True
+        try:
+            frozen = self._freeze()  # without the lock, so that asking never waits
+        except (InvalidInputError, RuntimeError):  # not JSON, or being changed this instant
+            return True
         removed = any(slot not in frozen for slot in self._ledger.stored.values())
         return removed or any(copies.is_changed(slot.base, copy) for slot, copy in frozen.items() if not slot.pruned)
 
@@ -208,7 +206,7 @@ class Draft(MutableMapping[str, DraftSession]):
             tx.on_rollback(lambda: setattr(slot, "base", base.unseen()))
 
     def _locked(self, *, counts: bool = False) -> Section[None]:
-        me, engine = threading.get_ident(), self._core.engine
+        me, engine = callers.current(), self._core.engine
         undo: list[Callable[[], object]] = []
 
         def count() -> None:

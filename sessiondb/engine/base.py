@@ -2,11 +2,11 @@
 
 import abc
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from sessiondb.engine import callers
 from sessiondb.engine.cleanup import Section, guarded
 from sessiondb.engine.connection import Connection
 from sessiondb.engine.presence import Presence
@@ -50,7 +50,7 @@ class Engine(abc.ABC):
         self.closed = False
         self.before_commit: Callable[[Transaction], object] | None = None  # ends every write
         self._writers = writers
-        self._blocks: dict[int, _Block] = {}  # by thread
+        self._blocks: dict[int, _Block] = {}  # by caller
 
     def now(self) -> int:
         seconds = (self.settings.clock or time.time)()
@@ -83,11 +83,11 @@ class Engine(abc.ABC):
                 unit = tx = Transaction(self, writes=False)
             unit.begin(None)
             tx.is_block = True
-            self._blocks[tx.thread] = _Block(tx, _current_task())
+            self._blocks[tx.caller] = _Block(tx, _current_task())
 
         def end() -> None:
             if isinstance(unit, Transaction):
-                self._blocks.pop(unit.thread, None)
+                self._blocks.pop(unit.caller, None)
             if unit:
                 unit.end()
 
@@ -104,12 +104,12 @@ class Engine(abc.ABC):
         """Whether this thread is in the exclusive section of this file, through any store."""
         return self._writers.is_in_line()
 
-    def in_block(self) -> bool:
-        return threading.get_ident() in self._blocks
+    def in_block(self, caller: int | None = None) -> bool:
+        return (caller or callers.current()) in self._blocks
 
     def current_write(self) -> Transaction | None:
         """The `transaction()` that the caller is in."""
-        block = self._blocks.get(threading.get_ident())
+        block = self._blocks.get(callers.current())
         return block.tx if block and block.tx.writes and block.task is _current_task() else None
 
     def require_writable(self) -> None:
@@ -123,7 +123,7 @@ class Engine(abc.ABC):
 
     def _joined(self) -> Transaction | None:
         self.require_open()
-        block = self._blocks.get(threading.get_ident())
+        block = self._blocks.get(callers.current())
         if block is None:
             return None
         block.tx.require_open()
@@ -153,7 +153,7 @@ class Engine(abc.ABC):
 
     def _deadline(self, timeout: float | None = None) -> float:
         limit = self.settings.timeout
-        return time.monotonic() + (limit if timeout is None else min(timeout, limit))
+        return callers.deadline(limit if timeout is None else min(timeout, limit))
 
     def _busy(self) -> BusyError:
         return BusyError(

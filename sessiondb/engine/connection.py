@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from sessiondb.engine import callers
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 
 Row = tuple[Any, ...]
@@ -63,7 +64,7 @@ class Connection:
             try:
                 return self.query(sql)
             except BusyError:
-                if time.monotonic() >= deadline:
+                if not callers.patience(deadline):
                     raise
                 time.sleep(0.002)
 

@@ -9,10 +9,9 @@ that has just left cannot slip back in ahead of one that waits. Both names and t
 """
 
 import threading
-import time
 import weakref
 
-from sessiondb.engine import files, forks, locks
+from sessiondb.engine import callers, files, forks, locks
 from sessiondb.engine.turns import Bell, Turns
 
 # The queue only orders writers. If its holder is stopped, the others find the gate free by trying this often.
@@ -47,10 +46,10 @@ class Gate(forks.ForkAware):
         except OSError as error:
             raise files.failure(f"lock {self._database!r}", error) from error
 
-    def leave(self, thread: int | None = None) -> None:
-        if self.turns.has_turn(thread):
+    def leave(self, caller: int | None = None) -> None:
+        if self.turns.has_turn(caller):
             self._unlock()
-        self.turns.leave(thread)
+        self.turns.leave(caller)
 
     def close_files(self) -> None:
         """For the thread that has the turn. They are opened again when needed."""
@@ -67,7 +66,7 @@ class Gate(forks.ForkAware):
             self._waiter.stop()
 
     def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
-        while (left := deadline - time.monotonic()) > 0:
+        while left := callers.patience(deadline):
             waiter = self._waiter = self._waiter or _Waiter(self._database)
             if waiter.wait(min(left, _BYPASS_INTERVAL)):
                 return waiter.files

@@ -94,4 +94,4 @@ class MemoryEngine(Engine, forks.ForkAware):
             if self.closed:
                 self._connection.close()
         if hasattr(tx, "connection"):
-            self._writers.leave(tx.thread)
+            self._writers.leave(tx.caller)

@@ -141,7 +141,7 @@ class SqliteEngine(Engine):
     def _release(self, tx: Transaction) -> None:
         self._pool.take_back(tx)
         if tx.writes:
-            self._gate.leave(tx.thread)
+            self._gate.leave(tx.caller)
         if self.closed:
             self._pool.drain(in_gate=False)
 

@@ -4,10 +4,10 @@ Both are used as begin, work, commit, end. `end` undoes whatever was not committ
 if an interrupt cut it short.
 """
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from sessiondb.engine import callers
 from sessiondb.engine.connection import Connection, Row, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
 
@@ -29,7 +29,7 @@ class Transaction:
     def __init__(self, engine: Source, *, writes: bool) -> None:
         self._engine = engine
         self.writes = writes
-        self.thread = threading.get_ident()  # a framework may end it from another
+        self.caller = callers.current()  # a framework may end it from another thread
         self.rows_changed = 0
         self.is_block = False  # the caller's own code runs inside it
         self.last_checks: dict[object, Callable[[], object]] = {}  # run just before the commit, and may raise

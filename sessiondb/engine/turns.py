@@ -1,8 +1,8 @@
 """Waiting between the threads of one process."""
 
 import threading
-import time
 
+from sessiondb.engine import callers
 from sessiondb.engine.forks import ForkAware
 
 
@@ -31,29 +31,29 @@ class Turns(ForkAware):
 
     def __init__(self) -> None:
         self._mutex = threading.RLock()
-        self._line: dict[int, Bell | None] = {}  # by thread; the first has the turn
+        self._line: dict[int, Bell | None] = {}  # by caller; the first has the turn
         super().__init__()
 
     def wait(self, deadline: float) -> bool:
         with self._mutex:
-            bell = self._line[threading.get_ident()] = Bell() if self._line else None
-        while bell and not bell.wait(deadline - time.monotonic()):
-            if time.monotonic() >= deadline:
+            bell = self._line[callers.current()] = Bell() if self._line else None
+        while bell and not bell.wait(callers.patience(deadline)):
+            if not callers.patience(deadline):
                 return False
         return True
 
-    def leave(self, thread: int | None = None) -> None:
+    def leave(self, caller: int | None = None) -> None:
         with self._mutex:
-            self._line.pop(thread or threading.get_ident(), None)
+            self._line.pop(caller or callers.current(), None)
             if self._line and (bell := next(iter(self._line.values()))):
                 bell.ring()
 
     def is_in_line(self) -> bool:
-        return threading.get_ident() in self._line
+        return callers.current() in self._line
 
-    def has_turn(self, thread: int | None = None) -> bool:
+    def has_turn(self, caller: int | None = None) -> bool:
         with self._mutex:
-            return next(iter(self._line), None) == (thread or threading.get_ident())
+            return next(iter(self._line), None) == (caller or callers.current())
 
     def after_fork(self) -> None:
         self._mutex = threading.RLock()

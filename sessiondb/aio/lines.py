@@ -1,0 +1,63 @@
+"""Tasks that want the same handle or draft wait here, in order, rather than each on a thread."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from sessiondb.aio.workers import Lane, Workers, caller
+from sessiondb.errors import BusyError
+
+T = TypeVar("T")
+
+
+class Line:
+    """Only a waiting room: the lock that excludes is the synchronous object's own."""
+
+    def __init__(self, workers: Workers, what: str) -> None:
+        self._workers, self._what = workers, what
+        self._lock = asyncio.Lock()
+        self._owner: int | None = None
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        # Inside a transaction nothing may wait, and the synchronous lock knows when to fail at once.
+        if self._owner == caller() or self._workers.is_inside():
+            yield
+            return
+        try:
+            async with asyncio.timeout(self._workers.engine.settings.timeout if self._lock.locked() else None):
+                await self._lock.acquire()
+        except TimeoutError:
+            raise BusyError(
+                f"another task is using {self._what}; nothing was written, so try again once it has finished"
+            ) from None
+        self._owner = caller()
+        try:
+            yield
+        finally:
+            self._owner = None
+            self._lock.release()
+
+    @contextlib.asynccontextmanager
+    async def holding(self, make: Callable[[], AbstractContextManager[object]]) -> AsyncIterator[None]:
+        async with self.turn(), self._workers.within(Lane.INSIDE, make):
+            yield
+
+    async def run(self, lane: Lane, work: Callable[[], T]) -> T:
+        async with self.turn():
+            return await self._workers.run(lane, work)
+
+    async def release(self, work: Callable[[], object]) -> None:
+        """In its turn, and even if the task is cancelled while it waits for that."""
+        cancelled, ran = None, False
+        while not ran:
+            try:
+                async with self.turn():
+                    ran = True
+                    await self._workers.release(work)
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled:
+            raise cancelled

@@ -1,0 +1,156 @@
+"""`Session` for asyncio."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from typing import Any, Self
+
+from sessiondb import session
+from sessiondb.aio.lines import Line
+from sessiondb.aio.opening import Opening
+from sessiondb.aio.pages import Pages
+from sessiondb.aio.workers import Lane, workers_of
+from sessiondb.log import IfTip
+from sessiondb.process import ProcessId
+from sessiondb.records import ANY, Entry
+
+
+class Session:
+    """As `sessiondb.Session`, which is its `sync`."""
+
+    def __init__(self, sync: session.Session) -> None:
+        self.sync = sync
+        self._workers = workers_of(sync._core)
+        self._line = Line(self._workers, f"this handle on {sync._name}")
+
+    @property
+    def id(self) -> str:
+        return self.sync.id
+
+    @property
+    def scope(self) -> str:
+        return self.sync.scope
+
+    @property
+    def uid(self) -> str:
+        return self.sync.uid
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return self.sync.data
+
+    @property
+    def revision(self) -> int:
+        return self.sync.revision
+
+    @property
+    def owner(self) -> ProcessId | None:
+        return self.sync.owner
+
+    @property
+    def parent(self) -> str | None:
+        return self.sync.parent
+
+    @property
+    def protocol(self) -> int:
+        return self.sync.protocol
+
+    @property
+    def created_at(self) -> datetime:
+        return self.sync.created_at
+
+    @property
+    def updated_at(self) -> datetime:
+        return self.sync.updated_at
+
+    @property
+    def pages(self) -> Pages:
+        return Pages(self.sync.pages, self._workers, self._line)
+
+    async def refresh(self) -> None:
+        await self._workers.read(self.sync.refresh)
+
+    async def replace(self, data: dict[str, Any]) -> None:
+        await self._line.run(Lane.WRITE, lambda: self.sync.replace(data))
+
+    async def modify(self, fn: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
+        """`fn` is a plain function, and runs on a worker thread."""
+        await self._line.run(Lane.WRITE, lambda: self.sync.modify(fn))
+
+    async def delete(self) -> bool:
+        return await self._line.run(Lane.WRITE, self.sync.delete)
+
+    async def append(
+        self,
+        data: Any,
+        *,
+        branch: str = "main",
+        kind: str = "message",
+        id: str | None = None,
+        exist_ok: bool = False,
+        if_tip: IfTip = ANY,
+    ) -> Entry:
+        return await self._line.run(
+            Lane.WRITE,
+            lambda: self.sync.append(data, branch=branch, kind=kind, id=id, exist_ok=exist_ok, if_tip=if_tip),
+        )
+
+    async def extend(
+        self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
+    ) -> list[Entry]:
+        return await self._line.run(
+            Lane.WRITE, lambda: self.sync.extend(items, branch=branch, kind=kind, if_tip=if_tip)
+        )
+
+    def entries(
+        self,
+        branch: str | None = "main",
+        *,
+        last: int | None = None,
+        after: str | None = None,
+        kind: str | None = None,
+        reverse: bool = False,
+    ) -> AsyncIterator[Entry]:
+        """The query is made when the first entry is asked for."""
+        return self._workers.stream(
+            lambda: self.sync.entries(branch, last=last, after=after, kind=kind, reverse=reverse)
+        )
+
+    async def entry(self, id: str) -> Entry | None:
+        return await self._workers.read(lambda: self.sync.entry(id))
+
+    async def branches(self) -> dict[str, str | None]:
+        return await self._workers.read(self.sync.branches)
+
+    async def set_branch(self, name: str, at: str | None, *, if_tip: IfTip = ANY) -> None:
+        await self._line.run(Lane.WRITE, lambda: self.sync.set_branch(name, at, if_tip=if_tip))
+
+    async def delete_branch(self, name: str) -> bool:
+        return await self._line.run(Lane.WRITE, lambda: self.sync.delete_branch(name))
+
+    async def trim(self) -> int:
+        return await self._line.run(Lane.WRITE, self.sync.trim)
+
+    def fork(self, id: str | None = None, *, branch: str | None = None, at: str | None = None) -> "Opening[Session]":
+        async def fork() -> Session:
+            return Session(
+                await self._workers.write(lambda: self.sync.fork(id, branch=branch, at=at), session.Session.close)
+            )
+
+        return Opening(fork())
+
+    def mutation(self) -> AbstractAsyncContextManager[None]:
+        """Keep this handle to this task until the block ends."""
+        return self._line.holding(self.sync.mutation)
+
+    async def close(self) -> None:
+        await self._line.release(self.sync.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return repr(self.sync)
