@@ -1,0 +1,175 @@
+"""What the integrations share: a store in both forms, the claims held for runs, and the handle for a name."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from sessiondb import Claim, ClaimLostError, InvalidInputError, NotFoundError, Session, Store, aio
+
+T = TypeVar("T")
+
+_HANDLES_KEPT = 1024
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, *packages: str) -> Iterator[None]:
+    """Around the imports of a framework, whose top-level `packages` the extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").partition(".")[0] not in packages:
+            raise
+        raise ImportError(
+            f"this integration needs sessiondb's {extra!r} extra, and {error.name} is missing or too old; "
+            f"install sessiondb again from where you got it, with [{extra}]",
+            name=error.name,
+        ) from error
+
+
+class _Name(NamedTuple):
+    scope: str
+    id: str
+
+
+class _Held:
+    """A claim, and the handle that writes under it."""
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self.handle: Session | None = None
+        self.is_ending = False
+
+
+class Sessions:
+    """The sessions of one integration object, by name. Its methods are synchronous: call them in `aio.run`.
+
+    Handles are kept, so that a read or a write is one transaction, and are shared between threads. So `work` must not
+    rely on a handle's attributes without `refresh`, nor use `mutation`, which fails other threads' transactions.
+    """
+
+    def __init__(self, db: Store | aio.Store) -> None:
+        if not isinstance(db, Store | aio.Store):
+            raise InvalidInputError(
+                f"db must be a sessiondb.Store or a sessiondb.aio.Store, not {type(db).__name__}; connect first"
+            )
+        self.aio = db if isinstance(db, aio.Store) else aio.Store(db)
+        self.db = self.aio.sync
+        self._held: dict[_Name, _Held] = {}
+        self._changing_hands = threading.Lock()
+        self._handles: dict[_Name, Session] = {}
+
+    def claim(self, id: str, *, scope: str, wait: float, lease: float | None) -> "Claiming":
+        return Claiming(self, _Name(scope, id), wait, lease)
+
+    def read(self, id: str, work: Callable[[Session], T], *, scope: str) -> T | None:
+        """What `work` returns, or None if there is no such session. It is called again if its handle was stale."""
+        name = _Name(scope, id)
+        if kept := self._handles.get(name):
+            with contextlib.suppress(NotFoundError):
+                return work(kept)
+        with self.db.snapshot():
+            found = self._keep(name, self.db.get(id, scope=scope))
+            return work(found) if found else None
+
+    def write(self, id: str, work: Callable[[Session], T], *, scope: str, data: dict[str, Any] | None = None) -> T:
+        """Call `work` with the handle that may write, first creating the session with `data` if there is none.
+
+        `work` is called again if its handle was stale, so it must be one write or one transaction.
+        """
+        name = _Name(scope, id)
+        if kept := self._kept_writer(name):
+            with contextlib.suppress(NotFoundError):
+                return work(kept)
+        with self.db.transaction():
+            return work(self._writer(name) or self._create(name, data))
+
+    def change(self, id: str, work: Callable[[Session], T], *, scope: str) -> T | None:
+        """Call `work` once, in a transaction, with an up-to-date handle that may write. None if there is no session."""
+        with self.db.transaction():
+            found = self._writer(_Name(scope, id))
+            return work(found) if found else None
+
+    def delete(self, id: str, *, scope: str) -> bool:
+        """Whether there was such a session. A claim on its name goes on."""
+        return bool(self.change(id, Session.delete, scope=scope))
+
+    def _kept_writer(self, name: _Name) -> Session | None:
+        held = self._held.get(name)
+        return held.handle if held else self._handles.get(name)
+
+    def _writer(self, name: _Name) -> Session | None:
+        """Inside a transaction, so that a claim which is found cannot be released before it is used."""
+        if held := self._held.get(name):
+            try:
+                held.handle = held.claim.session()
+                return held.handle
+            except ClaimLostError:
+                if not held.is_ending:
+                    raise
+                self._forget(held)
+        return self._keep(name, self.db.get(name.id, scope=name.scope))
+
+    def _create(self, name: _Name, data: dict[str, Any] | None) -> Session:
+        if held := self._held.get(name):
+            held.handle = created = held.claim.publish(data)
+        else:
+            self._keep(name, created := self.db.create(name.id, scope=name.scope, data=data))
+        return created
+
+    def _keep(self, name: _Name, handle: Session | None) -> Session | None:
+        if len(self._handles) >= _HANDLES_KEPT:
+            self._handles.clear()
+        if handle:
+            self._handles[name] = handle
+        else:
+            self._handles.pop(name, None)
+        return handle
+
+    def _hold(self, claim: Claim) -> _Held:
+        with self._changing_hands:
+            held = self._held[_Name(claim.scope, claim.id)] = _Held(claim)
+        return held
+
+    def _forget(self, held: _Held) -> None:
+        name = _Name(held.claim.scope, held.claim.id)
+        with self._changing_hands:
+            if self._held.get(name) is held:  # else a waiter has the name already
+                del self._held[name]
+
+
+class Claiming:
+    """Holds a name's claim for a `with` or `async with` block. Meanwhile its integration object writes under it."""
+
+    def __init__(self, sessions: Sessions, name: _Name, wait: float, lease: float | None) -> None:
+        if name.id is None:  # which the store would take as a request for a free number
+            raise InvalidInputError("a claim needs the session's id")
+        self._sessions, self._name, self._wait, self._lease = sessions, name, wait, lease
+        self._entered: list[_Held] = []
+
+    def __enter__(self) -> None:
+        claim = self._sessions.db.claim(self._name.id, scope=self._name.scope, wait=self._wait, lease=self._lease)
+        self._entered.append(self._sessions._hold(claim))
+
+    def __exit__(self, *_: object) -> None:
+        with self._ending() as claim:
+            claim.release()
+
+    async def __aenter__(self) -> None:
+        db = self._sessions.aio
+        claim = await db.claim(self._name.id, scope=self._name.scope, wait=self._wait, lease=self._lease)
+        self._entered.append(self._sessions._hold(claim.sync))
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._ending() as claim:
+            await aio.Claim(claim).release()
+
+    @contextlib.contextmanager
+    def _ending(self) -> Iterator[Claim]:
+        """The claim stays known until it has ended, or a write in between would find it in its way."""
+        held = self._entered.pop(0)
+        held.is_ending = True
+        try:
+            yield held.claim
+        finally:
+            self._sessions._forget(held)
