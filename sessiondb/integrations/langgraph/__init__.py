@@ -1,0 +1,8 @@
+"""A checkpointer for LangGraph. `SessionDBSaver` is public; the modules below are private."""
+
+from sessiondb.integrations.claims import needs_extra
+
+with needs_extra("langgraph", "langgraph", "langchain_core", "ormsgpack"):
+    from sessiondb.integrations.langgraph.saver import SessionDBSaver
+
+__all__ = ["SessionDBSaver"]

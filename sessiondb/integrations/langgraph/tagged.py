@@ -1,0 +1,155 @@
+"""What LangGraph's serializer makes of a value, as JSON that people and policies can read, and back.
+
+The serializer alone takes objects apart and builds them again, so its types and its allowlists hold. What JSON cannot
+say is a dict with tags, which are keys that begin with one `$`. A key of the value's own gets a second.
+
+    {"content": "hi", "$class": "module:Name", "$ext": 5}   an object, by its fields; some also have a "$method"
+    {"$value": [1, 2], "$class": "builtins:set", "$ext": 0}  an object, by its argument
+    {"$value": [...], "$ext": 7}                            another of the serializer's extension types
+    {"$map": [{"key": 1, "value": "a"}]}                    a dict with a key that is not a str
+    {"$float": "nan"}
+    {"$bytes": "text"}, {"$latin1": "..."}                  bytes that are UTF-8, and others
+    {"$serde": "pickle", "$latin1": "..."}                  output that is not the standard msgpack, as bytes
+    {"$serde": "msgpack+aes", "$base64": "..."}             ciphertext
+"""
+
+import base64
+import math
+from typing import Any, NamedTuple
+
+import ormsgpack
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from sessiondb import CorruptError
+
+_OBJECTS = range(6)  # extension types that hold a module, a name, an argument and perhaps a method
+_NESTED = range(9)  # those known to hold msgpack
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+
+
+class _Ext(NamedTuple):
+    code: int
+    data: bytes
+
+
+def encode(serde: SerializerProtocol, value: Any) -> Any:
+    kind, data = serde.dumps_typed(value)
+    if isinstance(serde, JsonPlusSerializer) and kind in ("msgpack", "null"):
+        return _to_json(_unpack(data)) if data else None
+    if "+" in kind:  # how LangGraph names a cipher. As text, its noise would match a policy's rules by chance.
+        return {"$serde": kind, "$base64": base64.b64encode(data).decode()}
+    return {"$serde": kind, **_bytes_to_json(data)}
+
+
+def decode(serde: SerializerProtocol, stored: Any) -> Any:
+    try:
+        if isinstance(stored, dict) and "$serde" in stored:
+            typed = stored["$serde"], _bytes_from_json(stored)
+        else:
+            typed = "msgpack", _pack(_from_json(stored))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise CorruptError("a value in a LangGraph thread is damaged; restore it from a backup") from None
+    return serde.loads_typed(typed)
+
+
+def is_fixed(key: str) -> bool:
+    """Whether the text under this key is part of the encoding, and means nothing once it is altered."""
+    return _is_tag(key) and key != "$value"
+
+
+def _is_tag(key: str) -> bool:
+    return key.startswith("$") and not key.startswith("$$")
+
+
+def _unpack(data: bytes) -> Any:
+    return ormsgpack.unpackb(data, ext_hook=_Ext, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def _pack(value: Any) -> bytes:
+    return ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def _to_json(value: Any) -> Any:
+    kind = type(value)
+    if kind in _AS_THEY_ARE:
+        return value
+    if kind is dict:
+        if _has_fields(value):
+            return {"$" + key if key[:1] == "$" else key: _to_json(item) for key, item in value.items()}
+        return {"$map": [{"key": _to_json(key), "value": _to_json(item)} for key, item in value.items()]}
+    if kind is _Ext:
+        return _ext_to_json(*value)
+    if kind is float:
+        return value if math.isfinite(value) else {"$float": repr(value)}
+    if kind is bytes:
+        return _bytes_to_json(value)
+    return [_to_json(item) for item in value]
+
+
+def _has_fields(value: Any) -> bool:
+    return type(value) is dict and all(type(key) is str for key in value)
+
+
+def _ext_to_json(code: int, data: bytes) -> dict[str, Any]:
+    if code not in _NESTED:
+        return {"$ext": code, **_bytes_to_json(data)}
+    if code not in _OBJECTS:
+        return {"$value": _to_json(_unpack(data)), "$ext": code}
+    module, name, argument, *method = _unpack(data)
+    fields: dict[str, Any] = _to_json(argument) if _has_fields(argument) else {"$value": _to_json(argument)}
+    fields["$class"], fields["$ext"] = f"{module}:{name}", code
+    if method:
+        [fields["$method"]] = method
+    return fields
+
+
+def _bytes_to_json(data: bytes) -> dict[str, str]:
+    # Not base64, in which a policy would find nothing.
+    try:
+        return {"$bytes": data.decode()}
+    except UnicodeDecodeError:
+        return {"$latin1": data.decode("latin-1")}
+
+
+def _from_json(stored: Any) -> Any:
+    kind = type(stored)
+    if kind is list:
+        return [_from_json(item) for item in stored]
+    if kind is not dict:
+        return stored
+    fields, tags = {}, {}
+    for key, item in stored.items():
+        if key[:1] != "$":
+            fields[key] = _from_json(item)
+        elif _is_tag(key):
+            tags[key] = item
+        else:
+            fields[key[1:]] = _from_json(item)
+    return _from_tags(tags, fields) if tags else fields
+
+
+def _from_tags(tags: dict[str, Any], fields: dict[str, Any]) -> Any:
+    if "$class" in tags:
+        module, _, name = tags["$class"].partition(":")
+        argument = _from_json(tags["$value"]) if "$value" in tags else fields
+        method = [tags["$method"]] if "$method" in tags else []
+        return ormsgpack.Ext(tags["$ext"], _pack([module, name, argument, *method]))
+    if "$ext" in tags:
+        data = _pack(_from_json(tags["$value"])) if "$value" in tags else _bytes_from_json(tags)
+        return ormsgpack.Ext(tags["$ext"], data)
+    if "$map" in tags:
+        return {_hashable(_from_json(pair["key"])): _from_json(pair["value"]) for pair in tags["$map"]}
+    if "$float" in tags:
+        return float(tags["$float"])
+    return _bytes_from_json(tags)
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if type(key) is list else key
+
+
+def _bytes_from_json(tags: dict[str, str]) -> bytes:
+    if "$base64" in tags:
+        return base64.b64decode(tags["$base64"], validate=True)
+    return tags["$latin1"].encode("latin-1") if "$latin1" in tags else tags["$bytes"].encode()
