@@ -27,7 +27,7 @@ def needs_extra(extra: str, *packages: str) -> Iterator[None]:
         ) from error
 
 
-class _Name(NamedTuple):
+class Name(NamedTuple):
     scope: str
     id: str
 
@@ -55,16 +55,18 @@ class Sessions:
             )
         self.aio = db if isinstance(db, aio.Store) else aio.Store(db)
         self.db = self.aio.sync
-        self._held: dict[_Name, _Held] = {}
+        self._held: dict[Name, _Held] = {}
         self._changing_hands = threading.Lock()
-        self._handles: dict[_Name, Session] = {}
+        self._handles: dict[Name, Session] = {}
 
     def claim(self, id: str, *, scope: str, wait: float, lease: float | None) -> "Claiming":
-        return Claiming(self, _Name(scope, id), wait, lease)
+        if id is None:  # which the store would take as a request for a free number
+            raise InvalidInputError("a claim needs the session's id")
+        return Claiming(self, Name(scope, id), wait, lease)
 
     def read(self, id: str, work: Callable[[Session], T], *, scope: str) -> T | None:
         """What `work` returns, or None if there is no such session. It is called again if its handle was stale."""
-        name = _Name(scope, id)
+        name = Name(scope, id)
         if kept := self._handles.get(name):
             with contextlib.suppress(NotFoundError):
                 return work(kept)
@@ -77,7 +79,7 @@ class Sessions:
 
         `work` is called again if its handle was stale, so it must be one write or one transaction.
         """
-        name = _Name(scope, id)
+        name = Name(scope, id)
         if kept := self._kept_writer(name):
             with contextlib.suppress(NotFoundError):
                 return work(kept)
@@ -87,18 +89,30 @@ class Sessions:
     def change(self, id: str, work: Callable[[Session], T], *, scope: str) -> T | None:
         """Call `work` once, in a transaction, with an up-to-date handle that may write. None if there is no session."""
         with self.db.transaction():
-            found = self._writer(_Name(scope, id))
+            found = self._writer(Name(scope, id))
             return work(found) if found else None
 
     def delete(self, id: str, *, scope: str) -> bool:
         """Whether there was such a session. A claim on its name goes on."""
         return bool(self.change(id, Session.delete, scope=scope))
 
-    def _kept_writer(self, name: _Name) -> Session | None:
+    def hold(self, claim: Claim) -> _Held:
+        """For `Claiming`: write under `claim` until `forget`."""
+        with self._changing_hands:
+            held = self._held[Name(claim.scope, claim.id)] = _Held(claim)
+        return held
+
+    def forget(self, held: _Held) -> None:
+        name = Name(held.claim.scope, held.claim.id)
+        with self._changing_hands:
+            if self._held.get(name) is held:  # else a waiter has the name already
+                del self._held[name]
+
+    def _kept_writer(self, name: Name) -> Session | None:
         held = self._held.get(name)
         return held.handle if held else self._handles.get(name)
 
-    def _writer(self, name: _Name) -> Session | None:
+    def _writer(self, name: Name) -> Session | None:
         """Inside a transaction, so that a claim which is found cannot be released before it is used."""
         if held := self._held.get(name):
             try:
@@ -107,17 +121,17 @@ class Sessions:
             except ClaimLostError:
                 if not held.is_ending:
                     raise
-                self._forget(held)
+                self.forget(held)
         return self._keep(name, self.db.get(name.id, scope=name.scope))
 
-    def _create(self, name: _Name, data: dict[str, Any] | None) -> Session:
+    def _create(self, name: Name, data: dict[str, Any] | None) -> Session:
         if held := self._held.get(name):
             held.handle = created = held.claim.publish(data)
         else:
             self._keep(name, created := self.db.create(name.id, scope=name.scope, data=data))
         return created
 
-    def _keep(self, name: _Name, handle: Session | None) -> Session | None:
+    def _keep(self, name: Name, handle: Session | None) -> Session | None:
         if len(self._handles) >= _HANDLES_KEPT:
             self._handles.clear()
         if handle:
@@ -126,30 +140,19 @@ class Sessions:
             self._handles.pop(name, None)
         return handle
 
-    def _hold(self, claim: Claim) -> _Held:
-        with self._changing_hands:
-            held = self._held[_Name(claim.scope, claim.id)] = _Held(claim)
-        return held
-
-    def _forget(self, held: _Held) -> None:
-        name = _Name(held.claim.scope, held.claim.id)
-        with self._changing_hands:
-            if self._held.get(name) is held:  # else a waiter has the name already
-                del self._held[name]
-
 
 class Claiming:
     """Holds a name's claim for a `with` or `async with` block. Meanwhile its integration object writes under it."""
 
-    def __init__(self, sessions: Sessions, name: _Name, wait: float, lease: float | None) -> None:
-        if name.id is None:  # which the store would take as a request for a free number
-            raise InvalidInputError("a claim needs the session's id")
+    def __init__(self, sessions: Sessions, name: Name | Callable[[], Name], wait: float, lease: float | None) -> None:
+        """`name` is a function where it takes the store to tell."""
         self._sessions, self._name, self._wait, self._lease = sessions, name, wait, lease
         self._entered: list[_Held] = []
 
     def __enter__(self) -> None:
-        claim = self._sessions.db.claim(self._name.id, scope=self._name.scope, wait=self._wait, lease=self._lease)
-        self._entered.append(self._sessions._hold(claim))
+        scope, id = self._name() if callable(self._name) else self._name
+        claim = self._sessions.db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
+        self._entered.append(self._sessions.hold(claim))
 
     def __exit__(self, *_: object) -> None:
         with self._ending() as claim:
@@ -157,8 +160,9 @@ class Claiming:
 
     async def __aenter__(self) -> None:
         db = self._sessions.aio
-        claim = await db.claim(self._name.id, scope=self._name.scope, wait=self._wait, lease=self._lease)
-        self._entered.append(self._sessions._hold(claim.sync))
+        scope, id = await db.run(self._name) if callable(self._name) else self._name
+        claim = await db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
+        self._entered.append(self._sessions.hold(claim.sync))
 
     async def __aexit__(self, *_: object) -> None:
         with self._ending() as claim:
@@ -172,4 +176,4 @@ class Claiming:
         try:
             yield held.claim
         finally:
-            self._sessions._forget(held)
+            self._sessions.forget(held)
