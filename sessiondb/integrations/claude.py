@@ -1,0 +1,281 @@
+"""`SessionDBStore`: a mirror of the Claude Agent SDK's transcripts.
+
+A project key is a scope, a session id a session, the main transcript its main branch and a subpath another branch.
+The SDK drops a batch that keeps failing, so a key that cannot be a name gets a stand-in and is not refused.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+import re
+import weakref
+from collections.abc import Callable, Container, Iterator
+from typing import Any, TypeVar
+
+from sessiondb import ClaimedError, Entry, ExistsError, InvalidInputError, RefusedError, Session, Store, aio
+from sessiondb.integrations.claims import Claiming, Name, Sessions, needs_extra
+
+with needs_extra("claude", "claude_agent_sdk"):
+    from claude_agent_sdk import (
+        SessionKey,
+        SessionListSubkeysKey,
+        SessionStore,
+        SessionStoreEntry,
+        SessionStoreListEntry,
+        SessionSummaryEntry,
+        fold_session_summary,
+        project_key_for_directory,
+    )
+
+__all__ = ["SessionDBStore"]
+
+T = TypeVar("T")
+
+_MAIN = "main"
+_SUMMARY = "summary"
+_LONGEST_NAME = 512
+_LONGEST_SCOPE = 2000
+_STAND_IN = re.compile(r"(?:[g-z][0-9]){2}(?:\.(?:[g-z][0-9]){2}){4}")
+
+
+class SessionDBStore(SessionStore):
+    """For `ClaudeAgentOptions(session_store=...)`, with every optional method."""
+
+    def __init__(self, db: Store | aio.Store) -> None:
+        self._sessions = Sessions(db)
+        self._db = self._sessions.db
+        self._lines: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def claim(
+        self,
+        key: str | SessionKey,
+        *,
+        directory: str | os.PathLike[str] | None = None,
+        wait: float = 0.0,
+        lease: float | None = None,
+    ) -> Claiming:
+        """For `async with` or `with`: until the block ends, only this object may write the session and its subpaths.
+
+        `key` is a `SessionKey`, or the id of a session that runs in `directory`, by default the current one. Raises
+        `ClaimedError` if someone else still holds it after `wait` seconds. `lease` is as for `Store.open`.
+        """
+        if isinstance(key, str):
+            project = project_key_for_directory(None if directory is None else os.fspath(directory))
+            key = {"project_key": project, "session_id": key}
+        elif not isinstance(key, dict) or directory is not None:
+            raise InvalidInputError("claim takes a session id as a str, with its directory, or a SessionKey alone")
+        return Claiming(self._sessions, lambda: self._find(key) or self._new_name(key), wait, lease)
+
+    async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+        """Store a batch whole, less the entries whose `uuid` the transcript has, and bring the summary up to date."""
+
+        def work() -> None:
+            scope, id = self._find(key) or self._new_name(key)
+            self._sessions.write(id, lambda session: _append(session, key, entries), scope=scope)
+
+        if entries:
+            await self._write(key, work)
+
+    async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
+        def transcript(session: Session) -> list[SessionStoreEntry]:
+            branch = _branch(session.branches(), key.get("subpath"))
+            return [entry.data for entry in session.entries(branch)] if branch else []
+
+        return await self._read_session(key, transcript) or None
+
+    async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
+        def work() -> list[SessionStoreListEntry]:
+            return [{"session_id": id, "mtime": _mtime(session)} for id, session, _ in self._listed(project_key)]
+
+        return await self._read(work)
+
+    async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
+        def work() -> list[SessionSummaryEntry]:
+            return [
+                {"session_id": id, "mtime": _mtime(session), "data": _summary(session, tip)}
+                for id, session, tip in self._listed(project_key)
+            ]
+
+        return await self._read(work)
+
+    async def delete(self, key: SessionKey) -> None:
+        """Delete a subpath, or a session with all of its subpaths. The next prune frees the entries."""
+
+        def delete(session: Session) -> None:
+            if (subpath := key.get("subpath")) is None:
+                session.delete()
+            elif branch := _branch(session.branches(), subpath):
+                session.delete_branch(branch)
+                session.pages.delete(f"subpath/{_stand_in(subpath)}")
+                session.trim()
+
+        def work() -> None:
+            if name := self._find(key):
+                self._sessions.change(name.id, delete, scope=name.scope)
+
+        await self._write(key, work)
+
+    async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
+        def subpaths(session: Session) -> list[str]:
+            branches = (branch for branch, tip in session.branches().items() if tip and branch != _MAIN)
+            return [path for branch in branches if (path := _original(session, branch, "subpath")) is not None]
+
+        return await self._read_session(key, subpaths) or []
+
+    async def _read(self, work: Callable[[], T]) -> T:
+        def in_snapshot() -> T:
+            with self._db.snapshot():
+                return work()
+
+        return await self._sessions.aio.run(in_snapshot, writes=False)
+
+    async def _read_session(self, key: SessionListSubkeysKey, work: Callable[[Session], T]) -> T | None:
+        return await self._read(lambda: work(session) if (session := self._get(key)) else None)
+
+    async def _write(self, key: SessionKey, work: Callable[[], None]) -> None:
+        def in_transaction() -> None:
+            with self._db.transaction():
+                work()
+
+        # Writes must land in the order of their calls, which worker threads would not keep.
+        line = asyncio.get_running_loop(), key["project_key"], key["session_id"]
+        async with self._lines.setdefault(line, asyncio.Lock()):
+            await self._sessions.aio.run(in_transaction)
+
+    def _get(self, key: SessionListSubkeysKey) -> Session | None:
+        return next(filter(None, (self._db.get(id, scope=scope) for scope, id in _names(key))), None)
+
+    def _find(self, key: SessionKey) -> Name | None:
+        return Name(session.scope, session.id) if (session := self._get(key)) else None
+
+    def _new_name(self, key: SessionKey) -> Name:
+        """The first name that the policy admits. Only a write can tell, so it is a claim that nobody gets to see."""
+        *preferred, last = _names(key)
+        for name in preferred:
+            with contextlib.suppress(RefusedError):
+                with contextlib.suppress(ClaimedError), self._db.transaction():
+                    self._db.claim(name.id, scope=name.scope).release()
+                return name
+        return last
+
+    def _listed(self, project_key: str) -> Iterator[tuple[str, Session, str]]:
+        """Each session that has a main transcript, with the SDK's id for it and the id of its last entry."""
+        for scope in _spellings(project_key, _LONGEST_SCOPE):
+            for session in self._db.list(scope=scope):
+                tip = session.branches().get(_MAIN)
+                if tip and (id := _original(session, session.id, "sessionId")) is not None:
+                    yield id, session, tip
+
+
+def _append(session: Session, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+    subpath = key.get("subpath")
+    tips = session.branches()
+    branch = _branch(tips, subpath) or _new_branch(session, subpath)
+    if session.id != key["session_id"]:
+        _keep_original(session, key["session_id"], "sessionId")
+    tip = tips.get(branch)
+    summary = _summary(session, tip) if subpath is None else None
+    added = []
+    for entry in entries:
+        stored = _append_once(session, branch, entry)
+        if stored.parent == tip:  # else it was there already
+            added.append(stored.data)
+            tip = stored.id
+    if summary is not None and added:
+        # Folding joins lines, which can make a match that no entry has. The page is only a cache, so do without it.
+        with contextlib.suppress(RefusedError):
+            session.pages[_SUMMARY] = {"tip": tip, "data": _fold(summary, added)}
+
+
+def _append_once(session: Session, branch: str, entry: SessionStoreEntry) -> Entry:
+    """The entry as the policy left it, or the earlier one with its `uuid`."""
+    uuid = entry.get("uuid")
+    if uuid and isinstance(uuid, str):
+        try:
+            # Not the uuid itself: a subagent's transcript may repeat it, and a rule may match it.
+            return session.append(entry, branch=branch, id=_stand_in(branch, uuid), exist_ok=True)
+        except (ExistsError, RefusedError):  # the id is on a rewound path, or a rule matches even that
+            for earlier in session.entries(branch, reverse=True):
+                if isinstance(earlier.data, dict) and earlier.data.get("uuid") == uuid:
+                    return earlier
+    return session.append(entry, branch=branch)
+
+
+def _summary(session: Session, tip: str | None) -> dict[str, Any]:
+    """The SDK's summary of the main transcript. After a rewind or a fork of part of it, the page does not have it."""
+    page = session.pages.get(_SUMMARY)
+    if isinstance(page, dict) and page.get("tip") == tip and isinstance(page.get("data"), dict):
+        return dict(page["data"])
+    return _fold({}, [entry.data for entry in session.entries()] if tip else [])
+
+
+def _fold(summary: dict[str, Any], entries: list[Any]) -> dict[str, Any]:
+    before: SessionSummaryEntry = {"session_id": "", "mtime": 0, "data": summary}
+    objects: list[Any] = [entry for entry in entries if isinstance(entry, dict)]
+    return fold_session_summary(before, {"project_key": "", "session_id": ""}, objects)["data"]
+
+
+def _mtime(session: Session) -> int:
+    return round(session.updated_at.timestamp() * 1_000_000) // 1000
+
+
+def _branch(branches: Container[str], subpath: str | None) -> str | None:
+    """The one that has the transcript, if any."""
+    return next((name for name in _branch_names(subpath) if name in branches), None)
+
+
+def _new_branch(session: Session, subpath: str | None) -> str:
+    if subpath is None:
+        return _MAIN
+    if subpath in _branch_names(subpath):
+        with contextlib.suppress(RefusedError):
+            session.set_branch(subpath, None)
+            return subpath
+    _keep_original(session, subpath, "subpath")
+    return _stand_in(subpath)
+
+
+def _branch_names(subpath: str | None) -> list[str]:
+    return [_MAIN] if subpath is None else [name for name in _spellings(subpath, _LONGEST_NAME) if name != _MAIN]
+
+
+def _names(key: SessionListSubkeysKey) -> list[Name]:
+    scopes, ids = _spellings(key["project_key"], _LONGEST_SCOPE), _spellings(key["session_id"], _LONGEST_NAME)
+    return [Name(scope, id) for scope in scopes for id in ids]
+
+
+def _spellings(text: str, longest: int) -> list[str]:
+    """The names that a part of a key may be stored under, the better first."""
+    if not isinstance(text, str):
+        raise InvalidInputError(f"each part of a session key must be a str, not {type(text).__name__}")
+    is_odd = re.search("[\0\ud800-\udfff]", text) or _STAND_IN.fullmatch(text)
+    return [_stand_in(text)] if is_odd or not 0 < len(text.encode()) <= longest else [text, _stand_in(text)]
+
+
+def _stand_in(*texts: str) -> str:
+    """76 bits of a digest, such as `k3w8.r1x5.g0t2.z7h4.m9p6`: no word, number or hex for a rule to match.
+
+    It is part of the stored format.
+    """
+    number, pairs = int.from_bytes(hashlib.sha256(json.dumps(texts).encode()).digest()), []
+    for _ in range(10):
+        number, pair = divmod(number, 200)
+        pairs.append(f"{chr(ord('g') + pair // 10)}{pair % 10}")
+    return ".".join(first + second for first, second in zip(pairs[::2], pairs[1::2], strict=True))
+
+
+def _keep_original(session: Session, text: str, field: str) -> None:
+    """For listings. It is a value like any other, so the policy decides whether it survives."""
+    with contextlib.suppress(RefusedError):
+        session.pages.setdefault(f"{field}/{_stand_in(text)}", {field: text})
+
+
+def _original(session: Session, name: str, field: str) -> str | None:
+    """What a stored name stands for. None if the policy did not let that be kept."""
+    if not _STAND_IN.fullmatch(name):
+        return name
+    page = session.pages.get(f"{field}/{name}")
+    text = page.get(field) if isinstance(page, dict) else None
+    return text if isinstance(text, str) and _stand_in(text) == name else None
