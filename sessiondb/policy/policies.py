@@ -124,9 +124,11 @@ class ProjectPolicy:
 
 
 def _with_secrets(rules: list[Rule], secrets: bool) -> list[Rule]:
+    if not secrets:
+        return rules
     from sessiondb.policy.secrets import SECRET_RULES
 
-    return [*rules, *SECRET_RULES] if secrets else rules
+    return [*rules, *SECRET_RULES]
 
 
 def _is_project(scope: str) -> bool:

@@ -10,6 +10,8 @@ from sessiondb.policy.rules import REDACT, REFUSE, WITHHOLD, Budget, Match, reda
 Path = tuple[Any, ...]  # () or (the path of the container, a key or an index)
 
 _WITHHELD: Any = object()
+_SEQUENCES = (list, tuple)
+_MOST_PASSES = 4  # one is nearly always enough, and a limit keeps the work linear
 
 
 class Decision(NamedTuple):
@@ -38,6 +40,8 @@ class Review:
         """What may be written of a valid value, and why that differs. `value` itself is not changed."""
         if isinstance(value, bytes):
             return value, _decisions(self._policy.rules.find_in_bytes(value, self._budget), place, REFUSE)
+        if not isinstance(value, str) and self._policy.rules.surely_clean(_strings(value)):
+            return value, []
         found: list[tuple[Match, str, Path]] = []
         result = self._visit(value, (), False, found)
         if not found:
@@ -83,7 +87,17 @@ class Review:
         for action in (REFUSE,) if kept else (REFUSE, WITHHOLD, REDACT):
             if decisive := [match for match in matches if match.rule.action == action]:
                 found += ((match, action, path) for match in {m.rule.label: m for m in decisive}.values())
-                return redacted(text, decisive) if action == REDACT else _WITHHELD
+                return self._settled(redacted(text, decisive), path, found) if action == REDACT else _WITHHELD
+        return text
+
+    def _settled(self, text: str, path: Path, found: list[tuple[Match, str, Path]]) -> str:
+        """A marker can cut what passed for a placeholder down to a secret, which a later write would then redact."""
+        for _ in range(_MOST_PASSES if self._policy.rules.has_built_ins else 0):
+            matches = [match for match in self._find(text, self._budget) if match.rule.is_built_in]
+            if not matches:
+                break
+            found += ((match, REDACT, path) for match in matches)
+            text = redacted(text, matches)
         return text
 
     def _place(self, start: str, path: Path) -> str:
@@ -92,6 +106,23 @@ class Review:
             path, step = path
             steps.insert(0, step)
         return values.place(start, steps, self.is_stopped)
+
+
+def _strings(value: Any) -> list[str]:
+    """Every string in a value, and each key once."""
+    strings: list[str] = []
+    keys: set[str] = set()
+    pending = [value]
+    for item in pending:
+        if isinstance(item, str):
+            strings.append(item)
+        elif isinstance(item, dict):
+            keys.update(item)
+            pending += item.values()
+        elif isinstance(item, _SEQUENCES):
+            pending += item
+    strings += keys
+    return strings
 
 
 def _decisions(matches: list[Match], place: str, action: str) -> list[Decision]:

@@ -1,8 +1,9 @@
 """Rules, and finding their matches. RE2 makes each search linear in the text, whatever the pattern."""
 
+import functools
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sessiondb.errors import InvalidInputError, RefusedError
@@ -12,11 +13,18 @@ ACTIONS = REDACT, WITHHOLD, REFUSE = "redact", "withhold", "refuse"
 _LONGEST_LABEL = 64
 _LONGEST_REMEMBERED = 40  # keys, roles and the like come up in every write
 _MOST_REMEMBERED = 4096
+_LONGEST_REREAD = 128  # without a limit, reading a match again would be quadratic
 _EMPTY_MATCH_PROBES = (b"", b"a", b" ", b"a a\n\n1")
+_ANCHOR = r"(?<!\[)\^|\$|\\[Az]"  # or what might be one
 
 # Finding every match can take quadratic time, so a write gets this much of the processor for it.
 BUDGET_SECONDS = 1.0
 BUDGET_SECONDS_PER_BYTE = 0.25e-6
+# The built-in patterns are linear, but dense or long matches cost more than that, so each has an allowance of its own.
+ALLOWANCE_SECONDS_PER_MATCH = 50e-6
+ALLOWANCE_SECONDS_PER_BYTE = 2e-6
+
+Span = tuple[int, int]
 
 
 class Rule(NamedTuple):
@@ -24,6 +32,11 @@ class Rule(NamedTuple):
     label: str
     pattern: str
     part: str | int = 0  # the group that is the secret, where the rest of a match is only its context
+    check: Callable[[bytes], bool] | None = None  # whether that part really is a secret
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.check is not None
 
 
 class Match(NamedTuple):
@@ -73,8 +86,9 @@ class Rules:
         import re2
 
         self.rules = rules = list(dict.fromkeys(rules))
-        self._regexes: dict[Rule, Any] = {}
-        self._markers = re.compile(b"|".join(re.escape(utf8(marker(rule.label))) for rule in rules) or b"(?!)")
+        self.has_built_ins = any(rule.is_built_in for rule in rules)
+        self._regexes: dict[Rule, tuple[Any, int]] = {}
+        self._can_join = all(rule.is_built_in or not re.search(_ANCHOR, rule.pattern) for rule in rules)
         self._clean: set[str] = set()
         # One pass tells which rules match at all. It reports its own failure as no match, so it is given one pattern
         # that always matches.
@@ -85,6 +99,10 @@ class Rules:
             self._any.Compile()
         except re2.error:
             raise InvalidInputError("the policy's rules are too large together; simplify them") from None
+
+    def surely_clean(self, texts: Iterable[str]) -> bool:
+        """One pass over them all, since a call for each costs more than the search. False only means "look closer"."""
+        return self._can_join and not self._candidates(utf8("\n".join(texts)))
 
     def find(self, text: str, budget: Budget) -> list[Match]:
         if len(text) <= _LONGEST_REMEMBERED and text in self._clean:
@@ -101,37 +119,70 @@ class Rules:
         return self._find(raw, budget) or ([] if raw.isascii() else self._find(utf8(raw.decode("latin-1")), budget))
 
     def _find(self, text: bytes, budget: Budget) -> list[Match]:
-        always = len(self.rules)
-        hits = self._any.Match(text) or range(always + 1)
-        if len(hits) == 1:
+        candidates = self._candidates(text)
+        if not candidates:
             return []
-        deadline = time.thread_time() + budget.seconds + len(text) * BUDGET_SECONDS_PER_BYTE
+        searches = self._searches(text, candidates)
+        budget.seconds += len(text) * BUDGET_SECONDS_PER_BYTE
         matches = []
-        for rule in (self.rules[index] for index in sorted(hits) if index != always):
-            for match in self._search(rule, text):
-                if match and match.start < match.end:
+        for rule, spans in searches:
+            deadline = time.thread_time() + budget.seconds
+            if rule.is_built_in:
+                deadline += len(text) * ALLOWANCE_SECONDS_PER_BYTE
+            for match in self._search(rule, text, spans):
+                if match:
                     matches.append(match)
+                if rule.is_built_in:
+                    deadline += ALLOWANCE_SECONDS_PER_MATCH
                 if time.thread_time() > deadline:
                     raise RefusedError(
                         f"finding the matches of rule {rule.label!r} took more than a write's budget; nothing was "
                         "written, so simplify the pattern or write less at once"
                     )
-        budget.seconds = deadline - time.thread_time()
+            budget.seconds = min(budget.seconds, deadline - time.thread_time())  # an allowance is not passed on
         return matches
 
-    def _search(self, rule: Rule, text: bytes) -> Iterator[Match | None]:
+    def _candidates(self, text: bytes) -> Sequence[int]:
+        """The indexes of the rules that may match."""
+        hits = self._any.Match(text)
+        return sorted(hits)[:-1] if hits else range(len(self.rules))
+
+    def _searches(self, text: bytes, candidates: Sequence[int]) -> list[tuple[Rule, list[Span]]]:
         """Between this policy's own markers, so that text which has been through it is not changed again."""
+        if b"[REDACTED:" not in text:
+            return [(self.rules[index], [(0, len(text))]) for index in candidates]
+        spans: dict[int, list[Span]] = {index: [] for index in candidates}
+        start = 0
+        for end, resume in [*(found.span() for found in self._markers.finditer(text)), (len(text), 0)]:
+            for index in self._candidates(text[start:end]):
+                if index in spans:
+                    spans[index].append((start, end))
+            start = resume
+        return [(self.rules[index], spans[index]) for index in candidates if spans[index]]
+
+    @functools.cached_property
+    def _markers(self) -> re.Pattern[bytes]:
+        return re.compile(b"|".join({re.escape(utf8(marker(rule.label))) for rule in self.rules}))
+
+    def _search(self, rule: Rule, text: bytes, spans: list[Span]) -> Iterator[Match | None]:
+        """None for a step that found nothing, so that it is timed too."""
         if rule not in self._regexes:
             import re2
 
-            self._regexes[rule] = re2.compile(utf8(rule.pattern), _options())
-        regex, start = self._regexes[rule], 0
-        group = regex.groupindex[utf8(rule.part)] if isinstance(rule.part, str) else rule.part
-        for end, resume in [*(found.span() for found in self._markers.finditer(text)), (len(text), 0)]:
-            for found in regex.finditer(text, start, end):
-                yield Match(found.start(group), found.end(group), rule)
+            regex = re2.compile(utf8(rule.pattern), _options())
+            self._regexes[rule] = regex, regex.groupindex[utf8(rule.part)] if isinstance(rule.part, str) else rule.part
+        regex, group = self._regexes[rule]
+        for position, limit in spans:
+            results = regex.finditer(text, position, limit)
+            while found := next(results, None):
+                start, end = found.span(group)
+                if rule.check is None or rule.check(text[start:end]):
+                    yield Match(start, end, rule) if start < end else None
+                    continue
+                if found.start() < start:  # what is no secret may hold one, as in A_TOKEN=$A,B_TOKEN=...
+                    results = regex.finditer(text, start if end - start <= _LONGEST_REREAD else end, limit)
+                yield None
             yield None
-            start = resume
 
 
 def redacted(text: str, matches: Sequence[Match]) -> str:
