@@ -5,18 +5,14 @@ docs/benchmarks.md has the method.
 
 import functools
 import multiprocessing
-import os
-import platform
-import sqlite3
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
+from measuring import Row, Trial, report, spread, take_turns
 
 import sessiondb
 from sessiondb import Session, Store
@@ -28,21 +24,7 @@ MOST_SLOWDOWN, MOST_GROWTH, MOST_MEGABYTES = 2.0, 1.1, 50
 
 MESSAGE = {"role": "user", "content": "x" * 200}
 
-Action = Callable[[], object]
 Round = Callable[[Session], Session]  # returns the session to go on with
-
-
-class Row(NamedTuple):
-    case: str
-    small: str
-    large: str
-    result: str
-    holds: bool | None  # None: there is no target
-
-
-class Trial(NamedTuple):
-    action: Action
-    reset: Action = lambda: None  # not timed
 
 
 # Timing
@@ -51,23 +33,9 @@ class Trial(NamedTuple):
 def compare(
     case: str, trial: Callable[[Session], Trial], small: Session, large: Session, *, target: bool = True
 ) -> Row:
-    """The two take turns, so that whatever else the machine is doing slows both alike."""
-    trials = trial(small), trial(large)
-    times: tuple[list[float], list[float]] = [], []
-    for sample in range(WARM_UP + (SAMPLES if target else SAMPLES // 10)):
-        for side in (0, 1) if sample % 2 else (1, 0):
-            start = time.perf_counter()
-            trials[side].action()
-            times[side].append(time.perf_counter() - start)
-            trials[side].reset()
-    of_small, of_large = (side[WARM_UP:] for side in times)
+    of_small, of_large = take_turns([trial(small), trial(large)], SAMPLES if target else SAMPLES // 10, WARM_UP)
     ratio = statistics.median(of_large) / statistics.median(of_small)
     return Row(case, spread(of_small), spread(of_large), f"{ratio:,.2f}x", ratio <= MOST_SLOWDOWN if target else None)
-
-
-def spread(seconds: list[float]) -> str:
-    low, median, high = (quartile * 1e6 for quartile in statistics.quantiles(seconds))
-    return f"{median:,.0f} µs ({low:,.0f} to {high:,.0f})"
 
 
 def tail(session: Session) -> Trial:
@@ -224,32 +192,5 @@ PARTS = (
 )
 
 
-def say(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def main() -> int:
-    system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
-    print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {system}.\n")
-    missed = []
-    for part, heading in PARTS:
-        say(*heading, "Target")
-        print("|---|--:|--:|--:|---|")
-        with tempfile.TemporaryDirectory() as folder:
-            for row in part(Path(folder)):
-                say(
-                    row.case,
-                    row.small,
-                    row.large,
-                    row.result,
-                    {True: "holds", False: "missed", None: "none"}[row.holds],
-                )
-                if row.holds is False:
-                    missed.append(row.case)
-        print()
-    print(f"Missed: {'; '.join(missed)}." if missed else "Every target holds.")
-    return 1 if missed else 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(report(PARTS))
