@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sessiondb import arguments
-from sessiondb.admission import NOTHING_NEW, Admission
+from sessiondb.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.core import require_unreserved, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
 from sessiondb.history import changes
+from sessiondb.policy import Policy
+from sessiondb.policy.policies import InForce
 from sessiondb.process import ProcessId
 from sessiondb.records import from_datetime
 from sessiondb.rows import branches, entries, families, pages, runs, sessions
@@ -22,9 +25,26 @@ from sessiondb.store import Store
 _LARGEST_COUNTER = 2**53  # leaves revisions room to grow
 _TIMES = range(from_datetime(datetime(1, 1, 1, tzinfo=UTC)), from_datetime(datetime(9999, 1, 1, tzinfo=UTC)))
 
+# A policy passes over the names that a store or an importer made up. Once they are stored, only their form tells.
+GENERATED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-3][0-9a-f]{2}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
+GENERATED_UID = re.compile(r"[0-9a-f]{32}")
+GENERATED_PAGE_NAME = re.compile(r"/pi/records/[0-9]{16}|/pi/values/[0-9a-f]{64}")
+
+
+def is_generated_entry_id(id: str, seq: int) -> bool:
+    """As `append` makes them, or the importer of pi's files for a line that has none."""
+    return id.startswith(f"{seq:08x}") and re.fullmatch(r"[0-9a-f]{8}(?:[0-9a-f]{8})?", id) is not None
+
+
+def _unless_generated(name: str | None, form: re.Pattern[str]) -> str | None:
+    return None if name is None or form.fullmatch(name) else name
+
 
 class Description(NamedTuple):
-    """A session's own row. With no `written_at`, it takes its place in the order of writes by `updated_at`."""
+    """A session's own row.
+
+    It takes its place in the order of writes by `written_at`, else by `updated_at`, but never after the present.
+    """
 
     data: dict[str, Any]
     created_at: datetime
@@ -36,6 +56,16 @@ class Description(NamedTuple):
     written_at: datetime | None = None
 
 
+class _Pinned(Policy):
+    """The rules that were in force at one moment. It reads no file."""
+
+    def __init__(self, in_force: InForce) -> None:
+        self._pinned = in_force._replace(verify=None)
+
+    def _in_force(self, scope: str) -> InForce:
+        return self._pinned
+
+
 class FamilyLoader:
     """Adds sessions that share entries. Sessions, entries and loose tips are referred to by the keys it returns."""
 
@@ -45,6 +75,7 @@ class FamilyLoader:
         self._loose: dict[int, int | None] = {}
         self._family = self._last_seq = 0
         self._scope = ""
+        self._in_force: InForce | None = None
 
     def add_session(self, scope: str, id: str, uid: str | None = None) -> int:
         """Raises `ExistsError`, with nothing written, if the name has any row: even a dead owner's is kept."""
@@ -55,10 +86,12 @@ class FamilyLoader:
         require_unreserved(tx, self._core.holds, name)
         if self._rows and name.scope != self._scope:
             raise InvalidInputError("sessions that share entries must be in one scope")
+        if self._core.policy and not self._rows:
+            self._in_force = self._core.policy._in_force(name.scope)
         self._scope = name.scope
         with self._admitting() as admission:
-            admission.session_name(name.id)
-            admission.name(given_uid, "the uid")
+            admission.session_name(_unless_generated(name.id, GENERATED_ID))
+            admission.name(_unless_generated(given_uid, GENERATED_UID), "the uid")
         row = sessions.insert(
             tx, SessionRow(0, name, given_uid or os.urandom(16).hex(), 1, -(2**62), 0, None, 0, 0, None), "{}"
         )
@@ -68,9 +101,11 @@ class FamilyLoader:
 
     def describe(self, session: int, given: Description) -> None:
         """Call once for every session."""
-        row = self._rows[session] = self._rows[session]._replace(
+        # A place in the future would push every later write of the store beyond it.
+        order = min(_time(given.written_at or given.updated_at), self._tx.now())
+        row = self._rows[session]._replace(
             revision=_counter(given.revision, "revision"),
-            write_order=sessions.free_order(self._tx, _time(given.written_at or given.updated_at)),
+            write_order=sessions.free_order(self._tx, order),
             protocol=arguments.count(given.protocol, "protocol"),
             parent=arguments.optional_id(given.parent, "parent"),
             created_at=_time(given.created_at),
@@ -78,15 +113,23 @@ class FamilyLoader:
             owner=arguments.owner(given.owner),
         )
         with self._admitting() as admission:
-            admission.origin(row.owner, row.parent)
+            admission.origin(row.owner, _unless_generated(row.parent, GENERATED_ID))
             data = admission.data(given.data)
         sessions.overwrite(self._tx, row)
         sessions.write_data(self._tx, session, row.revision, data)
+        self._rows[session] = row
+
+    def remove_session(self, session: int) -> None:
+        """Take one back. The entries that only it saw stay, so follow this with `expect_unseen_entries`."""
+        sessions.delete(self._tx, self._rows.pop(session))
 
     def put_page(self, session: int, name: str, value: Any, updated_at: datetime, revision: int = 1) -> None:
         name = arguments.page_name(name)
         with self._admitting() as admission:
-            stored = admission.page(None, name, value)
+            if GENERATED_PAGE_NAME.fullmatch(name):
+                stored = admission.value(value, f"pages[{name!r}]")
+            else:
+                stored = admission.page(None, name, value)
         if _counter(revision, "a page's revision") > self._rows[session].revision:
             raise InvalidInputError(f"page {name!r} has a later revision than its session")
         pages.put(self._tx, session, name, stored, revision, _time(updated_at))
@@ -95,7 +138,8 @@ class FamilyLoader:
         """`seq` is its place in the order of appends: later than its parent's."""
         id, kind = arguments.id(id, "entry id"), arguments.id(kind, "kind")
         with self._admitting() as admission:
-            admission.name(id, "the entry id")
+            if admission.changes_values and not is_generated_entry_id(id, seq):
+                admission.name(id, "the entry id")
             admission.name(kind, "the kind", lambda tx: kind == "message")
             entry = NewEntry(id, _counter(seq, "seq"), kind, _time(created_at), admission.value(data, "data"))
         self._last_seq = max(self._last_seq, seq)
@@ -119,14 +163,18 @@ class FamilyLoader:
 
     @contextlib.contextmanager
     def _admitting(self) -> Iterator[Admission]:
-        """Each record is admitted as a write of its own would be, since the file is streamed inside the transaction."""
-        admission = self._core.admission(self._scope)
+        """Each record has the matching budget of a write of its own, but the policy's files are not read again."""
+        admission = PolicyAdmission(_Pinned(self._in_force), self._scope) if self._in_force else NOTHING_NEW
         yield admission
         admission.verify(self._tx)
 
     def _finish(self) -> None:
         for key in self._rows:
             sessions.set_log_state(self._tx, key, LogState(self._family, self._last_seq, self._loose.get(key)))
+        if self._rows and self._in_force and (unchanged := self._in_force.verify):
+            unchanged()
+            # And at the commit, which may be that of a longer transaction of the caller's.
+            self._tx.last_checks[self._scope, self._in_force.rules] = unchanged
 
 
 class SessionLoader:
@@ -173,7 +221,8 @@ class SessionLoader:
     def _require(self, id: str | None) -> int | None:
         key = None if id is None else self._find(id)
         if id is not None and key is None:
-            raise InvalidInputError(f"no earlier entry has the id {id!r}")
+            shown = "that it names" if self._family._in_force else repr(id)  # no policy has seen this one
+            raise InvalidInputError(f"no earlier entry has the id {shown}")
         return key
 
     def _finish(self) -> None:

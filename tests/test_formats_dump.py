@@ -375,3 +375,18 @@ def test_neither_way_holds_a_session_in_memory(connect, copy, file):
         assert tracemalloc.get_traced_memory()[1] < file.stat().st_size / 5
     finally:
         tracemalloc.stop()
+
+
+def test_sessions_from_the_future_keep_their_order_and_push_no_later_write_forward(connect, clock, path, file):
+    source, now = connect(":memory:", clock=clock), clock.now
+    sessions = {}
+    for id, ahead in (("past", -5), ("a", 1e9), ("b", 1e9), ("c", 1e9)):
+        clock.now = now + ahead
+        sessions[id] = source.create(id)
+    sessions["a"].pages["p"] = 1
+    dump(source, file)
+    clock.now = now
+    db = connect(clock=clock)
+    restore(db, file)
+    assert [(s.id, s.updated_at) for s in db.list()] == [(s.id, s.updated_at) for s in source.list()]
+    assert by_hand(path, "SELECT max(write_order) FROM sessions") == [(now * 1e6,)]

@@ -280,3 +280,12 @@ def test_what_pi_skips_in_an_old_file_is_skipped_with_a_warning(load):
         (4, "a second header; skipped"),
         (6, "the last line is unfinished; left out"),
     ]
+
+
+def test_a_date_in_the_future_does_not_outrank_what_is_written_later(connect, clock, tmp_path):
+    db = connect(":memory:", clock=clock)
+    session, _ = imported(db, write(tmp_path / "future.jsonl", V3_HEADER | {"timestamp": "2999-01-01T00:00:00Z"}))
+    clock.now += 1
+    later = db.create()
+    assert (session.updated_at.year, db.latest().id) == (2999, later.id)
+    assert int(later.id[:13].replace("-", ""), 16) == clock.now * 1000

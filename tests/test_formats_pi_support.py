@@ -78,6 +78,7 @@ def user(text):
 
 def node(id, parent, type="message", **fields):
     fields = {"message": user(id), **fields} if type == "message" else fields
+    fields = {"summary": "So far", **fields} if type in ("compaction", "branch_summary") else fields
     return {"type": type, "id": id, "parentId": parent, "timestamp": TIME, **fields}
 
 

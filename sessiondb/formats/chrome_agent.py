@@ -23,9 +23,9 @@ def load(job: Job) -> None:
         try:
             job.add("", name, partial(_fill, job, name, browser))
         except InvalidInputError as error:
-            job.fail(None, f"browser {name!r:.80}: {error}")
+            job.fail(None, f"browser {job.quote(name)}: {error}")
     for name in fields.without(document, "browsers"):
-        job.warn(None, f"field {name!r:.80} belongs to no browser, and is left out")
+        job.warn(None, f"field {job.quote(name)} belongs to no browser, and is left out")
 
 
 def _fill(job: Job, name: str, given: object, session: SessionLoader) -> None:
@@ -35,6 +35,6 @@ def _fill(job: Job, name: str, given: object, session: SessionLoader) -> None:
     owner = None if pid is None else owners.identify(job, name, pid, seen_at=written)
     session.describe(Description(fields.without(browser, "pid", "pages"), written, written, owner))
     for page_name, page in (fields.optional(browser, "pages", dict) or {}).items():
-        what = f"page {page_name!r:.80}"
+        what = f"page {job.quote(page_name)}"
         fields.expect(fields.expect(page, dict, what).get("targetId"), str, f"targetId of {what}")
         session.put_page(page_name, page, written)

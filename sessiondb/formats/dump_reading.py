@@ -1,6 +1,7 @@
 """Reads a dump's records, and refuses any that do not fit together."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from sessiondb import arguments, values
 from sessiondb.formats import dump_records
@@ -13,14 +14,22 @@ from sessiondb.records import Name
 _RANK = {shape: rank for rank, shape in enumerate(dump_records.KINDS.values())}
 
 
-def verify(lines: Iterator[Line]) -> None:
-    """Refuses all that loading would, so that a bad dump is found before anything is written."""
-    for _ in read(lines, check_values=True):
-        pass
+def verify(lines: Iterator[Line], *, discreet: bool) -> list[tuple[datetime, int]]:
+    """Refuses any damage that loading would, before anything is written. Returns each session's `written_at` and line.
+
+    With `discreet` an error quotes no key and no name, as these have not been through the store's policy.
+    """
+    written = []
+    for number, record in read(lines, discreet=discreet):
+        with at_line(number):
+            _check_value(record, (lambda key: True) if discreet else None)
+        if isinstance(record, Session):
+            written.append((record.written_at, number))
+    return written
 
 
-def read(lines: Iterator[Line], *, check_values: bool = False) -> Iterator[Record]:
-    """A family has been found whole by the time the record after it comes."""
+def read(lines: Iterator[Line], *, discreet: bool) -> Iterator[tuple[int, Record]]:
+    """Each with its line. A family has been found whole by the time the record after it comes."""
     line = next(lines, None)
     if line is None:
         raise BadInput("the file is empty, not a dump")
@@ -31,19 +40,17 @@ def read(lines: Iterator[Line], *, check_values: bool = False) -> Iterator[Recor
     for count, line in enumerate(lines):
         with at_line(line.number):
             record = dump_records.from_json(_parse(line))
-            if check_values:
-                _check_value(record)
             if isinstance(record, Family | End):
                 if family:
                     family.finish()
-                family = _FamilyCheck(names)
+                family = _FamilyCheck(names, discreet)
             elif family:
                 family.add(record)
             else:
                 raise BadInput("a family record must come first")
             if isinstance(record, End) and record.records != count:
                 raise BadInput(f"the dump should have {record.records:,} records, but has {count:,}")
-        yield record
+        yield line.number, record
         if isinstance(record, End):
             if extra := next(lines, None):
                 raise BadInput("there is more after the end record", extra.number)
@@ -58,16 +65,16 @@ def _parse(line: Line) -> object:
         raise error if line.finished else BadInput(f"the dump is truncated: {error}") from None
 
 
-def _check_value(record: Record) -> None:
+def _check_value(record: Record, hide: values.Hide) -> None:
     if isinstance(record, Session):
-        values.encode_object(record.data, "data")
+        values.encode_object(record.data, "data", hide)
     elif isinstance(record, Page | Entry):
-        values.encode(record.value, "value")
+        values.encode(record.value, "value", hide)
 
 
 class _FamilyCheck:
-    def __init__(self, names: set[Name]) -> None:
-        self._names = names
+    def __init__(self, names: set[Name], discreet: bool) -> None:
+        self._names, self._discreet = names, discreet
         self._place: tuple[int, int, str] = (0, 0, "")
         self._revisions, self._seqs = Numbered(), Numbered()  # of the sessions, and of the entries
         self._loose_tips = 0
@@ -115,7 +122,7 @@ class _FamilyCheck:
     def _session(self, session: Session) -> None:
         _require_next(session.number, self._revisions.count)
         if (name := Name(session.scope, session.id)) in self._names:
-            raise BadInput(f"session {name} comes twice")
+            raise BadInput("the session comes twice" if self._discreet else f"session {name} comes twice")
         self._names.add(name)
         self._revisions.append(session.revision)
         if session.loose_tip:

@@ -31,7 +31,8 @@ def load(job: Job) -> None:
     if os.path.basename(job.file).lower() == f"{id}.json":
         job.add("", id, partial(_fill, job, id, record))
     else:
-        job.warn(None, f"its id, {id}, differs from the file's name; skipped (name it {id}.json to import it)")
+        shown = job.mask.name(id)
+        job.warn(None, f"its id, {shown}, differs from the file's name; skipped (name it {shown}.json to import it)")
 
 
 def _fill(job: Job, id: str, record: dict[str, Any], session: SessionLoader) -> None:

@@ -7,6 +7,7 @@ from sessiondb.errors import InvalidInputError
 from sessiondb.formats import detecting, finding
 from sessiondb.formats.detecting import FORMATS, Format
 from sessiondb.formats.finding import Found
+from sessiondb.formats.masking import Mask
 from sessiondb.formats.progress import Meter, Progress
 from sessiondb.formats.report import BadInput, ImportReport, Job, NewerFormat, Problem
 from sessiondb.store import Store
@@ -21,9 +22,9 @@ def import_files(
 ) -> ImportReport:
     """Import the sessions in files, or in all that lies under a folder. Sources and stored sessions never change.
 
-    Each session lands whole or not at all. What is wrong with a file goes into the report; only a failure of the
-    store raises. Owners are UNKNOWN, unless `local_pids` says that the pids are this machine's. `progress` is called
-    with the bytes done and their total.
+    Each session lands whole or not at all. What is wrong with a file, or refused by the policy, goes into the report;
+    only a failure of the store raises. Owners are UNKNOWN, unless `local_pids` says that the pids are this machine's.
+    `progress` is called with the bytes done and their total.
     """
     if format is not None and (not isinstance(format, str) or format not in FORMATS):
         raise InvalidInputError(f"format must be one of {', '.join(FORMATS)}, or None to detect it")
@@ -38,7 +39,8 @@ def import_files(
                 job = Job(db, found.path, report, local_pids=local_pids, on_read=on_read)
                 _import(job, found, FORMATS[format] if format else None)
         if _outcomes(report) == before:
-            report.errors.append(Problem(path, None, f"holds no {format + ' ' if format else ''}session"))
+            cause = f"holds no {format + ' ' if format else ''}session"
+            report.errors.append(Problem(Mask(db).path(path), None, cause))
     return report
 
 

@@ -45,14 +45,14 @@ def _snapshot(job: Job, id: str) -> str | bytes | None:
     if os.path.basename(name) != name or not os.path.isfile(path):  # an id must not lead to another folder
         return None
     if os.path.getsize(path) > values.MAX_BYTES:
-        raise BadInput(f"{name!r} is larger than 64 MiB")
+        raise BadInput(f"{job.mask.path(name)!r} is larger than 64 MiB")
     try:
         with text.open_bytes(path) as file:
             raw = file.read()
     except OSError as error:
-        raise BadInput(f"cannot read {name!r}: {error.strerror}") from None
+        raise BadInput(f"cannot read {job.mask.path(name)!r}: {error.strerror}") from None
     try:
         return raw.decode(text.encoding_of(raw)).replace("\r\n", "\n")
     except UnicodeDecodeError:
-        job.warn(None, f"{name!r} is not UTF-8 text, and is kept as bytes")
+        job.warn(None, f"{job.mask.path(name)!r} is not UTF-8 text, and is kept as bytes")
         return raw

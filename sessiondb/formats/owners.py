@@ -26,7 +26,7 @@ def identify(job: Job, id: str, pid: int, *, seen_at: datetime, started_at: date
     if _could_be(pid, seen_at, started_at):
         return process
     # Not that process, lest a stranger be signalled. Not dead either: a clock that was set looks the same.
-    job.warn(None, f"pid {pid} may be another process by now, so the owner of {id!r} is left unknown")
+    job.warn(None, f"pid {pid} may be another process by now, so the owner of {job.quote(id)} is left unknown")
     return unknown
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from sessiondb.errors import ExistsError, InvalidInputError, VersionError
+from sessiondb.errors import ExistsError, InvalidInputError, PolicyChangedError, RefusedError, VersionError
+from sessiondb.formats.masking import Mask
 from sessiondb.loading import SessionLoader, load_session
 from sessiondb.records import to_datetime
 from sessiondb.store import Store
@@ -22,7 +23,10 @@ class Problem(NamedTuple):
 
 
 class ImportReport(NamedTuple):
-    """Names are (scope, id). With a warning something was left out or in doubt; with an error a session is missing."""
+    """Names are (scope, id). With a warning something was left out or in doubt; with an error a session is missing.
+
+    What the store's policy stops is masked, in names and paths too.
+    """
 
     imported: list[tuple[str, str]]
     existing: list[tuple[str, str]]
@@ -47,12 +51,12 @@ def at_line(line: int) -> Iterator[None]:
     """Gives a refusal by the store the line that caused it."""
     try:
         yield
-    except InvalidInputError as error:
+    except (InvalidInputError, RefusedError) as error:
         raise BadInput(str(error), getattr(error, "line", None) or line) from None
 
 
 class Job:
-    """The import of one file."""
+    """The import of one file. Text from it goes into a message only through `quote`."""
 
     def __init__(
         self,
@@ -65,22 +69,32 @@ class Job:
     ) -> None:
         self.db, self.file, self.report, self.local_pids = db, file, report, local_pids
         self.on_read = on_read  # told how many bytes of the file have been read
+        self.mask = Mask(db)
+
+    def quote(self, text: str) -> str:
+        return f"{self.mask.name(text)!r:.80}"
+
+    def problem(self, line: int | None, cause: str) -> Problem:
+        return Problem(self.mask.path(self.file), line, cause)
 
     def warn(self, line: int | None, cause: str) -> None:
-        self.report.warnings.append(Problem(self.file, line, cause))
+        self.report.warnings.append(self.problem(line, cause))
 
     def fail(self, line: int | None, cause: str) -> None:
-        self.report.errors.append(Problem(self.file, line, cause))
+        self.report.errors.append(self.problem(line, cause))
 
     def modified_at(self) -> datetime:
         return to_datetime(os.stat(self.file).st_mtime_ns // 1000)
 
-    def add(self, scope: str, id: str, fill: Callable[[SessionLoader], object]) -> None:
+    def add(self, scope: str, id: str, fill: Callable[[SessionLoader], object], line: int | None = None) -> None:
         """Land one session, whole or not at all. If the name is taken, that is reported and `fill` is not called."""
+        shown = self.mask.enter(scope, id)
         try:
             with load_session(self.db, scope, id) as loader:
                 fill(loader)
         except ExistsError:
-            self.report.existing.append((scope, id))
+            self.report.existing.append(shown)
+        except (RefusedError, PolicyChangedError) as error:
+            raise BadInput(str(error), line) from None
         else:
-            self.report.imported.append((scope, id))
+            self.report.imported.append(shown)

@@ -21,7 +21,7 @@ def load(job: Job) -> None:
         header = _find_header(job, rest)
         with at_line(header.line):
             reader = JournalReader if header.version == 4 else TreeReader
-            job.add(header.scope, header.id, lambda loader: reader(job, loader, header).read(rest))
+            job.add(header.scope, header.id, lambda loader: reader(job, loader, header).read(rest), header.line)
 
 
 def _find_header(job: Job, rest: Iterator[Line]) -> headers.Header:
@@ -40,6 +40,7 @@ def _find_header(job: Job, rest: Iterator[Line]) -> headers.Header:
         if malformed:
             if header.version == 4:
                 break
+            job.mask.enter(header.scope, header.id)  # the file is named after them
             job.warn(malformed.line, f"{malformed}; skipped, with all else before the header")
         return header
     raise malformed or BadInput("the file is empty")

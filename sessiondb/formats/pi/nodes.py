@@ -26,6 +26,15 @@ def imported_seq(entry: Entry, origin: Origin) -> int | None:
     return seq if seq and seq < origin.next_seq else None
 
 
+def goes_back_as_it_came(entry: Entry) -> bool:
+    """Of an imported entry, however odd: unless it lacks the text that pi counts on, which a policy may withhold."""
+    if not isinstance(entry.data, dict):
+        return False
+    if entry.kind == "message":
+        return isinstance(entry.data.get("message"), dict)
+    return entry.kind not in ("compaction", "branch_summary") or "summary" in entry.data
+
+
 def as_node(entry: Entry, losses: Losses) -> Node:
     if isinstance(entry.data, dict) and _is_readable(entry.kind, entry.data):
         return Node(entry.kind, entry.data)

@@ -110,7 +110,7 @@ class TreeReader:
         if wanted is None:
             self._warn(f"no usable id; it is now {id!r}")
         else:
-            self._warn(f"the id {wanted!r} is used again; this entry is now {id!r}")
+            self._warn(f"the id {self._job.quote(wanted)} is used again; this entry is now {id!r}")
             self._renamed[wanted] = id  # to pi an id means its latest use
         return id
 
@@ -132,7 +132,7 @@ class TreeReader:
             return self._renamed.get(parent, parent)
         # The skipped line was most likely this parent, and a child of the line before it.
         stand_in = self._stand_ins.setdefault(parent, self._before_gap)
-        self._warn(f"its parent {parent!r} is not on an earlier line; {_placed_under(stand_in)}")
+        self._warn(f"its parent {self._job.quote(parent)} is not on an earlier line; {_placed_under(stand_in)}")
         return stand_in
 
     def _time(self, given: object, fallback: str) -> datetime | None:

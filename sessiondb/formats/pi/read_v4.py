@@ -75,7 +75,7 @@ class JournalReader:
         if "parentId" not in write:
             raise BadInput("parentId is missing")
         if id in self._usage_ids:
-            raise BadInput(f"the id {id!r} is used twice")
+            raise BadInput(f"the id {self._job.quote(id)} is used twice")
         parent = arguments.optional_id(write["parentId"], "parentId")
         time = wire.from_millis(write.get("timestamp"), "timestamp")
         self._loader.add_entry(
@@ -86,7 +86,7 @@ class JournalReader:
     def _usage(self, write: Record) -> None:
         id = _text(write, "id")
         if id in self._usage_ids or (usable_id(id) and self._loader.has_entry(id)):
-            raise BadInput(f"the id {id!r} is used twice")
+            raise BadInput(f"the id {self._job.quote(id)} is used twice")
         self._usage_ids.add(id)
         self._keep(write)
 

@@ -20,7 +20,8 @@ def records(session: Session, losses: Losses) -> Iterator[Record]:
     origin, last = Origin.of(session), None
     imported = origin.last_entry is not None and session.entry(origin.last_entry) is not None
     for entry in session.entries(None):
-        type, fields = (entry.kind, entry.data) if imported and _opens(entry) else _node(session, entry, losses)
+        as_it_came = imported and nodes.goes_back_as_it_came(entry)
+        type, fields = (entry.kind, entry.data) if as_it_came else _node(session, entry, losses)
         imported = imported and entry.id != origin.last_entry
         if nodes.imported_seq(entry, origin):
             fields = wire.without(fields, "seq")
@@ -43,11 +44,6 @@ def records(session: Session, losses: Losses) -> Iterator[Record]:
     if last != leaf:
         losses.note("an entry is added to mark the tip, as version 3 resumes from its last line")
         yield added(Node("custom", {"customType": "sessiondb.tip"}), leaf)
-
-
-def _opens(entry: Entry) -> bool:
-    """An imported line goes back as it came, however odd, unless it would keep pi from opening the file."""
-    return isinstance(entry.data, dict) and (entry.kind != "message" or isinstance(entry.data.get("message"), dict))
 
 
 def _node(session: Session, entry: Entry, losses: Losses) -> Node:

@@ -48,12 +48,13 @@ class _Writes:
         latest = 0
         for entry in self._session.entries(None):
             seq = nodes.imported_seq(entry, self._origin)
-            if seq and seq > latest:
-                latest = seq
-                yield self._entry(entry, seq, Node(entry.kind, wire.without(entry.data, "seq")))
-                continue
-            if seq:  # a copy of an imported entry's data, appended since
+            if seq:
                 entry = entry._replace(data=wire.without(entry.data, "seq"))
+            if seq and seq > latest:  # else it is a copy of an imported entry's data, appended since
+                latest, as_it_came = seq, nodes.goes_back_as_it_came(entry)
+                node = Node(entry.kind, entry.data) if as_it_came else nodes.as_node(entry, self._losses)
+                yield self._entry(entry, seq, node)
+                continue
             node = nodes.as_node(entry, self._losses)
             yield self._entry(entry, None, self._converted(entry, node))
             yield from self._implied(entry, node)
