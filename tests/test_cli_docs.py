@@ -42,7 +42,10 @@ def test_every_command_and_option_has_help_and_is_in_the_manual(name):
     assert command.help
     assert all(option.help for option in options_of(command))
     assert command.help.splitlines()[0] in call(None, "--help").out
-    assert {option.opts[0] for option in options_of(command)} == documented_options(SECTIONS[name]) | {"--db"}
+    assert {option.opts[0] for option in options_of(command)} == documented_options(SECTIONS[name]) | {
+        "--db",
+        "--policy",
+    }
 
 
 def test_the_common_options_have_help_and_are_in_the_manual():
@@ -66,4 +69,5 @@ def test_the_examples_print_what_the_manual_says(path, tmp_path):
         line, _, expected = example.partition("\n")
         done = subprocess.run(line, shell=True, text=True, **options)
         assert steady(done.stdout) == steady(expected), line
-        assert (done.returncode != 0) == expected.startswith("sessiondb:"), line
+        fails = expected.startswith("sessiondb:") or re.search("^Found [1-9]", expected, flags=re.MULTILINE)
+        assert (done.returncode != 0) == bool(fails), line

@@ -1,12 +1,11 @@
-"""The `sessiondb` command. It uses only what `sessiondb` and `sessiondb.formats` export."""
+"""The `sessiondb` command. It uses only `sessiondb.scanning` and what `sessiondb` and its `formats` export."""
 
 import signal
 import sys
 from typing import NoReturn
 
-from sessiondb import SessionDBError
 from sessiondb.cli import output
-from sessiondb.cli.exits import Failure, Status, status_of
+from sessiondb.cli.exits import Failure, Status
 
 
 def main() -> NoReturn:
@@ -37,8 +36,6 @@ def _explain(error: BaseException) -> Failure:
     match error:
         case Failure():
             return error
-        case SessionDBError():
-            return Failure(str(error), status_of(error))
         case KeyboardInterrupt():
             return Failure("interrupted", Status.INTERRUPTED)
         case BrokenPipeError():

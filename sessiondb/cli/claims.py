@@ -9,7 +9,7 @@ from sessiondb.cli.tables import say_table
 @click.command()
 @options.any_scope
 @options.as_json
-@options.db
+@options.common
 def claims(scope: str | None, as_json: bool) -> None:
     """List claims and their holders.
 

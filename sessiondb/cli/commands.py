@@ -2,8 +2,9 @@
 
 import click
 
-from sessiondb.cli import claims, exporting, fork, importing, options, prune, run, sessions, show, upkeep
-from sessiondb.cli.exits import Failure, Status
+from sessiondb import SessionDBError
+from sessiondb.cli import claims, exporting, fork, importing, options, prune, run, scan, sessions, show, upkeep
+from sessiondb.cli.exits import Failure, Status, status_of
 
 
 @click.group(
@@ -19,6 +20,7 @@ from sessiondb.cli.exits import Failure, Status
         claims.claims,
         prune.prune,
         run.run,
+        scan.scan,
         upkeep.stats,
         upkeep.check,
         upkeep.backup,
@@ -26,7 +28,7 @@ from sessiondb.cli.exits import Failure, Status
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@options.db
+@options.common
 @click.version_option(package_name="sessiondb", message="%(prog)s %(version)s")
 def root() -> None:
     """Inspect and maintain a sessiondb store, or run a command as a session."""
@@ -34,9 +36,13 @@ def root() -> None:
 
 def dispatch(arguments: list[str]) -> int:
     """In place of `root.main`, which has its own ways with Ctrl-C and broken pipes, and expands globs on Windows."""
+    policy = None
     try:
-        with root.make_context("sessiondb", arguments) as context:
-            root.invoke(context)
+        with root.make_context("sessiondb", list(arguments)) as context:
+            try:
+                root.invoke(context)
+            finally:
+                policy = options.policy()
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.exceptions.NoArgsIsHelpError as bare:
@@ -44,5 +50,15 @@ def dispatch(arguments: list[str]) -> int:
         return Status.USAGE
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "sessiondb"
-        raise Failure(f"{error.format_message()} See `{command} --help`.", Status.USAGE) from error
-    return Status.OK
+        message, status = f"{error.format_message()} See `{command} --help`.", Status.USAGE
+    except SessionDBError as error:
+        message, status = str(error), status_of(error)
+    except Failure as error:
+        message, status = str(error), error.status
+    else:
+        return Status.OK
+    if policy:  # errors quote the command line
+        from sessiondb.scanning import scrubbed_error
+
+        message = scrubbed_error(policy, message, [*arguments, *(word.partition("=")[2] for word in arguments)])
+    raise Failure(message, status)

@@ -10,6 +10,7 @@ class Status(enum.IntEnum):
     FAILED = 1
     USAGE = 2
     NOT_FOUND = 3
+    FOUND = 4  # by `scan`
     # `run` also passes on its command's status, so these are numbers that commands seldom use.
     IN_USE = 75  # EX_TEMPFAIL
     RUN_FAILED = 125

@@ -19,7 +19,7 @@ _force = click.option("--force", is_flag=True, help="Replace FILE if it exists."
 )
 @_output
 @_force
-@options.db
+@options.common
 def export(id: str, scope: str, format: str, file: str | None, force: bool) -> None:
     """Export a session for pi, or as JSON Lines.
 
@@ -31,6 +31,7 @@ def export(id: str, scope: str, format: str, file: str | None, force: bool) -> N
         reading.find(db, id, scope)  # for its error, which names the scopes that have the id
         with destination.choose(file, force=force, store=db.location) as target:
             losses = formats.export_session(db, id, target, format=format, scope=scope, overwrite=force)
+    options.warn_of_unfiltered_copy()
     for loss in losses:
         output.complain(f"warning: {loss}")
 
@@ -38,7 +39,7 @@ def export(id: str, scope: str, format: str, file: str | None, force: bool) -> N
 @click.command()
 @_output
 @_force
-@options.db
+@options.common
 def dump(file: str | None, force: bool) -> None:
     """Write the whole store as JSON Lines, for restore.
 
@@ -48,3 +49,4 @@ def dump(file: str | None, force: bool) -> None:
 
     with stores.to_read(options.target()) as db, destination.choose(file, force=force, store=db.location) as target:
         formats.dump(db, target, overwrite=force)
+    options.warn_of_unfiltered_copy()

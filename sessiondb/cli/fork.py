@@ -13,7 +13,7 @@ from sessiondb.cli.exits import Failure, Status
 @options.one_scope
 @click.option("--branch", metavar="NAME", help="Take only this branch, and no pages.")
 @click.option("--at", metavar="ENTRY", help="Take only the path to this entry, and no pages.")
-@options.db
+@options.common
 def fork(id: str, new_id: str | None, scope: str, branch: str | None, at: str | None) -> None:
     """Fork a session, and print the new one's id.
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option(
     "--local-pids", is_flag=True, help="The files' pids are this machine's, so a session ends when its owner does."
 )
-@options.db
+@options.common
 def import_(paths: tuple[str, ...], format: str | None, local_pids: bool) -> None:
     """Import sessions from other tools' files or folders.
 
@@ -39,7 +39,7 @@ def import_(paths: tuple[str, ...], format: str | None, local_pids: bool) -> Non
 
 @click.command()
 @click.argument("file")
-@options.db
+@options.common
 def restore(file: str) -> None:
     """Restore the sessions of a dump.
 

@@ -2,11 +2,18 @@
 
 import math
 import re
+from collections.abc import Callable
 from datetime import timedelta
+from typing import TypeVar
 
 import click
 
-_DB = "sessiondb.db"
+from sessiondb import Policy
+from sessiondb.cli import output
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_DB, _POLICY = "sessiondb.db", "sessiondb.policy"
 
 _SECONDS_IN = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
@@ -22,7 +29,42 @@ def target() -> str | None:
     return named
 
 
-db = click.option(
+def _load_policy(context: click.Context, _: click.Parameter, files: tuple[str, ...]) -> None:
+    """At once, so that a bad file stops the command before it has made anything."""
+    for file in files:
+        if _POLICY in context.meta:  # letting the last one win would drop the other's rules in silence
+            raise click.BadParameter("it is given twice; put all the rules in one file.")
+        if not file:
+            raise click.BadParameter("the file's name is empty.")
+        context.meta[_POLICY] = Policy.from_file(file)
+
+
+def policy() -> Policy | None:
+    """What `--policy` loaded."""
+    loaded: Policy | None = click.get_current_context().meta.get(_POLICY)
+    return loaded
+
+
+def warn_of_unfiltered_copy() -> None:
+    """Someone who gives `--policy` to an export may well think that the result is safe to share."""
+    if policy():
+        output.complain("warning: --policy does not filter a copy; `sessiondb scan` finds what it would stop")
+
+
+def common(command: F) -> F:
+    """The options that may stand before or after the name of any command."""
+    return _db(_policy(command))
+
+
+_policy = click.option(
+    "--policy",
+    metavar="FILE",
+    multiple=True,
+    expose_value=False,
+    callback=_load_policy,
+    help="A policy file, for what is written to the store and for scan. It does not filter what is read.",
+)
+_db = click.option(
     "--db",
     metavar="PATH",
     expose_value=False,

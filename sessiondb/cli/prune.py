@@ -34,7 +34,7 @@ _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
 @click.option("--watch", type=options.interval, metavar="SECONDS", help="Prune at this interval until stopped.")
 @options.as_json
-@options.db
+@options.common
 def prune(
     scope: str | None,
     older_than: timedelta | None,

@@ -28,7 +28,7 @@ _TIDYING_TIMEOUT = 2.0
 @click.option(
     "--wait", type=options.seconds, default="0", metavar="SECONDS", help="Wait this long for the name. Default: 0."
 )
-@options.db
+@options.common
 @click.argument("command", nargs=-1, required=True)
 def run(id: str | None, scope: str, wait: float, command: tuple[str, ...]) -> None:
     """Run a command as the owner of a session.
@@ -49,7 +49,8 @@ def run(id: str | None, scope: str, wait: float, command: tuple[str, ...]) -> No
 def _run(command: tuple[str, ...], id: str | None, scope: str, wait: float) -> int:
     child = Child(command)
     with contextlib.ExitStack() as afterwards:
-        with sessiondb.connect(options.target()) as db, _reserve(db, id, scope, wait) as claim:
+        db = sessiondb.connect(options.target(), policy=options.policy())
+        with db, _reserve(db, id, scope, wait) as claim:
             location = db.location  # absolute, so it holds wherever the command goes
             child.start({**os.environ, "SESSIONDB": location, "SESSIONDB_ID": claim.id, "SESSIONDB_SCOPE": scope})
             afterwards.callback(child.close)

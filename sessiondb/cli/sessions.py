@@ -11,7 +11,7 @@ from sessiondb.cli.tables import say_table
 @click.option("--limit", type=click.IntRange(min=0), metavar="N", help="At most this many sessions.")
 @click.option("--dead", is_flag=True, help="Also the sessions whose owner has died.")
 @options.as_json
-@options.db
+@options.common
 def list_(scope: str | None, limit: int | None, dead: bool, as_json: bool) -> None:
     """List sessions, the last written first."""
     with stores.to_read(options.target()) as db, db.snapshot():
@@ -40,7 +40,7 @@ def list_(scope: str | None, limit: int | None, dead: bool, as_json: bool) -> No
 @click.command()
 @click.argument("id")
 @options.one_scope
-@options.db
+@options.common
 def delete(id: str, scope: str) -> None:
     """Delete a session with its pages and log.
 

@@ -30,7 +30,7 @@ _CHAIN_FIELDS = ("first", "last", "parent", "entries", "branches", "on_branch")
 )
 @click.option("--tree", is_flag=True, help="In place of entries, print the branches and where they part.")
 @options.as_json
-@options.db
+@options.common
 def show(id: str, scope: str, branch: str | None, last: int | None, tree: bool, as_json: bool) -> None:
     """Show a session with its data, pages and log.
 

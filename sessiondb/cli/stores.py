@@ -1,7 +1,8 @@
-"""Ways to open a store that never migrate one."""
+"""Ways to open a store that never migrate one. Those that write do so under `--policy`."""
 
 import sessiondb
 from sessiondb import NotFoundError, Store
+from sessiondb.cli import options
 
 TIMEOUT = 30.0
 
@@ -13,7 +14,7 @@ def to_read(target: str | None, *, timeout: float = TIMEOUT) -> Store:
 def to_change(target: str | None, *, timeout: float = TIMEOUT) -> Store:
     """With no automatic prune, so that only what the command reports is removed."""
     to_read(target, timeout=timeout).close()  # for its error: `migrate=False` takes a missing store for an old one
-    return sessiondb.connect(target, migrate=False, auto_prune=False, timeout=timeout)
+    return sessiondb.connect(target, migrate=False, auto_prune=False, timeout=timeout, policy=options.policy())
 
 
 def to_fill(target: str | None) -> Store:
@@ -21,4 +22,4 @@ def to_fill(target: str | None) -> Store:
     try:
         return to_change(target)
     except NotFoundError:
-        return sessiondb.connect(target, auto_prune=False, timeout=TIMEOUT)
+        return sessiondb.connect(target, auto_prune=False, timeout=TIMEOUT, policy=options.policy())

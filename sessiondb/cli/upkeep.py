@@ -11,7 +11,7 @@ from sessiondb.cli.tables import say_table
 
 @click.command()
 @options.as_json
-@options.db
+@options.common
 def stats(as_json: bool) -> None:
     """Show where the store is, its counts and its size.
 
@@ -32,7 +32,7 @@ def stats(as_json: bool) -> None:
 
 
 @click.command()
-@options.db
+@options.common
 def check() -> None:
     """Read the whole store, and report any damage."""
     with stores.to_read(options.target()) as db:
@@ -46,7 +46,7 @@ def check() -> None:
 
 @click.command()
 @click.argument("path")
-@options.db
+@options.common
 def backup(path: str) -> None:
     """Copy the store to a new file.
 
@@ -54,11 +54,12 @@ def backup(path: str) -> None:
     """
     with stores.to_read(options.target()) as db:
         db.backup(path)
+    options.warn_of_unfiltered_copy()
 
 
 @click.command()
 @click.option("--create", is_flag=True, help="Make a new store if there is none.")
-@options.db
+@options.common
 def migrate(create: bool) -> None:
     """Bring the store's schema up to date.
 
