@@ -9,7 +9,7 @@ from sessiondb.errors import RefusedError, SessionDBError
 from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.policy.policies import InForce
 from sessiondb.policy.review import Review
-from sessiondb.process import ProcessId
+from sessiondb.process import Judge, ProcessId
 from sessiondb.records import Name
 from sessiondb.rows import pages, sessions
 
@@ -80,7 +80,8 @@ class PolicyAdmission(Admission):
 
     def session_name(self, id: str | None) -> None:
         def is_stored(tx: Transaction) -> object:
-            return id and sessions.find(tx, Name(self._scope, id))
+            row = sessions.find(tx, Name(self._scope, id)) if id else None
+            return row and not Judge().is_dead(row.owner)  # that one would be replaced by a new session
 
         try:
             self.name(self._scope, "the scope", lambda tx: next(sessions.newest_first(tx, self._scope), None))

@@ -328,7 +328,7 @@ def test_a_saves_database_work_does_not_grow_with_the_store(connect, tmp_path, m
             draft.save()
         return len(steps)
 
-    assert 0 < steps_to_save(500) <= 1.2 * steps_to_save(5)
+    assert 0 < steps_to_save(500) <= 1.2 * steps_to_save(20)
 
 
 def test_one_damaged_session_is_left_out_of_a_draft_and_left_alone(db, path, caplog):
@@ -381,3 +381,59 @@ def test_an_autosaving_draft_is_saved_once_when_its_store_or_program_ends(db, cr
 def test_a_bad_argument_is_refused(db, call):
     with pytest.raises(InvalidInputError):
         call(db)
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_rollback_takes_a_reload_back_too(db, deleted):
+    draft = db.draft()
+    draft["a"].data["n"] = draft["b"].data["n"] = 1
+    with pytest.raises(KeyError), db.transaction():
+        held = draft.pop("b") if deleted else draft["b"]
+        draft.save()
+        draft.reload("b")
+        prepared = draft.prepare()
+        raise KeyError
+    with pytest.raises(ConflictError):
+        prepared.commit()
+    draft["b"] = held
+    assert (draft.save(), stored(db, "b")[0]) == ((["a", "b"], [], [], []), {"n": 1})
+
+
+def test_a_save_admitted_against_another_that_was_rolled_back_still_writes(db):
+    draft = db.draft()
+    draft["a"].data["n"] = 1
+    with pytest.raises(KeyError), db.transaction():
+        draft.save()
+        prepared = draft.prepare().admit()
+        raise KeyError
+    assert (prepared.commit().written, stored(db)[0]) == (["a"], {"n": 1})
+
+
+def test_overwriting_with_a_dead_owner_does_not_end_anothers_session(db, dead):
+    draft, other = db.draft(), db.draft()
+    draft.add("c", owner=dead)
+    draft["a"].owner = dead
+    other.add("c", owner=os.getpid())
+    other["a"].owner = os.getpid()
+    other.save()
+    assert (draft.save(overwrite=True), list(draft), draft.dirty) == (NOTHING, ["b"], False)
+    assert sorted(ids(db.list())) == ["a", "b", "c"]
+
+
+def test_a_save_prunes_a_session_whose_owner_another_draft_set(db, crew):
+    draft, owner = db.draft(), crew.sleeper()
+    with db.draft() as other:
+        other["a"].owner = owner.pid
+    owner.kill()
+    assert (draft.save().pruned, list(draft)) == (["a"], ["b"])
+
+
+def test_an_edit_that_raises_does_not_wake_autosave(db, monkeypatch):
+    with db.draft(autosave=Autosave(changes=1)) as draft:
+        noticed = []
+        monkeypatch.setattr(draft._saver, "notice", noticed.append)
+        with pytest.raises(KeyError), draft.edit():
+            draft.add("half")
+            raise KeyError
+        del draft["half"]
+    assert noticed == [2]

@@ -207,3 +207,14 @@ def test_a_transaction_can_use_a_handle_that_other_threads_are_waiting_to_write_
         with chat.mutation():
             chat.append("inside")
     assert said(chat.entries()) == ["inside", "waited"]
+
+
+def test_a_stream_begun_in_a_transaction_that_rolled_back_yields_nobody_elses_entries(db):
+    chat, other = db.create(), db.create()
+    with pytest.raises(KeyError), db.transaction():
+        chat.extend(["mine"] * 300)
+        stream = chat.entries()
+        raise KeyError
+    other.extend(["theirs"] * 300)
+    with pytest.raises(ConflictError, match="rolled back"):
+        list(stream)

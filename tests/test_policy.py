@@ -267,3 +267,11 @@ def test_deleting_releasing_and_pruning_need_no_policy(connect, project):
     assert db.delete("c", scope=scope)
     assert ids(db.list()) == ["d"]
     assert db.prune(older_than=timedelta(0), keep_latest=0).sessions == [(scope, "d")]
+
+
+def test_a_dead_owners_name_does_not_let_a_session_into_a_project_that_is_gone(connect, project, dead):
+    db = connect(policy=ProjectPolicy())
+    scope = db.create("a", scope=project, owner=dead).scope
+    shutil.rmtree(project)
+    with pytest.raises(RefusedError):
+        db.open("a", scope=scope, create=True)

@@ -81,10 +81,11 @@ class Draft(MutableMapping[str, DraftSession]):
         while True:
             # Read outside the draft's lock, and again if a save landed before that lock was had.
             with ledger.turns.mutation():
-                stored, loaded = ledger.stored, self._core.read(read)
+                generation, loaded = ledger.generation, self._core.read(read)
             with self._locked(), ledger.turns.mutation():
-                if stored is ledger.stored:
-                    self._adopt(name.id, loaded)
+                if generation == ledger.generation:
+                    with ledger.changing():
+                        self._adopt(name.id, loaded)
                     if not self.dirty:
                         ledger.set(ledger, "changes_saved", self._changes)
                     return
@@ -97,7 +98,7 @@ class Draft(MutableMapping[str, DraftSession]):
         """Copy the draft's memory, for `admit` and `commit` to save later. No I/O happens here."""
         try:
             with self._locked():
-                return Prepared(self._ledger, self._freeze(), self._changes)
+                return Prepared(self._ledger, next(self._ledger.numbers), self._freeze(), self._changes)
         except Exception as error:
             self._ledger.last_error = error
             raise
@@ -186,19 +187,26 @@ class Draft(MutableMapping[str, DraftSession]):
         return slots
 
     def _adopt(self, id: str, loaded: tuple[DraftSession, Base] | None) -> None:
-        ledger = self._ledger
-        ledger.latest = next(ledger.numbers)  # a save prepared before now holds the changes being dropped
+        ledger, old = self._ledger, self._slots.get(id)
+
+        def place(slot: Slot | None) -> None:
+            if slot:
+                self._slots[id] = slot
+            else:
+                self._slots.pop(id, None)
+            ledger.reloaded = next(ledger.numbers)  # a save prepared before now has the other slot
+
+        if tx := self._core.engine.current_write():
+            tx.on_rollback(lambda: place(old))
         stored = {other: slot for other, slot in ledger.stored.items() if other != id}
-        old = self._slots.get(id)
-        if loaded is None:
-            self._slots.pop(id, None)
-        else:
+        if loaded:
             session, base = loaded
             if old:  # the program may still be holding this object
-                old.session.data, old.session.pages, old.session.owner = session.data, session.pages, session.owner
-            stored[id] = self._slots[id] = Slot(id, old.session if old else session, base)
-            self._distrust_on_rollback(stored[id])
-        ledger.stored = stored
+                for part in ("data", "pages", "owner"):
+                    ledger.set(old.session, part, getattr(session, part))
+            stored[id] = Slot(id, old.session if old else session, base)
+        place(stored.get(id))
+        ledger.set(ledger, "stored", stored)
 
     def _distrust_on_rollback(self, slot: Slot) -> None:
         tx, base = self._core.engine.current_write(), slot.base
@@ -213,8 +221,15 @@ class Draft(MutableMapping[str, DraftSession]):
             if self._editing and self._lock.has_turn(me):
                 self._editing = False
                 self._changes += 1
-                if self._saver:
-                    self._saver.notice(self.pending)
+
+        def finish() -> None:  # not after an exception, when the edit may be half made
+            end()
+            if self._saver and count in undo:
+                self._saver.notice(self.pending)
+
+        def end() -> None:
+            for step in undo:
+                step()
 
         def begin() -> None:
             if not self._lock.is_in_line():
@@ -225,7 +240,7 @@ class Draft(MutableMapping[str, DraftSession]):
                 undo.insert(0, count)
                 self._editing = True
 
-        return Section(begin, lambda: [step() for step in undo])
+        return Section(begin, end, finish)
 
     def _stop_saver(self) -> None:
         if self._saver:

@@ -28,6 +28,7 @@ class Merge:
         self._judge = Judge()
         self.report = SaveReport([], [], [], [])
         self.bases: dict[Slot, Base | None] = {}
+        self.stillborn: list[Slot] = []  # whose owner died before they were saved, and whose name is another's now
 
     def remove(self, slot: Slot, base: Base) -> None:
         self.bases[slot] = None
@@ -58,6 +59,9 @@ class Merge:
         tx, name = self._tx, Name(self._scope, change.slot.id)
         assert change.data is not None
         if theirs := find_visible(tx, name):
+            if self._judge.is_dead(change.copy.owner):
+                self.stillborn.append(change.slot)
+                return
             if not self._overwrite:
                 raise _conflict(name, "another writer has added or changed it")
             self._holds.require_unclaimed(tx, name)
@@ -75,6 +79,9 @@ class Merge:
         if row is None:
             raise ConflictError(f"session {name} was deleted or replaced since the draft loaded it; reload() it")
         new_owner = change.copy.owner != base.copy.owner
+        if new_owner and row.owner != base.copy.owner and self._judge.is_dead(change.copy.owner):
+            self.stillborn.append(change.slot)
+            return
         if not new_owner and self._is_over(row):
             self.prune([change.slot.id])
             return

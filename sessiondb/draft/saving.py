@@ -1,9 +1,11 @@
 """`Prepared`, a save in three steps, and the `Ledger` of what a draft has in the store."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from sessiondb import arguments, values
+from sessiondb import values
 from sessiondb.admission import Admission
 from sessiondb.core import Core
 from sessiondb.draft import copies
@@ -29,24 +31,25 @@ class Ledger:
         self.turns = HandleTurns(core.engine, "this draft")
         self.stored: dict[str, Slot] = {}  # replaced, never changed in place
         self.numbers = itertools.count(1)  # of prepared saves and reloads, in the order of the memory they saw
-        self.latest = 0  # the number of the last to take effect
+        self.saved = self.reloaded = 0  # the numbers of the last to take effect
+        self.generation = 0  # moves whenever a base has changed, by a rollback too
         self.changes_saved = 0
         self.last_error: Exception | None = None
         self._owners: dict[str, ProcessId] = {}  # of the sessions in reach, the draft's or not
-        self._newest_key = 0
+        self._seen_order = 0
 
     def watch(self, tx: Transaction, rows: list[sessions.SessionRow]) -> None:
         self._owners = {row.name.id: row.owner for row in rows if row.owner}
-        self._newest_key = sessions.newest_key(tx)
+        self._seen_order = sessions.newest_order(tx)
 
     def suspects(self, tx: Transaction, frozen: dict[Slot, Copy]) -> list[str]:
-        """The names in reach whose owner seems dead. Of the store, only what is new since the last look is read."""
+        """The names in reach whose owner seems dead. Of the store, only what was written since the last look is read."""
         if self.core.engine.settings.readonly:
             return []
-        for row in sessions.by_key(tx, self.scope, self._newest_key, arguments.MAX_INTEGER, owned=True):
+        for row in itertools.takewhile(self._is_unseen, sessions.newest_first(tx, self.scope)):
             if row.owner and (self.ids is None or row.name.id in self.ids):
                 self._owners[row.name.id] = row.owner
-        self._newest_key = sessions.newest_key(tx)
+        self._seen_order = sessions.newest_order(tx)
         own = ((slot.id, copy.owner) for slot, copy in frozen.items() if not slot.pruned)
         judge = Judge()
         return list(dict.fromkeys(id for id, owner in (*own, *self._owners.items()) if judge.is_dead(owner)))
@@ -59,6 +62,23 @@ class Ledger:
             else:
                 self._owners.pop(id, None)
 
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """Around changes to bases, which another thread may be comparing against."""
+
+        def advance() -> None:
+            self.generation += 1
+
+        if tx := self.core.engine.current_write():
+            tx.on_rollback(advance)
+        try:
+            yield
+        finally:
+            advance()
+
+    def _is_unseen(self, row: sessions.SessionRow) -> bool:
+        return not isinstance(row.write_order, int) or row.write_order > self._seen_order
+
     def set(self, target: object, attribute: str, value: object) -> None:
         """An assignment that the caller's `transaction()`, if there is one, takes back on rollback."""
         if tx := self.core.engine.current_write():
@@ -68,7 +88,7 @@ class Ledger:
 
 
 class _Plan(NamedTuple):
-    against: dict[str, Slot]
+    generation: int
     admission: Admission
     changes: list[Change]
 
@@ -76,9 +96,8 @@ class _Plan(NamedTuple):
 class Prepared:
     """A draft's memory at one moment, from `Draft.prepare`. Edits made since are not in it, and stay pending."""
 
-    def __init__(self, ledger: Ledger, frozen: dict[Slot, Copy], changes: int) -> None:
-        self._ledger, self._frozen, self._changes = ledger, frozen, changes
-        self._number = next(ledger.numbers)
+    def __init__(self, ledger: Ledger, number: int, frozen: dict[Slot, Copy], changes: int) -> None:
+        self._ledger, self._number, self._frozen, self._changes = ledger, number, frozen, changes
         self._plan: _Plan | None = None
 
     def admit(self) -> Self:
@@ -97,11 +116,11 @@ class Prepared:
             while True:
                 plan = self._admitted()
                 with ledger.turns.mutation():
-                    if self._number <= ledger.latest:
+                    if self._number <= max(ledger.saved, ledger.reloaded):
                         raise Superseded(
                             "the draft has been saved or reloaded since this save was prepared; save again"
                         )
-                    if plan.against is ledger.stored:  # else an earlier save landed meanwhile
+                    if plan.generation == ledger.generation:  # else an earlier save landed meanwhile
                         report = self._write(plan, overwrite)
                         ledger.last_error = None
                         return report
@@ -113,14 +132,14 @@ class Prepared:
 
     def _admitted(self) -> _Plan:
         ledger = self._ledger
-        if self._plan is None or self._plan.against is not ledger.stored:
-            against = ledger.stored
+        if self._plan is None or self._plan.generation != ledger.generation:
+            generation = ledger.generation
             # The same admission again, so that a policy that changed since `admit` is still noticed.
             admission = self._plan.admission if self._plan else ledger.core.admission(ledger.scope)
             changed = [
                 item for item in self._frozen.items() if not item[0].pruned and copies.is_changed(item[0].base, item[1])
             ]
-            self._plan = _Plan(against, admission, [_admit(admission, slot, copy) for slot, copy in changed])
+            self._plan = _Plan(generation, admission, [_admit(admission, slot, copy) for slot, copy in changed])
         return self._plan
 
     def _write(self, plan: _Plan, overwrite: bool) -> SaveReport:
@@ -144,9 +163,10 @@ class Prepared:
         report = SaveReport([], [], [], [])
         if removed or plan.changes or suspects:
             merge, over = core.write(work, plan.admission)
-            self._record(merge, over)
+            with ledger.changing():
+                self._record(merge, [*over, *merge.stillborn])
             report = merge.report
-        ledger.set(ledger, "latest", self._number)
+        ledger.set(ledger, "saved", self._number)
         ledger.set(ledger, "changes_saved", self._changes)
         return report
 

@@ -36,6 +36,7 @@ class Reader:
         self._read, self._session, self._name, self._query = read, session, name, query
         self._keys: Iterator[int] | None = None
         self._deletions: object = None
+        self._rolled_back = False
 
     def stream(self) -> Iterator[Entry]:
         """The first step is taken now, so that a bad query fails at the call."""
@@ -53,7 +54,10 @@ class Reader:
 
     def _step(self, tx: Transaction) -> list[EntryRow]:
         self._tx = tx
+        self._require_standing()
         if self._keys is None:
+            if self._session in tx.sessions_written:  # the keys of entries that are rolled back are given out again
+                tx.on_rollback(lambda: setattr(self, "_rolled_back", True))
             self._deletions = housekeeping.deletions(tx)
             self._keys = self._plan()
         try:
@@ -69,6 +73,7 @@ class Reader:
 
     def _with_value(self, row: EntryRow) -> EntryRow:
         def work(tx: Transaction) -> EntryRow:
+            self._require_standing()
             found = entries.value(tx, row.key)
             if found is None:
                 raise self._missing(tx)
@@ -76,6 +81,10 @@ class Reader:
 
         completed: EntryRow = self._read(work)
         return completed
+
+    def _require_standing(self) -> None:
+        if self._rolled_back:
+            raise ConflictError(f"this read of {self._name} began in a transaction that was rolled back; read again")
 
     def _missing(self, tx: Transaction) -> SessionDBError:
         if housekeeping.deletions(tx) == self._deletions:

@@ -131,10 +131,6 @@ def newest_order(tx: Transaction) -> int:
     return int(tx.all(_NEWEST_ORDER)[0][0])
 
 
-def newest_key(tx: Transaction) -> int:
-    return int(tx.all("SELECT coalesce(max(key), 0) FROM sessions")[0][0])
-
-
 def next_revision(row: SessionRow) -> int:
     return _whole(row.revision) + 1
 
