@@ -10,7 +10,7 @@ from sessiondb.engine import resolve_target
 from sessiondb.engine.base import Settings
 from sessiondb.engine.memory import MEMORY
 from sessiondb.engine.schema import metadata
-from sessiondb.engine.sqlite import SqliteEngine
+from sessiondb.engine.target import lasting_engine
 from sessiondb.errors import SessionDBError
 
 
@@ -27,8 +27,8 @@ def migrate_named_store() -> None:
         or context.config.get_main_option("sqlalchemy.url")
     )
     if context.is_offline_mode() or location == MEMORY:
-        raise CommandError("migrations run on a file: leave out --sql, and name one with -x db=PATH")
-    engine = SqliteEngine(location, Settings())
+        raise CommandError("migrations run on a store: leave out --sql, and name one with -x db=PATH")
+    engine = lasting_engine(location, Settings())
     engine.change_schema(migrate)
     engine.close()
 

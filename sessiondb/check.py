@@ -24,7 +24,7 @@ def find_problems(tx: Transaction) -> list[str]:
 
 
 def _structure(tx: Transaction) -> Iterator[str]:
-    yield from database.structural_faults(tx)
+    yield from tx.connection.structural_faults()
     database.read_views(tx)
     housekeeping.read(tx)
 

@@ -46,7 +46,7 @@ class Claim:
             row = insert_session(tx, name, text, owner=process, parent=None, protocol=protocol)
             return Session(self._core, tx, row, hold=self._hold)
 
-        return self._core.write(work, admission)
+        return self._core.write(work, admission, name)
 
     def session(self) -> Session | None:
         """The session that the name has, if any, as a handle that writes under this claim like `publish`'s."""

@@ -41,10 +41,10 @@ class Core:
     def admission(self, scope: str) -> Admission:
         return PolicyAdmission(self.policy, scope) if self.policy else NOTHING_NEW
 
-    def write(self, work: Callable[[Transaction], T], admission: Admission) -> T:
+    def write(self, work: Callable[[Transaction], T], admission: Admission, name: Name | None = None) -> T:
         """Run `work` as one exclusive transaction, or as a savepoint of the one that this thread is in.
 
-        All the text that it stores must have come through `admission`.
+        All the text that it stores must have come through `admission`. Give `name` if it concerns no other.
         """
 
         def admitted(tx: Transaction) -> T:
@@ -52,15 +52,15 @@ class Core:
             return work(tx)
 
         try:
-            result = self.engine.write(admitted)
+            result = self.engine.write(admitted, name=name)
         except SessionDBError as error:
             admission.scrub(error)
             raise
         self._after_write()
         return result
 
-    def transaction(self) -> AbstractContextManager[None]:
-        return self.engine.block(writes=True, then=self._after_write)
+    def transaction(self, name: Name | None = None) -> AbstractContextManager[None]:
+        return self.engine.block(writes=True, name=name, then=self._after_write)
 
     def close(self) -> None:
         if not self.engine.closed:
@@ -97,7 +97,7 @@ def taken(name: Name) -> ExistsError:
 
 
 def require_unreserved(tx: Transaction, holds: Holds, name: Name) -> None:
-    if claim := holds.standing(tx, name):
+    if claim := holds.in_the_way(tx, name):
         raise ExistsError(f"{name} is reserved by process {claim.holder.pid}; wait, or choose another id")
 
 
@@ -111,6 +111,11 @@ def insert_session(
         sessions.delete(tx, dead)
     row = SessionRow(0, name, os.urandom(16).hex(), 1, order, protocol, parent, now, now, owner)
     return sessions.insert(tx, row, data)
+
+
+def name_to_lock(scope: str, id: str | None) -> Name:
+    """An id that is yet to be generated is nobody else's, so any lock of its own will do."""
+    return Name(scope, id or os.urandom(8).hex())
 
 
 def new_name(tx: Transaction, scope: str) -> Name:

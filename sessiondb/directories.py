@@ -15,6 +15,7 @@ IDLE_SECONDS = 24 * 60 * 60
 
 # Once its deletion has committed a folder is renamed inside the gate, which is instant, and emptied outside it.
 _TRASH = ".deleted-"
+_TEMPORARY = ".temporary"
 
 
 class Directories:
@@ -42,6 +43,8 @@ class Directories:
                 directories.forget(tx, name)
             elif not os.path.exists(path):
                 directories.mark_temporary(tx, name)
+            if self._engine.many_hosts:
+                _note_locally(path, temporary=temporary)
             files.make_folders(path)
             if temporary:
                 os.utime(path, (tx.now() / SECOND,) * 2)  # asking for it is using it
@@ -64,6 +67,8 @@ class Directories:
         """The folder's own modification time, if nothing in it has changed for a day. In doubt, None."""
         try:
             top = os.lstat(path := self.path(name))
+            if self._engine.many_hosts and not os.path.exists(path + _TEMPORARY):
+                return None
             cutoff = now / SECOND - IDLE_SECONDS
             idle = stat.S_ISDIR(top.st_mode) and top.st_mtime < cutoff and not os.path.ismount(path)
             return top.st_mtime_ns if idle and _all_older(path, cutoff, top.st_dev) else None
@@ -94,6 +99,7 @@ class Directories:
         self._doomed.discard(path)
         self.has_trash = True
         try:
+            _note_locally(path, temporary=False)
             os.rename(path, os.path.join(os.path.dirname(path), _TRASH + os.urandom(8).hex()))
         except OSError as error:
             log_failure(f"{path!r} could not be deleted", error)
@@ -102,6 +108,16 @@ class Directories:
         root = self._engine.files_folder()
         _refuse_link(root)
         return root
+
+
+def _note_locally(path: str, *, temporary: bool) -> None:
+    """Hosts share the row that calls a directory temporary, but not the folder; so each needs a file of its own too."""
+    with contextlib.suppress(FileNotFoundError, FileExistsError):
+        if not temporary:
+            os.unlink(path + _TEMPORARY)
+        elif not os.path.exists(path):
+            files.make_folders(os.path.dirname(path))
+            files.create(path + _TEMPORARY)
 
 
 def _refuse_link(path: str) -> None:

@@ -169,7 +169,7 @@ class Handle:
                 self._learn(tx, _Known(revision, now, undisturbed, known.data, known.owner))
             return result
 
-        return self._in_turn(lambda: self._core.write(work, admission))
+        return self._in_turn(lambda: self._core.write(work, admission, self._name))
 
     def _in_turn(self, write: Callable[[], T]) -> T:
         return self._turns().run(write)

@@ -53,6 +53,8 @@ class Holds(forks.ForkAware):
         self._holds: dict[str, Hold] = {}  # by token; those that have ended stay while their rows may
         self._renewer: Bell | None = None
         self._renewal_due = math.inf
+        # For writes that touch only this store's own claims, each by its token, and so need exclude nobody.
+        self._own_name = Name("", os.urandom(8).hex())
         super().__init__()
 
     def liveness(self, claim: ClaimRow) -> Liveness:
@@ -70,6 +72,14 @@ class Holds(forks.ForkAware):
         claim = claims.find(tx, name)
         return claim if claim and self.liveness(claim) is not Liveness.DEAD else None
 
+    def in_the_way(self, tx: Transaction, name: Name) -> ClaimRow | None:
+        """For a write. Once its lease has run out, a holder that cannot be seen is displaced, or it would never be."""
+        claim = self.standing(tx, name)
+        if claim and _has_expired(claim, tx.now()) and self.liveness(claim) is Liveness.UNKNOWN:
+            claims.delete(tx, name, claim.token)
+            return None
+        return claim
+
     def is_own(self, claim: ClaimRow) -> bool:
         return claim.token in self._holds
 
@@ -81,7 +91,7 @@ class Holds(forks.ForkAware):
         return claim is None or _has_expired(claim, tx.now())
 
     def require_unclaimed(self, tx: Transaction, name: Name) -> None:
-        if claim := self.standing(tx, name):
+        if claim := self.in_the_way(tx, name):
             raise _claimed(claim, tx.now())
 
     def require_held(self, tx: Transaction, hold: Hold) -> None:
@@ -90,13 +100,13 @@ class Holds(forks.ForkAware):
             raise lost(hold.name)
 
     def take(self, tx: Transaction, name: Name, lease: float | None) -> Hold:
-        now = tx.now()
+        now, lease = tx.now(), lease or self._engine.default_lease
         if claim := claims.find(tx, name):
             if self.liveness(claim) is not Liveness.DEAD and not _has_expired(claim, now):
                 raise _claimed(claim, now)
             claims.delete(tx, name, claim.token)
         hold = Hold(name, lease)
-        tx.on_rollback(lambda: self._end(hold))
+        tx.on_rollback(lambda: self.abandon(hold) if tx.may_have_landed and hold.is_held else self._end(hold))
         self._holds[hold.token] = hold
         hold.mark = self._engine.presence.place()
         claims.insert(tx, ClaimRow(name, hold.token, now, _expiry(now, lease), hold.mark, ProcessId.current()))
@@ -122,7 +132,7 @@ class Holds(forks.ForkAware):
         try:
             if hold.is_held:
                 with contextlib.suppress(SessionDBError):
-                    self._engine.write(work, _TIDYING_PATIENCE if hold.mark else None)
+                    self._engine.write(work, _TIDYING_PATIENCE if hold.mark else None, name=hold.name)
         finally:
             if hold.is_held:
                 self.abandon(hold)
@@ -163,7 +173,9 @@ class Holds(forks.ForkAware):
 
     def _remove_rows(self, holds: list[Hold], timeout: float | None = None) -> None:
         try:
-            self._engine.write(lambda tx: [claims.delete(tx, h.name, h.token) for h in holds], timeout)
+            self._engine.write(
+                lambda tx: [claims.delete(tx, h.name, h.token) for h in holds], timeout, name=self._own_name
+            )
         except SessionDBError as error:
             log_failure("the row of an ended claim is left for prune", error)
         else:
@@ -187,7 +199,7 @@ class Holds(forks.ForkAware):
                 bell.wait(rest)
                 continue
             try:
-                self._engine.write(lambda tx: None)
+                self._engine.write(self._renew_if_due, name=self._own_name)
             except Exception as error:
                 log_failure("leases were not renewed this time", error)
                 bell.wait(min((hold.lease or 0 for hold in self._leased()), default=1) / _RENEWALS_PER_LEASE)

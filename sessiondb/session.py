@@ -48,7 +48,7 @@ class Session(Log):
         """
 
         def modify() -> None:
-            with self._core.transaction():
+            with self._core.transaction(self._name):
                 data = self._write(lambda tx, _: self._decode(sessions.read_data(tx, self._key).text), NOTHING_NEW)
                 result = fn(data)
                 admission = self._admission()
@@ -65,7 +65,7 @@ class Session(Log):
                 return False
             return sessions.delete(tx, self._row._replace(revision=self._known.undisturbed_revision))
 
-        return self._in_turn(lambda: self._core.write(work, NOTHING_NEW))
+        return self._in_turn(lambda: self._core.write(work, NOTHING_NEW, self._name))
 
     def fork(self, id: str | None = None, *, branch: str | None = None, at: str | None = None) -> "Session":
         """A new session in this scope that shares this one's entries so far. It is claimed until it is closed.

@@ -15,7 +15,7 @@ from sessiondb import arguments, check, values
 from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
-from sessiondb.core import Core, find_visible, insert_session, new_name, require_unreserved, taken
+from sessiondb.core import Core, find_visible, insert_session, name_to_lock, new_name, require_unreserved, taken
 from sessiondb.draft import Autosave, Draft
 from sessiondb.engine import Transaction, callers, open_engine, resolve_target, versions
 from sessiondb.engine.base import Settings
@@ -52,8 +52,8 @@ def connect(
 ) -> "Store":
     """Open a store, creating or migrating it if need be.
 
-    `target` is a path, a sqlite:/// URL or ":memory:"; None is $SESSIONDB, else a file in the user's state
-    directory. With `durability="normal"` a power cut may lose the last writes. `timeout` bounds each wait for
+    `target` is a path, a sqlite:/// or postgresql:// URL, or ":memory:"; None is $SESSIONDB, else a file in the user's
+    state directory. With `durability="normal"` a power cut may lose the last writes. `timeout` bounds each wait for
     another writer. `policy` decides what may be written. `clock` returns seconds since the epoch.
     """
     if durability not in ("full", "normal"):
@@ -78,7 +78,7 @@ class Store:
 
     @property
     def location(self) -> str:
-        """What another process can connect to: the file's absolute path."""
+        """What another process can connect to: the file's absolute path, or the URL without its password."""
         return self._core.engine.location
 
     def open(
@@ -111,7 +111,7 @@ class Store:
                 row = insert_session(tx, name, "{}", owner=None, parent=None, protocol=protocol or 0)
             return Session(self._core, tx, row, hold=hold, owns_hold=True)
 
-        return self._write_when_unclaimed(work, scope, id, arguments.wait(wait))
+        return self._write_when_unclaimed(work, scope, id, name_to_lock(scope, id), arguments.wait(wait))
 
     def create(
         self,
@@ -146,7 +146,7 @@ class Store:
                 row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol)
             return Session(self._core, tx, row)
 
-        return self._core.write(work, admission)
+        return self._core.write(work, admission, name_to_lock(scope, id))
 
     def get(self, id: str, *, scope: Scope = "", protocol: int | None = None, dead: bool = False) -> Session | None:
         """The session, unclaimed, or None; with `dead`, also if its owner has died.
@@ -206,7 +206,7 @@ class Store:
             row = sessions.find(tx, name)
             return row is not None and is_expected(row.owner) and sessions.delete(tx, row)
 
-        return self._core.write(work, NOTHING_NEW)
+        return self._core.write(work, NOTHING_NEW, name)
 
     def claim(
         self,
@@ -234,7 +234,9 @@ class Store:
                     raise taken(name)
             return Claim(self._core, holds.take(tx, name, lease))
 
-        return self._write_when_unclaimed(work, scope, id, arguments.wait(wait))
+        return self._write_when_unclaimed(
+            work, scope, id, None if id is None else Name(scope, id), arguments.wait(wait)
+        )
 
     def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
         """Claims by name, those of dead holders included until they are taken or pruned."""
@@ -275,12 +277,12 @@ class Store:
         """
         name = arguments.name(scope, id)
         make = self._core.directories.make
-        return Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), self._admit_name(*name)))
+        return Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), self._admit_name(*name), name))
 
     def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""
         name = arguments.name(scope, id)
-        return self._core.write(lambda tx: self._core.directories.delete(tx, name), NOTHING_NEW)
+        return self._core.write(lambda tx: self._core.directories.delete(tx, name), NOTHING_NEW, name)
 
     def prune(
         self,
@@ -340,13 +342,15 @@ class Store:
         admission.session_name(id)
         return admission
 
-    def _write_when_unclaimed(self, work: Callable[[Transaction], T], scope: str, id: str | None, wait: float) -> T:
+    def _write_when_unclaimed(
+        self, work: Callable[[Transaction], T], scope: str, id: str | None, name: Name | None, wait: float
+    ) -> T:
         # Inside a transaction the holder could not release it, however long we waited.
         for pause in pauses(time.monotonic() + (0 if self._core.engine.in_block() else wait)):
             with contextlib.suppress(ClaimedError):
-                return self._core.write(work, self._admit_name(scope, id))
+                return self._core.write(work, self._admit_name(scope, id), name)
             time.sleep(pause)
-        return self._core.write(work, self._admit_name(scope, id))
+        return self._core.write(work, self._admit_name(scope, id), name)
 
 
 def pauses(deadline: float) -> Iterator[float]:

@@ -1,9 +1,11 @@
+import inspect
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import sessiondb
+from tests.postgres import Server
 from tests.support import Clock, Crew
 
 settings.register_profile(
@@ -16,6 +18,7 @@ settings.load_profile("seeded")
 def no_real_store(tmp_path_factory, monkeypatch):
     """Whatever a test forgets to name, it never reaches the store of the person running it."""
     monkeypatch.setenv("SESSIONDB", str(tmp_path_factory.getbasetemp() / "unnamed" / "state.db"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
 
 
 @pytest.fixture
@@ -23,12 +26,36 @@ def path(tmp_path):
     return tmp_path / "store" / "state.db"
 
 
+def pytest_generate_tests(metafunc):
+    """Tests marked `every_engine` run on both, unless they look at the file: by asking for `path`, or by saying so."""
+    marked = metafunc.definition.get_closest_marker
+    if "target" not in metafunc.fixturenames:
+        return
+    looks_at_file = marked("sqlite_only") or "path" in inspect.signature(metafunc.function).parameters
+    if marked("postgres_only"):
+        metafunc.parametrize("target", ["postgres"], indirect=True)
+    elif marked("every_engine") and not looks_at_file:
+        metafunc.parametrize("target", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Server() as server:
+        yield server
+
+
 @pytest.fixture
-def connect(path):
-    """Opens stores on `path`, and closes them afterwards. They prune only when told to."""
+def target(request, path):
+    """Where the test's store is: a file, or a new schema on the tests' own server."""
+    return request.getfixturevalue("postgres").new_url() if getattr(request, "param", None) == "postgres" else path
+
+
+@pytest.fixture
+def connect(target):
+    """Opens stores on `target`, and closes them afterwards. They prune only when told to."""
     stores = []
 
-    def connect(target=path, **options):
+    def connect(target=target, **options):
         stores.append(sessiondb.connect(target, **{"auto_prune": False, **options}))
         return stores[-1]
 
@@ -48,9 +75,9 @@ def clock():
 
 
 @pytest.fixture
-def crew(path):
+def crew(target):
     """Starts real processes, and kills those that are left."""
-    crew = Crew(path)
+    crew = Crew(target)
     yield crew
     crew.dismiss()
 

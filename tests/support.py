@@ -154,6 +154,13 @@ def eventually(condition, timeout=30):
 
 def by_hand(path, sql, *parameters):
     """Runs a statement as the sqlite3 shell would: outside the gate, with foreign keys off."""
+    if str(path).startswith("postgresql:"):
+        import psycopg
+
+        url, schema = path.split("?schema=")
+        with psycopg.connect(url, autocommit=True, options=f"-c search_path={schema}") as connection:
+            cursor = connection.execute(sql.replace("?", "%s"), parameters or None)
+            return cursor.fetchall() if cursor.description else []
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
         return connection.execute(sql, parameters).fetchall()
 

@@ -12,6 +12,8 @@ from sessiondb import BusyError, ClaimedError, ClosedError, CorruptError, Exists
 from tests.support import by_hand, eventually, ids
 from tests.test_docs import own_members
 
+pytestmark = pytest.mark.every_engine
+
 FOREVER = 10**6
 IN_TRANSACTION = "db = connect()\nwith db.transaction(): say(); hear()"
 
@@ -150,10 +152,10 @@ async def test_a_wait_for_a_claim_ends_for_every_waiter(db):
         assert {type(outcome) for outcome in await waiters} == {ExistsError}
 
 
-@pytest.mark.parametrize("target", ["file", ":memory:"])
+@pytest.mark.parametrize("where", ["lasting", ":memory:"])
 @on_a_loop
-async def test_a_transaction_belongs_to_its_task(connect, target):
-    db = aio.Store(connect() if target == "file" else connect(target))
+async def test_a_transaction_belongs_to_its_task(connect, where):
+    db = aio.Store(connect() if where == "lasting" else connect(where))
     with pytest.raises(KeyError):
         async with db.transaction():
             chat = await db.create("rolled back")

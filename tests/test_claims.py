@@ -11,6 +11,8 @@ from sessiondb import ClaimedError, ClaimLostError, ExistsError, Liveness, Proce
 from sessiondb.engine import presence, sqlite
 from tests.support import by_hand, eventually, ids, unshare
 
+pytestmark = pytest.mark.every_engine
+
 HOLDER = """
     db = connect()
     session = db.open("a", create=True, lease=float(args[0]) if args else None)
@@ -71,7 +73,9 @@ def test_a_reservation_is_no_session_but_blocks_create(db):
     with db.claim("a"):
         assert (db.get("a"), db.list(dead=True)) == (None, [])
         [record] = db.claims()
-        assert record[:5] == ("a", "", ProcessId.current(), Liveness.ALIVE, None)
+        assert record[:4] == ("a", "", ProcessId.current(), Liveness.ALIVE)
+        lease = record.expires_at and (record.expires_at - record.claimed_at).total_seconds()
+        assert lease == (30 if db.location.startswith("postgresql:") else None)
         assert db.claims(scope="other") == []
         for exist_ok in (False, True):
             with pytest.raises(ExistsError, match="reserved"):
@@ -142,6 +146,7 @@ def test_a_dead_holders_claim_is_taken_at_once_by_exactly_one(db, crew, end):
     assert db.get("a").pages["p"] == "holder"
 
 
+@pytest.mark.sqlite_only
 def test_a_stopped_holder_keeps_its_claim_whatever_the_clock_says(connect, crew, clock):
     db, holder = connect(clock=clock), crew.ready(HOLDER)
     holder.stop()
@@ -153,6 +158,7 @@ def test_a_stopped_holder_keeps_its_claim_whatever_the_clock_says(connect, crew,
     assert holder.ask() == "ok"
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("options", [("--pid", "--mount-proc"), ("--pid",), ("--time", "--boottime", "1000")])
 def test_a_holder_in_a_container_lives_and_dies_with_it(db, crew, options):
     container = crew.ready(HOLDER, under=unshare(*options))
@@ -169,6 +175,7 @@ def test_a_container_cannot_take_the_claim_of_a_holder_it_cannot_see(db, crew):
         assert crew.start(code, under=unshare("--pid", "--mount-proc")).hear() == ["ClaimedError", []]
 
 
+@pytest.mark.sqlite_only
 def test_exec_ends_a_claim(db, crew):
     holder = crew.ready("""
         session = connect().open("a", create=True)
@@ -199,6 +206,7 @@ def test_a_dropped_handle_ends_its_claim_with_a_warning(db, connect, path, lease
     eventually(lambda: by_hand(path, "SELECT * FROM claims") == [])
 
 
+@pytest.mark.sqlite_only
 def test_a_claim_ends_even_if_the_store_cannot_be_written(db, crew, connect):
     other = connect(timeout=0.05)
     claim = other.claim("a")
@@ -221,6 +229,7 @@ def test_a_deleted_presence_file_does_not_make_the_living_look_dead(db, crew, pa
     db.open("a").close()
 
 
+@pytest.mark.sqlite_only
 def test_without_presence_locks_the_holders_process_decides(connect, crew, monkeypatch):
     monkeypatch.setattr(sqlite, "presence_for", lambda path: presence.Presence())
     db, holder = connect(), crew.ready(HOLDER)

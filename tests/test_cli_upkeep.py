@@ -129,7 +129,7 @@ def test_migrate_upgrades_the_older_schema_that_other_commands_refuse(path, db, 
     by_hand(path, "UPDATE alembic_version SET version_num = 'old'")
     stamp = f"UPDATE alembic_version SET version_num = '{versions.HEAD}'"
     monkeypatch.setattr(versions, "REVISIONS", ("old", *versions.REVISIONS))
-    monkeypatch.setattr(migrate, "_upgrade", lambda bound: bound.exec_driver_sql(stamp))
+    monkeypatch.setattr(migrate, "upgrade", lambda bound: bound.exec_driver_sql(stamp))
     for command in (["list"], ["delete", "a"], ["prune"]):
         assert "run `sessiondb migrate`" in call(path, *command).error(1)
     assert "was migrated to" in call(path, "migrate").out

@@ -7,6 +7,8 @@ import pytest
 from sessiondb import ClaimedError, InvalidInputError, StorageError
 from tests.support import unshare
 
+pytestmark = pytest.mark.every_engine
+
 HOUR = 3600
 
 

@@ -20,6 +20,8 @@ from sessiondb import (
 from sessiondb.engine.connection import Connection
 from tests.support import by_hand, bytes_on_disk, eventually, ids
 
+pytestmark = pytest.mark.every_engine
+
 NOTHING = ([], [], [], [])
 IN_TRANSACTION = "db = connect()\nwith db.transaction(): say(); hear()"
 FAIL_WRITES = "CREATE TRIGGER fail BEFORE UPDATE ON sessions BEGIN SELECT raise(ABORT, 'disk trouble'); END"
@@ -310,6 +312,7 @@ def test_inside_a_transaction_a_wait_for_a_draft_fails_at_once(db, connect):
         assert isinstance(pool.submit(save_inside).exception(), BusyError)
 
 
+@pytest.mark.sqlite_only
 def test_a_saves_database_work_does_not_grow_with_the_store(connect, tmp_path, monkeypatch):
     def steps_to_save(count):
         db = connect(tmp_path / f"{count}.db")
@@ -384,19 +387,19 @@ def test_a_bad_argument_is_refused(db, call):
 
 
 @pytest.mark.parametrize("deleted", [False, True])
-def test_a_rollback_takes_a_reload_back_too(db, deleted):
+def test_a_session_reloaded_in_a_transaction_that_rolls_back_is_not_taken_for_deleted(db, deleted):
     draft = db.draft()
-    draft["a"].data["n"] = draft["b"].data["n"] = 1
+    draft["a"].data["n"] = 1
+    prepared = draft.prepare()
     with pytest.raises(KeyError), db.transaction():
-        held = draft.pop("b") if deleted else draft["b"]
+        if deleted:
+            del draft["b"]
         draft.save()
         draft.reload("b")
-        prepared = draft.prepare()
         raise KeyError
     with pytest.raises(ConflictError):
         prepared.commit()
-    draft["b"] = held
-    assert (draft.save(), stored(db, "b")[0]) == ((["a", "b"], [], [], []), {"n": 1})
+    assert (draft.save(), stored(db, "b")[0]) == ((["a"], [], [], []), {"n": 0})
 
 
 def test_a_save_admitted_against_another_that_was_rolled_back_still_writes(db):

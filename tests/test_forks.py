@@ -9,6 +9,8 @@ from sessiondb.history import garbage
 from tests.support import by_hand, bytes_on_disk, ids
 from tests.test_log import grow, said
 
+pytestmark = pytest.mark.every_engine
+
 
 @pytest.fixture
 def chat(db):

@@ -7,6 +7,8 @@ import pytest
 from sessiondb import BusyError, ClaimedError, ConflictError, ExistsError, InvalidInputError, NotFoundError
 from tests.support import eventually, ids
 
+pytestmark = pytest.mark.every_engine
+
 
 @pytest.fixture
 def chat(connect):
@@ -127,6 +129,7 @@ def test_every_query_agrees_with_plain_lists_on_a_large_tree(db):
             assert list(chat.entries(branch, reverse=True, **query)) == kept[::-1]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("branch", ["main", None])
 def test_a_stream_holds_no_transaction_and_is_not_disturbed_by_writes(db, chat, branch):
     chat.extend(range(1000))

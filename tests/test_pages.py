@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from sessiondb import ConflictError, InvalidInputError
 
+pytestmark = pytest.mark.every_engine
+
 
 @pytest.fixture
 def pages(db):

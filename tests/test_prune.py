@@ -11,6 +11,8 @@ from sessiondb import ClaimedError, ExistsError, NotFoundError, ProcessId, prune
 from sessiondb.rows import sessions
 from tests.support import by_hand, bytes_on_disk, ids
 
+pytestmark = pytest.mark.every_engine
+
 DAY = 86400
 
 
@@ -177,6 +179,7 @@ def test_a_reader_keeps_prune_from_scrubbing_and_it_says_so(db, crew, path):
     assert b"MARKER" not in bytes_on_disk(path.parent)
 
 
+@pytest.mark.sqlite_only
 def test_a_large_store_is_rewritten_only_when_asked(db):
     db.create("a").pages["large"] = bytes(17 * 1024 * 1024)
     assert not db.prune().scrubbed

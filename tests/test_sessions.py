@@ -11,6 +11,8 @@ import sessiondb
 from sessiondb import ClosedError, ConflictError, ExistsError, InvalidInputError, NotFoundError, ProcessId, VersionError
 from tests.support import by_hand, ids
 
+pytestmark = pytest.mark.every_engine
+
 
 def test_of_many_processes_creating_one_name_one_wins(db, crew):
     outcomes = crew.race(

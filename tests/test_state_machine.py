@@ -1,7 +1,7 @@
 """Random histories, run on the library and on the model in tests/model, must be indistinguishable.
 
 To cover a new call, teach it to the model, add a rule in tests/machine that passes it to `both`, and list its outcomes
-in that file's OUTCOMES. To cover another engine, give `new_database` another kind of target, and let `by_hand` read it.
+in that file's OUTCOMES.
 """
 
 import itertools
@@ -15,20 +15,31 @@ from hypothesis.stateful import (
 )
 
 import sessiondb
+from sessiondb.engine import schema
 from tests.machine.base import CLAIMANTS
 from tests.machine.drafts import DraftMachine
 from tests.machine.log import LogMachine
 from tests.machine.sessions import SessionMachine
+from tests.support import by_hand
 
 
 @pytest.fixture
-def new_database(tmp_path):
+def new_database(target, tmp_path):
     """Returns the target of an empty store on each call. Copying one is far quicker than migrating one."""
-    template, numbers = tmp_path / "empty.db", itertools.count()
-    sessiondb.connect(template).close()
-    return lambda: str(shutil.copy(template, tmp_path / f"{next(numbers)}.db"))
+    sessiondb.connect(target).close()
+    if isinstance(target, str):
+        return lambda: emptied(target)
+    numbers = itertools.count()
+    return lambda: str(shutil.copy(target, tmp_path / f"{next(numbers)}.db"))
 
 
+def emptied(url):
+    tables = [table.name for table in reversed(schema.metadata.sorted_tables) if table.name != "housekeeping"]
+    by_hand(url, ";".join(f"DELETE FROM {table}" for table in tables))
+    return url
+
+
+@pytest.mark.every_engine
 @pytest.mark.parametrize("machine", [SessionMachine, LogMachine, DraftMachine])
 def test_any_history_of_calls_goes_as_in_the_model(machine, new_database, crew, monkeypatch):
     # Left alone, Hypothesis would go on shortening a failed history until the test timed out and hid it.

@@ -8,6 +8,8 @@ import pytest
 from sessiondb import BusyError, ClaimedError, ConflictError, ExistsError, InvalidInputError, NotFoundError
 from tests.support import ids
 
+pytestmark = pytest.mark.every_engine
+
 FOREVER = 10**6  # a wait that the tests' own time limit would end
 
 
@@ -23,9 +25,9 @@ def in_thread(action):
         return pool.submit(action).result()
 
 
-@pytest.fixture(params=["file", "memory"])
+@pytest.fixture(params=["lasting", "memory"])
 def store(request, connect):
-    return connect() if request.param == "file" else connect(":memory:")
+    return connect() if request.param == "lasting" else connect(":memory:")
 
 
 def test_a_transaction_is_seen_whole_or_not_at_all(db, connect):
@@ -206,6 +208,7 @@ def test_a_transaction_that_is_left_from_another_thread_still_ends(store):
 
 
 def test_claims_that_come_and_go_in_a_transaction_start_no_threads(db):
+    db.claim(lease=60).release()  # starts the one thread that renews leases
     before = threading.active_count()
     with db.transaction():
         for _ in range(20):

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from sessiondb import InvalidInputError, ProcessId
 from tests.support import by_hand
 
+pytestmark = pytest.mark.every_engine
+
 MIB = 1024 * 1024
 
 texts = st.text() | st.lists(st.sampled_from(["\0", "\\", "\ud83d", "\ude00", "\\ud83d", "\\uDE00", "😀", '"'])).map(

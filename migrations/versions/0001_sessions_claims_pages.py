@@ -125,6 +125,8 @@ FROM pages p JOIN sessions s ON s.key = p.session_key""")
 
 
 def _iso(column: str) -> str:
+    if op.get_bind().dialect.name == "postgresql":
+        return f"""to_char(timestamp 'epoch' + {column} / 1000 * interval '1 ms', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"""
     return f"strftime('%Y-%m-%dT%H:%M:%fZ', {column} / 1000 / 1000.0, 'unixepoch')"
 
 

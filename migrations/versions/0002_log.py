@@ -82,18 +82,8 @@ def _create_tips() -> None:
     op.create_index("loose_tips_by_family", "loose_tips", ["family"])
 
 
-def _create_view() -> None:
-    # The walk is a subquery of the session, so that asking for one session walks only that one.
-    op.execute("""CREATE VIEW v_entries AS
-SELECT s.scope, s.id, e.seq, e.id AS entry_id, p.id AS parent_id, e.kind,
-  strftime('%Y-%m-%dT%H:%M:%fZ', e.created_at / 1000 / 1000.0, 'unixepoch') AS created_at,
-  e.value AS data, e.bytes
-FROM sessions s
-CROSS JOIN entries e
-JOIN runs r ON r.key = e.key >> 28
-LEFT JOIN entries p ON p.key = CASE WHEN (e.key & 268435455) = coalesce(r.parent & 268435455, 0) + 1
-  THEN r.parent ELSE e.key - 1 END
-WHERE e.key IN (
+# The keys of the entries that the session `s` sees.
+_SEEN = """
   WITH RECURSIVE
     loose (tip, previous) AS (
       SELECT l.tip, l.previous FROM loose_tips l WHERE l.key = s.loose_tips
@@ -102,4 +92,24 @@ WHERE e.key IN (
       SELECT tip FROM (SELECT b.tip FROM branches b WHERE b.session_key = s.key UNION SELECT tip FROM loose) AS tips
       UNION SELECT runs.parent FROM reached JOIN runs ON runs.key = reached.tip >> 28)
   SELECT seen.key FROM (SELECT max(tip) AS top FROM reached GROUP BY tip >> 28) AS tops
-  CROSS JOIN entries seen WHERE seen.key BETWEEN ((tops.top >> 28) << 28) AND tops.top)""")
+  CROSS JOIN entries seen WHERE seen.key BETWEEN ((tops.top >> 28) << 28) AND tops.top"""
+
+
+def _create_view() -> None:
+    # The walk is a subquery of the session, so that asking for one session walks only that one.
+    if op.get_bind().dialect.name == "postgresql":
+        time = """to_char(timestamp 'epoch' + e.created_at / 1000 * interval '1 ms', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"""
+        join, condition = f"CROSS JOIN LATERAL ({_SEEN}) AS k JOIN entries e ON e.key = k.key", ""
+    else:
+        time = "strftime('%Y-%m-%dT%H:%M:%fZ', e.created_at / 1000 / 1000.0, 'unixepoch')"
+        join, condition = "CROSS JOIN entries e", f"WHERE e.key IN ({_SEEN})"
+    op.execute(f"""CREATE VIEW v_entries AS
+SELECT s.scope, s.id, e.seq, e.id AS entry_id, p.id AS parent_id, e.kind,
+  {time} AS created_at,
+  e.value AS data, e.bytes
+FROM sessions s
+{join}
+JOIN runs r ON r.key = e.key >> 28
+LEFT JOIN entries p ON p.key = CASE WHEN (e.key & 268435455) = coalesce(r.parent & 268435455, 0) + 1
+  THEN r.parent ELSE e.key - 1 END
+{condition}""")

@@ -187,26 +187,19 @@ class Draft(MutableMapping[str, DraftSession]):
         return slots
 
     def _adopt(self, id: str, loaded: tuple[DraftSession, Base] | None) -> None:
+        """Like an edit, this is not taken back by a rollback."""
         ledger, old = self._ledger, self._slots.get(id)
-
-        def place(slot: Slot | None) -> None:
-            if slot:
-                self._slots[id] = slot
-            else:
-                self._slots.pop(id, None)
-            ledger.reloaded = next(ledger.numbers)  # a save prepared before now has the other slot
-
-        if tx := self._core.engine.current_write():
-            tx.on_rollback(lambda: place(old))
+        ledger.reloaded = ledger.reloads[id] = next(ledger.numbers)  # saves prepared before now hold what is dropped
         stored = {other: slot for other, slot in ledger.stored.items() if other != id}
-        if loaded:
+        if loaded is None:
+            self._slots.pop(id, None)
+        else:
             session, base = loaded
             if old:  # the program may still be holding this object
-                for part in ("data", "pages", "owner"):
-                    ledger.set(old.session, part, getattr(session, part))
-            stored[id] = Slot(id, old.session if old else session, base)
-        place(stored.get(id))
-        ledger.set(ledger, "stored", stored)
+                old.session.data, old.session.pages, old.session.owner = session.data, session.pages, session.owner
+            stored[id] = self._slots[id] = Slot(id, old.session if old else session, base)
+            self._distrust_on_rollback(stored[id])
+        ledger.stored = stored
 
     def _distrust_on_rollback(self, slot: Slot) -> None:
         tx, base = self._core.engine.current_write(), slot.base

@@ -59,11 +59,11 @@ class Merge:
         tx, name = self._tx, Name(self._scope, change.slot.id)
         assert change.data is not None
         if theirs := find_visible(tx, name):
+            if not self._overwrite:
+                raise _conflict(name, "another writer has added or changed it")
             if self._judge.is_dead(change.copy.owner):
                 self.stillborn.append(change.slot)
                 return
-            if not self._overwrite:
-                raise _conflict(name, "another writer has added or changed it")
             self._holds.require_unclaimed(tx, name)
             # Written over theirs, not in its place: their other pages and their log are somebody's work.
             self._apply(change, theirs, Base(theirs._replace(revision=NEVER_STORED), change.copy, None, {}), owner=True)
@@ -79,7 +79,7 @@ class Merge:
         if row is None:
             raise ConflictError(f"session {name} was deleted or replaced since the draft loaded it; reload() it")
         new_owner = change.copy.owner != base.copy.owner
-        if new_owner and row.owner != base.copy.owner and self._judge.is_dead(change.copy.owner):
+        if self._overwrite and new_owner and row.owner != base.copy.owner and self._judge.is_dead(change.copy.owner):
             self.stillborn.append(change.slot)
             return
         if not new_owner and self._is_over(row):

@@ -32,6 +32,7 @@ class Ledger:
         self.stored: dict[str, Slot] = {}  # replaced, never changed in place
         self.numbers = itertools.count(1)  # of prepared saves and reloads, in the order of the memory they saw
         self.saved = self.reloaded = 0  # the numbers of the last to take effect
+        self.reloads: dict[str, int] = {}
         self.generation = 0  # moves whenever a base has changed, by a rollback too
         self.changes_saved = 0
         self.last_error: Exception | None = None
@@ -40,27 +41,41 @@ class Ledger:
 
     def watch(self, tx: Transaction, rows: list[sessions.SessionRow]) -> None:
         self._owners = {row.name.id: row.owner for row in rows if row.owner}
-        self._seen_order = sessions.newest_order(tx)
+        self.set(self, "_seen_order", sessions.newest_order(tx))
 
     def suspects(self, tx: Transaction, frozen: dict[Slot, Copy]) -> list[str]:
-        """The names in reach whose owner seems dead. Of the store, only what was written since the last look is read."""
+        """The names in reach whose owner seems dead. It reads only what was written since its last look."""
         if self.core.engine.settings.readonly:
             return []
+        if self.core.engine.current_write():
+            self.set(self, "_owners", dict(self._owners))
         for row in itertools.takewhile(self._is_unseen, sessions.newest_first(tx, self.scope)):
             if row.owner and (self.ids is None or row.name.id in self.ids):
                 self._owners[row.name.id] = row.owner
-        self._seen_order = sessions.newest_order(tx)
+        self.set(self, "_seen_order", sessions.newest_order(tx))
         own = ((slot.id, copy.owner) for slot, copy in frozen.items() if not slot.pruned)
         judge = Judge()
         return list(dict.fromkeys(id for id, owner in (*own, *self._owners.items()) if judge.is_dead(owner)))
 
-    def look_again(self, tx: Transaction, ids: list[str]) -> None:
-        for id in ids:
-            row = sessions.find(tx, Name(self.scope, id))
-            if row and row.owner:
-                self._owners[id] = row.owner
+    def keep_watching(self, owners: dict[str, ProcessId | None]) -> None:
+        """After a commit, with the owners that the suspects were then found to have."""
+        for id, owner in owners.items():
+            if owner:
+                self._owners[id] = owner
             else:
                 self._owners.pop(id, None)
+
+    def set_stored(self, stored: dict[str, Slot]) -> None:
+        """A rollback takes this back, but for the sessions reloaded since."""
+        before, since = self.stored, self.reloaded
+
+        def undo() -> None:
+            kept = {id: slot for id, slot in self.stored.items() if self.reloads.get(id, 0) > since}
+            self.stored = {id: slot for id, slot in before.items() if self.reloads.get(id, 0) <= since} | kept
+
+        if tx := self.core.engine.current_write():
+            tx.on_rollback(undo)
+        self.stored = stored
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -146,6 +161,7 @@ class Prepared:
         ledger, core = self._ledger, self._ledger.core
         removed = [slot for slot in ledger.stored.values() if slot not in self._frozen]
         suspects = core.read(lambda tx: ledger.suspects(tx, self._frozen))
+        owners: dict[str, ProcessId | None] = {}
 
         def work(tx: Transaction) -> tuple[Merge, list[Slot]]:
             merge = Merge(core, tx, ledger.scope, overwrite=overwrite)
@@ -155,14 +171,18 @@ class Prepared:
             for change in plan.changes:
                 merge.write(change)
             merge.prune(suspects)
-            ledger.look_again(tx, suspects)
-            doubtful = {*suspects, *merge.report.pruned}
-            bases = {slot: merge.bases.get(slot, slot.base) for slot in self._frozen if slot.id in doubtful}
+            for id in suspects:
+                row = sessions.find(tx, Name(ledger.scope, id))
+                owners[id] = row.owner if row else None
+            judge, pruned = Judge(), set(merge.report.pruned)
+            doubtful = (s for s, copy in self._frozen.items() if s.id in pruned or judge.is_dead(copy.owner))
+            bases = {slot: merge.bases.get(slot, slot.base) for slot in doubtful}
             return merge, [slot for slot, base in bases.items() if base and not sessions.exists(tx, base.row)]
 
         report = SaveReport([], [], [], [])
         if removed or plan.changes or suspects:
             merge, over = core.write(work, plan.admission)
+            ledger.keep_watching(owners)
             with ledger.changing():
                 self._record(merge, [*over, *merge.stillborn])
             report = merge.report
@@ -176,7 +196,7 @@ class Prepared:
             ledger.set(slot, "pruned", True)
         for slot, base in {**merge.bases, **dict.fromkeys(over)}.items():
             ledger.set(slot, "base", base)
-        ledger.set(ledger, "stored", {slot.id: slot for slot in self._frozen if slot.base})
+        ledger.set_stored({slot.id: slot for slot in self._frozen if slot.base})
 
 
 def _admit(admission: Admission, slot: Slot, copy: Copy) -> Change:

@@ -4,16 +4,15 @@ import abc
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from sessiondb.engine import callers
 from sessiondb.engine.cleanup import Section, guarded
-from sessiondb.engine.connection import Connection
+from sessiondb.engine.connection import AnyConnection
 from sessiondb.engine.presence import Presence
 from sessiondb.engine.transaction import Savepoint, Transaction
-from sessiondb.engine.turns import Turns
 from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError
-from sessiondb.records import SECOND
+from sessiondb.records import SECOND, Name
 
 T = TypeVar("T")
 
@@ -41,19 +40,25 @@ class _Block(NamedTuple):
     task: object
 
 
+class Writers(Protocol):
+    def is_in_line(self) -> bool: ...
+
+
 class Engine(abc.ABC):
+    default_lease: float | None = None
+    many_hosts = False
     presence = Presence()
 
-    def __init__(self, location: str, settings: Settings, writers: Turns) -> None:
+    def __init__(self, location: str, settings: Settings, writers: Writers) -> None:
         self.location = location
         self.settings = settings
         self.closed = False
-        self.before_commit: Callable[[Transaction], object] | None = None  # ends every write
+        self.before_commit: Callable[[Transaction], object] | None = None  # ends every exclusive write
         self._writers = writers
         self._blocks: dict[int, _Block] = {}  # by caller
 
-    def now(self) -> int:
-        seconds = (self.settings.clock or time.time)()
+    def now(self, tx: Transaction | None = None) -> int:
+        seconds = self.settings.clock() if self.settings.clock else self._seconds(tx)
         if not isinstance(seconds, int | float) or not 0 <= seconds <= _LAST_SECOND:
             raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
         return round(seconds * SECOND)
@@ -61,22 +66,28 @@ class Engine(abc.ABC):
     def read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on one snapshot."""
         if tx := self._joined():
+            self._cover(tx, None)
             return work(tx)
         tx = Transaction(self, writes=False)
         return _run(tx, tx, work, None)
 
-    def write(self, work: Callable[[Transaction], T], timeout: float | None = None) -> T:
-        """Run `work` in the exclusive section. It lands whole or not at all."""
-        return _run(*self._new_write(), work, timeout)
+    def write(self, work: Callable[[Transaction], T], timeout: float | None = None, *, name: Name | None = None) -> T:
+        """Run `work` in the exclusive section. It lands whole or not at all.
 
-    def block(self, *, writes: bool, then: Callable[[], object] | None = None) -> Section[None]:
+        If it concerns one `name` only, an engine may let writes to other names run meanwhile.
+        """
+        return _run(*self._new_write(name), work, timeout)
+
+    def block(
+        self, *, writes: bool, name: Name | None = None, then: Callable[[], object] | None = None
+    ) -> Section[None]:
         """Make this thread's calls one transaction. `then` is called after it has ended well."""
         unit: Transaction | Savepoint | None = None
 
         def begin() -> None:
             nonlocal unit
             if writes:
-                unit, tx = self._new_write()
+                unit, tx = self._new_write(name)
             elif self._joined():
                 return
             else:
@@ -133,16 +144,28 @@ class Engine(abc.ABC):
             )
         return block.tx
 
-    def _new_write(self) -> tuple[Transaction | Savepoint, Transaction]:
+    def _new_write(self, name: Name | None) -> tuple[Transaction | Savepoint, Transaction]:
         tx = self._joined()
         self.require_writable()
         if tx and not tx.writes:
             raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
         if tx:
+            self._cover(tx, name)
             return Savepoint(tx), tx
         self._refuse_to_wait_for_self()
-        tx = Transaction(self, writes=True)
+        tx = Transaction(self, writes=True, name=name)
         return tx, tx
+
+    def _cover(self, tx: Transaction, name: Name | None) -> None:
+        if not tx.exclusive and name != tx.name:
+            self._widen(tx)
+
+    def _widen(self, tx: Transaction) -> None:
+        """Make a transaction exclusive that was not."""
+        raise NotImplementedError
+
+    def _seconds(self, tx: Transaction | None) -> float:
+        return time.time()
 
     def _refuse_to_wait_for_self(self) -> None:
         if self.is_writing():
@@ -182,17 +205,16 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def sizes(self) -> Sizes: ...
 
-    @abc.abstractmethod
     def shrink(self, timeout: float | None = None) -> bool:
         """Give a batch of free space back to the file system. Returns whether there may be more."""
+        return False
 
-    @abc.abstractmethod
-    def rewrite(self) -> None:
+    def rewrite(self) -> None:  # noqa: B027 - only a file can be rewritten
         """Build the database afresh from its live rows. Writers wait meanwhile."""
 
-    @abc.abstractmethod
     def empty_log(self) -> bool:
-        """Move the write-ahead log into the database and cut it to nothing, unless a reader needs it."""
+        """Move the write-ahead log into the database and cut it to nothing. False if that cannot be done now."""
+        return False
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -214,7 +236,7 @@ def _current_task() -> object:
     return asyncio.current_task(loop) if asyncio and loop else None
 
 
-def measure(connection: Connection, wal_bytes: int) -> Sizes:
+def measure(connection: AnyConnection, wal_bytes: int) -> Sizes:
     page_size, pages, free = (
         connection.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count", "freelist_count")
     )

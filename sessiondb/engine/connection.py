@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from sessiondb.engine import callers
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
@@ -13,6 +13,20 @@ Row = tuple[Any, ...]
 
 # SQLite sleeps through Ctrl-C, so it waits only this long at a time, and `patiently` does the rest.
 _BUSY_TIMEOUT = 0.05
+
+
+class AnyConnection(Protocol):
+    """What a transaction needs of either engine's. Statements have `?` for their parameters."""
+
+    location: str
+    inherited: bool  # from the parent of a fork
+
+    @property
+    def in_transaction(self) -> bool: ...
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int: ...
+    def insert(self, sql: str, parameters: Sequence[object]) -> int: ...
+    def structural_faults(self) -> list[str]: ...
 
 
 class Connection:
@@ -50,6 +64,13 @@ class Connection:
             return self.driver.execute(sql, parameters).rowcount
         except sqlite3.Error as error:
             raise translate(error, self.location) from error
+
+    def insert(self, sql: str, parameters: Sequence[object]) -> int:
+        self.execute(sql, parameters)
+        return int(self.query("SELECT last_insert_rowid()")[0][0])
+
+    def structural_faults(self) -> list[str]:
+        return [line for (text,) in self.query("PRAGMA integrity_check") if text != "ok" for line in text.splitlines()]
 
     def script(self, sql: str) -> None:
         """Runs each statement to its end, which `execute` does not do for one that yields empty rows."""

@@ -17,7 +17,8 @@ class MemoryEngine(Engine, forks.ForkAware):
     def __init__(self, settings: Settings) -> None:
         from sessiondb.engine import migrate
 
-        Engine.__init__(self, MEMORY, settings, Turns())
+        self._turns = Turns()
+        Engine.__init__(self, MEMORY, settings, self._turns)
         self._connection = Connection("file::memory:", MEMORY)
         self._user: Transaction | None = None
         self._folder: str | None = None
@@ -35,16 +36,10 @@ class MemoryEngine(Engine, forks.ForkAware):
     def backup(self, destination: str) -> None:
         if self.is_writing():
             raise BusyError("a store in memory has one connection; back it up outside transactions and snapshots")
-        self.read(lambda tx: backup.copy(tx.connection, destination))
+        self.read(lambda tx: backup.copy(self._connection, destination))
 
     def sizes(self) -> Sizes:
         return self.read(lambda tx: measure(tx.connection, 0))
-
-    def shrink(self, timeout: float | None = None) -> bool:
-        return False
-
-    def rewrite(self) -> None:
-        pass
 
     def empty_log(self) -> bool:
         return True
@@ -53,10 +48,10 @@ class MemoryEngine(Engine, forks.ForkAware):
         self.closed = True
         if not self.is_writing():
             try:
-                if self._writers.wait(time.monotonic()):
+                if self._turns.wait(time.monotonic()):
                     self._connection.close()
             finally:
-                self._writers.leave()
+                self._turns.leave()
         if self._folder:
             import shutil
 
@@ -74,7 +69,7 @@ class MemoryEngine(Engine, forks.ForkAware):
     def _begin(self, tx: Transaction, timeout: float | None) -> None:
         self._refuse_to_wait_for_self()
         tx.connection = self._connection
-        if not self._writers.wait(self._deadline(timeout)):
+        if not self._turns.wait(self._deadline(timeout)):
             raise self._busy()
         self.require_open()
         with forks.lending:
@@ -94,4 +89,4 @@ class MemoryEngine(Engine, forks.ForkAware):
             if self.closed:
                 self._connection.close()
         if hasattr(tx, "connection"):
-            self._writers.leave(tx.caller)
+            self._turns.leave(tx.caller)

@@ -23,7 +23,7 @@ class _OneAtATime(forks.ForkAware):
         self.lock = threading.Lock()
 
 
-_alembic = _OneAtATime()
+alembic = _OneAtATime()
 
 
 def scripts_folder() -> Path:
@@ -45,11 +45,11 @@ def run(
     try:
         # The connection is ours, so this engine is never disposed of.
         engine = sa.create_engine("sqlite://", creator=lambda: connection.driver, poolclass=sa.StaticPool)
-        with _alembic.lock, engine.connect() as bound, bound.begin():
+        with alembic.lock, engine.connect() as bound, bound.begin():
             # Without an explicit BEGIN the driver would commit each DDL statement by itself.
             connection.patiently("BEGIN IMMEDIATE", deadline)
             stamps, orphans = _stamps(connection), _orphans(connection)
-            (alembic_run or _upgrade)(bound)
+            (alembic_run or upgrade)(bound)
             if _orphans(connection) > orphans:  # rows deleted by hand may have left some before
                 raise CorruptError(f"migrating {connection.location!r} would orphan rows, so it was left as is")
             if _stamps(connection) != stamps:
@@ -63,7 +63,7 @@ def run(
         connection.execute("PRAGMA foreign_keys=ON")
 
 
-def _upgrade(bound: sa.Connection) -> None:
+def upgrade(bound: sa.Connection) -> None:
     config = Config(attributes={"connection": bound})
     config.set_main_option("script_location", str(scripts_folder()).replace("%", "%%"))
     command.upgrade(config, versions.HEAD)

@@ -17,7 +17,7 @@ from sessiondb.engine.gate import Gate
 from sessiondb.engine.pool import Pool
 from sessiondb.engine.presence import presence_for
 from sessiondb.engine.transaction import Transaction
-from sessiondb.errors import CorruptError, NotFoundError, SessionDBError, StorageError
+from sessiondb.errors import CorruptError, SessionDBError, StorageError
 
 T = TypeVar("T")
 
@@ -40,16 +40,8 @@ class SqliteEngine(Engine):
     def open(self) -> None:
         """An up-to-date file is only read. Anything else is looked at again, and put right, inside the gate."""
         with self._opening():
-            revision = self._identify(in_gate=False)
-            if revision == versions.HEAD:
-                return
-            if revision and (self.settings.readonly or not self.settings.migrate):
-                raise versions.outdated(revision, self.location)
-            if self.settings.readonly:
-                raise NotFoundError(f"there is no store at {self.location!r}; check the path")
-            if not self.settings.migrate:
-                raise versions.outdated(None, self.location)
-            self.change_schema(None)
+            if versions.needs_change(self._identify(in_gate=False), self.location, self.settings):
+                self.change_schema(None)
 
     def change_schema(self, alembic_run: Callable[..., None] | None) -> None:
         """Bring the schema up to date, or let the `alembic` command do as it was told."""

@@ -2,22 +2,31 @@
 
 import os
 import re
+from typing import TYPE_CHECKING
 
 from sessiondb.engine.base import Engine, Settings
 from sessiondb.engine.memory import MEMORY, MemoryEngine
 from sessiondb.engine.sqlite import SqliteEngine
-from sessiondb.errors import InvalidInputError
+from sessiondb.errors import InvalidInputError, StorageError
+
+if TYPE_CHECKING:
+    from sessiondb.engine.postgres.engine import PostgresEngine
 
 _SQLITE_URL = "sqlite:///"
+_POSTGRES_URL = r"postgres(ql)?(\+psycopg)?://"
 
 
 def resolve_target(target: str | None) -> str:
-    """ ":memory:", or a real absolute path, so that every spelling of a file shares its side files."""
+    """A file becomes its real absolute path, so that every spelling of it shares its side files."""
     target = target or os.environ.get("SESSIONDB") or _default_path()
+    if re.match(_POSTGRES_URL, target):
+        return target
     if target.startswith(_SQLITE_URL):
         target = target.removeprefix(_SQLITE_URL)  # taken literally: `?` and `%` are legal in paths
-    elif url := re.match(r"([A-Za-z][\w+.-]+)://", target):
-        raise InvalidInputError(f"a {url[1]}:// URL is not supported; give a path or sqlite:///PATH")
+    elif url := re.match(r"([A-Za-z][\w+.-]+):/", target):  # one slash is what a Path makes of two
+        raise InvalidInputError(
+            f"a target that begins with {url[0]} is not supported; give a path, sqlite:///PATH or postgresql://..."
+        )
     if target == MEMORY:
         return target
     if not os.path.basename(target):
@@ -25,12 +34,22 @@ def resolve_target(target: str | None) -> str:
     return os.path.realpath(os.path.expanduser(target))
 
 
-def open_engine(location: str, settings: Settings) -> Engine:
-    if location == MEMORY:
+def open_engine(target: str, settings: Settings) -> Engine:
+    if target == MEMORY:
         return MemoryEngine(settings)
-    engine = SqliteEngine(location, settings)
+    engine = lasting_engine(target, settings)
     engine.open()
     return engine
+
+
+def lasting_engine(target: str, settings: Settings) -> "SqliteEngine | PostgresEngine":
+    if not re.match(_POSTGRES_URL, target):
+        return SqliteEngine(target, settings)
+    try:
+        from sessiondb.engine.postgres.engine import PostgresEngine
+    except ImportError as error:
+        raise StorageError("PostgreSQL needs psycopg 3; install sessiondb with its `postgres` extra") from error
+    return PostgresEngine(target, settings)
 
 
 def _default_path() -> str:

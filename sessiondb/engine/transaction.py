@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from sessiondb.engine import callers
-from sessiondb.engine.connection import Connection, Row, forked_in_use
+from sessiondb.engine.connection import AnyConnection, Row, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
+from sessiondb.records import Name
 
 
 class Source(Protocol):
@@ -17,19 +18,23 @@ class Source(Protocol):
 
     before_commit: Callable[["Transaction"], object] | None
 
-    def now(self) -> int: ...
+    def now(self, tx: "Transaction | None" = None) -> int: ...
     def _begin(self, tx: "Transaction", timeout: float | None) -> None: ...
     def _commit(self, tx: "Transaction") -> None: ...
     def _release(self, tx: "Transaction") -> None: ...
 
 
 class Transaction:
-    connection: Connection
+    connection: AnyConnection
 
-    def __init__(self, engine: Source, *, writes: bool) -> None:
+    def __init__(self, engine: Source, *, writes: bool, name: Name | None = None) -> None:
         self._engine = engine
         self.writes = writes
         self.caller = callers.current()  # a framework may end it from another thread
+        self.name = name  # the only one that it concerns, if there is one
+        self.exclusive = True  # no other write runs meanwhile, not even to another name
+        self.clock_offset = 0.0
+        self.may_have_landed = False
         self.rows_changed = 0
         self.is_block = False  # the caller's own code runs inside it
         self.last_checks: dict[object, Callable[[], object]] = {}  # run just before the commit, and may raise
@@ -40,7 +45,7 @@ class Transaction:
         self._afterwards: list[Callable[[], object]] = []
 
     def now(self) -> int:
-        return self._engine.now()
+        return self._engine.now(self)
 
     def all(self, sql: str, *parameters: object) -> list[Row]:
         return self.connection.query(sql, parameters)
@@ -57,8 +62,8 @@ class Transaction:
 
     def insert(self, sql: str, *parameters: object) -> int:
         """Insert one row into a table whose `key` the database chooses, and return that key."""
-        self.execute(sql, *parameters)
-        return int(self.all("SELECT last_insert_rowid()")[0][0])
+        self.rows_changed += 1
+        return self.connection.insert(sql, parameters)
 
     def on_rollback(self, undo: Callable[[], object]) -> None:
         """For state in memory that must follow the database back. Runs inside the gate, last first.
@@ -78,8 +83,9 @@ class Transaction:
         self.require_open()
         for check in self.last_checks.values():
             check()
-        if self.writes and self._engine.before_commit:
+        if self.writes and self.exclusive and self._engine.before_commit:
             self._engine.before_commit(self)
+        self.may_have_landed = True
         self._engine._commit(self)
         self._committed = True
 

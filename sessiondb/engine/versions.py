@@ -1,7 +1,8 @@
 """Which schema a database has, found with plain SQL so that opening it needs no Alembic."""
 
-from sessiondb.engine.connection import Connection, Row
-from sessiondb.errors import CorruptError, VersionError
+from sessiondb.engine.base import Settings
+from sessiondb.engine.connection import AnyConnection, Connection, Row
+from sessiondb.errors import CorruptError, NotFoundError, VersionError
 
 # Oldest first. A test holds this equal to the chain in migrations/.
 REVISIONS = ("0001", "0002")
@@ -17,16 +18,29 @@ _LEFT_BY_DOWNGRADE = {"alembic_version", "sqlite_sequence", "sqlite_autoindex_al
 def identify(connection: Connection, deadline: float) -> str | None:
     """Our revision, or None for an empty database. Refuses all else. Call inside a transaction."""
     names = {name for (name,) in connection.patiently("SELECT name FROM sqlite_master", deadline)}
+    marked = any(connection.query(f"PRAGMA {field}")[0][0] for field in ("application_id", "user_version"))
+    return identify_by_names(connection, names, marked=marked)
+
+
+def identify_by_names(connection: AnyConnection, names: set[str], *, marked: bool) -> str | None:
     stamps = connection.query(READ_VERSION) if "alembic_version" in names else []
     if names >= _SIGNATURE:
         return _known(stamps, connection.location)
-    marked = any(connection.query(f"PRAGMA {field}")[0][0] for field in ("application_id", "user_version"))
     if stamps or marked or not names <= _LEFT_BY_DOWNGRADE:
         raise CorruptError(
             f"{connection.location!r} is a database of some other program; it was left unchanged, "
-            "so choose another path"
+            "so choose another place"
         )
     return None
+
+
+def needs_change(revision: str | None, location: str, settings: Settings) -> bool:
+    """Whether opening has to create or migrate the store. Raises if it has to, and may not."""
+    if revision is None and settings.readonly:
+        raise NotFoundError(f"there is no store at {location!r}; check the path")
+    if revision != HEAD and (settings.readonly or not settings.migrate):
+        raise outdated(revision, location)
+    return revision != HEAD
 
 
 def require_head(stamps: list[Row], location: str) -> None:

@@ -16,10 +16,6 @@ def counts(tx: Transaction) -> dict[str, int]:
     return {what: tx.all(f"SELECT count(*) FROM {source}")[0][0] for what, source in sources.items()}
 
 
-def structural_faults(tx: Transaction) -> list[str]:
-    return [line for (text,) in tx.all("PRAGMA integrity_check") if text != "ok" for line in text.splitlines()]
-
-
 def read_views(tx: Transaction) -> None:
     for view in _VIEWS:
         tx.all(f"SELECT 1 FROM {view} LIMIT 1")

@@ -59,7 +59,7 @@ def read(tx: Transaction, keys: Sequence[int], kind: str | None = None) -> dict[
     # Padded to a power of two, so that a few prepared statements serve every length.
     count = 1 << (len(keys) - 1).bit_length()
     found = tx.all(
-        f"{_SELECT} WHERE e.key IN ({', '.join('?' * count)})", kind, kind, *keys, *[None] * (count - len(keys))
+        f"{_SELECT} WHERE e.key IN ({', '.join('?' * count)})", kind, kind, *keys, *[keys[0]] * (count - len(keys))
     )
     return {row[0]: EntryRow._make((*row[:6], to_value(row[6], row[7]))) for row in found}
 

@@ -1,0 +1,1 @@
+"""The engine for PostgreSQL. Imported only for a postgresql:// URL."""

@@ -1,0 +1,170 @@
+"""One PostgreSQL connection: our placeholders, our errors, and no wait without an end."""
+
+import functools
+import itertools
+import math
+import os
+import re
+import time
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import errors, waiting
+from psycopg.pq import TransactionStatus
+from psycopg.types.numeric import Int8BinaryDumper
+
+from sessiondb.engine import callers
+from sessiondb.engine.connection import Row, forked_in_use
+from sessiondb.engine.postgres.address import Address
+from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
+
+_TICK = 0.05
+_WORTH_WAITING_OUT = ("too many clients", "connection slots", "starting up", "not yet accepting", "in recovery mode")
+
+
+class ConnectionLost(StorageError):
+    """Before a transaction has done anything, this is worth one more try."""
+
+
+class _Driver(psycopg.Connection[Row]):
+    """libpq waits for ever on a server that has gone silent, as behind a cut cable."""
+
+    longest_silence = math.inf
+    cancellable = False
+
+    def wait(self, gen: Generator[Any, Any, Any], interval: float = _TICK, *_: Any, **__: Any) -> Any:
+        try:
+            return waiting.wait(self._watched(gen), self.pgconn.socket, interval=_TICK)
+        except BaseException:
+            if self.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                self.close()  # in the middle of a statement; the server rolls back
+            raise
+
+    def _watched(self, gen: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        try:
+            wanted, heard = next(gen), time.monotonic()
+            while True:
+                if ready := (yield wanted):
+                    heard = time.monotonic()
+                elif time.monotonic() - heard > self.longest_silence:
+                    raise errors.ConnectionTimeout("the server did not answer in time")
+                elif self.cancellable and not callers.patience(math.inf):
+                    raise errors.QueryCanceled
+                wanted = gen.send(ready)
+        except StopIteration as stop:
+            return stop.value
+
+
+class PostgresConnection:
+    def __init__(self, address: Address, deadline: float) -> None:
+        self._address = address
+        self.location = address.location
+        self.inherited = False
+        self.driver = self._connect(deadline)
+        self.driver.adapters.register_dumper(int, Int8BinaryDumper)  # one prepared statement for every size
+        self._cursor = psycopg.RawCursor(self.driver)
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._status() == TransactionStatus.INTRANS
+
+    @property
+    def is_idle(self) -> bool:
+        return self._status() == TransactionStatus.IDLE
+
+    def set_up(self) -> None:
+        [(backend, encoding)] = self.script("SELECT pg_backend_pid(), current_setting('server_encoding')")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StorageError(f"{self.location!r} has the encoding {encoding}; use a database in UTF8")
+        # A pooler makes up the pid that it announces. Through one, the next transaction may have another backend.
+        self.driver.prepare_threshold = 1 if backend == self.driver.info.backend_pid else None
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        self._run(_numbered(sql), parameters, binary=True)
+        return self._cursor.fetchall()
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        self._run(_numbered(sql), parameters, prepare=None if parameters else False)
+        return self._cursor.rowcount
+
+    def insert(self, sql: str, parameters: Sequence[object]) -> int:
+        return int(self.query(sql + " RETURNING key", parameters)[0][0])
+
+    def script(self, sql: str) -> list[Row]:
+        """Several statements in one round trip. Returns the rows of the last."""
+        self._run(sql.encode(), (), prepare=False)
+        while self._cursor.nextset():
+            pass
+        return self._cursor.fetchall()
+
+    def structural_faults(self) -> list[str]:
+        return []  # the server's own business
+
+    def close(self) -> None:
+        if not self.inherited:
+            self.driver.close()
+
+    def disown(self) -> None:
+        """In a forked child, whose copy of the socket would keep a dead parent's transaction open."""
+        self.inherited = True
+        if not self.driver.closed:
+            os.close(self.driver.fileno())
+            _inherited.append(self.driver)
+            self.driver._closed = True  # or it warns at exit
+
+    def translate(self, error: BaseException) -> SessionDBError:
+        # Only the first line: the details may quote a row.
+        cause = self._address.without_secrets(" ".join(str(error).partition("\n")[0].split()))
+        if isinstance(error, errors.LockNotAvailable | errors.QueryCanceled | errors.DeadlockDetected):
+            return BusyError(
+                f"another writer kept {self.location!r} for longer than the timeout; nothing was written, so try again"
+            )
+        if isinstance(
+            error, errors.UndefinedTable | errors.UndefinedColumn | errors.DataCorrupted | errors.IndexCorrupted
+        ):
+            return CorruptError(f"{self.location!r} is damaged ({cause}); restore a backup")
+        silent = isinstance(error, errors.ConnectionTimeout)
+        kind = ConnectionLost if hasattr(self, "driver") and self.driver.closed and not silent else StorageError
+        return kind(f"cannot use {self.location!r}: {cause}; check the server and the way to it, and try again")
+
+    def _status(self) -> int | None:
+        return None if self.inherited else self.driver.pgconn.transaction_status
+
+    def _run(
+        self, sql: bytes, parameters: Sequence[object], *, prepare: bool | None = None, binary: bool = False
+    ) -> None:
+        if self.inherited:
+            raise forked_in_use(self.location)
+        try:
+            self._cursor.execute(sql, parameters or None, prepare=prepare, binary=binary)
+            return
+        except psycopg.Error as error:
+            failure = self.translate(error)
+        raise failure  # with no chain: the driver's error carries the connection, and so the password
+
+    def _connect(self, deadline: float) -> _Driver:
+        while True:
+            options: dict[str, Any] = {
+                "connect_timeout": min(math.ceil(max(1, deadline - time.monotonic())), 3600),
+                "fallback_application_name": "sessiondb",
+                **self._address.parameters,
+                "client_encoding": "UTF8",
+            }
+            try:
+                return _Driver.connect(autocommit=True, prepare_threshold=None, **options)
+            except (psycopg.Error, UnicodeError) as error:
+                passing, failure = any(cause in str(error) for cause in _WORTH_WAITING_OUT), self.translate(error)
+            if not (passing and callers.patience(deadline)):
+                raise failure
+            time.sleep(_TICK)
+
+
+_inherited: list[object] = []
+
+
+@functools.lru_cache(512)
+def _numbered(sql: str) -> bytes:
+    """No statement of ours has a question mark other than a placeholder."""
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()

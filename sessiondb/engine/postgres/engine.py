@@ -1,0 +1,235 @@
+"""The engine for a PostgreSQL schema that many machines share.
+
+A write to one name takes the store's lock shared and that name's exclusively; any other write takes the store's
+exclusively. Locks and settings all end with their transaction, so a transaction pooler can stand in between. The
+locks' numbers are part of the format.
+"""
+
+import contextlib
+import hashlib
+import os
+import time
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from sessiondb.engine import callers, forks, versions
+from sessiondb.engine.base import Engine, Settings, Sizes
+from sessiondb.engine.cleanup import guarded
+from sessiondb.engine.connection import Row
+from sessiondb.engine.postgres.address import Address
+from sessiondb.engine.postgres.connection import ConnectionLost, PostgresConnection
+from sessiondb.engine.transaction import Transaction
+from sessiondb.errors import InvalidInputError, SessionDBError
+from sessiondb.records import Name
+
+T = TypeVar("T")
+
+_MOST_IDLE = 16
+_SHORTEST_SILENCE, _GRACE = 2.0, 0.5
+# A write whose client has been quiet for `timeout`, within these bounds, is ended by the server. The upper one is less
+# than the default timeout, so that the writers behind it get through.
+_QUIET_BOUNDS = (5.0, 20.0)
+_LONGEST_MILLISECONDS = 2**31 - 1
+
+
+class _Writers:
+    """The callers in this process that are writing to a store, or waiting to."""
+
+    def __init__(self) -> None:
+        self._line: set[int] = set()
+
+    def is_in_line(self) -> bool:
+        return callers.current() in self._line
+
+
+_writers_by_store: "weakref.WeakValueDictionary[str, _Writers]" = weakref.WeakValueDictionary()
+
+
+class PostgresEngine(Engine, forks.ForkAware):
+    default_lease = 30.0  # there is no telling whether a holder on another host lives
+    many_hosts = True
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._address = Address(url)
+        with forks.barrier:
+            writers = _writers_by_store.setdefault(self._address.identity, _Writers())
+        Engine.__init__(self, self._address.location, settings, writers)
+        self._writing = writers._line
+        self._idle: list[PostgresConnection] = []
+        self._lent: dict[Transaction, PostgresConnection] = {}
+        self._clock_offset = time.time() - time.monotonic()
+        self._store_lock = self._lock_number()
+        forks.ForkAware.__init__(self)
+
+    def open(self) -> None:
+        try:
+            revision = self._unchecked(self._identify, writes=False)
+            if versions.needs_change(revision, self.location, self.settings):
+                self.change_schema(None)
+        except BaseException:
+            self.close()
+            raise
+
+    def change_schema(self, alembic_run: Callable[..., None] | None) -> None:
+        def work(connection: PostgresConnection) -> None:
+            if self._identify(connection) != versions.HEAD or alembic_run:
+                # Importing Alembic, or waiting for another thread's use of it, is not a client that hangs.
+                connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5min'")
+                from sessiondb.engine.postgres import migrate
+
+                migrate.run(connection, self._address.schema, alembic_run)
+
+        self._refuse_to_wait_for_self()
+        self._unchecked(work, writes=True)
+
+    def files_folder(self) -> str:
+        import platformdirs
+
+        digest = hashlib.sha256(self._address.identity.encode()).hexdigest()[:16]
+        return os.path.join(platformdirs.user_state_dir("sessiondb", appauthor=False), f"postgresql-{digest}-files")
+
+    def backup(self, destination: str) -> None:
+        self.require_open()
+        raise InvalidInputError("a PostgreSQL store is not a file; copy it with `sessiondb dump`, or with pg_dump")
+
+    def sizes(self) -> Sizes:
+        sql = (
+            "SELECT CAST(sum(pg_total_relation_size(c.oid)) AS bigint) FROM pg_class c "
+            "JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = ? AND c.relkind = 'r'"
+        )
+        return Sizes(self.read(lambda tx: tx.all(sql, self._address.schema))[0][0], 0, 0)
+
+    def close(self) -> None:
+        self.closed = True
+        self._close_idle()
+
+    def after_fork(self) -> None:
+        for connection in (*self._idle, *self._lent.values()):
+            connection.disown()
+        self._idle, self._lent = [], {}
+        self._writing.clear()
+
+    def _seconds(self, tx: Transaction | None) -> float:
+        """The server's clock, as of the start of a transaction and moved on by ours."""
+        return time.monotonic() + (tx.clock_offset if tx else self._clock_offset)
+
+    def _begin(self, tx: Transaction, timeout: float | None) -> None:
+        check = f"SELECT extract(epoch FROM clock_timestamp()), ARRAY({versions.READ_VERSION})"
+        [(seconds, stamps)] = self._start(tx, timeout, check)
+        tx.clock_offset = self._clock_offset = float(seconds) - time.monotonic()
+        versions.require_head([(stamp,) for stamp in stamps], self.location)
+
+    def _widen(self, tx: Transaction) -> None:
+        self._wait_for_locks(self._lent[tx], self._deadline(), "", self._locks(None), "SELECT 1")
+        tx.exclusive = True
+
+    def _commit(self, tx: Transaction) -> None:
+        if tx.writes:
+            self.require_open()
+        tx.connection.execute("COMMIT")
+
+    def _release(self, tx: Transaction) -> None:
+        if connection := self._lent.get(tx):
+            if not connection.is_idle:
+                with contextlib.suppress(SessionDBError):
+                    connection.execute("ROLLBACK")
+            reusable = connection.is_idle and len(self._idle) < _MOST_IDLE
+            if not reusable:
+                connection.close()
+            with forks.barrier:
+                if self._lent.pop(tx, None) and reusable:
+                    self._idle.append(connection)
+        if tx.writes:
+            self._writing.discard(tx.caller)
+        if self.closed:
+            self._close_idle()
+
+    def _start(self, tx: Transaction, timeout: float | None, last: str) -> list[Row]:
+        """Begin, take the locks and run `last`, which in a statement of its own sees what their last holder wrote."""
+        deadline = self._deadline(timeout)
+        if tx.writes:
+            self._writing.add(tx.caller)
+            tx.exclusive = tx.name is None
+        opening, locks = self._opening(tx.writes), self._locks(tx.name) if tx.writes else ""
+        with forks.barrier, contextlib.suppress(IndexError):
+            self._lent[tx] = self._idle.pop()
+        if connection := self._lent.get(tx):
+            tx.connection = connection
+            try:
+                return self._wait_for_locks(connection, deadline, opening, locks, last)
+            except ConnectionLost:  # while it lay idle, as have the others; nothing has been written yet
+                self._close_idle()
+        connection = tx.connection = self._lent[tx] = PostgresConnection(self._address, deadline)
+        connection.driver.longest_silence = self._longest_silence()
+        connection.set_up()
+        return self._wait_for_locks(connection, deadline, opening, locks, last)
+
+    def _wait_for_locks(
+        self, connection: PostgresConnection, deadline: float, opening: str, locks: str, last: str
+    ) -> list[Row]:
+        left = max(0.0, deadline - time.monotonic())
+        if locks:
+            # lock_timeout would start afresh for the second lock. Less than 50 ms might not cover taking a free one.
+            limit = _milliseconds(max(left, 0.05))
+            locks = f"SET LOCAL statement_timeout = {limit}; {locks}; SET LOCAL statement_timeout = 0;"
+        driver = connection.driver
+        driver.cancellable, driver.longest_silence = True, max(left + _GRACE, _SHORTEST_SILENCE)
+        try:
+            return connection.script(opening + locks + last)
+        finally:
+            driver.cancellable, driver.longest_silence = False, self._longest_silence()
+
+    def _opening(self, writes: bool) -> str:
+        timeout = self.settings.timeout
+        quiet = min(max(timeout, _QUIET_BOUNDS[0]), _QUIET_BOUNDS[1])
+        settings = [f'search_path = "{self._address.schema}"', f"lock_timeout = {_milliseconds(timeout)}", "jit = off"]
+        if writes:
+            settings.append(f"idle_in_transaction_session_timeout = {_milliseconds(quiet)}")
+            if self.settings.durability == "normal":
+                settings.append("synchronous_commit = off")
+        mode = "READ COMMITTED READ WRITE" if writes else "REPEATABLE READ READ ONLY"
+        return f"BEGIN ISOLATION LEVEL {mode};" + "".join(f"SET LOCAL {setting};" for setting in settings)
+
+    def _locks(self, name: Name | None) -> str:
+        if name is None:
+            return f"SELECT pg_advisory_xact_lock({self._store_lock})"
+        own = self._lock_number(*name)
+        return f"SELECT pg_advisory_xact_lock_shared({self._store_lock}), pg_advisory_xact_lock({own})"
+
+    def _lock_number(self, *name: str) -> int:
+        digest = hashlib.sha256("\0".join(("sessiondb", self._address.schema, *name)).encode()).digest()
+        return int.from_bytes(digest[:8]) >> 1
+
+    def _longest_silence(self) -> float:
+        return max(self.settings.timeout + _GRACE, _SHORTEST_SILENCE)
+
+    def _unchecked(self, work: Callable[[PostgresConnection], T], *, writes: bool) -> T:
+        """In a transaction that does not ask for the current schema."""
+        tx = Transaction(self, writes=writes)
+
+        def run() -> T:
+            self._start(tx, None, "SELECT 1")
+            result = work(self._lent[tx])
+            self._commit(tx)
+            return result
+
+        return guarded(run, tx.end)
+
+    def _identify(self, connection: PostgresConnection) -> str | None:
+        relations = connection.query(
+            "SELECT c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace "
+            "WHERE n.nspname = ? AND c.relkind <> 'i'",
+            [self._address.schema],
+        )
+        return versions.identify_by_names(connection, {name for (name,) in relations}, marked=False)
+
+    def _close_idle(self) -> None:
+        with forks.barrier:
+            idle, self._idle = self._idle, []
+            for connection in idle:
+                connection.close()
+
+
+def _milliseconds(seconds: float) -> int:
+    return min(max(1, round(seconds * 1000)), _LONGEST_MILLISECONDS)  # 0 would mean no limit
