@@ -44,6 +44,7 @@ def store(db):
     return SessionDBStore(db)
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_it_passes_the_sdks_conformance_suite_with_no_contract_skipped(db):
     made = []
@@ -58,6 +59,7 @@ async def test_it_passes_the_sdks_conformance_suite_with_no_contract_skipped(db)
     assert len(made) == 1 + 14  # one to probe, and one for each contract that is run
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_the_sdks_own_functions_list_read_rename_fork_and_delete(store, tmp_path):
     where, question = {"directory": str(tmp_path)}, said("Which tomato?", parentUuid=None, sessionId=ID)
@@ -94,6 +96,7 @@ async def test_each_transcript_has_its_own_uuids(store):
     assert [await store.load(key) for key in keys] == [[entry]] * 4
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_entries_without_a_uuid_are_all_kept_and_odd_uuids_once(store):
     without = [{"type": "tag"}, *({"type": "x", "uuid": value} for value in (None, "", 7, ["a"]))]
@@ -103,6 +106,7 @@ async def test_entries_without_a_uuid_are_all_kept_and_odd_uuids_once(store):
     assert await store.load(KEY) == without + odd + without
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_odd_and_long_keys_are_kept_apart_and_listed(store, db):
     await store.append({**KEY, "session_id": "\0"}, [said("first")])
@@ -129,6 +133,7 @@ async def test_appends_land_in_the_order_of_their_calls(store):
     assert texts(await store.load(KEY)) == [str(n) for n in range(60)]
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_a_batch_and_its_summary_land_together_or_not_at_all(connect):
     db = connect(policy=Policy(refuse={"classified": "TOP SECRET"}))
@@ -237,6 +242,7 @@ async def test_a_transcript_stays_one_when_the_policy_changes(connect):
         assert texts(await stores[0].load(key)) == ["one", "two"]
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_a_claim_keeps_a_second_process_out_until_the_first_crashes(store, db, crew, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

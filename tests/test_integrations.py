@@ -120,6 +120,7 @@ def test_a_path_is_not_a_store_and_a_claim_needs_an_id(sessions, path):
         claim(sessions, None)
 
 
+@pytest.mark.every_engine
 def test_only_the_object_that_holds_a_claim_writes_under_it(sessions):
     other = Sessions(sessions.db)
     add(sessions, 1)
@@ -135,6 +136,7 @@ def test_only_the_object_that_holds_a_claim_writes_under_it(sessions):
     assert (log(sessions), sessions.db.claims()) == ([1, 2, 3, 4, 5], [])
 
 
+@pytest.mark.every_engine
 def test_a_deleted_session_is_made_anew_also_under_a_claim(sessions, db):
     add(sessions, 1)
     db.delete("chat")
@@ -147,6 +149,15 @@ def test_a_deleted_session_is_made_anew_also_under_a_claim(sessions, db):
         assert (log(sessions), len(db.claims())) == ([3], 1)
 
 
+def test_a_new_session_has_the_protocol_also_under_a_claim(db):
+    sessions = Sessions(db, protocol=7)
+    add(sessions, 1)
+    with claim(sessions, "claimed"):
+        sessions.write("claimed", lambda session: session.append(1), scope="")
+    assert [session.protocol for session in db.list()] == [7, 7]
+
+
+@pytest.mark.every_engine
 def test_a_session_whose_creation_was_rolled_back_is_made_again(sessions):
     with claim(sessions):
         with pytest.raises(KeyError), sessions.db.transaction():
@@ -156,6 +167,7 @@ def test_a_session_whose_creation_was_rolled_back_is_made_again(sessions):
     assert log(sessions) == [2]
 
 
+@pytest.mark.every_engine
 def test_a_displaced_holder_reads_but_writes_nothing(connect, clock):
     sessions, usurper = Sessions(connect(clock=clock)), Sessions(connect(clock=clock))
     with claim(sessions, lease=600):
@@ -169,6 +181,7 @@ def test_a_displaced_holder_reads_but_writes_nothing(connect, clock):
         assert log(sessions) == [1, 2]
 
 
+@pytest.mark.every_engine
 def test_threads_mix_transactions_and_plain_writes_on_one_handle(sessions):
     def work(n):
         if n % 2:
@@ -181,6 +194,7 @@ def test_threads_mix_transactions_and_plain_writes_on_one_handle(sessions):
     assert sorted(log(sessions)) == list(range(200))
 
 
+@pytest.mark.every_engine
 def test_a_write_that_meets_the_end_of_its_claim_lands(sessions):
     for n in range(50):
         with ThreadPoolExecutor(1) as pool, claim(sessions):
@@ -200,6 +214,7 @@ async def test_tasks_that_share_an_object_take_turns_at_a_claim(sessions):
     assert log(sessions)[::2] == log(sessions)[1::2]
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_a_cancelled_run_holds_nothing(sessions):
     inside = threading.Event()

@@ -54,6 +54,7 @@ def deltas(frequency):
     return TypedDict("Deltas", {"steps": Annotated[list, DeltaChannel(concatenate, snapshot_frequency=frequency)]})
 
 
+@pytest.mark.every_engine
 def test_it_passes_every_conformance_test(db):
     @checkpointer_test(name="SessionDBSaver")
     async def saver():
@@ -85,6 +86,7 @@ def test_parallel_writes_are_replayed_in_the_order_they_were_applied(saver):
     assert graph.invoke({"steps": []}, on())["steps"] == steps(graph) == list(range(12))
 
 
+@pytest.mark.every_engine
 def test_a_run_survives_an_interrupt_and_a_sigkill_and_keeps_others_out_until_then(saver, crew):
     runner = crew.ready(
         CHILD
@@ -111,6 +113,7 @@ with saver.claim("t"):
         assert graph.invoke(None, on())["steps"] == ["a", "yes", "slow", "b"]
 
 
+@pytest.mark.every_engine
 def test_an_async_run_waits_for_another_process_without_blocking_the_loop(db, saver, crew):
     holder = crew.ready("claim = connect().claim('t'); say(); hear()")
     graph = chain(saver, deltas(100), a=says("a"), ask=asks)
@@ -132,6 +135,7 @@ def test_an_async_run_waits_for_another_process_without_blocking_the_loop(db, sa
     assert db.claims() == []
 
 
+@pytest.mark.every_engine
 def test_runs_that_hold_the_claim_lose_no_turn(saver):
     graph = chain(saver, a=says("a"))
 
@@ -146,6 +150,7 @@ def test_runs_that_hold_the_claim_lose_no_turn(saver):
     assert (sorted(steps(graph)[::2]), steps(graph)[1::2]) == (list(range(8)), ["a"] * 8)
 
 
+@pytest.mark.every_engine
 def test_a_waiting_write_blocks_neither_the_loop_nor_reads_and_can_be_cancelled(saver, crew):
     config = put(saver, {"x": "old"})
     writer = crew.ready("db = connect()\nwith db.transaction(): say(); hear()")
@@ -162,6 +167,7 @@ def test_a_waiting_write_blocks_neither_the_loop_nor_reads_and_can_be_cancelled(
     assert saver.get_tuple(config).pending_writes == []
 
 
+@pytest.mark.every_engine
 def test_a_claim_outlasts_deleting_and_replacing_its_thread(db, saver):
     put(saver, {"x": "source"}, config=on("source"))
     with saver.claim("t"):
@@ -175,6 +181,7 @@ def test_a_claim_outlasts_deleting_and_replacing_its_thread(db, saver):
     assert (values_at(saver), db.claims()) == ({"x": "source"}, [])
 
 
+@pytest.mark.every_engine
 def test_a_run_that_lost_its_lease_writes_nothing(connect, clock):
     slow, other = SessionDBSaver(connect(clock=clock)), SessionDBSaver(connect(clock=clock))
     with slow.claim("t", lease=3600):
@@ -205,6 +212,7 @@ def test_sessions_of_other_kinds_are_neither_listed_nor_touched(db, saver):
     assert values_at(saver) == {"x": 1}
 
 
+@pytest.mark.every_engine
 def test_a_list_is_newest_first_across_threads_and_namespaces(saver):
     deep = "é/%|" * 400
     for id, (thread, namespace) in enumerate([("a", ""), ("b", "x"), ("a", "x/y"), ("a", deep), ("a", "x"), ("b", "")]):
@@ -230,6 +238,7 @@ def test_writes_may_come_before_their_checkpoint_and_only_special_ones_overwrite
     assert saver.get_tuple(on()).pending_writes == [("task", "__error__", "second"), ("task", "x", "first")]
 
 
+@pytest.mark.every_engine
 def test_an_unchanged_value_is_stored_once_and_outlives_the_checkpoint_that_brought_it(db, saver):
     state = TypedDict("State", {**Steps.__annotations__, "book": str})
     graph = chain(saver, state, a=says("a"), b=says("b"), c=says("c"))

@@ -59,6 +59,7 @@ async def holding(db, items):
     return session
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_the_runner_goes_through_tool_calls_a_restart_and_a_fork(connect):
     with connect() as db:
@@ -75,6 +76,7 @@ async def test_the_runner_goes_through_tool_calls_a_restart_and_a_fork(connect):
         assert len(await session.get_items()) == 6
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_a_streamed_run_is_stored(db):
     session = SessionDBSession("chat", db)
@@ -84,6 +86,7 @@ async def test_a_streamed_run_is_stored(db):
     assert await session.get_items() == result.to_input_list()
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_items_come_back_as_they_were_and_repeats_are_kept(db):
     session = SessionDBSession("chat", db)
@@ -121,6 +124,7 @@ async def test_scopes_keep_conversations_apart(db, tmp_path):
     assert [entry.data for entry in db.get("chat", scope=tmp_path).entries()] == [USER]
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_a_limit_keeps_the_newest_and_defaults_to_the_settings(db):
     items = [{"role": "user", "content": str(n)} for n in range(5)]
@@ -185,6 +189,7 @@ def test_a_limited_history_begins_where_a_model_can_follow_it(db, outside, dropp
     assert asyncio.run(session.get_items()) == outside + dropped + kept
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_the_runner_sends_no_orphan_even_through_an_input_callback(db):
     session = await holding(db, [USER, call("a"), call("b"), output("a"), output("b"), REPLY])
@@ -195,6 +200,7 @@ async def test_the_runner_sends_no_orphan_even_through_an_input_callback(db):
 
 
 @pytest.mark.parametrize("landed", [False, True])
+@pytest.mark.every_engine
 def test_an_approved_tools_interrupted_write_is_settled_once(db, monkeypatch, landed):
     async def main():
         session = SessionDBSession("chat", db)
@@ -259,6 +265,7 @@ async def test_a_cancelled_write_ends_before_the_cancellation_goes_on(connect):
     assert len(list(db.get("chat").entries())) == 2
 
 
+@pytest.mark.every_engine
 @on_a_loop
 async def test_a_claim_keeps_a_second_process_out_until_the_first_crashes(db, crew):
     first = crew.ready("""

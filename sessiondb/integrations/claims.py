@@ -48,13 +48,15 @@ class Sessions:
     rely on a handle's attributes without `refresh`, nor use `mutation`, which fails other threads' transactions.
     """
 
-    def __init__(self, db: Store | aio.Store) -> None:
+    def __init__(self, db: Store | aio.Store, *, protocol: int = 0) -> None:
+        """`protocol` is given to the sessions that this object creates."""
         if not isinstance(db, Store | aio.Store):
             raise InvalidInputError(
                 f"db must be a sessiondb.Store or a sessiondb.aio.Store, not {type(db).__name__}; connect first"
             )
         self.aio = db if isinstance(db, aio.Store) else aio.Store(db)
         self.db = self.aio.sync
+        self._protocol = protocol
         self._held: dict[Name, _Held] = {}
         self._changing_hands = threading.Lock()
         self._handles: dict[Name, Session] = {}
@@ -126,9 +128,9 @@ class Sessions:
 
     def _create(self, name: Name, data: dict[str, Any] | None) -> Session:
         if held := self._held.get(name):
-            held.handle = created = held.claim.publish(data)
+            held.handle = created = held.claim.publish(data, protocol=self._protocol)
         else:
-            self._keep(name, created := self.db.create(name.id, scope=name.scope, data=data))
+            self._keep(name, created := self.db.create(name.id, scope=name.scope, data=data, protocol=self._protocol))
         return created
 
     def _keep(self, name: Name, handle: Session | None) -> Session | None:

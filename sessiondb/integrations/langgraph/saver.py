@@ -22,21 +22,12 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import ExistsError, InvalidInputError, Session, Store, aio
-from sessiondb.integrations.claims import Claiming, Name, Sessions
+from sessiondb.integrations.claims import Claiming, Sessions
 from sessiondb.integrations.langgraph import layout, removing, tagged
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.thread import Thread, config_of
 
 T = TypeVar("T")
-
-
-class _Sessions(Sessions):
-    """Those that it creates have the protocol."""
-
-    def _create(self, name: Name, data: dict[str, Any] | None) -> Session:
-        if held := self._held.get(name):
-            return held.claim.publish(data, protocol=layout.PROTOCOL)
-        return self.db.create(name.id, scope=name.scope, data=data, protocol=layout.PROTOCOL)
 
 
 class SessionDBSaver(BaseCheckpointSaver[Any]):
@@ -49,7 +40,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         self, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "", serde: SerializerProtocol | None = None
     ) -> None:
         super().__init__(serde=serde)
-        self._sessions = _Sessions(db)  # shared with the copies that LangGraph makes
+        self._sessions = Sessions(db, protocol=layout.PROTOCOL)  # shared with the copies that LangGraph makes
         self._db, self._aio = self._sessions.db, self._sessions.aio
         self._scope = os.path.realpath(scope) if isinstance(scope, os.PathLike) else scope
 
