@@ -275,3 +275,10 @@ def test_a_dead_owners_name_does_not_let_a_session_into_a_project_that_is_gone(c
     shutil.rmtree(project)
     with pytest.raises(RefusedError):
         db.open("a", scope=scope, create=True)
+
+
+def test_a_marker_in_the_middle_of_a_match_does_not_let_the_rest_through(connect):
+    pages = connect(policy=Policy(redact={"pin": "PIN", "block": "<.*>"}, refuse={"key": "BEGIN.*END"})).create().pages
+    assert pages.put("p", f"a <b {MARK} c> d").value == "a [REDACTED:block] d"
+    with pytest.raises(RefusedError):
+        pages["p"] = f"BEGIN a {MARK} b END"

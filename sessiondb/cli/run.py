@@ -51,7 +51,9 @@ def _run(command: tuple[str, ...], id: str | None, scope: str, wait: float) -> i
     with contextlib.ExitStack() as afterwards:
         db = sessiondb.connect(options.target(), policy=options.policy())
         with db, _reserve(db, id, scope, wait) as claim:
-            location = db.location  # absolute, so it holds wherever the command goes
+            # A path is made absolute, so it holds wherever the command goes. A URL needs its password.
+            is_url = db.location.startswith("postgresql://")
+            location = (options.target() or os.environ["SESSIONDB"]) if is_url else db.location
             child.start({**os.environ, "SESSIONDB": location, "SESSIONDB_ID": claim.id, "SESSIONDB_SCOPE": scope})
             afterwards.callback(child.close)
             if owner := _identify(child.pid):

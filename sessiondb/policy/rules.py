@@ -125,11 +125,11 @@ class Rules:
         searches = self._searches(text, candidates)
         budget.seconds += len(text) * BUDGET_SECONDS_PER_BYTE
         matches = []
-        for rule, spans in searches:
+        for rule, found in searches:
             deadline = time.thread_time() + budget.seconds
             if rule.is_built_in:
                 deadline += len(text) * ALLOWANCE_SECONDS_PER_BYTE
-            for match in self._search(rule, text, spans):
+            for match in found:
                 if match:
                     matches.append(match)
                 if rule.is_built_in:
@@ -147,10 +147,12 @@ class Rules:
         hits = self._any.Match(text)
         return sorted(hits)[:-1] if hits else range(len(self.rules))
 
-    def _searches(self, text: bytes, candidates: Sequence[int]) -> list[tuple[Rule, list[Span]]]:
+    def _searches(self, text: bytes, candidates: Sequence[int]) -> Iterator[tuple[Rule, Iterator[Match | None]]]:
         """Between this policy's own markers, so that text which has been through it is not changed again."""
+        whole = [(0, len(text))]
         if b"[REDACTED:" not in text:
-            return [(self.rules[index], [(0, len(text))]) for index in candidates]
+            yield from ((self.rules[index], self._search(self.rules[index], text, whole)) for index in candidates)
+            return
         spans: dict[int, list[Span]] = {index: [] for index in candidates}
         start = 0
         for end, resume in [*(found.span() for found in self._markers.finditer(text)), (len(text), 0)]:
@@ -158,7 +160,12 @@ class Rules:
                 if index in spans:
                     spans[index].append((start, end))
             start = resume
-        return [(self.rules[index], spans[index]) for index in candidates if spans[index]]
+        for index in candidates:
+            rule = self.rules[index]
+            yield rule, self._search(rule, text, spans[index])
+            # And around them, or a marker in the middle of a secret would let the rest through.
+            found = self._search(rule, text, whole)
+            yield rule, (m if m and self._markers.search(text, m.start + 1, m.end - 1) else None for m in found)
 
     @functools.cached_property
     def _markers(self) -> re.Pattern[bytes]:
