@@ -1,5 +1,6 @@
 """The first step of every write: its values and names become what may be stored, before any lock is taken."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -106,8 +107,9 @@ class PolicyAdmission(Admission):
                 refuse()
 
     def scrub(self, error: SessionDBError) -> None:
-        if self._made_review and not isinstance(error, RefusedError):
-            error.args = (self._made_review.scrubbed(str(error)),)
+        if not isinstance(error, RefusedError):
+            with contextlib.suppress(RefusedError):  # no policy can be had, and this write needed none
+                error.args = (self._review().scrubbed(str(error)),)
 
     def _review(self) -> Review:
         if self._made_review is None:

@@ -38,6 +38,15 @@ class _Known(NamedTuple):
     owner: ProcessId | None
 
 
+class Write:
+    """One write to a session, which has passed its checks."""
+
+    def __init__(self, head: sessions.Head) -> None:
+        self.revision = head.revision + 1
+        self.log = head.log
+        self.appended = 0
+
+
 class Handle:
     """The base of `Session`."""
 
@@ -153,18 +162,19 @@ class Handle:
     def _admission(self) -> Admission:
         return self._core.admission(self._name.scope)
 
-    def _write(self, change: Callable[[Transaction, int], T], admission: Admission) -> T:
-        """Run `change` with the next revision. The session moves to that revision if any row was changed."""
+    def _write(self, change: Callable[[Transaction, Write], T], admission: Admission) -> T:
+        """Run `change`. The session moves to the write's revision if any row was changed."""
 
         def work(tx: Transaction) -> T:
             head = self._check_claim(tx)
             if head is None:
                 raise self._deleted()
-            revision, rows_changed = head.revision + 1, tx.rows_changed
-            result = change(tx, revision)
+            write, rows_changed = Write(head), tx.rows_changed
+            result = change(tx, write)
             if tx.rows_changed != rows_changed:
-                now, known = tx.now(), self._known
-                sessions.touch(tx, self._key, revision, sessions.next_order(head.newest_order, now), now)
+                now, known, revision = tx.now(), self._known, write.revision
+                order = sessions.next_order(head.newest_order, now)
+                sessions.touch(tx, self._key, revision, order, now, write.appended)
                 undisturbed = revision if known.undisturbed_revision == head.revision else NEVER_STORED
                 self._learn(tx, _Known(revision, now, undisturbed, known.data, known.owner))
             return result

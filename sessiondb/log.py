@@ -7,7 +7,7 @@ from sessiondb import arguments, values
 from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
-from sessiondb.handle import Handle
+from sessiondb.handle import Handle, Write
 from sessiondb.history import changes, reading, tree
 from sessiondb.records import ANY, Entry, Unconditional, to_datetime
 from sessiondb.rows import branches
@@ -41,7 +41,7 @@ class Log(Handle):
             admission.name(id, "the entry id", lambda tx: tree.find(tx, self._key, id))
         stored = admission.value(data, "data")
 
-        def change(tx: Transaction, _: int) -> Entry:
+        def change(tx: Transaction, write: Write) -> Entry:
             tip = branches.find(tx, self._key, branch) or branches.NO_TIP
             if id is not None and (key := tree.find(tx, self._key, id)):
                 if exist_ok and tree.is_on_path(tx, key, tip.key):
@@ -49,7 +49,8 @@ class Log(Handle):
                 elsewhere = f", not on branch {branch!r}" if exist_ok else ""
                 raise ExistsError(f"session {self._name} has an entry {id!r} already{elsewhere}; choose another id")
             self._require_tip(branch, tip, if_tip)
-            return _as_entry(changes.append(tx, self._key, branch, tip.key, kind, [(id, stored)])[0], tip.id)
+            write.appended = 1
+            return _as_entry(changes.append(tx, self._key, write.log, branch, tip.key, kind, [(id, stored)])[0], tip.id)
 
         return self._write(change, admission)
 
@@ -63,10 +64,11 @@ class Log(Handle):
         admission = self._admit_names(branch, kind)
         batch = [(None, admission.value(item, f"items[{index}]")) for index, item in enumerate(items)]
 
-        def change(tx: Transaction, _: int) -> tuple[Tip, list[NewEntry]]:
+        def change(tx: Transaction, write: Write) -> tuple[Tip, list[NewEntry]]:
             tip = branches.find(tx, self._key, branch) or branches.NO_TIP
             self._require_tip(branch, tip, if_tip)
-            return tip, changes.append(tx, self._key, branch, tip.key, kind, batch)
+            write.appended = len(batch)
+            return tip, changes.append(tx, self._key, write.log, branch, tip.key, kind, batch)
 
         tip, added = self._write(change, admission)
         return list(map(_as_entry, added, [tip.id, *(entry.id for entry in added)]))
@@ -111,7 +113,7 @@ class Log(Handle):
         """Create or move a branch, to any entry of the session or to None. No entry is erased."""
         name, at, if_tip = _branch_name(name), arguments.optional_id(at, "at"), _condition(if_tip)
 
-        def change(tx: Transaction, _: int) -> None:
+        def change(tx: Transaction, _: Write) -> None:
             tip = branches.find(tx, self._key, name)
             self._require_tip(name, tip or branches.NO_TIP, if_tip)
             key = None if at is None else self._require_entry(tx, at)
@@ -121,13 +123,13 @@ class Log(Handle):
 
         # Moving a branch stores no text, so that what is to be trimmed needs no policy.
         is_new = self._core.policy and not self._read(lambda tx: branches.find(tx, self._key, name))
-        self._write(change, self._admit_names(name, None) if is_new else NOTHING_NEW)
+        self._write(change, self._admit_names(name, None) if is_new else self._admission())
 
     def delete_branch(self, name: str) -> bool:
         """Whether there was one. Its entries stay until `trim`."""
         name = _branch_name(name)
 
-        def change(tx: Transaction, _: int) -> bool:
+        def change(tx: Transaction, _: Write) -> bool:
             if tip := branches.find(tx, self._key, name):
                 changes.keep_loose(tx, self._key, tip.key)
                 branches.delete(tx, self._key, name)

@@ -7,7 +7,7 @@ from sessiondb import arguments, values
 from sessiondb.admission import NOTHING_NEW
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
-from sessiondb.handle import Handle
+from sessiondb.handle import Handle, Write
 from sessiondb.records import ANY, Page, Unconditional
 from sessiondb.rows import pages
 from sessiondb.rows.pages import PageRow
@@ -99,9 +99,9 @@ class Pages(MutableMapping[str, Any]):
         given = {arguments.page_name(name): value for name, value in dict(other, **more).items()}
         batch = [(name, admission.page(self._key, name, value)) for name, value in given.items()]
 
-        def change(tx: Transaction, revision: int) -> None:
+        def change(tx: Transaction, write: Write) -> None:
             for name, stored in batch:
-                pages.put(tx, self._key, name, stored, revision, tx.now())
+                pages.put(tx, self._key, name, stored, write.revision, tx.now())
 
         self._session._write(change, admission)
 
@@ -121,7 +121,7 @@ class Pages(MutableMapping[str, Any]):
         return default if page is None else page.value
 
     def popitem(self) -> tuple[str, Any]:
-        def take_first(tx: Transaction, _: int) -> Page | None:
+        def take_first(tx: Transaction, _: Write) -> Page | None:
             return next((self._take(tx, name) for name in pages.names(tx, self._key, "", limit=1)), None)
 
         page = self._session._write(take_first, NOTHING_NEW)
@@ -136,14 +136,14 @@ class Pages(MutableMapping[str, Any]):
         name, admission = arguments.page_name(name), self._session._admission()
         stored = admission.page(self._key, name, value)
 
-        def change(tx: Transaction, revision: int) -> PageRow:
+        def change(tx: Transaction, write: Write) -> PageRow:
             if expected is not ANY and (found := pages.revision(tx, self._key, name)) != expected:
                 raise ConflictError(
                     f"page {name!r} of {self._session._name} is {_state(found)}, not {_state(expected)}; "
                     "read it again and retry"
                 )
-            pages.put(tx, self._key, name, stored, revision, tx.now())
-            return PageRow(name, stored, revision)
+            pages.put(tx, self._key, name, stored, write.revision, tx.now())
+            return PageRow(name, stored, write.revision)
 
         return self._session._write(change, admission)
 

@@ -8,6 +8,7 @@ from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.core import find_visible, insert_session, new_name, require_unreserved, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, NotFoundError
+from sessiondb.handle import Write
 from sessiondb.history import changes
 from sessiondb.log import Log
 from sessiondb.pages import Pages
@@ -31,13 +32,13 @@ class Session(Log):
         expected, admission = self._known.data.revision, self._admission()
         text = admission.data(data)
 
-        def change(tx: Transaction, revision: int) -> None:
+        def change(tx: Transaction, write: Write) -> None:
             if sessions.data_revision(tx, self._key) != expected:
                 raise ConflictError(
                     f"the data of {self._name} has changed since this handle read it; "
                     "refresh() and retry, or use modify()"
                 )
-            self._store_data(tx, revision, text)
+            self._store_data(tx, write.revision, text)
 
         self._write(change, admission)
 
@@ -53,7 +54,7 @@ class Session(Log):
                 result = fn(data)
                 admission = self._admission()
                 text = admission.data(data if result is None else result)
-                self._write(lambda tx, revision: self._store_data(tx, revision, text), admission)
+                self._write(lambda tx, write: self._store_data(tx, write.revision, text), admission)
 
         self._in_turn(modify)
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from sessiondb import InvalidInputError, Policy, PolicyChangedError, ProjectPolicy, RefusedError
+from sessiondb import InvalidInputError, Policy, PolicyChangedError, ProjectPolicy, RefusedError, SessionDBError
 from sessiondb.policy import rules
 from tests.support import bytes_on_disk, ids
 
@@ -282,3 +282,10 @@ def test_a_marker_in_the_middle_of_a_match_does_not_let_the_rest_through(connect
     assert pages.put("p", f"a <b {MARK} c> d").value == "a [REDACTED:block] d"
     with pytest.raises(RefusedError):
         pages["p"] = f"BEGIN a {MARK} b END"
+
+
+def test_an_anchored_rule_keeps_its_text_out_of_a_failed_writes_error(connect):
+    chat = connect(policy=Policy(refuse={"word": "^tulip$"})).create()
+    for write in (lambda: chat.append(1, if_tip="tulip"), lambda: chat.fork(at="tulip")):
+        with pytest.raises(SessionDBError, match=r"'\[REDACTED:word\]'"):
+            write()

@@ -30,13 +30,14 @@ def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry)
 def append(
     tx: Transaction,
     session: int,
+    state: sessions.LogState,
     branch: str,
     tip: int | None,
     kind: str,
     items: Sequence[tuple[str | None, str | bytes]],
 ) -> list[NewEntry]:
-    """`items` are pairs of an id, or None for a new one, and a stored value."""
-    state, now = sessions.log_state(tx, session), tx.now()
+    """`items` are pairs of an id, or None for a new one, and a stored value. The caller moves `last_seq` on."""
+    now = tx.now()
     if not isinstance(state.last_seq, int):
         raise tree.broken()
     added = []
@@ -45,7 +46,6 @@ def append(
         tip = add_entry(tx, state.family, tip, added[-1])
     if added:
         branches.put(tx, session, branch, tip)
-        sessions.set_last_seq(tx, session, added[-1].seq)
     return added
 
 

@@ -1,5 +1,6 @@
 """Applies rules to the values and names of one write."""
 
+import re
 from typing import Any, NamedTuple
 
 from sessiondb import values
@@ -30,7 +31,12 @@ class Review:
         return bool(self._find(text, self._budget))
 
     def scrubbed(self, message: str) -> str:
-        return redacted(message, self._find(message, Budget()))
+        """What it quotes is searched by itself too, as a rule may be anchored."""
+
+        def scrub(text: str) -> str:
+            return redacted(text, self._find(text, Budget()))
+
+        return scrub(re.sub(r"(?<=\s')[^']+(?=')", lambda quoted: scrub(quoted[0]), message))
 
     def name(self, name: str, place: str) -> list[Decision]:
         """A name cannot be altered, so any rule that matches refuses it."""

@@ -51,6 +51,7 @@ class Head(NamedTuple):
     revision: int
     newest_order: int
     claim_token: str | None
+    log: LogState
 
 
 _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, " + process_columns(
@@ -59,6 +60,10 @@ _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, create
 _SELECT = f"SELECT {_COLUMNS} FROM sessions"
 # Bounded and cast, so that one damaged row cannot stop the writes to all the others.
 _NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {2**62}"
+_HEAD = (
+    f"SELECT s.revision, ({_NEWEST_ORDER}), c.token, coalesce(s.family, s.key), s.last_seq, s.loose_tips "
+    "FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id WHERE s.key = ? AND s.uid = ?"
+)
 _BATCH = 200
 
 
@@ -83,13 +88,8 @@ def exists(tx: Transaction, row: SessionRow) -> bool:
 
 
 def head(tx: Transaction, row: SessionRow) -> Head | None:
-    columns = tx.one(
-        f"SELECT s.revision, ({_NEWEST_ORDER}), c.token FROM sessions s "
-        "LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id WHERE s.key = ? AND s.uid = ?",
-        row.key,
-        row.uid,
-    )
-    return Head(_whole(columns[0]), columns[1], columns[2]) if columns else None
+    columns = tx.one(_HEAD, row.key, row.uid)
+    return Head(_whole(columns[0]), columns[1], columns[2], LogState(*columns[3:])) if columns else None
 
 
 def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
@@ -167,14 +167,9 @@ def free_order(tx: Transaction, wanted: int) -> int:
     return wanted
 
 
-def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int) -> None:
-    tx.execute(
-        "UPDATE sessions SET revision = ?, write_order = ?, updated_at = ? WHERE key = ?",
-        revision,
-        write_order,
-        now,
-        key,
-    )
+def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int, appended: int = 0) -> None:
+    sql = "UPDATE sessions SET revision = ?, write_order = ?, updated_at = ?, last_seq = last_seq + ? WHERE key = ?"
+    tx.execute(sql, revision, write_order, now, appended, key)
     tx.sessions_written.add(key)
 
 
@@ -204,10 +199,6 @@ def set_log_state(tx: Transaction, key: int, state: LogState) -> None:
         state.loose_tips,
         key,
     )
-
-
-def set_last_seq(tx: Transaction, key: int, last_seq: int) -> None:
-    tx.execute("UPDATE sessions SET last_seq = ? WHERE key = ?", last_seq, key)
 
 
 def in_family(tx: Transaction, family: int) -> list[SessionRow]:
