@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _SQLITE_URL = "sqlite:///"
 _POSTGRES_URL = r"postgres(ql)?(\+psycopg)?://"
+# A URL behind a space, a quote or `jdbc:`, or libpq's keywords. As a path it would put a password in a file's name.
+_MEANT_FOR_POSTGRES = r"postgres(ql)?(\+\w+)?://|^\s*(host|hostaddr|port|dbname|user|password|service)=\S*\s+\w+="
 
 
 def resolve_target(target: str | None) -> str:
@@ -27,6 +29,8 @@ def resolve_target(target: str | None) -> str:
         raise InvalidInputError(
             f"a target that begins with {url[0]} is not supported; give a path, sqlite:///PATH or postgresql://..."
         )
+    elif re.search(_MEANT_FOR_POSTGRES, target):
+        raise InvalidInputError("a PostgreSQL target must be a URL that begins with postgresql://")
     if target == MEMORY:
         return target
     if not os.path.basename(target):

@@ -1,5 +1,6 @@
 """A postgresql:// URL, taken apart so that its password goes to the server and nowhere else."""
 
+import os
 import re
 from urllib.parse import quote
 
@@ -9,26 +10,47 @@ from psycopg.conninfo import conninfo_to_dict
 from sessiondb.errors import InvalidInputError
 
 _DEFAULT_SCHEMA = "sessiondb"
-_SECRETS = ("password", "sslpassword")
+_SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
+_VARIABLES = {
+    "host": "PGHOST",
+    "hostaddr": "PGHOSTADDR",
+    "port": "PGPORT",
+    "dbname": "PGDATABASE",
+    "user": "PGUSER",
+    "service": "PGSERVICE",
+}
+_INVALID = (
+    "the PostgreSQL URL is not valid; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE with only libpq's "
+    "parameters, and percent-encode any @, /, ?, & or % in the password"
+)
 
 
 class Address:
     def __init__(self, url: str) -> None:
-        url, schema = _without_schema("postgresql://" + url.partition("://")[2])
+        rest = url.partition("://")[2]
+        if _password_may_spill(rest):
+            raise InvalidInputError(_INVALID)
+        url, schema = _without_schema("postgresql://" + rest)
         self.schema = schema
         self.parameters = _parse(url)
         shown = {key: value for key, value in self.parameters.items() if key not in _SECRETS}
         if schema != _DEFAULT_SCHEMA:
             shown["schema"] = schema
         self.location = _as_url(shown)
-        self.identity = _as_url(
-            {key: shown[key] for key in ("host", "port", "dbname", "service", "schema") if key in shown}
-        )
+        self.identity = _identity(self.parameters, schema)
 
-    def without_secrets(self, message: str) -> str:
-        for secret in filter(None, map(self.parameters.get, _SECRETS)):
-            message = message.replace(secret, "***")
-        return message
+
+def _password_may_spill(rest: str) -> bool:
+    """Into the user, host or database, which messages show. For libpq the first @ before any / ends the password."""
+    user, after = rest.split("@", 1) if re.match("[^/@]*@", rest) else ("", rest)
+    return bool(re.search(r"\?.*=", user)) or "@" in after.partition("?")[0]
+
+
+def _identity(parameters: dict[str, str], schema: str) -> str:
+    """Which store this is, whoever connects to it. What the URL leaves out, libpq takes from the environment."""
+    given = {key: parameters.get(key) or os.environ.get(variable, "") for key, variable in _VARIABLES.items()}
+    database = given["dbname"] or ("" if given["service"] else given["user"])
+    return repr((given["host"] or given["hostaddr"], given["port"] or "5432", database, given["service"], schema))
 
 
 def _without_schema(url: str) -> tuple[str, str]:
@@ -47,13 +69,8 @@ def _parse(url: str) -> dict[str, str]:
         parameters = {key: str(value) for key, value in conninfo_to_dict(url).items()}
     except (Error, UnicodeError):  # not passed on, as it quotes the URL
         parameters = {"port": "?"}
-    # A password with a bare @ or / in it spills into these parts, which messages show.
-    spilled = "@" in parameters.get("host", "") + parameters.get("dbname", "")
-    if spilled or not re.fullmatch(r"[0-9,]*", parameters.get("port", "")):
-        raise InvalidInputError(
-            "the PostgreSQL URL is not valid; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE with only libpq's "
-            "parameters, and percent-encode any @, / or % in the password"
-        )
+    if not re.fullmatch(r"[0-9,]*", parameters.get("port", "")):  # as when the host is left out after a password
+        raise InvalidInputError(_INVALID)
     return parameters
 
 

@@ -20,7 +20,14 @@ from sessiondb.engine.postgres.address import Address
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 
 _TICK = 0.05
-_WORTH_WAITING_OUT = ("too many clients", "connection slots", "starting up", "not yet accepting", "in recovery mode")
+_WORTH_WAITING_OUT = re.compile(
+    "too many (clients|connections)|connection slots|no more connections|starting up|not yet accepting|in recovery mode"
+)
+# The server does not count a client as idle while it is sending it rows. These end one that has gone by then.
+_WATCH_THE_SOCKET = (
+    "SET tcp_user_timeout = '20s'; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; "
+    "SET tcp_keepalives_count = 2"
+)
 
 
 class ConnectionLost(StorageError):
@@ -32,6 +39,9 @@ class _Driver(psycopg.Connection[Row]):
 
     longest_silence = math.inf
     cancellable = False
+
+    def __del__(self, *_: Any) -> None:
+        """No warning: a store need not be closed before exit, and a forked child must not close its parent's."""
 
     def wait(self, gen: Generator[Any, Any, Any], interval: float = _TICK, *_: Any, **__: Any) -> Any:
         try:
@@ -78,7 +88,10 @@ class PostgresConnection:
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StorageError(f"{self.location!r} has the encoding {encoding}; use a database in UTF8")
         # A pooler makes up the pid that it announces. Through one, the next transaction may have another backend.
-        self.driver.prepare_threshold = 1 if backend == self.driver.info.backend_pid else None
+        if backend == self.driver.info.backend_pid:
+            self.execute(_WATCH_THE_SOCKET)
+            # From the first use: a client that hangs between a statement and its values does not count as idle either.
+            self.driver.prepare_threshold = 0
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         self._run(_numbered(sql), parameters, binary=True)
@@ -111,11 +124,10 @@ class PostgresConnection:
         if not self.driver.closed:
             os.close(self.driver.fileno())
             _inherited.append(self.driver)
-            self.driver._closed = True  # or it warns at exit
 
     def translate(self, error: BaseException) -> SessionDBError:
         # Only the first line: the details may quote a row.
-        cause = self._address.without_secrets(" ".join(str(error).partition("\n")[0].split()))
+        cause = " ".join(str(error).partition("\n")[0].split())
         if isinstance(error, errors.LockNotAvailable | errors.QueryCanceled | errors.DeadlockDetected):
             return BusyError(
                 f"another writer kept {self.location!r} for longer than the timeout; nothing was written, so try again"
@@ -144,9 +156,10 @@ class PostgresConnection:
         raise failure  # with no chain: the driver's error carries the connection, and so the password
 
     def _connect(self, deadline: float) -> _Driver:
+        hosts = self._address.parameters.get("host", "").count(",") + 1  # each is given connect_timeout afresh
         while True:
             options: dict[str, Any] = {
-                "connect_timeout": min(math.ceil(max(1, deadline - time.monotonic())), 3600),
+                "connect_timeout": min(math.ceil(max(1, (deadline - time.monotonic()) / hosts)), 3600),
                 "fallback_application_name": "sessiondb",
                 **self._address.parameters,
                 "client_encoding": "UTF8",
@@ -154,7 +167,7 @@ class PostgresConnection:
             try:
                 return _Driver.connect(autocommit=True, prepare_threshold=None, **options)
             except (psycopg.Error, UnicodeError) as error:
-                passing, failure = any(cause in str(error) for cause in _WORTH_WAITING_OUT), self.translate(error)
+                passing, failure = _WORTH_WAITING_OUT.search(str(error)), self.translate(error)
             if not (passing and callers.patience(deadline)):
                 raise failure
             time.sleep(_TICK)

@@ -1,6 +1,6 @@
 """The engine for a PostgreSQL schema that many machines share.
 
-A write to one name takes the store's lock shared and that name's exclusively; any other write takes the store's
+A write to one name takes that name's lock exclusively, then the store's shared; any other write takes the store's
 exclusively. Locks and settings all end with their transaction, so a transaction pooler can stand in between. The
 locks' numbers are part of the format.
 """
@@ -20,7 +20,7 @@ from sessiondb.engine.connection import Row
 from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.connection import ConnectionLost, PostgresConnection
 from sessiondb.engine.transaction import Transaction
-from sessiondb.errors import InvalidInputError, SessionDBError
+from sessiondb.errors import InvalidInputError, SessionDBError, StorageError
 from sessiondb.records import Name
 
 T = TypeVar("T")
@@ -31,6 +31,11 @@ _SHORTEST_SILENCE, _GRACE = 2.0, 0.5
 # than the default timeout, so that the writers behind it get through.
 _QUIET_BOUNDS = (5.0, 20.0)
 _LONGEST_MILLISECONDS = 2**31 - 1
+_READ_CLOCK = "SELECT extract(epoch FROM clock_timestamp())"
+# Every other value waits for the server's own disk, and some for a standby too.
+_INSIST_ON_FLUSH = (
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+)
 
 
 class _Writers:
@@ -115,10 +120,12 @@ class PostgresEngine(Engine, forks.ForkAware):
         return time.monotonic() + (tx.clock_offset if tx else self._clock_offset)
 
     def _begin(self, tx: Transaction, timeout: float | None) -> None:
-        check = f"SELECT extract(epoch FROM clock_timestamp()), ARRAY({versions.READ_VERSION})"
-        [(seconds, stamps)] = self._start(tx, timeout, check)
-        tx.clock_offset = self._clock_offset = float(seconds) - time.monotonic()
+        [(seconds, stamps)] = self._start(tx, timeout, f"{_READ_CLOCK}, ARRAY({versions.READ_VERSION})")
+        self._set_clock(tx, seconds)
         versions.require_head([(stamp,) for stamp in stamps], self.location)
+
+    def _set_clock(self, tx: Transaction, seconds: float) -> None:
+        tx.clock_offset = self._clock_offset = float(seconds) - time.monotonic()
 
     def _widen(self, tx: Transaction) -> None:
         self._wait_for_locks(self._lent[tx], self._deadline(), "", self._locks(None), "SELECT 1")
@@ -127,13 +134,23 @@ class PostgresEngine(Engine, forks.ForkAware):
     def _commit(self, tx: Transaction) -> None:
         if tx.writes:
             self.require_open()
-        tx.connection.execute("COMMIT")
+        try:
+            tx.connection.execute("COMMIT")
+        except StorageError as error:
+            if tx.writes and self._lent[tx].driver.closed:
+                raise StorageError(
+                    f"the connection to {self.location!r} was lost during a commit; the write may have landed, "
+                    "whole, so look before repeating it"
+                ) from error
+            raise
 
     def _release(self, tx: Transaction) -> None:
         if connection := self._lent.get(tx):
             if not connection.is_idle:
                 with contextlib.suppress(SessionDBError):
                     connection.execute("ROLLBACK")
+            if connection.driver.closed:  # the idle ones may be lost too, and each would take a timeout to find so
+                self._close_idle()
             reusable = connection.is_idle and len(self._idle) < _MOST_IDLE
             if not reusable:
                 connection.close()
@@ -161,7 +178,7 @@ class PostgresEngine(Engine, forks.ForkAware):
             except ConnectionLost:  # while it lay idle, as have the others; nothing has been written yet
                 self._close_idle()
         connection = tx.connection = self._lent[tx] = PostgresConnection(self._address, deadline)
-        connection.driver.longest_silence = self._longest_silence()
+        connection.driver.longest_silence = _silence(deadline - time.monotonic())
         connection.set_up()
         return self._wait_for_locks(connection, deadline, opening, locks, last)
 
@@ -174,42 +191,46 @@ class PostgresEngine(Engine, forks.ForkAware):
             limit = _milliseconds(max(left, 0.05))
             locks = f"SET LOCAL statement_timeout = {limit}; {locks}; SET LOCAL statement_timeout = 0;"
         driver = connection.driver
-        driver.cancellable, driver.longest_silence = True, max(left + _GRACE, _SHORTEST_SILENCE)
+        driver.cancellable, driver.longest_silence = True, _silence(left)
         try:
             return connection.script(opening + locks + last)
         finally:
-            driver.cancellable, driver.longest_silence = False, self._longest_silence()
+            driver.cancellable, driver.longest_silence = False, _silence(self.settings.timeout)
 
     def _opening(self, writes: bool) -> str:
         timeout = self.settings.timeout
         quiet = min(max(timeout, _QUIET_BOUNDS[0]), _QUIET_BOUNDS[1])
-        settings = [f'search_path = "{self._address.schema}"', f"lock_timeout = {_milliseconds(timeout)}", "jit = off"]
+        statements = [
+            "BEGIN ISOLATION LEVEL " + ("READ COMMITTED READ WRITE" if writes else "REPEATABLE READ READ ONLY"),
+            f'SET LOCAL search_path = "{self._address.schema}", pg_temp',  # unless named, pg_temp comes first
+            f"SET LOCAL lock_timeout = {_milliseconds(timeout)}",
+            "SET LOCAL jit = off",
+        ]
         if writes:
-            settings.append(f"idle_in_transaction_session_timeout = {_milliseconds(quiet)}")
-            if self.settings.durability == "normal":
-                settings.append("synchronous_commit = off")
-        mode = "READ COMMITTED READ WRITE" if writes else "REPEATABLE READ READ ONLY"
-        return f"BEGIN ISOLATION LEVEL {mode};" + "".join(f"SET LOCAL {setting};" for setting in settings)
+            statements += [
+                f"SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(quiet)}",
+                _INSIST_ON_FLUSH if self.settings.durability == "full" else "SET LOCAL synchronous_commit = off",
+            ]
+        return ";".join(statements) + ";"
 
     def _locks(self, name: Name | None) -> str:
         if name is None:
             return f"SELECT pg_advisory_xact_lock({self._store_lock})"
         own = self._lock_number(*name)
-        return f"SELECT pg_advisory_xact_lock_shared({self._store_lock}), pg_advisory_xact_lock({own})"
+        # In this order, or those who wait for the name would deadlock with its holder when that widens its lock.
+        return f"SELECT pg_advisory_xact_lock({own}), pg_advisory_xact_lock_shared({self._store_lock})"
 
     def _lock_number(self, *name: str) -> int:
         digest = hashlib.sha256("\0".join(("sessiondb", self._address.schema, *name)).encode()).digest()
         return int.from_bytes(digest[:8]) >> 1
-
-    def _longest_silence(self) -> float:
-        return max(self.settings.timeout + _GRACE, _SHORTEST_SILENCE)
 
     def _unchecked(self, work: Callable[[PostgresConnection], T], *, writes: bool) -> T:
         """In a transaction that does not ask for the current schema."""
         tx = Transaction(self, writes=writes)
 
         def run() -> T:
-            self._start(tx, None, "SELECT 1")
+            [(seconds,)] = self._start(tx, None, _READ_CLOCK)
+            self._set_clock(tx, seconds)
             result = work(self._lent[tx])
             self._commit(tx)
             return result
@@ -217,6 +238,10 @@ class PostgresEngine(Engine, forks.ForkAware):
         return guarded(run, tx.end)
 
     def _identify(self, connection: PostgresConnection) -> str | None:
+        # The server skips such a schema in search_path, so its tables would seem to be lost.
+        barred = "SELECT 1 FROM pg_namespace WHERE nspname = ? AND NOT has_schema_privilege(oid, 'USAGE')"
+        if connection.query(barred, [self._address.schema]):
+            raise StorageError(f"cannot use {self.location!r}: permission denied for its schema; grant USAGE on it")
         relations = connection.query(
             "SELECT c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace "
             "WHERE n.nspname = ? AND c.relkind <> 'i'",
@@ -229,6 +254,11 @@ class PostgresEngine(Engine, forks.ForkAware):
             idle, self._idle = self._idle, []
             for connection in idle:
                 connection.close()
+
+
+def _silence(timeout: float) -> float:
+    """How long the server may say nothing. More than the timeout, so that it can say that a lock is busy."""
+    return max(timeout + _GRACE, _SHORTEST_SILENCE)
 
 
 def _milliseconds(seconds: float) -> int:
