@@ -1,5 +1,7 @@
 import inspect
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +9,9 @@ from hypothesis import HealthCheck, settings
 import sessiondb
 from tests.postgres import Server
 from tests.support import Clock, Crew
+
+# The tests start a thousand processes, and each would otherwise compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -64,8 +69,18 @@ def connect(target):
         store.close()
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "empty.db"
+    sessiondb.connect(path).close()
+    return path
+
+
 @pytest.fixture
-def db(connect):
+def db(connect, target, empty_store):
+    if isinstance(target, Path) and not target.exists():  # copying a store is far quicker than migrating one
+        target.parent.mkdir(0o700, exist_ok=True)
+        shutil.copy(empty_store, target)
     return connect()
 
 
