@@ -120,7 +120,7 @@ class Handle:
                 raise self._deleted()
             self._learn(tx, _read_known(tx, row))
 
-        self._core.read(work)
+        self._core.read(work, self._name)
 
     def mutation(self) -> AbstractContextManager[None]:
         """Keep this handle to this thread until the block ends, across any number of commits.
@@ -157,7 +157,7 @@ class Handle:
                 raise self._deleted()
             return work(tx)
 
-        return self._core.read(checked)
+        return self._core.read(checked, self._name)
 
     def _admission(self) -> Admission:
         return self._core.admission(self._name.scope)

@@ -198,11 +198,13 @@ class Holds(forks.ForkAware):
             if rest > 0:
                 bell.wait(rest)
                 continue
+            # Short enough that a connection which has gone silent leaves time for another try.
+            interval = min((hold.lease or 0 for hold in self._leased()), default=1) / _RENEWALS_PER_LEASE
             try:
-                self._engine.write(self._renew_if_due, name=self._own_name)
+                self._engine.write(self._renew_if_due, max(interval, 1), name=self._own_name)
             except Exception as error:
                 log_failure("leases were not renewed this time", error)
-                bell.wait(min((hold.lease or 0 for hold in self._leased()), default=1) / _RENEWALS_PER_LEASE)
+                bell.wait(interval / _RENEWALS_PER_LEASE)
 
     def _renew_if_due(self, tx: Transaction) -> None:
         if time.monotonic() < self._renewal_due:

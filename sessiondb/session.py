@@ -45,7 +45,7 @@ class Session(Log):
     def modify(self, fn: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
         """Call `fn` on the current data and store its result, or if that is None the data as `fn` left it.
 
-        No other writer runs meanwhile, so keep `fn` short. If it raises, nothing is written.
+        Other writers wait meanwhile, so keep `fn` short. If it raises, nothing is written.
         """
 
         def modify() -> None:

@@ -259,3 +259,12 @@ def test_a_gate_file_that_was_deleted_is_shared_again(connect, crew, path):
     crew.ready(IN_TRANSACTION)
     with pytest.raises(BusyError, match="another writer"):  # and not SQLite's own lock
         db.create("b")
+
+
+def test_a_write_into_a_wal_that_is_gone_is_not_acknowledged(db, connect, path):
+    db.create("a")
+    os.unlink(f"{path}-wal")
+    with pytest.raises(StorageError, match="write-ahead log"):
+        db.create("b")
+    db.close()
+    assert ids(connect().list()) == ["a"]

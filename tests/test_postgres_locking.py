@@ -179,3 +179,9 @@ def test_a_transaction_pooler_can_stand_in_between(connect, postgres, target, th
                 "UNION SELECT locktype FROM pg_locks WHERE locktype = 'advisory'",
             ):
                 assert neighbour.execute(leftovers).fetchall() == []
+
+
+def test_a_modify_that_reads_its_own_session_leaves_the_others_free(db, hasty):
+    session = db.create("own")
+    session.modify(lambda data: {"pages": len(session.pages), "free": hasty(lambda other: other.create())})
+    assert session.data == {"pages": 0, "free": True}

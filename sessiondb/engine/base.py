@@ -63,10 +63,10 @@ class Engine(abc.ABC):
             raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
         return round(seconds * SECOND)
 
-    def read(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` on one snapshot."""
+    def read(self, work: Callable[[Transaction], T], name: Name | None = None) -> T:
+        """Run `work` on one snapshot. Give `name` if it concerns no other."""
         if tx := self._joined():
-            self._cover(tx, None)
+            self._cover(tx, name)
             return work(tx)
         tx = Transaction(self, writes=False)
         return _run(tx, tx, work, None)

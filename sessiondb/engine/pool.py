@@ -9,7 +9,7 @@ import os
 import threading
 import time
 
-from sessiondb.engine import forks
+from sessiondb.engine import files, forks
 from sessiondb.engine.connection import Connection, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
 
@@ -28,6 +28,7 @@ class Pool(forks.ForkAware):
         self._readers: list[Connection] = []
         self._writers: list[Connection] = []  # at most one, as it is lent inside the gate
         self._loans: dict[object, _Loan] = {}
+        self._wal_inode: int | None = None  # of the WAL that the writer has open
         super().__init__()
 
     def require_usable(self) -> None:
@@ -46,8 +47,22 @@ class Pool(forks.ForkAware):
             loan.connection = self._connect("rw" if writer else "ro")
             if writer:
                 self._set_up_writer(loan.connection, deadline)
+                self._wal_inode = files.inode(self._path + "-wal")
             loan.reusable = True
         return loan.connection
+
+    def has_writer(self) -> bool:
+        return bool(self._writers)
+
+    def require_same_wal(self) -> None:
+        """For the borrower of the writer. No later process would see a commit into a WAL that has lost its name."""
+        found = files.inode(self._path + "-wal")
+        self._wal_inode = self._wal_inode or found  # a new database has none before its first transaction
+        if found != self._wal_inode:
+            raise StorageError(
+                f"the write-ahead log of {self._path!r} was deleted or replaced while it was open; "
+                "close the store in every process, which saves what can be saved, and run `sessiondb check`"
+            )
 
     def take_back(self, borrower: object) -> None:
         loan = self._loans.get(borrower)

@@ -99,7 +99,8 @@ class SqliteEngine(Engine):
 
     def rest(self) -> None:
         """Close what is idle. If no other process has the file open, that folds the WAL into it."""
-        if self._inode is not None and not self.settings.readonly and os.path.exists(self.location + "-wal"):
+        has_wal = self._pool.has_writer() or os.path.exists(self.location + "-wal")
+        if self._inode is not None and not self.settings.readonly and has_wal:
             with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_PATIENCE) as deadline:
                 with contextlib.suppress(SessionDBError):
                     self._require_foldable(deadline)
@@ -126,6 +127,7 @@ class SqliteEngine(Engine):
     def _commit(self, tx: Transaction) -> None:
         if tx.writes:
             self.require_open()  # closing has ended the claims that this transaction checked
+            self._pool.require_same_wal()
         tx.connection.execute("COMMIT")
         if tx.writes:
             self._require_same_file()
