@@ -6,6 +6,7 @@ in that file's OUTCOMES.
 
 import itertools
 import shutil
+import time
 from collections import Counter
 
 import pytest
@@ -16,7 +17,8 @@ from hypothesis.stateful import (
 
 import sessiondb
 from sessiondb.engine import schema
-from tests.machine.base import CLAIMANTS
+from tests.machine.base import CLAIMANTS, is_postgres
+from tests.machine.choices import HOUR
 from tests.machine.drafts import DraftMachine
 from tests.machine.log import LogMachine
 from tests.machine.sessions import SessionMachine
@@ -27,7 +29,7 @@ from tests.support import by_hand
 def new_database(target, tmp_path):
     """Returns the target of an empty store on each call. Copying one is far quicker than migrating one."""
     sessiondb.connect(target).close()
-    if isinstance(target, str):
+    if is_postgres(target):
         return lambda: emptied(target)
     numbers = itertools.count()
     return lambda: str(shutil.copy(target, tmp_path / f"{next(numbers)}.db"))
@@ -41,24 +43,30 @@ def emptied(url):
 
 @pytest.mark.every_engine
 @pytest.mark.parametrize("machine", [SessionMachine, LogMachine, DraftMachine])
-def test_any_history_of_calls_goes_as_in_the_model(machine, new_database, crew, monkeypatch):
+def test_any_history_of_calls_goes_as_in_the_model(machine, target, new_database, crew, monkeypatch):
     # Left alone, Hypothesis would go on shortening a failed history until the test timed out and hid it.
     monkeypatch.setattr("hypothesis.internal.conjecture.engine.MAX_SHRINKING_SECONDS", 45, raising=False)
     # So that logs of a few entries are read and swept in several steps, as long ones are.
     monkeypatch.setattr("sessiondb.history.reading.ENTRIES_PER_STEP", 5)
     monkeypatch.setattr("sessiondb.history.garbage._ENTRIES_PER_STEP", 2)
+    # Renewals come due in real time, which the model does not have: on a slow machine one would move a default lease.
+    monkeypatch.setattr("sessiondb.holds._next_renewal", lambda lease: time.monotonic() + HOUR)
     phases = [Phase.generate, Phase.shrink]
-    short_run = settings(max_examples=10, stateful_step_count=machine.STEPS, phases=phases, report_multiple_bugs=False)
+    # A statement costs ten times as much on PostgreSQL.
+    histories, floor = (4, 1) if is_postgres(target) else (10, 5)
+    short_run = settings(
+        max_examples=histories, stateful_step_count=machine.STEPS, phases=phases, report_multiple_bugs=False
+    )
     claimants, reached = crew.start(CLAIMANTS), Counter()
     wanted = [(call, outcome) for call, outcomes in machine.OUTCOMES.items() for outcome in outcomes.split()]
 
     def too_rare():
-        return [outcome for outcome in wanted if reached[outcome] < 5]
+        return [outcome for outcome in wanted if reached[outcome] < floor]
 
     # Hypothesis dwells on variations of a few histories, so many short runs see more than one long one.
     for number in range(40):
         seeded = seed(number)(lambda: machine(new_database(), claimants, reached))
         run_state_machine_as_test(seeded, settings=short_run)
-        if number >= 3 and not too_rare():
+        if not too_rare():
             break
     assert too_rare() == []

@@ -28,6 +28,7 @@ from tests.support import Clock, Crew
 # Forks a process for each claim it is told to take, which is far cheaper than starting Python each time.
 CLAIMANTS = """
 sessiondb.connect(path).close()  # so that the forks have nothing left to import
+sessiondb.holds._next_renewal = lambda lease: time.monotonic() + 3600  # as in the test's own process
 lifeline, held_by_parent = os.pipe()
 while True:
     order = hear()
@@ -44,6 +45,10 @@ while True:
 """
 
 
+def is_postgres(target):
+    return str(target).startswith("postgresql:")
+
+
 class Machine(RuleBasedStateMachine):
     """A subclass adds the rules."""
 
@@ -54,7 +59,7 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.target, self.claimants, self.reached = target, claimants, reached
         self.clock = Clock()
-        self.world = model.World(self.clock)
+        self.world = model.World(self.clock, default_lease=30 if is_postgres(target) else None)
         self.observe_real, self.observe_model = Observer(), Observer()
         self.numbers = itertools.count(1)
         self.stores = [self.connect(), self.connect()]

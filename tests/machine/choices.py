@@ -5,7 +5,7 @@ from hypothesis.stateful import (
     precondition,
 )
 
-HOUR = 3600  # as a lease, too long for a renewal to come due while the test runs
+HOUR = 3600
 
 
 def one_of(choices):

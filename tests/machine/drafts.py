@@ -15,6 +15,7 @@ OUTCOMES = {
     "report": "nothing written deleted kept pruned",
     "conflict": "added gone data page owner overwritten",
     "merge": "both-kept",
+    "dead owner": "added changed",
     "commit": "ok overtaken still-dirty",
     "reload": "None",
     "end transaction": "commit rollback nested-rollback",
@@ -162,6 +163,20 @@ class DraftMachine(Machine):
         self.write_through_a_handle(store, id, part, "B", "theirs")
         self.edit_and_save(draft, id, ("count", None), overwrite=False)
         self.edit_and_save(draft, id, ("delete", None), overwrite=False)
+
+    @with_a_draft
+    @rule(draft=drafts, store=stores, id=ids)
+    def overwrite_with_a_dead_owner(self, draft, store, id):
+        for how in "added", "changed":
+            self.delete_by_name(store, id, relaunching=how == "changed", owner=None)
+            self.catch_up(draft)
+            self.edit(draft, id, ("owner", self.owner.id))
+            self.kill_owner(reaped=True)
+            self.load(store, None)
+            self.edit_and_save(self.drafts[0], id, ("owner", self.owner.id), overwrite=False)
+            del self.drafts[0]
+            self.save(draft, overwrite=True)
+            self.reached["dead owner", how] += id not in draft.model and self.revision_of(id) > 0
 
     def revision_of(self, id):
         row = self.world.state.rows.get((SCOPE, id))

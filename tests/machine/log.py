@@ -1,16 +1,17 @@
 """Rules for the log, forks, and the pruning of entries."""
 
 import json
+import sqlite3
 from datetime import timedelta
 
+import psycopg
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
 from sessiondb import ANY, ConflictError
-from tests.machine.base import Machine
+from tests.machine.base import Machine, is_postgres
 from tests.machine.choices import handles, one_of, page_values, stores, with_a_handle
 from tests.model.world import History
-from tests.support import by_hand
 
 OUTCOMES = {
     "append": "ok already-there ExistsError ConflictError ClaimedError ClosedError NotFoundError",
@@ -38,9 +39,25 @@ if_tips = st.sampled_from([ANY, "tip", ANY, "before the tip", ANY, None])
 writers = one_of(lambda machine: machine.writing_handles() or machine.usable(machine.handles))
 
 
+def plain_connection(target):
+    if not is_postgres(target):
+        return sqlite3.connect(target, isolation_level=None)
+    url, schema = target.split("?schema=")
+    # Until the tables are analyzed the server takes the view for a huge one, and would compile each query of it.
+    return psycopg.connect(url, autocommit=True, options=f"-c search_path={schema} -c jit=off")
+
+
 class LogMachine(Machine):
     OUTCOMES = OUTCOMES
     STEPS = 30  # every log is read in full after each
+
+    def __init__(self, target, claimants, reached):
+        super().__init__(target, claimants, reached)
+        self.onlooker = plain_connection(target)
+
+    def teardown(self):
+        self.onlooker.close()
+        super().teardown()
 
     def writing_handles(self):
         """The handles whose writes should land. Drawn evenly, most would be on sessions that are gone or claimed."""
@@ -201,6 +218,19 @@ class LogMachine(Machine):
             shared = any(loose.intersection(other.appends.values()) for other in self.relatives(handle))
             self.reached["trim", "some-of-a-relative"] += shared
 
+    @with_a_handle
+    @rule(handle=writers)
+    def do_everything_twice(self, handle):
+        """The second time there is nothing left to do, or something in the way."""
+        for exist_ok in True, True, False:
+            self.append(handle, "twice", "side", "note", "y", exist_ok, ANY)
+        for _ in range(2):
+            self.delete_branch(handle, "side")
+            self.trim(handle)
+        self.set_branch(handle, "side", "stranger", ANY)
+        self.append(handle, "borrowed", "main", "note", self.entry_at("stranger", handle, "main"), False, ANY)
+        self.fork(handle, handle.model.id, None, None, closing=False, making_way=False)
+
     @rule(store=stores, keep_latest=st.sampled_from([None, 2, None, 1]))
     def prune(self, store, keep_latest):
         """With `keep_latest`, all the other unclaimed sessions go."""
@@ -214,6 +244,14 @@ class LogMachine(Machine):
         self.reached["prune", "entries-of-its-sessions"] += report.entries > garbage
         self.reached["prune", "in-a-transaction"] += bool(report.entries and self.transactions)
         assert store.real.check() == []
+
+    @rule(store=stores, id=ids)
+    def prune_an_orphan_with_entries_of_its_own(self, store, id):
+        self.create(store, id, owned=True)
+        for handle in self.usable(self.handles)[:1]:
+            self.extend(handle, ["last words"], "main", "message", ANY)
+        self.kill_owner(reaped=True)
+        self.prune(store, None)
 
     @with_a_handle
     @rule(handle=writers, place=places, ending=st.sampled_from([None, "rollback", "commit"]), values=batches)
@@ -275,7 +313,9 @@ class LogMachine(Machine):
 
     @invariant()
     def the_view_shows_what_is_committed(self):
-        rows = by_hand(self.target, "SELECT id, entry_id, parent_id, kind, data, bytes FROM v_entries ORDER BY id, seq")
+        rows = self.onlooker.execute(
+            "SELECT id, entry_id, parent_id, kind, data, bytes FROM v_entries ORDER BY id, seq"
+        )
         shown = [(*names, bytes(blob) if text is None else json.loads(text)) for *names, text, blob in rows]
         committed = [*self.world.savepoints, self.world.state][0]
         expected = [

@@ -148,6 +148,20 @@ class SessionMachine(Machine):
         for handle in self.usable(self.handles) if deleting else []:
             self.delete(handle)
 
+    @rule(store=stores, name=names)
+    def be_second_to_write(self, store, name):
+        """Two handles on one session, with everything that the slower one can get wrong."""
+        self.create(store, name, {}, None, parent=None, protocol=0, exist_ok=True)
+        self.get(store, name, protocol=None)
+        for faster, slower in itertools.pairwise(self.usable(self.handles)[:2]):
+            self.modify(faster, "in place")
+            self.put_page(faster, "B", 1, "any")
+            self.replace(slower, {})
+            self.modify(slower, "failing")
+            self.delete_page(slower, "B", "current")
+            self.get(store, name, protocol=2)
+            self.open(store, name, create=False, protocol=2, lease=None)
+
     # Pages
 
     @with_a_handle
@@ -227,6 +241,14 @@ class SessionMachine(Machine):
         report = self.both("prune", store, lambda db: db.prune(**options))
         self.reached.update(("prune", "dead-session" if rows[n].owner else "idle-session") for n in report.sessions)
         self.reached.update(("prune", "dead-claim") for _ in report.claims)
+
+    @outside_transactions
+    @rule(store=stores, name=names)
+    def clear_up_after_a_holder_dies(self, store, name):
+        self.let_another_process_claim((name[0], "abandoned"), dies=True)
+        self.prune(store, None, None, 1, dry_run=False)
+        self.let_another_process_claim(name, dies=True)
+        self.open(store, name, create=True, protocol=None, lease=None)
 
     @rule(store=stores, name=names, for_real=st.booleans())
     def leave_an_orphan_then_prune_ever_harder(self, store, name, for_real):

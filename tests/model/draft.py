@@ -173,6 +173,7 @@ class Merge:
         self.draft, self.overwrite = draft, overwrite
         self.store, self.world, self.ledger, self.rows = draft.store, draft.world, draft.ledger, draft.store.state.rows
         self.report = SaveReport([], [], [], [])
+        self.stillborn = []  # ids whose dead owner would have gone over somebody else's session
 
     def run(self, sessions):
         draft = self.draft
@@ -201,6 +202,9 @@ class Merge:
         theirs = self.store.visible(name)
         if theirs and not self.overwrite:
             raise ConflictError("added")
+        if theirs and self.world.is_dead(new.owner):
+            self.stillborn.append(id)
+            return
         self.store.require_unclaimed(name)
         row = theirs or self.store.insert(name, {})
         row.revision += bool(theirs)
@@ -213,11 +217,15 @@ class Merge:
         row = self.rows.get(name)
         if row is None or row.uid != base.uid:
             raise ConflictError("gone")
+        owner_is_contested = new.owner != old.owner and row.owner != old.owner
+        if self.overwrite and owner_is_contested and self.world.is_dead(new.owner):
+            self.stillborn.append(id)
+            return
         if new.owner == old.owner and self.is_over(name):
             return
         self.store.require_unclaimed(name)
         if not self.overwrite:
-            if new.owner != old.owner and row.owner != old.owner:
+            if owner_is_contested:
                 raise ConflictError("owner")
             if differ(old.data, new.data) and row.last_data_write != base.last_data_write:
                 raise ConflictError("data")
@@ -257,9 +265,10 @@ class Merge:
         # The dead leave the draft even if someone else was first to prune or replace them.
         stored = {row.uid for row in self.rows.values()}
         for id, session in sessions.items():
-            if self.ledger.bases[id].uid not in stored and (id in report.pruned or self.world.is_dead(session.owner)):
+            is_dead = id in report.pruned or self.world.is_dead(session.owner)
+            if id in self.stillborn or (is_dead and self.ledger.bases[id].uid not in stored):
                 self.ledger.pruned.add(session.life)
-                del self.ledger.bases[id]
+                self.ledger.bases.pop(id, None)
 
     def is_over(self, name):
         return self.world.is_dead(self.rows[name].owner) and not self.store.standing(name)

@@ -165,7 +165,7 @@ class Store:
             raise ClaimLostError
 
     def take(self, name, lease):
-        token, now = unique(), self.world.now()
+        token, now, lease = unique(), self.world.now(), lease or self.world.default_lease
         expires_at = lease and datetime.fromtimestamp(now.timestamp() + lease, UTC)
         self.state.holds[name] = Hold(token, self.process, now, expires_at)
         self.state.unreleased.add(token)

@@ -98,8 +98,8 @@ class State:
 class World:
     """One database, its clock, and the processes around it."""
 
-    def __init__(self, clock):
-        self.clock = clock
+    def __init__(self, clock, default_lease):
+        self.clock, self.default_lease = clock, default_lease
         self.liveness = {ProcessId.current(): Liveness.ALIVE}
         self.state = State()
         self.savepoints = []
