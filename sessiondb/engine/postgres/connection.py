@@ -1,7 +1,5 @@
-"""One PostgreSQL connection: our placeholders, our errors, and no wait without an end."""
+"""One PostgreSQL connection: our errors, and no wait without an end."""
 
-import functools
-import itertools
 import math
 import os
 import re
@@ -12,11 +10,12 @@ from typing import Any
 import psycopg
 from psycopg import errors, waiting
 from psycopg.pq import TransactionStatus
-from psycopg.types.numeric import Int8BinaryDumper
+from psycopg.pq.abc import PGresult
 
 from sessiondb.engine import callers
 from sessiondb.engine.connection import Row, forked_in_use
 from sessiondb.engine.postgres.address import Address
+from sessiondb.engine.postgres.wire import Wire
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 
 _TICK = 0.05
@@ -72,8 +71,8 @@ class PostgresConnection:
         self.location = address.location
         self.inherited = False
         self.driver = self._connect(deadline)
-        self.driver.adapters.register_dumper(int, Int8BinaryDumper)  # one prepared statement for every size
-        self._cursor = psycopg.RawCursor(self.driver)
+        self._wire = Wire(self.driver)
+        self.is_direct = False  # and not through a pooler, where the next transaction may have another backend
 
     @property
     def in_transaction(self) -> bool:
@@ -83,33 +82,28 @@ class PostgresConnection:
     def is_idle(self) -> bool:
         return self._status() == TransactionStatus.IDLE
 
-    def set_up(self) -> None:
+    def set_up(self, settings: list[str]) -> None:
+        """A direct connection gets `settings` for good."""
         [(backend, encoding)] = self.script("SELECT pg_backend_pid(), current_setting('server_encoding')")
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StorageError(f"{self.location!r} has the encoding {encoding}; use a database in UTF8")
-        # A pooler makes up the pid that it announces. Through one, the next transaction may have another backend.
-        if backend == self.driver.info.backend_pid:
-            self.execute(_WATCH_THE_SOCKET)
+        if backend == self.driver.info.backend_pid:  # a pooler makes up the pid that it announces
+            self.execute(";".join([_WATCH_THE_SOCKET, *(f"SET {setting}" for setting in settings)]))
             # From the first use: a client that hangs between a statement and its values does not count as idle either.
-            self.driver.prepare_threshold = 0
+            self.is_direct = self._wire.may_prepare = True
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        self._run(_numbered(sql), parameters, binary=True)
-        return self._cursor.fetchall()
+        return self._wire.rows(self._run(sql, parameters))
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        self._run(_numbered(sql), parameters, prepare=None if parameters else False)
-        return self._cursor.rowcount
+        return self._run(sql, parameters or None).command_tuples or 0
 
     def insert(self, sql: str, parameters: Sequence[object]) -> int:
         return int(self.query(sql + " RETURNING key", parameters)[0][0])
 
     def script(self, sql: str) -> list[Row]:
         """Several statements in one round trip. Returns the rows of the last."""
-        self._run(sql.encode(), (), prepare=False)
-        while self._cursor.nextset():
-            pass
-        return self._cursor.fetchall()
+        return self._wire.rows(self._run(sql, None))
 
     def structural_faults(self) -> list[str]:
         return []  # the server's own business
@@ -143,14 +137,11 @@ class PostgresConnection:
     def _status(self) -> int | None:
         return None if self.inherited else self.driver.pgconn.transaction_status
 
-    def _run(
-        self, sql: bytes, parameters: Sequence[object], *, prepare: bool | None = None, binary: bool = False
-    ) -> None:
+    def _run(self, sql: str, parameters: Sequence[object] | None) -> PGresult:
         if self.inherited:
             raise forked_in_use(self.location)
         try:
-            self._cursor.execute(sql, parameters or None, prepare=prepare, binary=binary)
-            return
+            return self._wire.script(sql) if parameters is None else self._wire.run(sql, parameters)
         except psycopg.Error as error:
             failure = self.translate(error)
         raise failure  # with no chain: the driver's error carries the connection, and so the password
@@ -174,10 +165,3 @@ class PostgresConnection:
 
 
 _inherited: list[object] = []
-
-
-@functools.lru_cache(512)
-def _numbered(sql: str) -> bytes:
-    """No statement of ours has a question mark other than a placeholder."""
-    numbers = itertools.count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()

@@ -1,7 +1,7 @@
 """The engine for a PostgreSQL schema that many machines share.
 
 A write to one name takes that name's lock exclusively, then the store's shared; any other write takes the store's
-exclusively. Locks and settings all end with their transaction, so a transaction pooler can stand in between. The
+exclusively. Locks end with their transaction, so a transaction pooler can stand in between. The
 locks' numbers are part of the format.
 """
 
@@ -168,19 +168,19 @@ class PostgresEngine(Engine, forks.ForkAware):
         if tx.writes:
             self._writing.add(tx.caller)
             tx.exclusive = tx.name is None
-        opening, locks = self._opening(tx.writes), self._locks(tx.name) if tx.writes else ""
+        locks = self._locks(tx.name) if tx.writes else ""
         with forks.barrier, contextlib.suppress(IndexError):
             self._lent[tx] = self._idle.pop()
         if connection := self._lent.get(tx):
             tx.connection = connection
             try:
-                return self._wait_for_locks(connection, deadline, opening, locks, last)
+                return self._wait_for_locks(connection, deadline, self._opening(connection, tx.writes), locks, last)
             except ConnectionLost:  # while it lay idle, as have the others; nothing has been written yet
                 self._close_idle()
         connection = tx.connection = self._lent[tx] = PostgresConnection(self._address, deadline)
         connection.driver.longest_silence = _silence(deadline - time.monotonic())
-        connection.set_up()
-        return self._wait_for_locks(connection, deadline, opening, locks, last)
+        connection.set_up(self._settings())
+        return self._wait_for_locks(connection, deadline, self._opening(connection, tx.writes), locks, last)
 
     def _wait_for_locks(
         self, connection: PostgresConnection, deadline: float, opening: str, locks: str, last: str
@@ -197,16 +197,21 @@ class PostgresEngine(Engine, forks.ForkAware):
         finally:
             driver.cancellable, driver.longest_silence = False, _silence(self.settings.timeout)
 
-    def _opening(self, writes: bool) -> str:
-        timeout = self.settings.timeout
-        quiet = min(max(timeout, _QUIET_BOUNDS[0]), _QUIET_BOUNDS[1])
-        statements = [
-            "BEGIN ISOLATION LEVEL " + ("READ COMMITTED READ WRITE" if writes else "REPEATABLE READ READ ONLY"),
-            f'SET LOCAL search_path = "{self._address.schema}", pg_temp',  # unless named, pg_temp comes first
-            f"SET LOCAL lock_timeout = {_milliseconds(timeout)}",
-            "SET LOCAL jit = off",
+    def _settings(self) -> list[str]:
+        return [
+            f'search_path = "{self._address.schema}", pg_temp',  # unless named, pg_temp comes first
+            f"lock_timeout = {_milliseconds(self.settings.timeout)}",
+            "jit = off",
         ]
+
+    def _opening(self, connection: PostgresConnection, writes: bool) -> str:
+        statements = [
+            "BEGIN ISOLATION LEVEL " + ("READ COMMITTED READ WRITE" if writes else "REPEATABLE READ READ ONLY")
+        ]
+        if not connection.is_direct:
+            statements += (f"SET LOCAL {setting}" for setting in self._settings())
         if writes:
+            quiet = min(max(self.settings.timeout, _QUIET_BOUNDS[0]), _QUIET_BOUNDS[1])
             statements += [
                 f"SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(quiet)}",
                 _INSIST_ON_FLUSH if self.settings.durability == "full" else "SET LOCAL synchronous_commit = off",
