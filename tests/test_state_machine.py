@@ -67,6 +67,6 @@ def test_any_history_of_calls_goes_as_in_the_model(machine, target, new_database
     for number in range(40):
         seeded = seed(number)(lambda: machine(new_database(), claimants, reached))
         run_state_machine_as_test(seeded, settings=short_run)
-        if not too_rare():
+        if number >= 2 and not too_rare():
             break
     assert too_rare() == []

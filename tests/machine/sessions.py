@@ -202,6 +202,21 @@ class SessionMachine(Machine):
     def release(self, claim):
         self.both("release", claim, lambda claim: claim.release())
 
+    @rule(store=stores, name=names, nested=st.booleans())
+    def relaunch_in_a_transaction(self, store, name, nested):
+        """Only the first `publish` can land."""
+        self.begin_transaction(store, nested)
+        self.delete_by_name(store, name, ANY)
+        self.claim(store, name, numbered=False, if_free=True, lease=None)
+        for claim in self.usable(self.claims)[:1]:
+            for _ in range(2):
+                self.publish(claim, {}, None, 0)
+            self.release(claim)
+            self.publish(claim, {}, None, 0)
+        self.claim(store, name, numbered=False, if_free=True, lease=None)
+        while self.transactions:
+            self.commit()
+
     @rule(store=stores, lease=leases, by_number=st.booleans())
     def contest_every_claim_an_hour_later(self, store, lease, by_number):
         earlier = self.usable(self.handles)
