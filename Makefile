@@ -2,15 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint clean
+.PHONY: run test test-extras lint clean
 
 run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --part core
 
-lint: $(VENV)/.has-test $(VENV)/.has-lint
+test-extras: $(VENV)/.has-test-extras
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --part extras
+
+lint: $(VENV)/.has-test-extras $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import sessiondb
-from tests.postgres import Server
 from tests.support import Clock, Crew
+
+NEED_EXTRAS = ("test_claude", "test_integrations", "test_langgraph", "test_openai", "test_postgres")
 
 # The tests start a thousand processes, and each would otherwise compile the package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -31,6 +32,26 @@ def path(tmp_path):
     return tmp_path / "store" / "state.db"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", choices=["core", "extras"], help="only the tests that need no extra, or only the rest")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("part") == "core" and collection_path.name.startswith(NEED_EXTRAS)) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    def needs_extras(item):
+        given = getattr(item, "callspec", None) and item.callspec.params.values()
+        named = {
+            value.name if isinstance(value, Path) else value for value in given or () if isinstance(value, str | Path)
+        }
+        return item.path.name.startswith(NEED_EXTRAS) or bool(named & {"postgres", "frameworks.md"})
+
+    if part := config.getoption("part"):
+        items[:] = [item for item in items if needs_extras(item) == (part == "extras")]
+
+
 def pytest_generate_tests(metafunc):
     """Tests marked `every_engine` run on both, unless they look at the file: by asking for `path`, or by saying so."""
     marked = metafunc.definition.get_closest_marker
@@ -45,6 +66,8 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def postgres():
+    from tests.postgres import Server
+
     with Server() as server:
         yield server
 

@@ -107,17 +107,16 @@ def test_after_must_be_on_the_branch(chat):
             chat.entries(after=after)
 
 
-def test_every_query_agrees_with_plain_lists_on_a_large_tree(db):
-    chat, dice, every, paths = db.create(), random.Random(1), [], {"main": [], "side": []}
-    with db.transaction():
-        for _ in range(2500):
-            branch = dice.choice(["main"] * 4 + ["side"])
-            path = paths[branch]
-            if path and dice.random() < 0.3:
-                path.pop()
-                chat.set_branch(branch, path[-1].id if path else None)
-            path.append(chat.append(len(every), branch=branch, kind=dice.choice(["common"] * 30 + ["rare"])))
-            every.append(path[-1])
+def test_every_query_agrees_with_plain_lists_on_a_large_tree(chat):
+    dice, every, paths = random.Random(1), [], {"main": [], "side": []}
+    for _ in range(2500):
+        branch = dice.choice(["main"] * 4 + ["side"])
+        path = paths[branch]
+        if path and dice.random() < 0.3:
+            path.pop()
+            chat.set_branch(branch, path[-1].id if path else None)
+        path.append(chat.append(len(every), branch=branch, kind=dice.choice(["common"] * 30 + ["rare"])))
+        every.append(path[-1])
     for branch, expected in [*paths.items(), (None, every)]:
         for kind, last, start in [
             (k, n, s) for k in (None, "rare") for n in (None, 0, 3, 256, 9999) for s in (0, 1, 300)

@@ -187,9 +187,9 @@ class PostgresEngine(Engine, forks.ForkAware):
     ) -> list[Row]:
         left = max(0.0, deadline - time.monotonic())
         if locks:
-            # lock_timeout would start afresh for the second lock. Less than 50 ms might not cover taking a free one.
-            limit = _milliseconds(max(left, 0.05))
-            locks = f"SET LOCAL statement_timeout = {limit}; {locks}; SET LOCAL statement_timeout = 0;"
+            # lock_timeout starts afresh for the second lock; but a short statement_timeout could fail a free one.
+            limit, usual = ("statement", 0) if left > 0.05 else ("lock", _milliseconds(self.settings.timeout))
+            locks = f"SET LOCAL {limit}_timeout = {_milliseconds(left)}; {locks}; SET LOCAL {limit}_timeout = {usual};"
         driver = connection.driver
         driver.cancellable, driver.longest_silence = True, _silence(left)
         try:
@@ -202,6 +202,8 @@ class PostgresEngine(Engine, forks.ForkAware):
             f'search_path = "{self._address.schema}", pg_temp',  # unless named, pg_temp comes first
             f"lock_timeout = {_milliseconds(self.settings.timeout)}",
             "jit = off",
+            # Every statement has an index. A plan made while the tables were small would go on scanning them.
+            *(f"enable_{method} = off" for method in ("seqscan", "hashjoin", "mergejoin")),
         ]
 
     def _opening(self, connection: PostgresConnection, writes: bool) -> str:
