@@ -34,7 +34,9 @@ class Connection:
         self.location = location
         self.inherited = False
         try:
-            self.driver = sqlite3.connect(uri, _BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
+            self.driver = sqlite3.connect(
+                uri, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+            )
         except sqlite3.Error as error:
             raise translate(error, location) from error
 
