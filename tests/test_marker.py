@@ -44,7 +44,7 @@ STORES_NO_TEXT = {
     "command": "list show claims stats check backup export dump delete prune migrate scan",
 }
 # Special methods that cannot be a way to write. Any other counts as public.
-PLAIN = {"__post_init__", "__class_getitem__", "__getitem__", "__contains__", "__iter__", "__len__"}
+PLAIN = {"__post_init__", "__class_getitem__", "__getitem__", "__contains__", "__iter__", "__len__", "__replace__"}
 
 
 class World:

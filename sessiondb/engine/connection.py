@@ -1,5 +1,6 @@
 """One SQLite connection, with the driver's errors turned into ours."""
 
+import contextlib
 import os
 import sqlite3
 import time
@@ -29,13 +30,20 @@ class AnyConnection(Protocol):
     def structural_faults(self) -> list[str]: ...
 
 
+class _Driver(sqlite3.Connection):
+    def __del__(self) -> None:
+        """No warning: an interrupt can drop one on its way to or from the pool, which is no fault of the program's."""
+        with contextlib.suppress(sqlite3.Error):  # it never opened
+            self.close()
+
+
 class Connection:
     def __init__(self, uri: str, location: str) -> None:
         self.location = location
         self.inherited = False
         try:
             self.driver = sqlite3.connect(
-                uri, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+                uri, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, factory=_Driver, uri=True
             )
         except sqlite3.Error as error:
             raise translate(error, location) from error
