@@ -332,3 +332,22 @@ def test_a_store_serves_one_loop_after_another_and_a_forked_child(db, crew):
     """)
     parent.finish()
     assert ids(db.sync.list()) == ["last", "child", "first"]
+
+
+@on_a_loop
+async def test_a_close_that_a_mutation_outlasts_still_happens_and_hides_no_cancellation(connect):
+    db = aio.Store(connect(timeout=0.3))
+    chat, entered = await db.open("a", create=True), asyncio.Event()
+
+    async def use():
+        async with chat:
+            entered.set()
+            await asyncio.Future()
+
+    async with chat.mutation():
+        task = asyncio.create_task(use())
+        await entered.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert (task.cancelled(), ids(await db.claims())) == (True, ["a"])
+    await until(lambda: db.sync.claims() == [])

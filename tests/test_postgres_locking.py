@@ -1,5 +1,6 @@
 """Who waits for whom, directly and through a pooler."""
 
+import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
@@ -7,7 +8,7 @@ from threading import Barrier
 import psycopg
 import pytest
 
-from sessiondb import BusyError, StorageError
+from sessiondb import BusyError, StorageError, aio
 from sessiondb.engine.postgres import engine
 from tests.proxy import Proxy, pgbouncer
 from tests.support import eventually, ids
@@ -185,3 +186,15 @@ def test_a_modify_that_reads_its_own_session_leaves_the_others_free(db, hasty):
     session = db.create("own")
     session.modify(lambda data: {"pages": len(session.pages), "free": hasty(lambda other: other.create())})
     assert session.data == {"pages": 0, "free": True}
+
+
+def test_a_cancelled_wait_gives_up_its_place_on_the_server(db, connect, postgres):
+    async def wait_and_cancel():
+        task = asyncio.create_task(aio.Store(connect(timeout=10**6)).create())
+        await asyncio.to_thread(eventually, lambda: someone_waits(postgres))
+        task.cancel()
+        await asyncio.wait([task])
+
+    with db.transaction(), ThreadPoolExecutor() as elsewhere:
+        elsewhere.submit(asyncio.run, wait_and_cancel()).result()
+        eventually(lambda: not someone_waits(postgres))

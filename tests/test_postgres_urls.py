@@ -1,6 +1,7 @@
 """What a URL means, and that its password stays in it."""
 
 import logging
+import subprocess
 import sys
 import traceback
 from urllib.parse import quote
@@ -12,7 +13,7 @@ from sessiondb import InvalidInputError, SessionDBError, StorageError
 from tests.postgres import PASSWORD
 from tests.proxy import Proxy
 from tests.support import ids
-from tests.test_cli_support import call
+from tests.test_cli_support import COMMAND, call
 
 pytestmark = pytest.mark.postgres_only
 
@@ -122,3 +123,22 @@ def test_the_missing_extra_is_named(connect, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(StorageError, match="`postgres` extra"):
         connect()
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:hu/sh@127.0.0.1:1/db", "postgresql://127.0.0.1:1/db?password=hu/sh"])
+def test_a_url_given_without_db_is_quoted_without_its_password(url, tmp_path):
+    for arguments in (["list", url], [url, "list"], ["import", url]):
+        said = call(tmp_path / "state.db", *arguments).err
+        assert ("127.0.0.1:1" in said, "hu/sh" in said) == (True, False)
+
+
+def test_the_command_does_not_promise_a_scrub(db, target):
+    for command in ("prune", "scan"):
+        assert "the server's files" in call(target, command).out
+
+
+def test_run_hands_its_command_a_url_that_works(db, target):
+    listing = subprocess.run(
+        [*COMMAND, "--db", target, "run", "--id", "job", "--", *COMMAND, "list"], capture_output=True, text=True
+    )
+    assert (listing.returncode, "job" in listing.stdout, db.list(dead=True)) == (0, True, [])

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from sessiondb.aio.workers import Lane, Workers, caller
-from sessiondb.errors import BusyError
+from sessiondb.errors import BusyError, SessionDBError, log_failure
 
 T = TypeVar("T")
 
@@ -19,15 +19,17 @@ class Line:
         self._workers, self._what = workers, what
         self._lock = asyncio.Lock()
         self._owner: int | None = None
+        self._put_off: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def turn(self, *, however_long: bool = False) -> AsyncIterator[None]:
         # Inside a transaction nothing may wait, and the synchronous lock knows when to fail at once.
         if self._owner == caller() or self._workers.is_inside():
             yield
             return
         try:
-            async with asyncio.timeout(self._workers.engine.settings.timeout if self._lock.locked() else None):
+            bounded = self._lock.locked() and not however_long
+            async with asyncio.timeout(self._workers.engine.settings.timeout if bounded else None):
                 await self._lock.acquire()
         except TimeoutError:
             raise BusyError(
@@ -50,7 +52,7 @@ class Line:
             return await self._workers.run(lane, work)
 
     async def release(self, work: Callable[[], object]) -> None:
-        """In its turn, and even if the task is cancelled while it waits for that."""
+        """In its turn, even if the task is cancelled while it waits for that, or the wait runs out."""
         cancelled, ran = None, False
         while not ran:
             try:
@@ -59,5 +61,19 @@ class Line:
                     await self._workers.release(work)
             except asyncio.CancelledError as error:
                 cancelled = error
+            except BusyError:
+                if ran:
+                    raise
+                self._put_off = asyncio.create_task(self._release_later(work))
+                if not ((task := asyncio.current_task()) and task.cancelling()):
+                    raise  # but never in place of a cancellation
+                break
         if cancelled:
             raise cancelled
+
+    async def _release_later(self, work: Callable[[], object]) -> None:
+        try:
+            async with self.turn(however_long=True):
+                await self._workers.release(work)
+        except SessionDBError as error:
+            log_failure(f"{self._what} was not closed", error)

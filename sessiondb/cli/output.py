@@ -7,6 +7,7 @@ import enum
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable
 from datetime import datetime
@@ -43,6 +44,8 @@ def say(line: str = "") -> None:
 
 
 def complain(line: str) -> None:
+    # A URL that was given without --db is quoted as an unknown argument or a missing file.
+    line = re.sub(r"(://?[^:/@\s]*:)\S*@", r"\1***@", re.sub(r"(?<=password=)[^&\s]+", "***", line))
     with contextlib.suppress(OSError):  # the exit status still tells
         print(f"sessiondb: {escape(line)}", file=sys.stderr, flush=True)
 

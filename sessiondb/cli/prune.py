@@ -58,7 +58,7 @@ def prune(
         if as_json:
             output.say_json(report._asdict(), one_line=bool(watch))
         else:
-            _say_report(report, dry_run=dry_run, scrub=scrub)
+            _say_report(report, dry_run=dry_run, scrub=scrub, on_a_server=stores.server_url() is not None)
         sys.stdout.flush()
 
 
@@ -98,7 +98,7 @@ def _ticks(interval: float) -> Iterator[None]:
             time.sleep(min(left, _LONGEST_SLEEP))
 
 
-def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool) -> None:
+def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool, on_a_server: bool) -> None:
     removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
     for kind, names in (("session", report.sessions), ("claim", report.claims)):
         for name in names:
@@ -117,6 +117,8 @@ def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool) -> None:
     output.say(f"{removed} {', '.join(counts[:-1])} and {counts[-1]}.")
     if report.scrubbed:
         output.say("Scrubbed: no deleted content remains in the store.")
+    elif on_a_server and not dry_run:
+        output.say("Not scrubbed: deleted content may remain in the server's files, log and replicas.")
     elif not dry_run:
         way_out = "prune again when the store is idle" + ("" if scrub else ", with --scrub if it is large")
         output.say(f"Not scrubbed: deleted content may remain in the store; {way_out}.")

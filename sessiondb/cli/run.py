@@ -52,8 +52,7 @@ def _run(command: tuple[str, ...], id: str | None, scope: str, wait: float) -> i
         db = sessiondb.connect(options.target(), policy=options.policy())
         with db, _reserve(db, id, scope, wait) as claim:
             # A path is made absolute, so it holds wherever the command goes. A URL needs its password.
-            is_url = db.location.startswith("postgresql://")
-            location = (options.target() or os.environ["SESSIONDB"]) if is_url else db.location
+            location = stores.server_url() or db.location
             child.start({**os.environ, "SESSIONDB": location, "SESSIONDB_ID": claim.id, "SESSIONDB_SCOPE": scope})
             afterwards.callback(child.close)
             if owner := _identify(child.pid):

@@ -36,7 +36,9 @@ def scan(scope: str | None, as_json: bool) -> None:
                 output.say(f"{_name(whose)}{' and perhaps its forks' if shared else ''}: {place}: {action} {label!r}")
             output.say(f"Found {words.count(tally.found, 'match', 'matches')}.")
             output.say(
-                "Deleted and overwritten text may stay in the file, unsearched, until `sessiondb prune --scrub`."
+                "Deleted and overwritten text may stay in the server's files, log and replicas, unsearched."
+                if stores.server_url()
+                else "Deleted and overwritten text may stay in the file, unsearched, until `sessiondb prune --scrub`."
             )
     if tally.found:
         raise click.exceptions.Exit(Status.FOUND)

@@ -1,5 +1,8 @@
 """Ways to open a store that never migrate one. Those that write do so under `--policy`."""
 
+import os
+import re
+
 import sessiondb
 from sessiondb import NotFoundError, Store
 from sessiondb.cli import options
@@ -23,3 +26,9 @@ def to_fill(target: str | None) -> Store:
         return to_change(target)
     except NotFoundError:
         return sessiondb.connect(target, auto_prune=False, timeout=TIMEOUT, policy=options.policy())
+
+
+def server_url() -> str | None:
+    """The URL as it was given, password and all, if the store is on PostgreSQL."""
+    target = options.target() or os.environ.get("SESSIONDB", "")
+    return target if re.match(r"postgres(ql)?(\+psycopg)?://", target) else None

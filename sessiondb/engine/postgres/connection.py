@@ -1,5 +1,6 @@
 """One PostgreSQL connection: our errors, and no wait without an end."""
 
+import contextlib
 import math
 import os
 import re
@@ -19,6 +20,7 @@ from sessiondb.engine.postgres.wire import Wire
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 
 _TICK = 0.05
+_CANCEL_PATIENCE = 1.0
 _WORTH_WAITING_OUT = re.compile(
     "too many (clients|connections)|connection slots|no more connections|starting up|not yet accepting|in recovery mode"
 )
@@ -45,8 +47,12 @@ class _Driver(psycopg.Connection[Row]):
     def wait(self, gen: Generator[Any, Any, Any], interval: float = _TICK, *_: Any, **__: Any) -> Any:
         try:
             return waiting.wait(self._watched(gen), self.pgconn.socket, interval=_TICK)
-        except BaseException:
+        except BaseException as error:
             if self.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                if not isinstance(error, errors.ConnectionTimeout):
+                    # A backend that waits for a lock does not notice a closed socket, and would keep its place.
+                    with contextlib.suppress(psycopg.Error):
+                        self.cancel_safe(timeout=_CANCEL_PATIENCE)
                 self.close()  # in the middle of a statement; the server rolls back
             raise
 
