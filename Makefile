@@ -8,10 +8,10 @@ run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --part core
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part core
 
 test-extras: $(VENV)/.has-test-extras
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --part extras
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part extras
 
 lint: $(VENV)/.has-test-extras $(VENV)/.has-lint
 	$(BIN)/ruff check .
