@@ -4,7 +4,6 @@ import json
 import sqlite3
 from datetime import timedelta
 
-import psycopg
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
@@ -44,6 +43,8 @@ def plain_connection(target):
         return sqlite3.connect(target, isolation_level=None)
     url, schema = target.split("?schema=")
     # Until the tables are analyzed the server takes the view for a huge one, and would compile each query of it.
+    import psycopg  # an extra
+
     return psycopg.connect(url, autocommit=True, options=f"-c search_path={schema} -c jit=off")
 
 
