@@ -41,10 +41,10 @@ writers = one_of(lambda machine: machine.writing_handles() or machine.usable(mac
 def plain_connection(target):
     if not is_postgres(target):
         return sqlite3.connect(target, isolation_level=None)
-    url, schema = target.split("?schema=")
-    # Until the tables are analyzed the server takes the view for a huge one, and would compile each query of it.
     import psycopg  # an extra
 
+    url, schema = target.split("?schema=")
+    # Until the tables are analyzed the server takes the view for a huge one, and would compile each query of it.
     return psycopg.connect(url, autocommit=True, options=f"-c search_path={schema} -c jit=off")
 
 
