@@ -132,6 +132,15 @@ def test_a_migration_that_fails_changes_nothing(db, path, next_release, failure,
     db.get("a").pages["q"] = 2
 
 
+def test_a_backup_cut_short_by_a_kill_is_cleared_by_the_next_migration(db, path, next_release):
+    db.create("a")
+    die = "sys.addaudithook(lambda event, _: event == 'os.link' and os.kill(os.getpid(), 9))"
+    assert next_release("pass", f"{die}; connect()").process.wait() == -9
+    assert list(path.parent.glob("*.partial"))
+    next_release("pass", "connect()").finish()
+    assert (list(path.parent.glob("*.partial*")), len(list(path.parent.glob("*.backup")))) == ([], 1)
+
+
 def test_the_shell_reads_the_views_while_the_store_is_open(connect, path, clock):
     clock.now = 1_700_000_000.25
     db, iso = connect(clock=clock), "2023-11-14T22:13:20.250Z"

@@ -12,25 +12,31 @@ from sessiondb.errors import CorruptError, ExistsError
 _PAGES_PER_STEP = 2000
 
 
-def copy(source: Connection, destination: str) -> None:
+def copy(source: Connection, destination: str, partial: str | None = None) -> None:
+    """A caller that excludes all others may name the `partial` file, so that one left by a kill is cleared."""
     destination = os.path.abspath(destination)
     folder = os.path.dirname(destination)
     # SQLite would apply a WAL left there by another database to the copy.
     for path in (destination, destination + "-wal"):
         if os.path.lexists(path):
             raise _taken(path)
-    partial = os.path.join(folder, f".sessiondb-{os.urandom(6).hex()}.partial")
+    partial = partial or os.path.join(folder, f".sessiondb-{os.urandom(6).hex()}.partial")
     with files.reporting(f"write the backup {destination!r}"):
         files.make_folders(folder)
         try:
+            _remove(partial)
             files.create(partial)
             _fill(source, partial, destination)
             _give_name(partial, destination)
         finally:
-            for suffix in ("", "-journal", "-wal", "-shm"):
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(partial + suffix)
+            _remove(partial)
         files.sync(folder)
+
+
+def _remove(partial: str) -> None:
+    for suffix in ("", "-journal", "-wal", "-shm"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial + suffix)
 
 
 def _fill(source: Connection, partial: str, destination: str) -> None:

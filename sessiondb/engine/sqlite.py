@@ -62,12 +62,12 @@ class SqliteEngine(Engine):
     def files_folder(self) -> str:
         return self.location + "-files"
 
-    def backup(self, destination: str) -> None:
+    def backup(self, destination: str, partial: str | None = None) -> None:
         self.require_open()
         with self._borrow(self._deadline(), writer=False) as reader:
             reader.execute("BEGIN")
             versions.identify(reader, self._deadline())
-            backup.copy(reader, destination)
+            backup.copy(reader, destination, partial)
 
     def sizes(self) -> Sizes:
         with files.reporting(f"measure {self.location!r}"):
@@ -226,7 +226,7 @@ class SqliteEngine(Engine):
         if revision is None:
             return
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        self.backup(f"{self.location}.{revision}-{stamp}-{os.urandom(2).hex()}.backup")
+        self.backup(f"{self.location}.{revision}-{stamp}-{os.urandom(2).hex()}.backup", f"{self.location}-backup.partial")
 
 
 @atexit.register
