@@ -2,26 +2,28 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from sessiondb import arguments
 from sessiondb.directories import Directories
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import BusyError, CorruptError, StorageError, log_failure
+from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.history import garbage
 from sessiondb.holds import Holds
 from sessiondb.process import Judge, Liveness
-from sessiondb.records import SECOND, Name, PruneReport
+from sessiondb.records import SECOND, Name, PruneReport, is_time
 from sessiondb.rows import claims, directories, families, housekeeping, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _ROWS_PER_BATCH = 500
 _SECONDS_PER_BATCH = 0.03  # inside the gate
 _LARGEST_REWRITE = 16 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten
+_NAMES_IN_AN_ERROR = 20
 
 _AUTO_INTERVAL = 60 * SECOND
 _AUTO_PATIENCE = 0.1
@@ -46,9 +48,18 @@ class Pruner:
             engine.require_writable()
         idle_before = None if older_than is None else engine.now() - older_than
         sweep = _Sweep(self, dry_run=dry_run, idle_before=idle_before, keep_latest=keep_latest)
+        try:
+            return self._prune(sweep, scope, owned=older_than is None, dry_run=dry_run, scrub=scrub)
+        except BaseException as error:
+            if not dry_run and not engine.in_block():  # or nothing has been committed
+                _tell_what_is_gone(error, sweep.report(scrubbed=False))
+            raise
+
+    def _prune(self, sweep: "_Sweep", scope: str | None, *, owned: bool, dry_run: bool, scrub: bool) -> PruneReport:
+        engine = self.engine
         sweep.claims(engine.read(lambda tx: claims.in_scope(tx, scope)))
         after = 0
-        while batch := self._sessions_after(scope, after, owned=older_than is None):
+        while batch := self._sessions_after(scope, after, owned=owned):
             sweep.sessions(batch)
             after = batch[-1].key
         sweep.directories(engine.read(lambda tx: directories.temporary(tx, scope, arguments.MAX_INTEGER)))
@@ -161,7 +172,8 @@ class _Sweep:
             [row for row, verdict in verdicts if verdict is Liveness.DEAD],
             lambda tx, row: self._dry_run or claims.delete(tx, row.name, row.token),
         )
-        self._found.claims.extend(_pairs(row.name for row in gone))
+        for batch in gone:
+            self._found.claims.extend(_pairs(row.name for row, _ in batch))
 
     def sessions(self, rows: list[SessionRow]) -> None:
         doomed = []
@@ -189,7 +201,8 @@ class _Sweep:
                 self._imagined_unswept.add(log.family)
             return True
 
-        self._found.sessions.extend(_pairs(row.name for row in self.delete_each(doomed, delete)))
+        for batch in self.delete_each(doomed, delete):
+            self._found.sessions.extend(_pairs(row.name for row, _ in batch))
 
     def orphans(self) -> None:
         """What a deletion by hand left. It tells nothing of the session's family, so all are looked at."""
@@ -198,23 +211,26 @@ class _Sweep:
             self._imagined_unswept.update(self._engine.read(families.with_entries))
         elif keys:
             self._engine.write(families.mark_all_unswept)
-            self.delete_each(keys, housekeeping.delete_orphans)
+            list(self.delete_each(keys, housekeeping.delete_orphans))
 
     def entries(self, most_families: int, most_steps: int | None = None) -> None:
         unswept: dict[int, int | None] = dict.fromkeys(self._imagined_unswept)
         unswept.update(self._engine.read(lambda tx: families.unswept(tx, most_families)))
-        planned = itertools.chain.from_iterable(itertools.starmap(self._plan, unswept.items()))
+        pointers = self._engine.read(families.pointers_into_unswept) if unswept else {}
+        plans = (self._plan(family, stamp, pointers.get(family, set())) for family, stamp in unswept.items())
+        planned = itertools.chain.from_iterable(plans)
         steps = itertools.islice(planned, most_steps)
 
-        def run(tx: Transaction, step: garbage.Step) -> None:
-            self._entries += step.entries if self._dry_run else step.run(tx) or 0
+        def run(tx: Transaction, step: garbage.Step) -> int:
+            return step.entries if self._dry_run else step.run(tx) or 0
 
-        while batch := list(itertools.islice(steps, _ROWS_PER_BATCH)):
-            self.delete_each(batch, run)
+        while some := list(itertools.islice(steps, _ROWS_PER_BATCH)):
+            for batch in self.delete_each(some, run):
+                self._entries += sum(count for _, count in batch)
 
-    def _plan(self, family: int, stamp: int | None) -> list[garbage.Step]:
+    def _plan(self, family: int, stamp: int | None, pointers: set[int | None]) -> list[garbage.Step]:
         try:
-            return self._engine.read(lambda tx: garbage.plan(tx, family, stamp, self._imagined_gone))
+            return self._engine.read(lambda tx: garbage.plan(tx, family, stamp, pointers, self._imagined_gone))
         except CorruptError as error:
             log_failure("entries were kept, as there is no telling who sees them", error)
             return []
@@ -233,32 +249,48 @@ class _Sweep:
         unused = self._engine.read(lambda tx: [name for name in names if is_unused(tx, name)])
         changes = ((name, self._folders.last_change(name, self._engine.now())) for name in unused)
         idle = ((name, change) for name, change in changes if change is not None)
-        self._directories += len(self.delete_each(list(itertools.islice(idle, most)), delete))
+        for batch in self.delete_each(list(itertools.islice(idle, most)), delete):
+            self._directories += len(batch)
 
-    def delete_each(self, items: list[T], delete: Callable[[Transaction, T], object]) -> list[T]:
-        """In short transactions. Returns the items for which `delete` said yes."""
+    def delete_each(self, items: list[T], delete: Callable[[Transaction, T], R]) -> Iterator[list[tuple[T, R]]]:
+        """In short transactions. As each commits, yields the items for which `delete` said yes, with its answers."""
         pending = items[::-1]
 
-        def batch(tx: Transaction) -> list[T]:
+        def batch(tx: Transaction) -> list[tuple[T, R]]:
             done, stop = [], time.monotonic() + _SECONDS_PER_BATCH
             while pending:
-                if delete(tx, item := pending.pop()):
-                    done.append(item)
+                if answer := delete(tx, item := pending.pop()):
+                    done.append((item, answer))
                 if time.monotonic() > stop:
                     break
             return done
 
-        gone = []
         while pending:
-            gone += self._engine.read(batch) if self._dry_run else self._engine.write(batch, self._timeout)
-        return gone
+            yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, self._timeout)
 
     def _is_idle(self, row: SessionRow) -> bool:
-        return self._idle_before is not None and isinstance(row.updated_at, int) and row.updated_at < self._idle_before
+        return self._idle_before is not None and is_time(row.updated_at) and row.updated_at < self._idle_before
 
     def _newest_keys(self, tx: Transaction, scope: str) -> set[int]:
         visible = (row.key for row in sessions.newest_first(tx, scope) if not self._judge.is_dead(row.owner))
         return set(itertools.islice(visible, self._keep_latest))
+
+
+def _tell_what_is_gone(error: BaseException, report: PruneReport) -> None:
+    """The batches before a failure have committed, and no report will name them."""
+    names = [f"session {Name(*name)}" for name in report.sessions] + [f"claim {Name(*name)}" for name in report.claims]
+    counts = {"entries": report.entries, "directories": report.directories}
+    counted = [f"{what} ({count})" for what, count in counts.items() if count]
+    if not names and not counted:
+        return
+    if len(names) > _NAMES_IN_AN_ERROR:
+        log_failure(f"a prune failed after removing {', '.join(names)}", error, always_warn=True)
+        names[_NAMES_IN_AN_ERROR:] = [f"{len(names) - _NAMES_IN_AN_ERROR} more (the log names them)"]
+    removed = f"prune had removed {', '.join(names + counted)}"
+    if isinstance(error, SessionDBError):
+        error.args = (f"{removed} when its next step failed: {error}",)
+    else:
+        error.add_note(removed)
 
 
 def _pairs(names: Iterable[Name]) -> list[tuple[str, str]]:

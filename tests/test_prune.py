@@ -1,3 +1,4 @@
+import itertools
 import logging
 import os
 import random
@@ -7,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from sessiondb import ClaimedError, ExistsError, NotFoundError, ProcessId, prune
+from sessiondb import BusyError, ClaimedError, ExistsError, NotFoundError, ProcessId, prune
 from sessiondb.rows import sessions
 from tests.support import by_hand, bytes_on_disk, ids
 
@@ -241,3 +242,36 @@ def test_a_failing_automatic_pass_does_not_fail_the_write(db, connect, dead, pat
         connect(auto_prune=True).create("a")
     assert ids(db.list(dead=True)) == ["a", "dead"]
     assert "automatic prune" in caplog.text
+
+
+@pytest.mark.parametrize("removed", [2, 25])
+def test_a_prune_that_fails_midway_names_what_it_had_removed(db, connect, crew, dead, monkeypatch, caplog, removed):
+    fill(db, 30, "dead", owner=dead)
+    writer = crew.ready("db = connect(); say(); hear()\nwith db.transaction(): say(); hear()")
+    hasty, batches = connect(timeout=0.05), itertools.count()
+    write = hasty._core.engine.write
+
+    def write_until_blocked(*arguments):
+        if next(batches) == removed:
+            writer.ask()
+        return write(*arguments)
+
+    monkeypatch.setattr(prune, "_SECONDS_PER_BATCH", -1)  # a row a batch
+    monkeypatch.setattr(hasty._core.engine, "write", write_until_blocked)
+    with pytest.raises(BusyError, match=r"prune had removed session .*dead0.*another writer") as raised:
+        hasty.prune()
+    gone = {f"dead{n}" for n in range(30)} - set(ids(db.list(dead=True)))
+    assert len(gone) == removed
+    assert set(re.findall(r"\bdead\d+", str(raised.value) + caplog.text)) == gone
+    assert ("5 more" in str(raised.value)) == (removed == 25)
+
+
+def test_an_interrupted_prune_names_what_it_had_removed(db, dead, monkeypatch):
+    db.create("a", owner=dead).extend([1, 2])
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(db._core.engine, "shrink", interrupt)
+    with pytest.raises(KeyboardInterrupt, match=r"prune had removed session .*a.*, entries \(2\)"):
+        db.prune()
