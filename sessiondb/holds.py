@@ -15,7 +15,7 @@ from sessiondb.engine.presence import Mark
 from sessiondb.engine.turns import Bell
 from sessiondb.errors import ClaimedError, ClaimLostError, SessionDBError, log_failure
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.records import SECOND, Name
+from sessiondb.records import SECOND, Name, is_time
 from sessiondb.rows import claims
 from sessiondb.rows.claims import ClaimRow
 
@@ -265,4 +265,4 @@ def _next_renewal(lease: float | None) -> float:
 
 
 def _has_expired(claim: ClaimRow, now: int) -> bool:
-    return isinstance(claim.expires_at, int) and claim.expires_at <= now
+    return claim.expires_at is not None and is_time(claim.expires_at) and claim.expires_at <= now

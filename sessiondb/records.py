@@ -93,6 +93,11 @@ SECOND: Final = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
+def is_time(stored: object) -> bool:
+    """Whether it is a whole number within the years 1 to 9999."""
+    return isinstance(stored, int) and -62_135_596_800 * SECOND <= stored < 253_402_300_800 * SECOND
+
+
 def to_datetime(stored: int) -> datetime:
     try:
         return _EPOCH + timedelta(microseconds=stored)

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -29,8 +29,9 @@ from sessiondb.errors import (
 )
 from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.process import Judge, Liveness, ProcessId
-from sessiondb.records import ANY, ClaimRecord, Name, PruneReport, Stats, Unconditional, to_datetime
+from sessiondb.records import ANY, ClaimRecord, Name, PruneReport, Stats, Unconditional, is_time, to_datetime
 from sessiondb.rows import claims, database, sessions
+from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 
@@ -242,14 +243,7 @@ class Store:
         """Claims by name, those of dead holders included until they are taken or pruned."""
         only, holds = arguments.scope_or_all(scope), self._core.holds
         return [
-            ClaimRecord(
-                row.name.id,
-                row.name.scope,
-                row.holder,
-                holds.liveness(row),
-                None if row.expires_at is None else to_datetime(row.expires_at),
-                to_datetime(row.claimed_at),
-            )
+            _claim_record(row, holds.liveness(row))
             for row in self._core.read(lambda tx: [r for r in claims.in_scope(tx, only) if not holds.is_abandoned(r)])
         ]
 
@@ -359,6 +353,20 @@ def pauses(deadline: float) -> Iterator[float]:
     while left := callers.patience(deadline):
         yield min(pause, left)
         pause = min(pause * 2, _LONGEST_POLL)
+
+
+def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:
+    """A claim with a damaged time still holds, so it is listed: as made in 1970, or as having no lease."""
+
+    def time_of(stored: int) -> datetime | None:
+        if is_time(stored):
+            return to_datetime(stored)
+        log_failure(f"the claim on {row.name} is listed without one of its times", CorruptError("it is damaged"))
+        return None
+
+    expires_at = None if row.expires_at is None else time_of(row.expires_at)
+    claimed_at = time_of(row.claimed_at) or to_datetime(0)
+    return ClaimRecord(row.name.id, row.name.scope, row.holder, liveness, expires_at, claimed_at)
 
 
 def _require_protocol(row: SessionRow, protocol: int | None) -> None:

@@ -14,6 +14,9 @@ Row = tuple[Any, ...]
 
 # SQLite sleeps through Ctrl-C, so it waits only this long at a time, and `patiently` does the rest.
 _BUSY_TIMEOUT = 0.05
+# Arguments are validated, so the last two come of damage: a stored number that overflows in arithmetic, and an error
+# message that quotes a schema which is no longer UTF-8.
+_FAILURES = (sqlite3.Error, OverflowError, UnicodeDecodeError)
 
 
 class AnyConnection(Protocol):
@@ -63,7 +66,7 @@ class Connection:
                 if not str(error).startswith("Could not decode"):
                     raise
             return self._query_damaged_text(sql, parameters)
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             raise translate(error, self.location) from error
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
@@ -72,7 +75,7 @@ class Connection:
             raise forked_in_use(self.location)
         try:
             return self.driver.execute(sql, parameters).rowcount
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             raise translate(error, self.location) from error
 
     def insert(self, sql: str, parameters: Sequence[object]) -> int:
@@ -86,7 +89,7 @@ class Connection:
         """Runs each statement to its end, which `execute` does not do for one that yields empty rows."""
         try:
             self.driver.executescript(sql)
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             raise translate(error, self.location) from error
 
     def patiently(self, sql: str, deadline: float) -> list[Row]:
@@ -126,13 +129,14 @@ def _text_or_marked(raw: bytes) -> str:
         return raw.decode(errors="replace") + "\0"  # no valid name or JSON text has a NUL
 
 
-def translate(error: sqlite3.Error, location: str) -> SessionDBError:
+def translate(error: Exception, location: str) -> SessionDBError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
         return BusyError(f"another program keeps {location!r} locked; end its transaction, and try again")
     if code == sqlite3.SQLITE_NOTADB:
         return not_a_database(location)
-    if code == sqlite3.SQLITE_CORRUPT or str(error).startswith(("no such ", "unsupported file format")):
+    damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_MISMATCH) or not isinstance(error, sqlite3.Error)
+    if damaged or str(error).startswith(("no such ", "unsupported file format")):
         return CorruptError(f"{location!r} is damaged ({error}); run `sessiondb check`, and restore a backup")
     if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
         # Even a reader needs the WAL's index, and the folder to make it in.

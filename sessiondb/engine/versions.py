@@ -1,5 +1,8 @@
 """Which schema a database has, found with plain SQL so that opening it needs no Alembic."""
 
+import contextlib
+
+from sessiondb.engine import files
 from sessiondb.engine.base import Settings
 from sessiondb.engine.connection import AnyConnection, Connection, Row
 from sessiondb.errors import CorruptError, NotFoundError, VersionError
@@ -14,12 +17,17 @@ READ_VERSION = "SELECT version_num FROM alembic_version"
 _SIGNATURE = {"alembic_version", "v_sessions", "v_claims"}
 _LEFT_BY_DOWNGRADE = {"alembic_version", "sqlite_sequence", "sqlite_autoindex_alembic_version_1"}
 
+_WAL_HEADER, _FRAME_HEADER = 32, 24
+
 
 def identify(connection: Connection, deadline: float) -> str | None:
     """Our revision, or None for an empty database. Refuses all else. Call inside a transaction."""
     names = {name for (name,) in connection.patiently("SELECT name FROM sqlite_master", deadline)}
     marked = any(connection.query(f"PRAGMA {field}")[0][0] for field in ("application_id", "user_version"))
-    return identify_by_names(connection, names, marked=marked)
+    revision = identify_by_names(connection, names, marked=marked)
+    if revision:
+        _require_whole_pages(connection)
+    return revision
 
 
 def identify_by_names(connection: AnyConnection, names: set[str], *, marked: bool) -> str | None:
@@ -51,6 +59,25 @@ def require_head(stamps: list[Row], location: str) -> None:
 def outdated(revision: str | None, location: str) -> VersionError:
     found = f"schema {revision}" if revision else "no schema"
     return VersionError(f"{location!r} has {found} and this sessiondb needs {HEAD}; run `sessiondb migrate`")
+
+
+def _require_whole_pages(connection: Connection) -> None:
+    """SQLite notices missing pages, but reads the missing part of one as zeros, which may pass for a value."""
+    size = connection.query("PRAGMA page_size")[0][0]
+    whole, rest = divmod(files.size(connection.location), size)
+    # A checkpoint that is under way or met a full disk leaves part of a page too, but then the WAL has all of it.
+    if rest and not _is_in_wal(connection.location, whole + 1, size) and files.size(connection.location) % size:
+        raise CorruptError(f"{connection.location!r} has been cut short; restore a backup")
+
+
+def _is_in_wal(location: str, page: int, page_size: int) -> bool:
+    # SQLite has no lock on this file, so closing it drops none.
+    with contextlib.suppress(FileNotFoundError), open(location + "-wal", "rb") as wal:
+        salt = wal.read(_WAL_HEADER)[16:24]
+        while frame := wal.read(_FRAME_HEADER + page_size):
+            if int.from_bytes(frame[:4]) == page and frame[8:16] == salt:
+                return True
+    return False
 
 
 def _known(stamps: list[Row], location: str) -> str:

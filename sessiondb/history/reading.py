@@ -122,14 +122,14 @@ class Reader:
         found = branches.find(self._tx, self._session, branch)
         if found is None:
             return iter(())
+        if found.key is not None and found.id is None:
+            raise tree.broken()
         after = self._after()
         if after is not None and not tree.is_on_path(self._tx, after, found.key):
             raise NotFoundError(
                 f"entry {self._query.after!r} is not on branch {branch!r} of {self._name}, which may have been "
                 "rewound; read the branch from its start"
             )
-        if found.key is not None and found.id is None:
-            raise tree.broken()
         lowest = depth_of(after) + 1
         if self._query.last is not None and self._query.kind is None:
             lowest = max(lowest, depth_of(found.key) - self._query.last + 1)

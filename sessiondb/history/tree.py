@@ -27,7 +27,7 @@ class Family(NamedTuple):
 
     stretches: list[Stretch]  # newest run first
     loose: list[LooseTip]  # newest first
-    unused_loose: list[int]
+    unused_loose: list[LooseTip]
 
 
 def reach(tx: Transaction, tips: Iterable[int], *, but_not: Iterable[int] = ()) -> Iterator[Stretch]:
@@ -35,9 +35,9 @@ def reach(tx: Transaction, tips: Iterable[int], *, but_not: Iterable[int] = ()) 
 
     A run is newer than the one it grew from, so paths that meet are merged before their run is visited.
     """
-    frontier = [(-_whole(tip), True) for tip in tips]
+    frontier = [(-whole_key(tip), True) for tip in tips]
     wanted = len(frontier)
-    frontier += [(-_whole(tip), False) for tip in but_not]
+    frontier += [(-whole_key(tip), False) for tip in but_not]
     heapq.heapify(frontier)
     while wanted:
         run, top, top_excluded = run_of(-frontier[0][0]), 0, 0
@@ -59,7 +59,7 @@ def parent_of_run(found: Sequence[tuple[int, int | None]], run: int) -> int | No
     if not found or found[0][0] != run:
         raise broken()
     parent = found[0][1]
-    if parent is not None and run_of(_whole(parent)) >= run:
+    if parent is not None and run_of(whole_key(parent)) >= run:
         raise broken()
     return parent
 
@@ -119,7 +119,7 @@ def survey(tx: Transaction, family: int, members: Iterable[int]) -> Family:
             tips.add(loose.tip)
             kept.append(loose)
         else:
-            unused.append(loose.key)
+            unused.append(loose)
     if needed - {None}:
         raise broken()
     return Family(list(reach(tx, tips)), kept, unused)
@@ -131,7 +131,7 @@ def broken() -> CorruptError:
     )
 
 
-def _whole(key: object) -> int:
+def whole_key(key: object) -> int:
     if not isinstance(key, int):
         raise broken()
     return key

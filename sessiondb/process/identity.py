@@ -55,8 +55,8 @@ class ProcessId:
 
     def _evidence(self) -> tuple[int, int, Place] | None:
         place = Place(self.boot, self.namespace, self.host)
-        complete = all(isinstance(field, str) and field for field in place)
-        if complete and _is_possible(self.pid) and isinstance(self.started, int):
+        complete = all(isinstance(field, str) and field and "\0" not in field for field in place)
+        if complete and _is_possible(self.pid) and isinstance(self.started, int) and self.started >= 0:
             return self.pid, self.started, place
         return None
 

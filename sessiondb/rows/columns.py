@@ -17,7 +17,8 @@ def from_process(process: ProcessId | None) -> tuple[Any, ...]:
 
 
 def to_process(columns: Sequence[Any]) -> ProcessId | None:
-    return None if columns[0] is None else ProcessId(*columns)
+    # One that has lost only its pid is an owner still, and UNKNOWN.
+    return None if columns[0] is None and columns[1] is None else ProcessId(*columns)
 
 
 def from_value(stored: str | bytes) -> tuple[str | None, bytes | None]:

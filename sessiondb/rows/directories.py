@@ -11,7 +11,8 @@ def is_temporary(tx: Transaction, name: Name) -> bool:
 def temporary(tx: Transaction, scope: str | None, limit: int) -> list[Name]:
     """In random order, so that those which must stay do not keep a bounded pass from the rest."""
     sql = "SELECT scope, id FROM temporary_directories WHERE scope = coalesce(?, scope) ORDER BY random() LIMIT ?"
-    return [Name(*columns) for columns in tx.all(sql, scope, limit)]
+    found = tx.all(sql, scope, limit)
+    return [Name(*columns) for columns in found if all(isinstance(part, str) for part in columns)]  # else damaged
 
 
 def mark_temporary(tx: Transaction, name: Name) -> None:

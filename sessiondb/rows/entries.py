@@ -54,6 +54,16 @@ def keys_with_id(tx: Transaction, family: int, id: str) -> list[int]:
     return [key for (key,) in tx.all("SELECT key FROM entries WHERE family = ? AND id = ?", family, id)]
 
 
+def repeated_ids(tx: Transaction, family: int) -> list[str]:
+    return [id for (id,) in tx.all("SELECT id FROM entries WHERE family = ? GROUP BY id HAVING count(*) > 1", family)]
+
+
+def all_belong(tx: Transaction, low: int, high: int, family: int) -> bool:
+    """Whether every key in a range is an entry of that family."""
+    sql = "SELECT count(*) FROM entries WHERE key BETWEEN ? AND ? AND family + 0 = ?"  # `+ 0`: by key, not by index
+    return bool(tx.all(sql, low, high, family)[0][0] == high - low + 1)
+
+
 def read(tx: Transaction, keys: Sequence[int], kind: str | None = None) -> dict[int, EntryRow]:
     """With the values that are small and, if `kind` is given, of that kind."""
     # Padded to a power of two, so that a few prepared statements serve every length.

@@ -2,6 +2,7 @@
 
 from sessiondb.engine import Transaction
 from sessiondb.rows import housekeeping
+from sessiondb.rows.runs import DEPTH_BITS
 
 _MARK = (
     "INSERT INTO unswept_families (family, stamp) SELECT {} WHERE true "
@@ -16,12 +17,32 @@ def mark_unswept(tx: Transaction, family: int) -> None:
 
 def mark_all_unswept(tx: Transaction) -> None:
     housekeeping.count_deletion(tx)
-    tx.execute(_MARK.format("DISTINCT family, deletions FROM runs, housekeeping"))
+    # Cast, so that one damaged row does not fail them all.
+    tx.execute(_MARK.format("DISTINCT CAST(family AS BIGINT), deletions FROM runs, housekeeping"))
 
 
 def unswept(tx: Transaction, limit: int) -> list[tuple[int, int]]:
     """Each as (family, stamp), the longest waiting first."""
     return tx.all("SELECT family, stamp FROM unswept_families ORDER BY stamp LIMIT ?", limit)
+
+
+def pointers_into_unswept(tx: Transaction) -> dict[int, set[int | None]]:
+    """For each unswept family, the sessions that have a tip in it, and None if another family's run grows from it.
+
+    Found by scanning, and not from the sessions' own word, so that it is a second opinion on who the members are.
+    """
+    found: dict[int, set[int | None]] = {}
+    for family, session in tx.all(
+        "SELECT family, pointer FROM ("
+        f"SELECT r.family, b.session_key AS pointer FROM branches b JOIN runs r ON r.key = b.tip >> {DEPTH_BITS} "
+        "UNION ALL SELECT l.family, s.key FROM sessions s JOIN loose_tips l ON l.key = s.loose_tips "
+        f"UNION ALL SELECT p.family, NULL FROM runs r JOIN runs p ON p.key = r.parent >> {DEPTH_BITS} "
+        "WHERE p.family <> r.family"
+        # `+ 0` keeps the planner from beginning at the families, and so scanning once for each.
+        ") AS pointers WHERE family + 0 IN (SELECT family FROM unswept_families)"
+    ):
+        found.setdefault(family, set()).add(session)
+    return found
 
 
 def with_entries(tx: Transaction) -> list[int]:

@@ -51,6 +51,11 @@ def in_family(tx: Transaction, family: int) -> list[int]:
     return [run for (run,) in tx.all("SELECT key FROM runs WHERE family = ? ORDER BY key DESC", family)]
 
 
+def family_of(tx: Transaction, run: int) -> int | None:
+    columns = tx.one("SELECT family FROM runs WHERE key = ?", run)
+    return columns[0] if columns else None
+
+
 def seal(tx: Transaction, run: int) -> None:
     tx.execute("UPDATE runs SET sealed = true WHERE key = ?", run)
 

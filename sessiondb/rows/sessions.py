@@ -94,6 +94,7 @@ def head(tx: Transaction, row: SessionRow) -> Head | None:
 
 def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
     size = 8  # most callers want the first few
+    ends: set[int] = set()  # a damaged index can lead in a circle
     while True:
         conditions: list[str] = ["true"]
         parameters: list[object] = []
@@ -111,19 +112,20 @@ def newest_first(tx: Transaction, scope: str | None, after: Position | None = No
         yield from map(_row, batch)
         if len(batch) < size:
             return
+        if (last := batch[-1][0]) in ends:
+            raise _out_of_order()
+        ends.add(last)
         after, size = _row(batch[-1]).position, min(size * 8, _BATCH)
 
 
 def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned: bool) -> list[SessionRow]:
     """A stretch of the table. Its order does not change with writes, so a pass in steps misses nothing."""
     only_owned = "AND owner_pid IS NOT NULL" if owned else ""
-    batch = tx.all(
-        # `scope || ''` keeps the planner on the key: by way of the scope's index each step would sort it all.
-        f"{_SELECT} WHERE key > ? {only_owned} AND scope || '' = coalesce(?, scope) ORDER BY key LIMIT ?",
-        after,
-        scope,
-        limit,
-    )
+    # `scope || ''` keeps the planner on the key: by way of the scope's index each step would sort it all.
+    in_scope, scopes = ("", ()) if scope is None else ("AND scope || '' = ?", (scope,))
+    batch = tx.all(f"{_SELECT} WHERE key > ? {only_owned} {in_scope} ORDER BY key LIMIT ?", after, *scopes, limit)
+    if batch and batch[-1][0] <= after:  # the next step would be this one again
+        raise _out_of_order()
     return [_row(columns) for columns in batch]
 
 
@@ -179,7 +181,9 @@ def delete(tx: Transaction, row: SessionRow) -> bool:
     deleted = tx.execute(
         "DELETE FROM sessions WHERE key = ? AND uid = ? AND revision = ?", row.key, row.uid, row.revision
     )
-    if deleted and log.last_seq:
+    if deleted and not isinstance(log.family, int):
+        families.mark_all_unswept(tx)
+    elif deleted and log.last_seq:
         families.mark_unswept(tx, log.family)
     elif deleted:
         housekeeping.count_deletion(tx)
@@ -199,6 +203,10 @@ def set_log_state(tx: Transaction, key: int, state: LogState) -> None:
         state.loose_tips,
         key,
     )
+
+
+def has_key(tx: Transaction, key: int) -> bool:
+    return tx.one("SELECT 1 FROM sessions WHERE key = ?", key) is not None
 
 
 def in_family(tx: Transaction, family: int) -> list[SessionRow]:
@@ -222,6 +230,10 @@ def write_data(tx: Transaction, key: int, revision: int, data: str) -> None:
         revision,
         data,
     )
+
+
+def _out_of_order() -> CorruptError:
+    return CorruptError("the table of sessions is damaged; run `sessiondb check`, and restore a backup")
 
 
 def _whole(number: object) -> int:
