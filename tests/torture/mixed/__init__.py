@@ -1,0 +1,1 @@
+"""The mixed load: `supervisor` abuses `worker`s that run `operations`, and `checker` judges their `journal`s."""

@@ -1,0 +1,277 @@
+"""Judges a finished run from its journals, its backups and its store.
+
+A view is what one snapshot held: a worker's read, a backup, or the store at the end. All that is known of its instant
+is that it lies between the start and the end of its call, so each rule gives the store the benefit of that doubt.
+"""
+
+import bisect
+import itertools
+import math
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import sessiondb
+from tests.torture.mixed import journal
+from tests.torture.mixed.journal import IDLE, SCRATCH
+
+LOST, PARTIAL, TWO_HOLDERS = "acknowledged write lost", "partial batch", "two holders"
+PRUNED, REVIVED, GHOST, BROKEN = "live session gone", "deleted one revived", "write from nowhere", "broken"
+
+
+class View(NamedTuple):
+    label: str
+    begin: float
+    end: float
+    covers: object  # the keys of which it would have shown every one that existed
+    marks: dict  # key -> marks
+    whole: bool = False
+
+
+@dataclass
+class Life:
+    """What the journals tell of one session."""
+
+    name: tuple = ()
+    owner: str | None = None
+    born_by: float = math.inf
+    safe_until: float = math.inf  # from then on something was entitled to remove it
+    gone_by: float = math.inf
+    writes: list = field(default_factory=list)
+
+
+@dataclass
+class Hold:
+    """A span in which a claim was surely its holder's."""
+
+    call: journal.Call
+    begin: float
+    end: float
+
+
+def check(folder, target):
+    """Raises AssertionError with the broken promises, or returns the figures."""
+    checker = Checker(journal.read(folder))
+    checker.read_backups(folder / "backups")
+    checker.read_store(target)
+    checker.judge()
+    if problems := checker.problems:
+        lines = [f"{kind} ({len(texts)}): {text}" for kind, texts in problems.items() for text in texts[:3]]
+        raise AssertionError("\n".join(lines))
+    return checker.figures()
+
+
+class Checker:
+    def __init__(self, history):
+        self.calls, self.deaths = history.calls, history.deaths
+        self.by_id = {call.id: call for call in self.calls}
+        self.problems = defaultdict(list, {BROKEN: history.faults} if history.faults else {})
+        self.sightings = [
+            (str(call), call.begin, call.end, call.fields.get("covers"), call.fields["saw"])
+            for call in self.having("saw")
+        ]
+        self.lives, self.holds, self.views = defaultdict(Life), defaultdict(list), []
+        self.backups = 0
+
+    def having(self, name):
+        return [call for call in self.calls if call.fields.get(name) is not None]
+
+    def require(self, condition, kind, text):
+        if not condition:
+            self.problems[kind].append(text)
+
+    def read_backups(self, folder):
+        for call in self.having("backup"):
+            path = folder / call.fields["backup"]
+            if not path.exists():
+                self.require(not call.ok, LOST, f"{call} left no file")
+                continue
+            self.backups += 1
+            try:  # also that of a call that died: a backup has its name only once it is whole
+                with sessiondb.connect(path, readonly=True) as db:
+                    self.require(not (found := db.check() + db.claims()), BROKEN, f"{call} holds {found}")
+                    self.sightings.append((str(call), call.begin, call.end, None, journal.survey(db)))
+            except sessiondb.SessionDBError as error:
+                self.problems[BROKEN].append(f"{call} cannot be read: {error}")
+
+    def read_store(self, target):
+        """Every worker is dead by now, so a prune must leave no owner and no claim, and take nothing else."""
+        with sessiondb.connect(target, auto_prune=False) as db:
+            for label in ("the store at the end", "the store after a last prune"):
+                self.require(not (found := db.check()), BROKEN, f"{label} has {found}")
+                self.sightings.append((label, time.monotonic(), math.inf, None, journal.survey(db)))
+                report = db.prune()
+            left = [*db.claims(), *(session for session in db.list(dead=True) if session.owner)]
+            self.require(not left, BROKEN, f"a prune left {left}")
+            self.require(not (report.sessions or report.claims or report.entries), BROKEN, f"pruned again: {report}")
+
+    def judge(self):
+        self.find_lives()
+        self.find_holds()
+        self.find_excuses()
+        self.find_views()
+        self.judge_holds()
+        self.judge_absences()
+        self.judge_revivals()
+        self.judge_contents()
+
+    def find_lives(self):
+        known = [(call.end, call.fields["session"]) for call in self.having("session")]
+        known += [(end, session) for _, _, end, _, saw in self.sightings for session in saw]
+        for at, session in known:
+            life = self.lives[session["key"]]
+            life.name, life.owner, life.born_by = tuple(session["name"]), session["owner"], min(life.born_by, at)
+        for call in self.having("marks"):
+            for key in call.fields["marks"]:
+                self.lives[key].writes.append(call)
+
+    def find_holds(self):
+        released = {call.fields["releases"]: call.begin for call in self.having("releases")}
+        used = defaultdict(list)
+        for call in self.having("under"):
+            used[call.fields["under"]].append(call)
+        for call in self.having("holds"):
+            lapses = call.begin + (call.fields["lease"] or math.inf)
+            for use in used[call.id]:
+                self.require(use.outcome != "ClaimLostError" or use.end >= lapses, TWO_HOLDERS, f"{use} was displaced")
+            # A claim that is lost never comes back, so a write that went through proves it for all the time before.
+            proven = max([lapses, *(use.begin for use in used[call.id] if self.changed(use))])
+            end = min(proven, released.get(call.id, math.inf), self.deaths[call.process])
+            if call.end < end:
+                self.holds[tuple(call.fields["holds"])].append(Hold(call, call.end, end))
+        for holds in self.holds.values():
+            holds.sort(key=lambda hold: hold.begin)
+
+    def changed(self, call):
+        """The keys of the sessions that a call is known to have made, written or deleted."""
+        fields = call.fields
+        if not call.ok or call.refused or "fork" in fields:
+            return []
+        made = [fields["session"]["key"]] if fields.get("creates") else []
+        return [*made, *fields.get("marks", ()), *([fields["deletes"]] if "deletes" in fields else [])]
+
+    def find_excuses(self):
+        written = {}
+        for call in self.calls:
+            for key in self.changed(call):
+                written[key] = max(written.get(key, call.begin), call.begin)
+        for key, life in self.lives.items():
+            if life.owner:
+                life.safe_until = self.deaths[life.owner]
+            elif life.name and life.name[0] in IDLE:  # such names are used once
+                idle = written.get(key, -math.inf) + IDLE[life.name[0]]
+                life.safe_until = max([idle, *(hold.end for hold in self.holds[life.name])])
+        for call in self.having("deletes"):
+            life = self.lives[call.fields["deletes"]]
+            if not call.refused:
+                life.safe_until = min(life.safe_until, call.begin)
+            if call.fields.get("done"):
+                self.require(life.gone_by == math.inf, REVIVED, f"{call} deleted {life.name} a second time")
+                life.gone_by = call.end
+
+    def find_views(self):
+        by_name, everything = defaultdict(list), list(self.lives)
+        for key, life in self.lives.items():
+            by_name[life.name].append(key)
+        for label, begin, end, name, saw in self.sightings:
+            marks = {session["key"]: session["marks"] for session in saw}
+            covers = by_name[tuple(name)] if name else everything
+            self.views.append(View(label, begin, end, covers, marks, whole=not name))
+        for call in self.having("marks"):
+            keys = list(call.fields["marks"])
+            if call.outcome == "NotFoundError" and len(keys) == 1:
+                self.views.append(View(str(call), call.begin, call.end, keys, {}))
+            if fork := self.by_id.get(call.fields.get("fork")):  # a fork is a view of its source
+                marks = {fork.fields["source"]: call.fields["marks"][keys[0]]}
+                self.views.append(View(str(fork), fork.begin, fork.end, [], marks))
+        for call in self.having("pruned"):
+            for name in map(tuple, call.fields["pruned"]):
+                # Of a number's sessions there may be one that nobody saw; the views judge those.
+                entitled = name[0] == "owned" or all(self.lives[key].safe_until < call.end for key in by_name[name])
+                self.require(entitled, PRUNED, f"{call} reported {name}")
+
+    def judge_holds(self):
+        for name, holds in self.holds.items():
+            for one, later in itertools.pairwise(holds):
+                self.require(one.end <= later.begin, TWO_HOLDERS, f"{one.call} and {later.call} both held {name}")
+        for call in self.calls:
+            for name in (self.lives[key].name for key in self.changed(call)):
+                holds = self.holds.get(name, [])
+                if at := bisect.bisect(holds, call.begin, key=lambda hold: hold.begin):
+                    hold = holds[at - 1]
+                    entitled = call.end > hold.end or call.fields.get("under") == hold.call.id
+                    self.require(entitled, TWO_HOLDERS, f"{call} wrote to {name} while {hold.call} held it")
+
+    def judge_absences(self):
+        for view in self.views:
+            for key in view.covers:
+                life = self.lives[key]
+                if life.born_by < view.begin and key not in view.marks:
+                    if view.end <= life.safe_until:
+                        self.problems[PRUNED].append(f"{view.label} lacks {life.name}, {key}")
+                    if view.end < life.gone_by:
+                        life.gone_by = view.end
+
+    def judge_revivals(self):
+        met = [(view.label, view.begin, key) for view in self.views for key in view.marks]
+        met += [(call, call.begin, call.fields["session"]["key"]) for call in self.having("session")]
+        met += [(call, call.begin, key) for call in self.calls for key in self.changed(call)]
+        for witness, begin, key in met:
+            if begin > self.lives[key].gone_by:
+                self.problems[REVIVED].append(f"{witness} found {self.lives[key].name}, {key}")
+
+    def judge_contents(self):
+        possible = {
+            mark
+            for call in self.having("marks")
+            if not call.refused and "fork" not in call.fields
+            for marks in call.fields["marks"].values()
+            for mark in marks
+        }
+        erased = {
+            (key, mark): call.end
+            for call in self.having("erases")
+            if call.ok
+            for key, marks in call.fields["erases"].items()
+            for mark in marks
+        }
+        for view in self.views:
+            present = {key: set(marks) for key, marks in view.marks.items()}
+            for key, marks in present.items():
+                self.require(len(marks) == len(view.marks[key]), GHOST, f"{view.label} has a write twice in {key}")
+                for mark in marks - possible:
+                    self.require(mark.startswith(SCRATCH), GHOST, f"{view.label} has {mark} in {key}")
+                    self.require(view.begin < erased.get((key, mark), math.inf), REVIVED, f"{view.label} has {mark}")
+            for call in {call.id: call for key in present for call in self.lives[key].writes}.values():
+                self.judge_write(call, view, present)
+
+    def judge_write(self, call, view, present):
+        landed = []
+        for key, marks in call.fields["marks"].items():
+            if key in present:
+                landed += [mark in present[key] for mark in marks]
+            elif view.whole and view.end <= self.lives[key].safe_until:
+                landed.append(False)  # a session that the batch was to make, and that nothing removed
+        if any(landed) and not all(landed):
+            self.problems[PARTIAL].append(f"{view.label} has some of {call}")
+        elif call.ok and call.end < view.begin and not all(landed):
+            self.problems[LOST].append(f"{view.label} lacks {call}")
+
+    def figures(self):
+        outcomes = Counter(call.outcome for call in self.calls)
+        return {
+            "kills inside a call": outcomes[None],
+            "calls interrupted": outcomes["KeyboardInterrupt"],
+            "forked children": sum("-" in process for process in self.deaths),
+            "calls": len(self.calls),
+            "acknowledged writes": sum(bool(self.changed(call)) for call in self.calls),
+            "sessions": sum(bool(life.name) for life in self.lives.values()),
+            "sessions in prune reports": sum(len(call.fields["pruned"]) for call in self.having("pruned")),
+            "claims": len(self.having("holds")),
+            "writes refused to displaced holders": sum(c.outcome == "ClaimLostError" for c in self.having("under")),
+            "calls that timed out": outcomes["BusyError"],
+            "calls with StorageError": outcomes["StorageError"],
+            "views checked": len(self.views),
+            "backups checked": self.backups,
+        }

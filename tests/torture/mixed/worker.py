@@ -1,0 +1,113 @@
+"""One process of the load: it journals each call, and lets Ctrl-C land only inside one."""
+
+import contextlib
+import itertools
+import logging
+import os
+import random
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import sessiondb
+from tests.torture.mixed import journal
+
+DURABILITIES = ("full", "normal")
+TIMEOUTS = (0.1, 10.0, 10.0, 10.0)  # the short one runs out behind a stopped writer
+
+
+class Setup(NamedTuple):
+    seed: int
+    folder: Path
+    target: str
+    durabilities: tuple = DURABILITIES
+
+    @property
+    def on_server(self):
+        return self.target.startswith("postgresql:")
+
+
+class Failed(Exception):
+    """A call ended in a way that it may, and the operation goes no further."""
+
+
+class Undone(Exception):
+    """Rolls a transaction back."""
+
+
+class Worker:
+    def __init__(self, setup, name, progress, db=None):
+        self.setup, self.name, self.progress, self.db = setup, name, progress, db
+        self.is_child = db is not None
+        self.random = random.Random(f"{setup.seed}/{name}")
+        self.journal = journal.Journal(setup.folder, name)
+        self.numbers = itertools.count()
+        self.last_id = None
+        self.owned = []
+        self.in_call = self.interrupted = self.finishing = False
+
+    def live(self, work):
+        """Runs `work` as the whole life of a forked process."""
+        try:
+            signal.signal(signal.SIGINT, self._interrupt)
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "finishing", True))
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            sys.unraisablehook = threading.excepthook = self._uncaught
+            warnings.simplefilter("ignore", ResourceWarning)  # an interrupt drops handles
+            logging.getLogger("sessiondb").addHandler(logging.NullHandler())
+            with contextlib.suppress(Failed):
+                work(self)
+        except BaseException:
+            self.fault(traceback.format_exc())
+        finally:
+            self.journal.write("death", process=self.name)
+            os._exit(0)
+
+    def connect(self):
+        options = {"durability": self.random.choice(self.setup.durabilities), "timeout": self.random.choice(TIMEOUTS)}
+        self.db = self.call("connect", lambda: sessiondb.connect(self.setup.target, auto_prune=True, **options))
+
+    def mark(self):
+        return f"{self.name}-{next(self.numbers)}"
+
+    def call(self, op, action, report=lambda _: {}, **intent):
+        self.last_id = self.mark()
+        self.journal.write("begin", id=self.last_id, op=op, **intent)
+        try:
+            try:
+                self.interrupted, self.in_call = False, True
+                result = action()
+            finally:
+                self.in_call = False
+        except (sessiondb.SessionDBError, KeyboardInterrupt, Undone) as error:
+            self.journal.write("end", outcome=type(error).__name__)
+            if not self._may_raise(error):
+                raise
+            os.write(self.progress, b"failed\n")
+        else:
+            self.journal.write("end", outcome="ok", **(fields := report(result)))
+            os.write(self.progress, b"failed\n" if fields.get("done") is False else f"{op}\n".encode())
+            return result
+        raise Failed
+
+    def fault(self, text):
+        self.journal.write("fault", text=text)
+        os.write(self.progress, b"fault\n")
+
+    def _may_raise(self, error):
+        if isinstance(error, sessiondb.StorageError):
+            return self.setup.on_server or (self.is_child and "fork" in str(error))
+        return self.interrupted if isinstance(error, KeyboardInterrupt) else type(error).__name__ in journal.REFUSALS
+
+    def _interrupt(self, *_):
+        if self.in_call:
+            self.interrupted, self.in_call = True, False
+            raise KeyboardInterrupt
+
+    def _uncaught(self, event):
+        if event.exc_type is not KeyboardInterrupt:  # Python drops one that lands in a finalizer
+            self.fault("".join(traceback.format_exception(event.exc_value)))
