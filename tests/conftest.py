@@ -46,7 +46,7 @@ def pytest_collection_modifyitems(config, items):
         named = {
             value.name if isinstance(value, Path) else value for value in given or () if isinstance(value, str | Path)
         }
-        return item.path.name.startswith(NEED_EXTRAS) or bool(named & {"postgres", "frameworks.md"})
+        return item.path.name.startswith(NEED_EXTRAS) or bool(named & {"postgres", "load_postgres", "frameworks.md"})
 
     if part := config.getoption("part"):
         items[:] = [item for item in items if needs_extras(item) == (part == "extras")]

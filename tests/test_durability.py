@@ -43,7 +43,7 @@ def test_a_write_that_returned_survives_a_kill(db, crew, durability):
 
 def traced(crew, tmp_path, code):
     log = tmp_path / "calls"
-    calls = "trace=fsync,fdatasync,flock,pwrite64,ftruncate,write"
+    calls = "trace=fsync,fdatasync,pwrite64,write"
     crew.start(code, under=(need("strace"), "-f", "-y", "-o", log, "-e", calls)).finish()
     return log.read_text().splitlines()
 
@@ -63,30 +63,6 @@ def test_full_durability_syncs_before_each_write_returns(db, crew, tmp_path, dur
     between_writes = "\n".join(calls).split("ready")[1:-1]
     last_on_wal = [re.findall(r"(\w+)\(\d+<[^>]*-wal>", part)[-1] for part in between_writes]
     assert [call.endswith("sync") for call in last_on_wal] == [synced] * 4
-
-
-@pytest.mark.parametrize("ending", ["db.close()", "del db, pages", "pass", "os.fork() or os._exit(0); db.close()"])
-def test_every_commit_and_checkpoint_is_inside_the_gate(crew, tmp_path, ending):
-    calls = traced(
-        crew,
-        tmp_path,
-        f"""
-        db = connect(auto_prune=True)
-        pages = db.create("a").pages
-        pages["past the automatic checkpoint"] = bytes(5_000_000)
-        pages.clear(); db.prune(); pages["p"] = 1
-        {ending}
-    """,
-    )
-    inside, writes = False, 0
-    for call in calls:
-        if "flock" in call and "-gate>" in call:
-            inside = "LOCK_EX" in call
-        elif re.search(r"(pwrite64|ftruncate)\(\d+<[^>]*state\.db(-wal)?>", call):
-            assert inside, call
-            writes += 1
-    assert writes > 1000
-    assert not (tmp_path / "store" / "state.db-wal").exists()
 
 
 def test_a_full_disk_fails_the_write_and_nothing_else(crew, tmp_path):

@@ -27,7 +27,9 @@ def copy(source: Connection, destination: str, partial: str | None = None) -> No
             _remove(partial)
             files.create(partial)
             _fill(source, partial, destination)
-            _give_name(partial, destination)
+            files.give_name(partial, destination)
+        except FileExistsError:
+            raise _taken(destination) from None
         finally:
             _remove(partial)
         files.sync(folder)
@@ -35,8 +37,7 @@ def copy(source: Connection, destination: str, partial: str | None = None) -> No
 
 def _remove(partial: str) -> None:
     for suffix in ("", "-journal", "-wal", "-shm"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(partial + suffix)
+        files.remove(partial + suffix)
 
 
 def _fill(source: Connection, partial: str, destination: str) -> None:
@@ -50,15 +51,6 @@ def _fill(source: Connection, partial: str, destination: str) -> None:
         target.query("PRAGMA journal_mode=DELETE")  # one file, readable on read-only media
         with contextlib.suppress(CorruptError):  # a copy of a damaged store is worth having
             target.execute("DELETE FROM claims")  # their holders hold the original, not the copy
-
-
-def _give_name(partial: str, destination: str) -> None:
-    try:
-        os.link(partial, destination)  # unlike a rename, it never replaces
-    except OSError:
-        if os.path.lexists(destination):
-            raise _taken(destination) from None
-        os.rename(partial, destination)  # a file system without hard links
 
 
 def _taken(path: str) -> ExistsError:

@@ -1,6 +1,7 @@
 """Files and folders that are private from their first instant."""
 
 import contextlib
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -44,14 +45,44 @@ def create(path: str) -> None:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
 
+def give_name(finished: str, name: str) -> None:
+    """Raises FileExistsError rather than replace a file. The old name may remain as well."""
+    try:
+        os.link(finished, name)
+    except OSError:
+        if os.path.lexists(name):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), name) from None
+        os.rename(finished, name)  # a file system without hard links
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def flush(fd: int) -> None:
+    """Make what was written to a file survive a power cut."""
+    if sys.platform == "linux":
+        os.fdatasync(fd)
+    elif sys.platform == "darwin":
+        import fcntl
+
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)  # there a plain fsync stops at the disk's cache
+    else:
+        os.fsync(fd)
+
+
 def sync(folder: str) -> None:
     """Make a folder's new names survive a power cut, where the system allows it."""
-    with contextlib.suppress(OSError):
+    try:
         fd = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(fd)
         finally:
             os.close(fd)
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):  # the disk failed; all else means "not here"
+            raise
 
 
 def size(path: str) -> int:
@@ -69,7 +100,7 @@ def inode(path: str) -> int | None:
 
 
 class SideFile(forks.ForkAware):
-    """An empty file beside the database that exists to be locked. It is never deleted."""
+    """A file beside the database that exists to be locked. It is never deleted."""
 
     fd = -1
 
@@ -86,9 +117,13 @@ class SideFile(forks.ForkAware):
                 if (of_database := os.stat(database)).st_uid != 0:
                     os.fchown(self.fd, of_database.st_uid, of_database.st_gid)
 
-    def is_current(self) -> bool:
-        """Whether others who open the path get this file. If not, its locks exclude nobody."""
-        return self.fd >= 0 and inode(self.path) == self.inode
+    def status(self) -> os.stat_result | None:
+        """None unless others who open the path get this file, as otherwise its locks exclude nobody."""
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            return None
+        return status if self.fd >= 0 and status.st_ino == self.inode else None
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1

@@ -27,6 +27,7 @@ class Gate(forks.ForkAware):
         self._database = database
         self._files: _LockFiles | None = None
         self._waiter: _Waiter | None = None
+        self.sync_has_failed = False  # in any process, as of entering; see wal.py
         with forks.barrier:
             self.turns = _turns_by_path.setdefault(database, Turns())
         super().__init__()
@@ -40,7 +41,8 @@ class Gate(forks.ForkAware):
                 held = own if own.try_in_turn() else self._wait(own, deadline)
                 if held is None:
                     return False
-                if held.gate.is_current():
+                if status := held.gate.status():
+                    self.sync_has_failed = status.st_size > 0
                     return True
                 self.close_files()
         except OSError as error:

@@ -9,8 +9,9 @@ import os
 import threading
 import time
 
-from sessiondb.engine import files, forks
+from sessiondb.engine import forks
 from sessiondb.engine.connection import Connection, forked_in_use
+from sessiondb.engine.wal import CHECKPOINT_BYTES, Wal
 from sessiondb.errors import SessionDBError, StorageError
 
 _MOST_IDLE_READERS = 8
@@ -19,23 +20,48 @@ _FIRST_READ = "PRAGMA schema_version"
 _unusable_here: set[str] = set()
 
 
+class FileConnection(Connection):
+    wal: Wal
+
+    def __init__(self, path: str, mode: str) -> None:
+        super().__init__(f"{file_uri(path)}?mode={mode}", path)
+
+    def open_wal(self, deadline: float, *, writes: bool) -> None:
+        try:
+            self.patiently(_FIRST_READ, deadline)
+        finally:  # a log that has been replaced is the better explanation of a failed read
+            self.wal = Wal(self.location, writes=writes)
+
+    def turn_on_wal(self, deadline: float) -> None:
+        # A crash here must leave no hot journal, which a read-only connection could not get past.
+        self.patiently("PRAGMA journal_mode=MEMORY", deadline)
+        self.patiently("PRAGMA auto_vacuum=INCREMENTAL", deadline)  # ignored once WAL is on
+        if self.patiently("PRAGMA journal_mode=WAL", deadline) != [("wal",)]:
+            raise StorageError(f"{self.location!r} cannot have a write-ahead log; move it to a local disk")
+
+    def close(self) -> None:
+        if hasattr(self, "wal"):
+            self.wal.leave()
+            del self.wal
+        super().close()
+
+
 class Pool(forks.ForkAware):
     """Call `take_back` after every `lend`, whether that succeeded or not."""
 
     def __init__(self, path: str, durability: str) -> None:
         self._path = path
         self._durability = durability
-        self._readers: list[Connection] = []
-        self._writers: list[Connection] = []  # at most one, as it is lent inside the gate
+        self._readers: list[FileConnection] = []
+        self._writers: list[FileConnection] = []  # at most one, as it is lent inside the gate
         self._loans: dict[object, _Loan] = {}
-        self._wal_inode: int | None = None  # of the WAL that the writer has open
         super().__init__()
 
     def require_usable(self) -> None:
         if self._path in _unusable_here:
             raise forked_in_use(self._path)
 
-    def lend(self, borrower: object, deadline: float, *, writer: bool) -> Connection:
+    def lend(self, borrower: object, deadline: float, *, writer: bool) -> FileConnection:
         self.require_usable()
         idle = self._writers if writer else self._readers
         with forks.lending:
@@ -44,25 +70,15 @@ class Pool(forks.ForkAware):
                 loan.connection = idle.pop()
                 loan.reusable = True
         if loan.connection is None:
-            loan.connection = self._connect("rw" if writer else "ro")
+            loan.connection = FileConnection(self._path, "rw" if writer else "ro")
             if writer:
                 self._set_up_writer(loan.connection, deadline)
-                self._wal_inode = files.inode(self._path + "-wal")
+            loan.connection.open_wal(deadline, writes=writer)
             loan.reusable = True
         return loan.connection
 
     def has_writer(self) -> bool:
         return bool(self._writers)
-
-    def require_same_wal(self) -> None:
-        """For the borrower of the writer. No later process would see a commit into a WAL that has lost its name."""
-        found = files.inode(self._path + "-wal")
-        self._wal_inode = self._wal_inode or found  # a new database has none before its first transaction
-        if found != self._wal_inode:
-            raise StorageError(
-                f"the write-ahead log of {self._path!r} was deleted or replaced while it was open; "
-                "close the store in every process, which saves what can be saved, and run `sessiondb check`"
-            )
 
     def take_back(self, borrower: object) -> None:
         loan = self._loans.get(borrower)
@@ -86,7 +102,7 @@ class Pool(forks.ForkAware):
             _close_all(self._readers)
             if self._writers and not in_gate:
                 with contextlib.suppress(SessionDBError):
-                    stack.enter_context(contextlib.closing(self._connect("ro"))).query(_FIRST_READ)
+                    stack.enter_context(contextlib.closing(FileConnection(self._path, "ro"))).query(_FIRST_READ)
             _close_all(self._writers)
 
     def before_fork(self, deadline: float) -> None:
@@ -104,16 +120,9 @@ class Pool(forks.ForkAware):
             connection.disown()
         self._readers, self._writers, self._loans = [], [], {}
 
-    def _connect(self, mode: str) -> Connection:
-        return Connection(f"{file_uri(self._path)}?mode={mode}", self._path)
-
-    def _set_up_writer(self, connection: Connection, deadline: float) -> None:
+    def _set_up_writer(self, connection: FileConnection, deadline: float) -> None:
         if connection.patiently("PRAGMA journal_mode", deadline) != [("wal",)]:  # a new file, or a backup
-            # A crash here must leave no hot journal, which a read-only connection could not get past.
-            connection.patiently("PRAGMA journal_mode=MEMORY", deadline)
-            connection.patiently("PRAGMA auto_vacuum=INCREMENTAL", deadline)  # ignored once WAL is on
-            if connection.patiently("PRAGMA journal_mode=WAL", deadline) != [("wal",)]:
-                raise StorageError(f"{self._path!r} cannot have a write-ahead log; move it to a local disk")
+            connection.turn_on_wal(deadline)
         full = self._durability == "full"
         for pragma in (
             f"synchronous={'FULL' if full else 'NORMAL'}",
@@ -121,16 +130,17 @@ class Pool(forks.ForkAware):
             "checkpoint_fullfsync=ON",
             "foreign_keys=ON",
             "secure_delete=ON",
-            "journal_size_limit=16777216",
+            "wal_autocheckpoint=0",  # it would keep a failed sync to itself
+            f"journal_size_limit={CHECKPOINT_BYTES}",
         ):
             connection.patiently(f"PRAGMA {pragma}", deadline)
 
 
 class _Loan:
-    def __init__(self, idle: list[Connection]) -> None:
+    def __init__(self, idle: list[FileConnection]) -> None:
         self.idle = idle
         self.thread = threading.get_ident()
-        self.connection: Connection | None = None
+        self.connection: FileConnection | None = None
         self.reusable = False
 
 
@@ -139,6 +149,6 @@ def file_uri(path: str) -> str:
     return "file://" + (escaped if escaped.startswith("/") else "/" + escaped)
 
 
-def _close_all(idle: list[Connection]) -> None:
+def _close_all(idle: list[FileConnection]) -> None:
     while idle:
         idle.pop().close()

@@ -49,7 +49,7 @@ if sys.platform == "linux":
         def place(self) -> Mark | None:
             byte = int.from_bytes(os.urandom(7))
             with files.reporting("mark a claim"):
-                if not self._files or not self._files[-1].is_current():
+                if not self._files or not self._files[-1].status():
                     self._files.append(files.SideFile(self._database, _SUFFIX))
             try:
                 linux.lock_byte(self._files[-1].fd, byte)
@@ -67,7 +67,7 @@ if sys.platform == "linux":
                 fd = os.open(self._database + _SUFFIX, os.O_RDONLY)
                 try:
                     if str(os.fstat(fd).st_ino) == mark.inode:
-                        return linux.byte_is_locked(fd, mark.byte)
+                        return linux.is_locked(fd, mark.byte)
                 finally:
                     os.close(fd)
             return None

@@ -4,20 +4,19 @@ import atexit
 import contextlib
 import os
 import stat
-import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TypeVar, cast
 
-from sessiondb.engine import backup, files, mounts, versions
+from sessiondb.engine import backup, creating, files, mounts, versions
 from sessiondb.engine.base import Engine, Settings, Sizes, measure
 from sessiondb.engine.cleanup import Section
 from sessiondb.engine.connection import Connection, not_a_database
 from sessiondb.engine.gate import Gate
-from sessiondb.engine.pool import Pool
+from sessiondb.engine.pool import FileConnection, Pool
 from sessiondb.engine.presence import presence_for
 from sessiondb.engine.transaction import Transaction
-from sessiondb.errors import CorruptError, SessionDBError, StorageError
+from sessiondb.errors import CorruptError, SessionDBError, StorageError, log_failure
 
 T = TypeVar("T")
 
@@ -52,12 +51,14 @@ class SqliteEngine(Engine):
                 if before == versions.HEAD and alembic_run is None:
                     return
                 if before is None:
-                    self._create_file()
+                    self._create_file(deadline)
                 # Imported only now, so that of many first opens one pays for it.
                 from sessiondb.engine import migrate
 
-                with self._borrow(deadline, writer=True) as writer:
-                    migrate.run(writer, deadline, alembic_run, lambda: self._back_up_before(before))
+                self._with_writer(
+                    lambda writer: migrate.run(writer, deadline, alembic_run, lambda: self._back_up_before(before)),
+                    deadline,
+                )
 
     def files_folder(self) -> str:
         return self.location + "-files"
@@ -103,17 +104,21 @@ class SqliteEngine(Engine):
         if self._inode is not None and not self.settings.readonly and has_wal:
             with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_PATIENCE) as deadline:
                 with contextlib.suppress(SessionDBError):
-                    self._require_foldable(deadline)
-                    self._pool.drain(in_gate=True)
+                    self._fold(deadline)
                 self._gate.close_files()
         self._pool.drain(in_gate=False)
 
-    def _require_foldable(self, deadline: float) -> None:
-        """Only a writer can fold the WAL, so a store that has only read opens one now."""
+    def _fold(self, deadline: float) -> None:
+        if self._pool.has_writer() and not self._is_same_file() and os.path.exists(self.location):
+            with self._lend(deadline, writer=True) as writer, files.reporting(f"close {self.location!r}"):
+                writer.wal.require_same()
+                creating.set_log_aside(self.location)  # else it would be applied to the database that is there now
         with self._borrow(deadline, writer=False) as reader:
             versions.require_head(reader.query(versions.READ_VERSION), self.location)
-        with self._borrow(deadline, writer=True):
-            pass
+        with self._borrow(deadline, writer=True) as writer:  # only a writer can fold, so one is opened if need be
+            self._mend_log(writer, deadline)
+            writer.wal.sync()  # closing syncs too, but would keep a failure to itself
+        self._pool.drain(in_gate=True)
 
     def _begin(self, tx: Transaction, timeout: float | None) -> None:
         deadline = self._deadline(timeout)
@@ -121,16 +126,27 @@ class SqliteEngine(Engine):
             self._enter_gate(deadline)
         self._require_same_file()
         connection = tx.connection = self._pool.lend(tx, deadline, writer=tx.writes)
+        if tx.writes:
+            self._mend_log(connection, deadline)
         connection.patiently("BEGIN IMMEDIATE" if tx.writes else "BEGIN", deadline)
         versions.require_head(connection.patiently(versions.READ_VERSION, deadline), self.location)
 
     def _commit(self, tx: Transaction) -> None:
-        if tx.writes:
-            self.require_open()  # closing has ended the claims that this transaction checked
-            self._pool.require_same_wal()
-        tx.connection.execute("COMMIT")
-        if tx.writes:
-            self._require_same_file()
+        if not tx.writes:
+            tx.connection.execute("COMMIT")
+            return
+        writer = cast(FileConnection, tx.connection)
+        self.require_open()  # closing has ended the claims that this transaction checked
+        writer.wal.require_same()
+        try:
+            writer.execute("COMMIT")
+        except StorageError as failure:
+            writer.wal.notice(failure)
+            raise
+        if self.settings.durability == "full" and not tx.rows_changed:
+            writer.wal.sync()  # it may have found its row already there, written by someone who has not synced
+        self._require_same_file()
+        self._checkpoint_if_due(writer)
 
     def _release(self, tx: Transaction) -> None:
         self._pool.take_back(tx)
@@ -144,13 +160,30 @@ class SqliteEngine(Engine):
         if not self._gate.enter(deadline):
             raise self._busy()
 
-    def _require_same_file(self) -> None:
+    def _is_same_file(self) -> bool:
         try:
-            same = files.inode(self.location) == self._inode
+            return files.inode(self.location) == self._inode
         except OSError as error:
             raise files.failure(f"find {self.location!r}", error) from error
-        if not same:
+
+    def _require_same_file(self) -> None:
+        if not self._is_same_file():
             raise StorageError(f"{self.location!r} was deleted or replaced while it was open; connect again")
+
+    def _mend_log(self, writer: FileConnection, deadline: float) -> None:
+        if self._gate.sync_has_failed:
+            writer.patiently("BEGIN IMMEDIATE", deadline)
+            writer.wal.mend()
+            writer.execute("ROLLBACK")
+
+    def _checkpoint_if_due(self, writer: FileConnection) -> None:
+        """It follows a commit, so it never raises."""
+        if writer.wal.is_long():
+            try:
+                writer.query("PRAGMA wal_checkpoint(PASSIVE)")
+            except SessionDBError as failure:
+                writer.wal.notice(failure)
+                log_failure("the write-ahead log was not checkpointed this time", failure)
 
     def _in_gate(self, timeout: float | None = None) -> Section[float]:
         self._refuse_to_wait_for_self()
@@ -162,8 +195,11 @@ class SqliteEngine(Engine):
 
         return Section(enter, self._gate.leave)
 
-    def _borrow(self, deadline: float, *, writer: bool) -> Section[Connection]:
+    def _borrow(self, deadline: float, *, writer: bool) -> Section[FileConnection]:
         self._require_same_file()
+        return self._lend(deadline, writer=writer)
+
+    def _lend(self, deadline: float, *, writer: bool) -> Section[FileConnection]:
         borrower = object()
         return Section(
             lambda: self._pool.lend(borrower, deadline, writer=writer), lambda: self._pool.take_back(borrower)
@@ -172,9 +208,25 @@ class SqliteEngine(Engine):
     def _maintain(self, work: Callable[[Connection], T], timeout: float | None = None) -> T:
         """With the writer, inside the gate: for what SQLite will not do inside a transaction."""
         self.require_writable()
-        with self._in_gate(timeout) as deadline, self._borrow(deadline, writer=True) as writer:
+
+        def checked(writer: FileConnection) -> T:
             versions.require_head(writer.patiently(versions.READ_VERSION, deadline), self.location)
             return work(writer)
+
+        with self._in_gate(timeout) as deadline:
+            return self._with_writer(checked, deadline)
+
+    def _with_writer(self, work: Callable[[FileConnection], T], deadline: float) -> T:
+        with self._borrow(deadline, writer=True) as writer:
+            writer.wal.require_same()
+            self._mend_log(writer, deadline)
+            try:
+                result = work(writer)
+            except StorageError as failure:
+                writer.wal.notice(failure)
+                raise
+            self._checkpoint_if_due(writer)
+            return result
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
@@ -210,23 +262,16 @@ class SqliteEngine(Engine):
             reader.execute("BEGIN")
             return versions.identify(reader, deadline)
 
-    def _create_file(self) -> None:
-        """The WAL and its index take the database's mode, so that is set before SQLite sees it."""
-        if self._inode is not None:
+    def _create_file(self, deadline: float) -> None:
+        if self._inode is None:
+            creating.create_database(self.location, deadline)
+            self._inode = files.inode(self.location)
+        else:  # an empty file, whose mode the WAL and its index would take
             os.chmod(self.location, 0o600)
-            return
-        for leftover in ("-wal", "-shm"):  # processes may still have those of a deleted database open
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self.location + leftover)
-        files.create(self.location)
-        files.sync(os.path.dirname(self.location))
-        self._inode = files.inode(self.location)
 
     def _back_up_before(self, revision: str | None) -> None:
-        if revision is None:
-            return
-        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        self.backup(f"{self.location}.{revision}-{stamp}-{os.urandom(2).hex()}.backup", f"{self.location}-backup.partial")
+        if revision is not None:
+            self.backup(creating.stamped(f"{self.location}.{revision}") + ".backup", f"{self.location}-backup.partial")
 
 
 @atexit.register

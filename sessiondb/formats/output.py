@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeAlias
 from sessiondb import arguments
 from sessiondb.engine import files
 from sessiondb.errors import ExistsError, InvalidInputError
-from sessiondb.formats.finding import belongs_to_store
+from sessiondb.formats.own_files import belongs_to_store
 from sessiondb.store import Store
 
 Target: TypeAlias = str | os.PathLike[str] | BinaryIO
@@ -49,20 +49,12 @@ def _whole(path: str, overwrite: bool) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(fd)
-        (os.replace if overwrite else _rename_unless_taken)(partial, path)
+        (os.replace if overwrite else files.give_name)(partial, path)
+    except FileExistsError:
+        raise _exists(path) from None
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(partial)
+        files.remove(partial)
     files.sync(folder)
-
-
-def _rename_unless_taken(partial: str, path: str) -> None:
-    try:
-        os.link(partial, path)
-    except OSError:  # someone else was first, or the file system has no hard links
-        if os.path.lexists(path):
-            raise _exists(path) from None
-        os.replace(partial, path)
 
 
 def _exists(path: str) -> ExistsError:
