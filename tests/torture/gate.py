@@ -1,7 +1,6 @@
 """No write to the database or its log is made outside the gate, by any of several processes, however they end."""
 
 import collections
-import random
 import re
 import subprocess
 import sys
@@ -39,7 +38,7 @@ ENDINGS = {
 
 def run(seed, folder, long):
     path, figures = folder / DATABASE, collections.Counter()
-    endings = list(ENDINGS.values()) if long else random.Random(seed).sample(list(ENDINGS.values()), 2)
+    endings = list(ENDINGS.values())[: None if long else 3]
     if not long:
         sessiondb.connect(path).close()
 
@@ -47,7 +46,7 @@ def run(seed, folder, long):
         return list(_writes(tracing.trace(folder / "trace", work, contents=False), str(path)))
 
     def work(_):
-        _together(path, [(ending, 8 if long else 3) for ending in endings])
+        _together(path, [(ending, 8 if long else 3) for ending in endings[: None if long else 2]])
         for ending in endings:  # alone as well, since only the last to close checkpoints
             _together(path, [(ending, 0)])
 
