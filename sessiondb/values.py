@@ -1,5 +1,6 @@
 """Values to stored text and back. What is accepted reads back equal; the rest is refused with its path."""
 
+import itertools
 import json
 import math
 import re
@@ -12,9 +13,11 @@ MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 200
 MAX_DIGITS = 4300  # what Python converts between int and text by default
 
-_TOO_LARGE = "is larger than 64 MiB; split it, or keep it in a file"
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or contains itself"
+TOO_LARGE = "is larger than 64 MiB; split it, or keep it in a file"
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or contains itself"
 _INTEGER_BOUND = 10**MAX_DIGITS
+_SHORT = 64  # not worth remembering
+_PIECE = 1024 * 1024
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -32,7 +35,7 @@ def encode(value: object, what: str, hide: Hide = None) -> str | bytes:
     """A page's or an entry's value: JSON text, or bytes as they are."""
     if isinstance(value, bytes):
         if len(value) > MAX_BYTES:
-            raise InvalidInputError(f"{what} {_TOO_LARGE}")
+            raise InvalidInputError(f"{what} {TOO_LARGE}")
         return bytes(value)
     return encode_json(value, what, hide)
 
@@ -49,7 +52,10 @@ def encode_object(value: object, what: str, hide: Hide = None) -> str:
 
 def encode_json(value: object, what: str, hide: Hide = None) -> str:
     try:
-        _measure(value, 0, {})
+        floor, _ = _measure(value, 0, {})
+        # Escapes and floats make the text up to seven times the floor. Find that out before making it.
+        if floor * 7 > MAX_BYTES and _exact_size(value, {}) > MAX_BYTES:
+            raise _Unfit(TOO_LARGE, located=False)
         text = _to_text(value)
     except _Unfit as unfit:
         raise InvalidInputError(place(what, unfit.path, hide) + str(unfit)) from None
@@ -63,7 +69,7 @@ def encode_json(value: object, what: str, hide: Hide = None) -> str:
             text = _escape_surrogates(text)
             size = len(text.encode())
     if size > MAX_BYTES:
-        raise InvalidInputError(f"{what} {_TOO_LARGE}")
+        raise InvalidInputError(f"{what} {TOO_LARGE}")
     return text
 
 
@@ -152,7 +158,7 @@ def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tup
     measured = seen.get(id(value))
     if measured is None:
         if depth >= MAX_DEPTH:
-            raise _Unfit(_TOO_DEEP, located=False)
+            raise _Unfit(TOO_DEEP, located=False)
         size, levels = 1, 0
         keyed = isinstance(value, dict)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -171,17 +177,48 @@ def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tup
                 size += item_size + 1
                 levels = max(levels, item_levels)
             if size > MAX_BYTES:
-                raise _Unfit(_TOO_LARGE, located=False)
+                raise _Unfit(TOO_LARGE, located=False)
         measured = seen[id(value)] = size, levels + 1
     if depth + measured[1] > MAX_DEPTH:
-        raise _Unfit(_TOO_DEEP, located=False)
+        raise _Unfit(TOO_DEEP, located=False)
     return measured
+
+
+def _exact_size(value: object, seen: dict[int, int]) -> int:
+    """The bytes of a valid value as text. What is shared is measured once, and a long string in pieces."""
+    if isinstance(value, str) and len(value) <= _SHORT:
+        return _string_size(value) + 2
+    if isinstance(value, float):
+        return len(float.__repr__(value))
+    if value is None or isinstance(value, bool):
+        return 5 if value is False else 4
+    if isinstance(value, int) and value.bit_length() <= _SHORT:
+        return len(int.__repr__(value))
+    if (known := seen.get(id(value))) is not None:
+        return known
+    if isinstance(value, str):
+        size = 2 + sum(_string_size(value[start : start + _PIECE]) for start in range(0, len(value), _PIECE))
+    elif isinstance(value, dict | list | tuple):
+        size = 1 if value else 2
+        for item in itertools.chain(value, value.values()) if isinstance(value, dict) else value:
+            size += _exact_size(item, seen) + 1
+            if size > MAX_BYTES:
+                break
+    else:
+        size = len(_to_text(value))
+    seen[id(value)] = size
+    return size
+
+
+def _string_size(text: str) -> int:
+    quoted = _to_text(text)
+    return (len(quoted) if quoted.isascii() else len(quoted.encode(errors="backslashreplace"))) - 2
 
 
 def _scalar_size(value: object) -> int:
     if isinstance(value, str):
         if len(value) > MAX_BYTES:
-            raise _Unfit(_TOO_LARGE, located=False)
+            raise _Unfit(TOO_LARGE, located=False)
         return len(value) + 2
     if value is None:
         return 4

@@ -7,6 +7,7 @@ import decimal
 import enum
 import json
 import re
+import sys
 import uuid
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from langgraph.types import Command, Interrupt, Send, interrupt
 
 from sessiondb import Policy, RefusedError
 from sessiondb.integrations.langgraph import SessionDBSaver, tagged
-from tests.support import by_hand, bytes_on_disk
+from tests.support import ROOT, by_hand, bytes_on_disk
 from tests.test_langgraph_support import chain, on, put, values_at
 
 PHONE, REDACTED = "+441632960123", "[REDACTED:phone]"
@@ -289,3 +290,24 @@ def test_a_copy_passes_the_policy_of_the_day(db, guarded):
     with pytest.raises(RefusedError):
         guarded.copy_thread("unfit", "no copy")
     assert (values_at(guarded, on("copy")), db.get("no copy")) == ({"x": REDACTED}, None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+def test_a_value_that_contains_itself_or_expands_enormously_is_refused_under_a_memory_cap(crew):
+    child = crew.start("""
+        import collections, resource, psutil
+        from tests.test_langgraph_values import Box, HumanMessage, Send, SessionDBSaver, put
+        saver = SessionDBSaver(connect())
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        outcomes = []
+        for wrap in (list, collections.deque, Box, lambda x: {1: x}, lambda x: Send("n", x),
+                     lambda x: HumanMessage("", additional_kwargs={"x": x})):
+            bomb, inside = "lol" * 100, []
+            for _ in range(40):
+                bomb = wrap([bomb, bomb])
+            inside.append(wrap([inside]))
+            outcomes += [outcome(lambda: put(saver, {"x": value})) for value in (bomb, inside)]
+        say(outcomes)
+    """, cwd=ROOT)  # fmt: skip
+    assert child.hear() == ["InvalidInputError"] * 12

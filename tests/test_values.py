@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sessiondb import InvalidInputError, ProcessId
+from sessiondb import InvalidInputError, ProcessId, values
 from tests.support import by_hand
 
 pytestmark = pytest.mark.every_engine
@@ -100,6 +100,12 @@ def test_the_limit_on_size(session):
     for value in (bytes(64 * MIB + 1), "x" * (64 * MIB - 1), "é" * (32 * MIB), bomb):
         with pytest.raises(InvalidInputError, match="64 MiB"):
             session.pages["p"] = value
+
+
+@given(json_values)
+@example(["é\0" * 40, 10**40, False, [], {}])
+def test_a_large_value_is_measured_to_the_byte_before_its_text_is_made(value):
+    assert values._exact_size([value, value], {}) == len(values.encode_json([value, value], "it").encode())
 
 
 @pytest.mark.parametrize(("longest", "use"), [

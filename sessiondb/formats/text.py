@@ -16,6 +16,7 @@ from sessiondb.formats.report import BadInput
 # Room for the largest value, also as base64.
 LONGEST_LINE = LARGEST_DOCUMENT = 128 * 1024 * 1024
 
+_PIECE = 1024 * 1024
 _PROGRESS_STEP = 64 * 1024
 _NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
 
@@ -61,8 +62,8 @@ def lines_of(file: TextFile, on_read: Callable[[int], object] | None = None) -> 
     """From its start, also if it has been read before."""
     file.seek(0)
     untold = 0
-    for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
-        if len(text) > LONGEST_LINE:
+    for number, text in enumerate(iter(lambda: _next_line(file), ""), 1):
+        if text is None:
             raise BadInput("the line is longer than 128 MiB", number)
         untold += len(text)
         if on_read and untold >= _PROGRESS_STEP:
@@ -70,6 +71,19 @@ def lines_of(file: TextFile, on_read: Callable[[int], object] | None = None) -> 
             untold = 0
         if not text.isspace():
             yield Line(number, text, text.endswith("\n"))
+
+
+def _next_line(file: TextFile) -> str | None:
+    """None if it is too long. Read in pieces, as one wide character makes a whole string four times as large."""
+    pieces, size = [], 0
+    while piece := file.readline(_PIECE):
+        size += len(piece) if piece.isascii() else len(piece.encode())
+        if size > LONGEST_LINE:
+            return None
+        pieces.append(piece)
+        if piece.endswith("\n"):
+            break
+    return "".join(pieces)
 
 
 def document(path: str) -> Any:

@@ -8,6 +8,8 @@ from sessiondb.errors import InvalidInputError
 from sessiondb.policy.rules import ACTIONS, Rule, parse_rules
 
 _LARGEST = 1024 * 1024
+# tomllib takes time and memory by the square of a dotted key's parts. A policy has no use for more than two.
+_LONG_KEY = r"""(?m)(?:^|[\[{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.[ \t]*){32}"""
 
 
 class PolicyFile(NamedTuple):
@@ -40,8 +42,13 @@ def read(path: str) -> bytes | None:
 def parse(path: str, content: bytes) -> PolicyFile:
     import tomllib
 
+    import re2
+
     try:
-        table = tomllib.loads(content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        if re2.search(_LONG_KEY, text):
+            raise ValueError("a dotted key has more than 32 parts")
+        table = tomllib.loads(text)
     except UnicodeDecodeError:
         cause = "it is not UTF-8 text"
     except (ValueError, RecursionError) as error:

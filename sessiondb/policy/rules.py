@@ -17,6 +17,13 @@ _LONGEST_REREAD = 128  # without a limit, reading a match again would be quadrat
 _EMPTY_MATCH_PROBES = (b"", b"a", b" ", b"a a\n\n1")
 _ANCHOR = r"(?<!\[)\^|\$|\\[Az]"  # or what might be one
 
+# RE2 expands repeats and Unicode classes before it looks at its memory limit, and knows nothing of the other rules.
+# These stop a small table from taking minutes and gigabytes to be refused.
+_MOST_REPEATS = 1_000_000
+_MOST_UNICODE_CLASSES = 2000
+_MOST_INSTRUCTIONS = 2_400_000  # more than fit in one set
+_TOO_LARGE = "the policy's rules are too large together; simplify them"
+
 # Finding every match can take quadratic time, so a write gets this much of the processor for it.
 BUDGET_SECONDS = 1.0
 BUDGET_SECONDS_PER_BYTE = 0.25e-6
@@ -60,10 +67,21 @@ def parse_rules(action: str, table: object) -> list[Rule]:
     """An error names the label and never the pattern, which may spell out the very secret."""
     if not isinstance(table, Mapping):
         raise InvalidInputError(f"{action} must map labels to patterns")
-    return [_parse_rule(action, label, pattern) for label, pattern in table.items()]
+    patterns = " ".join(pattern for pattern in table.values() if isinstance(pattern, str))
+    repeats = sum(int(count) for count in re.findall(r"\{(?:\d*,)?(\d{1,4}),?\}", patterns))
+    if repeats > _MOST_REPEATS or patterns.lower().count(r"\p") > _MOST_UNICODE_CLASSES:
+        raise InvalidInputError(_TOO_LARGE)
+    rules, instructions = [], 0
+    for label, pattern in table.items():
+        rule, size = _parse_rule(action, label, pattern)
+        rules.append(rule)
+        if (instructions := instructions + size) > _MOST_INSTRUCTIONS:
+            raise InvalidInputError(_TOO_LARGE)
+    return rules
 
 
-def _parse_rule(action: str, label: object, pattern: object) -> Rule:
+def _parse_rule(action: str, label: object, pattern: object) -> tuple[Rule, int]:
+    """With the size of its program."""
     import re2
 
     if not (isinstance(label, str) and 0 < len(label) <= _LONGEST_LABEL and label.isprintable()) or "]" in label:
@@ -76,7 +94,7 @@ def _parse_rule(action: str, label: object, pattern: object) -> Rule:
         cause = error.args[0].decode(errors="replace").partition(":")[0]
     else:
         if not any(found.start() == found.end() for probe in _EMPTY_MATCH_PROBES for found in regex.finditer(probe)):
-            return Rule(action, label, pattern)
+            return Rule(action, label, pattern), regex.programsize
         cause = "it matches the empty string"
     raise InvalidInputError(f"{action} rule {label!r} is not a usable RE2 pattern: {cause}")
 
@@ -98,7 +116,7 @@ class Rules:
                 self._any.Add(utf8(pattern))
             self._any.Compile()
         except re2.error:
-            raise InvalidInputError("the policy's rules are too large together; simplify them") from None
+            raise InvalidInputError(_TOO_LARGE) from None
 
     def surely_clean(self, texts: Iterable[str]) -> bool:
         """One pass over them all, since a call for each costs more than the search. False only means "look closer"."""

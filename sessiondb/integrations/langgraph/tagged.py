@@ -21,7 +21,8 @@ import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from sessiondb import CorruptError
+from sessiondb import CorruptError, InvalidInputError, values
+from sessiondb.integrations.langgraph.expansion import Expansion
 
 _OBJECTS = range(6)  # extension types that hold a module, a name, an argument and perhaps a method
 _NESTED = range(9)  # those known to hold msgpack
@@ -34,7 +35,7 @@ class _Ext(NamedTuple):
 
 
 def encode(serde: SerializerProtocol, value: Any) -> Any:
-    kind, data = serde.dumps_typed(value)
+    kind, data = _serialized(serde, value)
     if isinstance(serde, JsonPlusSerializer) and kind in ("msgpack", "null"):
         return _to_json(_unpack(data)) if data else None
     if "+" in kind:  # how LangGraph names a cipher. As text, its noise would match a policy's rules by chance.
@@ -56,6 +57,20 @@ def decode(serde: SerializerProtocol, stored: Any) -> Any:
 def is_fixed(key: str) -> bool:
     """Whether the text under this key is part of the encoding, and means nothing once it is altered."""
     return _is_tag(key) and key != "$value"
+
+
+def _serialized(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
+    if not isinstance(getattr(serde, "serde", serde), JsonPlusSerializer):  # another, such as pickle, may keep sharing
+        return serde.dumps_typed(value)
+    expansion = Expansion(value)
+    if expansion.size > values.MAX_BYTES:
+        raise InvalidInputError(f"a value of the graph {values.TOO_LARGE}")
+    try:
+        return serde.dumps_typed(value)
+    except (TypeError, ValueError, RecursionError):
+        if expansion.is_too_deep:
+            raise InvalidInputError(f"a value of the graph {values.TOO_DEEP}") from None
+        raise
 
 
 def _is_tag(key: str) -> bool:
