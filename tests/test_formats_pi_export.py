@@ -7,6 +7,7 @@ import pytest
 
 import sessiondb
 from sessiondb.formats import export_session, import_files
+from tests.support import by_hand
 from tests.test_formats_pi_support import (
     V3_HEADER,
     V4_HEADER,
@@ -240,6 +241,27 @@ def test_a_field_never_overwrites_one_of_pis_own(db, format):
     session.append({"message": user("hi"), "id": "mine", "sessiondb": 1}, id="a")
     lines, losses = exported(db, session, format)
     assert (lines[1]["id"], lines[1]["sessiondb"], len(losses)) == ("a", {"id": "mine", "sessiondb": 1}, 1)
+
+
+@pytest.mark.parametrize("record", [
+    {"kind": "value", "op": "put", "namespace": "n", "key": ""}, {"kind": "list", "namespace": "n", "key": ""},
+    {"kind": "entry"}, {"kind": "usage"}, {"kind": "usage", "id": "u"},
+])  # fmt: skip
+def test_pages_that_only_look_like_imported_records_do_not_spoil_the_file(db, tmp_path, record):
+    session = db.create("native")
+    session.pages.update({"n": 1, **{f"/pi/records/{seq:016}": record | {"seq": seq} for seq in (1, 2)}})
+    lines, _ = exported(db, session, "pi-v4")
+    session.delete()
+    imported(db, write(tmp_path / "again.jsonl", *lines))
+
+
+def test_an_id_that_is_twice_on_a_path_cannot_keep_an_export_going_round(connect, path):
+    session = (db := connect()).create("native")
+    for id in "abc":
+        session.append({"summary": "So far", "firstKeptEntryId": "gone"}, kind="compaction", id=id)
+    by_hand(path, "UPDATE entries SET id = 'a' WHERE id = 'c'")
+    session.append({"summary": "So far", "firstKeptEntryId": "gone"}, kind="compaction")
+    assert len(exported(db, session, "pi-v4")[0]) == 6
 
 
 def test_a_page_never_overwrites_a_tip(db):

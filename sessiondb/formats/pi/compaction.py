@@ -42,5 +42,7 @@ def first_kept_id(session: Session, compaction: Entry, losses: Losses) -> str:
 
 
 def _ancestors(session: Session, entry: Entry) -> Iterator[Entry]:
-    while entry.parent is not None and (parent := session.entry(entry.parent)):
+    met = {entry.id}  # an id that damage has put twice on one path would lead round for ever
+    while entry.parent is not None and entry.parent not in met and (parent := session.entry(entry.parent)):
+        met.add(parent.id)
         yield (entry := parent)

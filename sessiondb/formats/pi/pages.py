@@ -46,6 +46,10 @@ def is_record(page: Page) -> bool:
     record = page.value
     if not isinstance(record, dict) or not (seq := wire.integer(record.get("seq"))) or page.name != record_name(seq):
         return False
-    if record.get("kind") in ("value", "list"):
-        return isinstance(record.get("namespace"), str) and isinstance(record.get("key"), str)
-    return isinstance(record.get("kind"), str)
+    kind = record.get("kind")
+    if kind in ("value", "list"):
+        is_addressed = isinstance(record.get("namespace"), str) and isinstance(record.get("key"), str)
+        return is_addressed and record.get("op") == ("set" if kind == "value" else "append")
+    if kind == "usage":
+        return isinstance(record.get("id"), str)
+    return isinstance(kind, str) and kind != "entry"

@@ -36,6 +36,7 @@ class _Writes:
         self._session, self._origin, self._losses = session, origin, losses
         self._unwritten_tips = session.branches()
         self._written_pages: set[str] = set()
+        self._usage_ids: set[str] = set()  # of the imported records
 
     def all(self) -> Iterator[Record]:
         yield from heapq.merge(self._entries(), self._imported(), key=lambda write: write["seq"] or math.inf)
@@ -97,7 +98,7 @@ class _Writes:
             yield _set_or_clear(pages.LABEL, fields["targetId"], fields.get("label"))
         elif type in ("message", "compaction", "branch_summary", "usage"):
             usage, id = (fields["message"] if type == "message" else fields).get("usage"), f"{entry.id}:usage"
-            if nodes.is_usage(usage) and not self._is_entry(id):
+            if nodes.is_usage(usage) and not self._is_entry(id) and id not in self._usage_ids:
                 yield {"kind": "usage", "id": id, "usage": usage, "entryId": entry.id, "adjustment": False, "seq": None}
 
     def _imported(self) -> Iterator[Record]:
@@ -109,7 +110,11 @@ class _Writes:
                 yield from self._current(record)
             elif record["kind"] == "usage" and self._is_entry(record.get("id")):
                 self._losses.count("usage records left out, as an entry has taken their id")
+            elif record["kind"] == "usage" and record["id"] in self._usage_ids:
+                self._losses.count("usage records left out, as an earlier one has their id")
             else:
+                if record["kind"] == "usage":
+                    self._usage_ids.add(record["id"])
                 yield record
 
     def _current(self, record: Record) -> Iterator[Record]:
