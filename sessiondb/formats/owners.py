@@ -9,7 +9,8 @@ from sessiondb.process import ProcessId
 
 # In seconds. Start times are derived from the boot time, and some file systems round theirs to two seconds.
 _SLACK = 4
-_NEVER = -1  # no process has this start time, so the owner stays dead when its pid is given out again
+# No process has this start time, so the owner stays dead when its pid is given out again. Below 0 it would be damage.
+_NEVER = 2**53 - 1
 
 
 def identify(job: Job, id: str, pid: int, *, seen_at: datetime, started_at: datetime | None = None) -> ProcessId:
