@@ -89,7 +89,8 @@ def _histories(tx: Transaction) -> Iterator[str]:
             whose = f"session {members[0].name}" + (" or its forks" if len(members) > 1 else "")
             try:
                 yield from _entries(tx, family, members, whose)
-                yield from _repeated_ids(tx, family, members)
+                for row, id, n in repeated_ids(tx, family, members):
+                    yield f"session {row.name} has {n} entries with the id {id!r}"
             except CorruptError:
                 yield f"part of the history of {whose} is missing"
 
@@ -110,7 +111,7 @@ def _entries(tx: Transaction, family: int, members: list[SessionRow], whose: str
             yield f"part of the history of {whose} is recorded as another's"
 
 
-def _repeated_ids(tx: Transaction, family: int, members: list[SessionRow]) -> Iterator[str]:
+def repeated_ids(tx: Transaction, family: int, members: list[SessionRow]) -> Iterator[tuple[SessionRow, str, int]]:
     """Forks may use one id for different entries, so long as no session sees two of them."""
     by_run: dict[int, list[tuple[int, str]]] = {}
     for id in entries.repeated_ids(tx, family):
@@ -119,7 +120,7 @@ def _repeated_ids(tx: Transaction, family: int, members: list[SessionRow]) -> It
     for row in members if by_run else ():
         tops = (stretch.high for stretch in tree.reach(tx, tree.all_tips(tx, row.key)))
         seen = Counter(id for top in tops for key, id in by_run.get(runs.run_of(top), ()) if key <= top)
-        yield from (f"session {row.name} has {n} entries with the id {id!r}" for id, n in seen.items() if n > 1)
+        yield from ((row, id, n) for id, n in seen.items() if n > 1)
 
 
 def _orphans(tx: Transaction) -> Iterator[str]:

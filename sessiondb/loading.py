@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sessiondb import arguments
+from sessiondb import arguments, check
 from sessiondb.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.core import require_unreserved, taken
 from sessiondb.engine import Transaction
@@ -102,14 +102,14 @@ class FamilyLoader:
     def describe(self, session: int, given: Description) -> None:
         """Call once for every session."""
         # A place in the future would push every later write of the store beyond it.
-        order = min(_time(given.written_at or given.updated_at), self._tx.now())
+        order = min(stored_time(given.written_at or given.updated_at), self._tx.now())
         row = self._rows[session]._replace(
-            revision=_counter(given.revision, "revision"),
+            revision=counter(given.revision, "revision"),
             write_order=sessions.free_order(self._tx, order),
             protocol=arguments.count(given.protocol, "protocol"),
             parent=arguments.optional_id(given.parent, "parent"),
-            created_at=_time(given.created_at),
-            updated_at=_time(given.updated_at),
+            created_at=stored_time(given.created_at),
+            updated_at=stored_time(given.updated_at),
             owner=arguments.owner(given.owner),
         )
         with self._admitting() as admission:
@@ -130,9 +130,9 @@ class FamilyLoader:
                 stored = admission.value(value, f"pages[{name!r}]")
             else:
                 stored = admission.page(None, name, value)
-        if _counter(revision, "a page's revision") > self._rows[session].revision:
+        if counter(revision, "a page's revision") > self._rows[session].revision:
             raise InvalidInputError(f"page {name!r} has a later revision than its session")
-        pages.put(self._tx, session, name, stored, revision, _time(updated_at))
+        pages.put(self._tx, session, name, stored, revision, stored_time(updated_at))
 
     def add_entry(self, parent: int | None, id: str, seq: int, kind: str, data: Any, created_at: datetime) -> int:
         """`seq` is its place in the order of appends: later than its parent's."""
@@ -141,7 +141,7 @@ class FamilyLoader:
             if admission.changes_values and not is_generated_entry_id(id, seq):
                 admission.name(id, "the entry id")
             admission.name(kind, "the kind", lambda tx: kind == "message")
-            entry = NewEntry(id, _counter(seq, "seq"), kind, _time(created_at), admission.value(data, "data"))
+            entry = NewEntry(id, counter(seq, "seq"), kind, stored_time(created_at), admission.value(data, "data"))
         self._last_seq = max(self._last_seq, seq)
         return changes.add_entry(self._tx, self._family, parent, entry)
 
@@ -157,6 +157,12 @@ class FamilyLoader:
     def set_loose_tips(self, session: int, head: int | None) -> None:
         self._loose[session] = head
 
+    def repeated_ids(self) -> dict[int, str]:
+        """The sessions that see two entries of one id, each with such an id. Call it once all else has been added."""
+        self._write_log_states()
+        found = check.repeated_ids(self._tx, self._family, list(self._rows.values()))
+        return {row.key: id for row, id, _ in found}
+
     def expect_unseen_entries(self) -> None:
         """Some of the family's sessions were left out, so prune should look for what only they saw."""
         families.mark_unswept(self._tx, self._family)
@@ -168,9 +174,12 @@ class FamilyLoader:
         yield admission
         admission.verify(self._tx)
 
-    def _finish(self) -> None:
+    def _write_log_states(self) -> None:
         for key in self._rows:
             sessions.set_log_state(self._tx, key, LogState(self._family, self._last_seq, self._loose.get(key)))
+
+    def _finish(self) -> None:
+        self._write_log_states()
         if self._rows and self._in_force and (unchanged := self._in_force.verify):
             unchanged()
             # And at the commit, which may be that of a longer transaction of the caller's.
@@ -251,14 +260,14 @@ def load_session(db: Store, scope: str, id: str) -> Iterator[SessionLoader]:
         loader._finish()
 
 
-def _time(moment: datetime) -> int:
+def stored_time(moment: datetime, what: str = "a time") -> int:
     stored = from_datetime(moment)
     if stored not in _TIMES:
-        raise InvalidInputError("a time is outside the years 1 to 9998")
+        raise InvalidInputError(f"{what} is outside the years 1 to 9998")
     return stored
 
 
-def _counter(value: object, what: str) -> int:
-    if not 1 <= (number := arguments.count(value, what)) <= _LARGEST_COUNTER:
+def counter(value: object, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= _LARGEST_COUNTER:
         raise InvalidInputError(f"{what} must be from 1 to 2**53")
-    return number
+    return int(value)

@@ -51,7 +51,7 @@ def test_import_creates_the_store_and_importing_again_is_a_success(path, connect
     again = call(path, "import", pi("linear"))
     assert (again.status, again.err) == (0, "")
     assert again.out.splitlines() == [
-        f"Skipped {name}: the name is taken",
+        f"Skipped {name} from {str(pi('linear'))!r}: the name is taken",
         "Imported 0 sessions and skipped 1, with 0 warnings and 0 errors.",
     ]
     assert [(s.uid, s.revision) for s in connect().list()] == [(before.uid, before.revision)]

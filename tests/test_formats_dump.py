@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import sessiondb
 from sessiondb import Liveness, ProcessId
-from sessiondb.formats import dump, import_files, restore
+from sessiondb.formats import dump, export_session, import_files, restore
 from sessiondb.formats.dumping import write_session
 from tests.support import ROOT, by_hand, ids
 
@@ -332,6 +332,29 @@ def test_a_dump_file_is_private_and_replaces_another_only_when_told_to(db, file)
     dump(db, file, overwrite=True)
     assert (file.read_bytes(), stat.S_IMODE(file.stat().st_mode)) == (dumped(db), 0o600)
     assert sorted(os.listdir(file.parent)) == ["dump.jsonl", "store"]
+
+
+@pytest.mark.parametrize("suffix", ["-journal", "-presence", "-files", ".0001-20260101-ab12.backup"])
+def test_no_file_of_the_store_is_written_even_while_it_is_absent(db, path, suffix):
+    db.create("a")
+    for write in (lambda to: dump(db, to), lambda to: export_session(db, "a", to, format="pi", overwrite=True)):
+        with pytest.raises(sessiondb.InvalidInputError, match="the store itself"):
+            write(f"{path}{suffix}")
+    assert not os.path.exists(f"{path}{suffix}")
+
+
+@pytest.mark.parametrize(("old", "new", "left_out"), [
+    ("photo", "second", ["retry"]), ("first", "second", ["chat"]), ("second", "ask", ["chat", "retry"]),
+    ("photo", "first", []),
+])  # fmt: skip
+def test_a_session_that_would_see_an_entry_id_twice_is_left_out(db, file, old, new, left_out):
+    file.write_text(TEXT.replace(f'"id":"{old}"', f'"id":"{new}"'), encoding="utf-8")
+    report = restore(db, file)
+    assert [error.cause.endswith(f"entry id {new!r} is used twice") for error in report.errors] == [True] * len(
+        left_out
+    )
+    assert report.imported == [name for name in NAMES if name[1] not in left_out]
+    assert (len(db.list()), db.check()) == (len(report.imported), [])
 
 
 def test_a_dump_never_replaces_the_store_or_a_pipe(db, path, file):

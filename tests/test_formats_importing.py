@@ -188,6 +188,7 @@ def test_importing_again_changes_neither_the_store_nor_the_sources(db):
     before = [(s.uid, s.revision) for s in db.list()]
     again = import_files(db, *paths)
     assert (first.existing, db.get("default").data) == ([("", "default")], {"mine": True})
+    assert [name.file for name in first.existing] == [str(SAMPLES / "chrome-agent" / "sessions.json")]
     assert (again.imported, sorted(again.existing)) == ([], sorted(first.imported + first.existing))
     assert ([(s.uid, s.revision) for s in db.list()], bytes_on_disk(*paths)) == (before, sources)
 

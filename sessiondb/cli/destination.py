@@ -10,14 +10,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
-from sessiondb import StorageError
+from sessiondb import StorageError, Store
 from sessiondb.cli.exits import Failure
-
-_STORE_SUFFIXES = r"(-wal|-shm|-journal|-gate|-queue|-presence|-files|\..+\.backup)?"
 
 
 @contextlib.contextmanager
-def choose(file: str | None, *, force: bool, store: str) -> Iterator[str | BinaryIO]:
+def choose(file: str | None, *, force: bool, store: Store) -> Iterator[str | BinaryIO]:
     if file is not None and file != "-":
         _require_safe(file, force, store)
         yield file
@@ -30,22 +28,16 @@ def choose(file: str | None, *, force: bool, store: str) -> Iterator[str | Binar
         raise
 
 
-def _require_safe(file: str, force: bool, store: str) -> None:
-    if _belongs_to(store, os.path.realpath(file)):
+def _require_safe(file: str, force: bool, store: Store) -> None:
+    from sessiondb.formats.own_files import belongs_to_store
+
+    if belongs_to_store(store, file):
         raise Failure(f"{file!r} is one of the store's own files; choose another path")
     # A device could be a terminal, which would get the stored text unescaped.
     if not os.path.basename(file) or (os.path.exists(file) and not os.path.isfile(file)):
         raise Failure(f"{file!r} is not a regular file; name one, or leave out -o to write to standard output")
     if os.path.lexists(file) and not force:
         raise Failure(f"{file!r} exists; choose another path, or pass --force")
-
-
-def _belongs_to(store: str, path: str) -> bool:
-    (store_folder, store_name), (folder, name) = os.path.split(store), os.path.split(path)
-    # By name, since some exist only now and then; and some file systems ignore case.
-    if not re.fullmatch(re.escape(store_name) + _STORE_SUFFIXES, name, re.IGNORECASE):
-        return False
-    return os.path.isdir(folder) and os.path.samefile(folder, store_folder)
 
 
 class _JsonAsAscii(io.RawIOBase):

@@ -29,7 +29,7 @@ def export(id: str, scope: str, format: str, file: str | None, force: bool) -> N
 
     with stores.to_read(options.target()) as db:
         reading.find(db, id, scope)  # for its error, which names the scopes that have the id
-        with destination.choose(file, force=force, store=db.location) as target:
+        with destination.choose(file, force=force, store=db) as target:
             losses = formats.export_session(db, id, target, format=format, scope=scope, overwrite=force)
     options.warn_of_unfiltered_copy()
     for loss in losses:
@@ -47,6 +47,6 @@ def dump(file: str | None, force: bool) -> None:
     """
     from sessiondb import formats
 
-    with stores.to_read(options.target()) as db, destination.choose(file, force=force, store=db.location) as target:
+    with stores.to_read(options.target()) as db, destination.choose(file, force=force, store=db) as target:
         formats.dump(db, target, overwrite=force)
     options.warn_of_unfiltered_copy()

@@ -60,7 +60,7 @@ def _finish(report: "ImportReport", did: str) -> None:
         for name in report.imported:
             output.say(f"{did} session {words.name(*name)}")
         for name in report.existing:
-            output.say(f"Skipped session {words.name(*name)}: the name is taken")
+            output.say(f"Skipped session {words.name(*name)} from {name.file!r}: the name is taken")
         sys.stdout.flush()
     finally:  # what was left out must be told, even if stdout's reader has gone
         for problem in report.warnings:

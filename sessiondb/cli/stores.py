@@ -1,11 +1,9 @@
 """Ways to open a store that never migrate one. Those that write do so under `--policy`."""
 
-import os
-import re
-
 import sessiondb
 from sessiondb import NotFoundError, Store
 from sessiondb.cli import options
+from sessiondb.engine import target as engine_target
 
 TIMEOUT = 30.0
 
@@ -29,6 +27,4 @@ def to_fill(target: str | None) -> Store:
 
 
 def server_url() -> str | None:
-    """The URL as it was given, password and all, if the store is on PostgreSQL."""
-    target = options.target() or os.environ.get("SESSIONDB", "")
-    return target if re.match(r"postgres(ql)?(\+psycopg)?://", target) else None
+    return engine_target.server_url(options.target())

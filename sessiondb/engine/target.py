@@ -18,10 +18,16 @@ _POSTGRES_URL = r"postgres(ql)?(\+psycopg)?://"
 _MEANT_FOR_POSTGRES = r"postgres(ql)?(\+\w+)?://|^\s*(host|hostaddr|port|dbname|user|password|service)=\S*\s+\w+="
 
 
+def server_url(target: str | None) -> str | None:
+    """The URL as it was given, password and all, if the store is on PostgreSQL."""
+    target = _named(target)
+    return target if re.match(_POSTGRES_URL, target) else None
+
+
 def resolve_target(target: str | None) -> str:
     """A file becomes its real absolute path, so that every spelling of it shares its side files."""
-    target = target or os.environ.get("SESSIONDB") or _default_path()
-    if re.match(_POSTGRES_URL, target):
+    target = _named(target) or _default_path()
+    if server_url(target):
         return target
     if target.startswith(_SQLITE_URL):
         target = target.removeprefix(_SQLITE_URL)  # taken literally: `?` and `%` are legal in paths
@@ -47,13 +53,17 @@ def open_engine(target: str, settings: Settings) -> Engine:
 
 
 def lasting_engine(target: str, settings: Settings) -> "SqliteEngine | PostgresEngine":
-    if not re.match(_POSTGRES_URL, target):
+    if not server_url(target):
         return SqliteEngine(target, settings)
     try:
         from sessiondb.engine.postgres.engine import PostgresEngine
     except ImportError as error:
         raise StorageError("PostgreSQL needs psycopg 3; install sessiondb with its `postgres` extra") from error
     return PostgresEngine(target, settings)
+
+
+def _named(target: str | None) -> str:
+    return target or os.environ.get("SESSIONDB", "")
 
 
 def _default_path() -> str:

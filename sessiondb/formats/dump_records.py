@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
-from sessiondb import arguments, values
+from sessiondb import arguments, loading, values
 from sessiondb.formats import fields, text
 from sessiondb.formats.report import BadInput, NewerFormat
 from sessiondb.process import ProcessId
@@ -148,9 +148,7 @@ def _bytes(members: dict[str, Any]) -> bytes:
 
 
 def _counter(value: object, what: str) -> int:
-    if not 1 <= (number := fields.expect(value, int, what)) <= 2**53:
-        raise BadInput(f"{what} must be from 1 to 2**53")
-    return number
+    return loading.counter(fields.expect(value, int, what), what)
 
 
 def _optional_counter(value: object, what: str) -> int | None:
@@ -158,8 +156,8 @@ def _optional_counter(value: object, what: str) -> int | None:
 
 
 def _time(value: object, what: str) -> datetime:
-    if (moment := text.parse_time(value, what)).year > 9998:
-        raise BadInput(f"{what} is outside the years 1 to 9998")
+    moment = text.parse_time(value, what)
+    loading.stored_time(moment, what)
     return moment
 
 

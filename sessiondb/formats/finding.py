@@ -5,8 +5,6 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sessiondb.store import Store
-
 # lean-ctx's indexes and old copies, and the packages that pi installs.
 _OTHER_FOLDERS = {"project-index", "quarantine", "checkpoints", "node_modules", ".git"}
 
@@ -35,19 +33,6 @@ def find(path: str) -> Iterator[Found]:
                 yield Found(current, status.st_size, named)
         except OSError as error:
             yield Found(current, 0, named, error)
-
-
-def belongs_to_store(db: Store, path: str) -> bool:
-    """Such a file must not even be opened: closing it would drop this process's locks on it."""
-    own = (db.location + suffix for suffix in ("", "-wal", "-shm", "-gate", "-queue", "-presence"))
-    return os.path.exists(path) and any(_is_same(path, file) for file in own)
-
-
-def _is_same(path: str, other: str) -> bool:
-    try:
-        return os.path.samefile(path, other)
-    except OSError:
-        return False
 
 
 def _worth_a_look(folder: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ import os
 
 from sessiondb import arguments
 from sessiondb.errors import InvalidInputError
-from sessiondb.formats import detecting, finding
+from sessiondb.formats import detecting, finding, own_files
 from sessiondb.formats.detecting import FORMATS, Format
 from sessiondb.formats.finding import Found
 from sessiondb.formats.masking import Mask
@@ -52,7 +52,7 @@ def _import(job: Job, found: Found, wanted: Format | None) -> None:
     try:
         if found.error:
             raise found.error
-        if finding.belongs_to_store(job.db, job.file):
+        if own_files.belongs_to_store(job.db, job.file):
             raise BadInput("a file of the store itself")
         if format := _format_of_named(job, wanted) if found.named else _format_in_folder(job, wanted):
             format.load(job)

@@ -1,4 +1,4 @@
-"""Writes one family of a dump, less the sessions whose names are taken or that the policy refuses."""
+"""Writes one family of a dump, less the sessions whose names are taken or that are refused."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -81,7 +81,7 @@ class Landing:
             self._members[session.number] = _Member(key, line, shown, session.loose_tip)
             self._loader.describe(key, self._description(line, session))
         except ExistsError:
-            self._job.report.existing.append(shown)
+            self._job.skip(shown)
             self._is_whole = False
         except RefusedError as error:
             if session.number in self._members:
@@ -125,6 +125,11 @@ class Landing:
                 self._take_back(number, -refusal, self._refusals[refusal])
             else:
                 self._loader.set_loose_tips(member.key, head)
+        # Only here can this be found in bounded memory. Forks may well use one id for different entries.
+        repeated = self._loader.repeated_ids() if self._members and self._entries.count else {}
+        for number, member in list(self._members.items()):
+            if member.key in repeated:
+                self._take_back(number, member.line, f"entry id {self._job.quote(repeated[member.key])} is used twice")
         if not self._members:
             raise _NoneLeft
         if not self._is_whole:

@@ -4,9 +4,8 @@ import contextlib
 import functools
 
 from sessiondb import scanning
-from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.errors import RefusedError
 from sessiondb.loading import GENERATED_ID
-from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.policy.policies import InForce
 from sessiondb.store import Store
 
@@ -45,11 +44,4 @@ class Mask:
 
     @functools.cached_property
     def _everywhere(self) -> list[InForce]:
-        """The rules that hold whatever the scope."""
-        if not isinstance(self._policy, ProjectPolicy):
-            return [self._policy._in_force("")] if self._policy else []
-        found = [self._policy._base]
-        for file in self._policy._global_files:
-            with contextlib.suppress(InvalidInputError):
-                found.append(Policy.from_file(file)._in_force(""))
-        return found
+        return self._policy._in_force_everywhere() if self._policy else []

@@ -22,6 +22,12 @@ class Problem(NamedTuple):
         return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}, line {self.line}: {self.cause}"
 
 
+class Existing(tuple[str, str]):
+    """The (scope, id) of a session that was left out as its name is taken, and the `file` that has it."""
+
+    file: str
+
+
 class ImportReport(NamedTuple):
     """Names are (scope, id). With a warning something was left out or in doubt; with an error a session is missing.
 
@@ -29,7 +35,7 @@ class ImportReport(NamedTuple):
     """
 
     imported: list[tuple[str, str]]
-    existing: list[tuple[str, str]]
+    existing: list[Existing]
     warnings: list[Problem]
     errors: list[Problem]
 
@@ -83,6 +89,11 @@ class Job:
     def fail(self, line: int | None, cause: str) -> None:
         self.report.errors.append(self.problem(line, cause))
 
+    def skip(self, shown: tuple[str, str]) -> None:
+        existing = Existing(shown)
+        existing.file = self.mask.path(self.file)
+        self.report.existing.append(existing)
+
     def modified_at(self) -> datetime:
         return to_datetime(os.stat(self.file).st_mtime_ns // 1000)
 
@@ -93,7 +104,7 @@ class Job:
             with load_session(self.db, scope, id) as loader:
                 fill(loader)
         except ExistsError:
-            self.report.existing.append(shown)
+            self.skip(shown)
         except (RefusedError, PolicyChangedError) as error:
             raise BadInput(str(error), line) from None
         else:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from sessiondb import arguments
 from sessiondb.engine import files
 from sessiondb.errors import InvalidInputError, NotFoundError, VersionError
-from sessiondb.formats import dump_reading, finding, owners, text
+from sessiondb.formats import dump_reading, own_files, owners, text
 from sessiondb.formats.dump_records import End, Family, Session
 from sessiondb.formats.landing import Landing, OwnerOf
 from sessiondb.formats.masking import Mask
@@ -28,7 +28,7 @@ def restore(db: Store, path: str | os.PathLike[str], *, progress: Progress | Non
     shown = Mask(db).path(file)
     if not os.path.exists(file):
         raise NotFoundError(f"there is no dump at {shown!r}; check the path")
-    if finding.belongs_to_store(db, file):
+    if own_files.belongs_to_store(db, file):
         raise InvalidInputError(f"{shown!r} is a file of the store itself, not a dump")
     try:
         size = os.path.getsize(file)

@@ -1,5 +1,6 @@
 """`Policy` and `ProjectPolicy`: which rules are in force for a scope."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -66,6 +67,9 @@ class Policy:
     def _in_force(self, scope: str) -> InForce:
         return self._own
 
+    def _in_force_everywhere(self) -> list[InForce]:
+        return [self._in_force("")]
+
 
 class ProjectPolicy:
     """The rules of `base`, of `global_file` and of `<scope>/.sessiondb/policy.toml` together, so each only tightens.
@@ -110,6 +114,14 @@ class ProjectPolicy:
             )
 
         return self._base._replace(rules=rules, verify=verify)
+
+    def _in_force_everywhere(self) -> list[InForce]:
+        """The rules that hold whatever the scope, as far as they can be had."""
+        found = [self._base]
+        for file in self._global_files:
+            with contextlib.suppress(InvalidInputError):
+                found += Policy.from_file(file)._in_force_everywhere()
+        return found
 
     def _combine(self, paths: list[str], contents: tuple[bytes | None, ...]) -> Rules:
         rules = list(self._base.rules.rules)
