@@ -46,6 +46,7 @@ class Pruner:
         engine = self.engine
         if not dry_run:
             engine.require_writable()
+            self._require_sound()
         idle_before = None if older_than is None else engine.now() - older_than
         sweep = _Sweep(self, dry_run=dry_run, idle_before=idle_before, keep_latest=keep_latest)
         try:
@@ -85,6 +86,12 @@ class Pruner:
                 self._auto_pass(now)
         except Exception as error:
             log_failure("the automatic prune was skipped", error)
+
+    def _require_sound(self) -> None:
+        """Deleting from a broken B-tree can cost other rows. Only a small file is quick enough to look through."""
+        engine = self.engine
+        if engine.sizes().file_bytes <= _LARGEST_REWRITE and engine.read(lambda tx: tx.connection.structural_faults()):
+            raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; run `sessiondb check`")
 
     def _is_due(self, now: int) -> bool:
         # Either way round, or a clock that was once far ahead would end pruning.

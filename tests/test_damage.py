@@ -175,7 +175,7 @@ def test_a_schema_that_is_no_longer_text_is_our_error(db, connect, path):
         connect()
 
 
-def test_a_file_cut_within_its_last_page_is_refused_unless_the_wal_has_that_page(db, connect, crew, path):
+def test_a_file_cut_short_is_refused_unless_the_wal_has_what_it_lacks(db, connect, crew, path):
     db.get("a").pages["raw"] = b"x" * 20_000
     db.close()
     whole = path.read_bytes()
@@ -185,4 +185,19 @@ def test_a_file_cut_within_its_last_page_is_refused_unless_the_wal_has_that_page
     path.write_bytes(whole)
     crew.ready("db = connect(); db.get('a').pages['more'] = b'y' * 20_000; say(); hear()").kill()
     os.truncate(path, len(whole) + 100)  # as when a checkpoint meets a full disk
-    assert connect().check() == []
+    with connect(readonly=True) as reader:
+        assert reader.check() == []
+    os.truncate(path, len(whole) - 4096)
+    with pytest.raises(CorruptError, match="cut short"):
+        connect()
+
+
+def test_prune_does_not_delete_from_a_broken_file(db, connect, path, dead):
+    db.create("over", owner=dead)
+    [(page,)] = by_hand(path, "SELECT rootpage FROM sqlite_master WHERE name = 'sessions_by_scope_order'")
+    db.close()
+    with open(path, "r+b") as file:
+        file.seek((page - 1) * 4096 + 7)  # the count of fragmented bytes, which no statement would stumble on
+        file.write(b"\x20")
+    with pytest.raises(CorruptError, match="nothing was pruned"):
+        connect().prune()

@@ -1,6 +1,7 @@
 """Which schema a database has, found with plain SQL so that opening it needs no Alembic."""
 
 import contextlib
+import os
 
 from sessiondb.engine import files
 from sessiondb.engine.base import Settings
@@ -18,6 +19,7 @@ _SIGNATURE = {"alembic_version", "v_sessions", "v_claims"}
 _LEFT_BY_DOWNGRADE = {"alembic_version", "sqlite_sequence", "sqlite_autoindex_alembic_version_1"}
 
 _WAL_HEADER, _FRAME_HEADER = 32, 24
+_LOCK_BYTE = 2**30  # its page is never written
 
 
 def identify(connection: Connection, deadline: float) -> str | None:
@@ -62,22 +64,32 @@ def outdated(revision: str | None, location: str) -> VersionError:
 
 
 def _require_whole_pages(connection: Connection) -> None:
-    """SQLite notices missing pages, but reads the missing part of one as zeros, which may pass for a value."""
-    size = connection.query("PRAGMA page_size")[0][0]
-    whole, rest = divmod(files.size(connection.location), size)
-    # A checkpoint that is under way or met a full disk leaves part of a page too, but then the WAL has all of it.
-    if rest and not _is_in_wal(connection.location, whole + 1, size) and files.size(connection.location) % size:
+    """SQLite reads what a file lacks as zeros, which may pass for a value. It objects only to some truncations.
+
+    The open transaction keeps a checkpoint from shortening the file, or emptying a WAL that is still needed.
+    """
+    size, count = (connection.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count"))
+    whole = files.size(connection.location) // size
+    if whole >= count:
+        return
+    in_wal = _pages_in_wal(connection.location, size) | {_LOCK_BYTE // size + 1}
+    if any(page not in in_wal for page in range(whole + 1, count + 1)):
         raise CorruptError(f"{connection.location!r} has been cut short; restore a backup")
 
 
-def _is_in_wal(location: str, page: int, page_size: int) -> bool:
+def _pages_in_wal(location: str, page_size: int) -> set[int]:
+    pages = set()
     # SQLite has no lock on this file, so closing it drops none.
-    with contextlib.suppress(FileNotFoundError), open(location + "-wal", "rb") as wal:
+    with (
+        files.reporting(f"read the log of {location!r}"),
+        contextlib.suppress(FileNotFoundError),
+        open(location + "-wal", "rb", buffering=0) as wal,
+    ):
         salt = wal.read(_WAL_HEADER)[16:24]
-        while frame := wal.read(_FRAME_HEADER + page_size):
-            if int.from_bytes(frame[:4]) == page and frame[8:16] == salt:
-                return True
-    return False
+        while (frame := wal.read(_FRAME_HEADER)) and frame[8:16] == salt:
+            pages.add(int.from_bytes(frame[:4]))
+            wal.seek(page_size, os.SEEK_CUR)
+    return pages
 
 
 def _known(stamps: list[Row], location: str) -> str:
