@@ -316,3 +316,24 @@ def test_a_holder_can_use_the_session_that_is_there_or_publish_one(db, dead):
             session.pages["p"] = 1
     with pytest.raises(ClaimLostError):
         claim.session()
+
+
+def test_a_displaced_holder_does_not_renew_its_successors_claim(db, connect, clock):
+    clock.now += 7200
+    later = connect(clock=clock)
+    with db.claim("a", lease=3600), later.claim("a", lease=3600):
+        before = later.claims()
+        db._core.holds._renewal_due = 0
+        with db.transaction():
+            db.create()
+        assert db._core.holds._renewal_due > 0
+        assert later.claims() == before
+
+
+def test_an_unknown_holders_claim_is_neither_taken_nor_written_past(db, path):
+    session = db.create("a")
+    by_hand(path, "INSERT INTO claims (scope, id, token, claimed_at, holder_pid) VALUES ('', 'a', 'token', 0, 1)")
+    assert [claim.liveness for claim in db.claims()] == [Liveness.UNKNOWN]
+    for use in (lambda: db.claim("a"), lambda: session.append(1), lambda: db.delete("a")):
+        with pytest.raises(ClaimedError):
+            use()

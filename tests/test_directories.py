@@ -125,3 +125,19 @@ def test_read_only_folders_inside_are_removed_too(db, crew):
     # In a user namespace of its own, with no mapping, even root is bound by permissions.
     assert crew.start("say(connect().delete_directory('a'))", under=unshare("--user")).hear() is True
     assert os.listdir(folder.parent) == []
+
+
+@pytest.mark.parametrize("use", ["a session", "a file"])
+def test_a_directory_that_comes_into_use_after_it_was_judged_stays(db, clock, monkeypatch, use):
+    folder, last_change = db.directory("a", temporary=True), db._core.directories.last_change
+    os.utime(folder, (0, 0))
+
+    def judge_then_use(*given):
+        verdict = last_change(*given)
+        assert verdict is not None
+        db.create("a") if use == "a session" else (folder / "file").touch()
+        return verdict
+
+    monkeypatch.setattr(db._core.directories, "last_change", judge_then_use)
+    clock.now += 25 * HOUR
+    assert (db.prune().directories, folder.is_dir()) == (0, True)

@@ -220,3 +220,15 @@ def test_a_stream_begun_in_a_transaction_that_rolled_back_yields_nobody_elses_en
     other.extend(["theirs"] * 300)
     with pytest.raises(ConflictError, match="rolled back"):
         list(stream)
+
+
+def test_a_stream_does_not_take_later_entries_for_those_that_were_pruned(db):
+    chat = db.create()
+    first = chat.extend(["old"] * 300)[0]
+    stream = chat.entries()
+    chat.set_branch("main", first.id)
+    chat.trim()
+    db.prune()
+    chat.extend(["new"] * 300)
+    with pytest.raises(ConflictError):
+        list(stream)

@@ -275,3 +275,12 @@ def test_an_interrupted_prune_names_what_it_had_removed(db, dead, monkeypatch):
     monkeypatch.setattr(db._core.engine, "shrink", interrupt)
     with pytest.raises(KeyboardInterrupt, match=r"prune had removed session .*a.*, entries \(2\)"):
         db.prune()
+
+
+def test_an_unknown_owners_session_is_present_and_its_name_taken(db, dead):
+    session = db.create("a", owner=replace(dead, host="elsewhere"))
+    assert (ids(db.list()), db.draft().save().pruned) == (["a"], [])
+    assert db.get("a") is not None
+    with pytest.raises(ExistsError):
+        db.create("a")
+    session.refresh()

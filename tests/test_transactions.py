@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sessiondb import BusyError, ClaimedError, ConflictError, ExistsError, InvalidInputError, NotFoundError
+from sessiondb.rows import sessions
 from tests.support import ids
 
 pytestmark = pytest.mark.every_engine
@@ -97,6 +98,15 @@ def test_a_handle_from_a_rolled_back_create_touches_no_later_session(store):
     with pytest.raises(NotFoundError):
         ghost.pages.get("p")
     assert not ghost.delete()
+
+
+def test_a_key_given_out_again_is_told_apart_by_its_uid(db):
+    with rolled_back(db):
+        ghost = db.create("a")
+    real = db.create("a")
+    with pytest.raises(NotFoundError):
+        ghost.pages["p"] = "ghost"
+    assert not db._core.engine.write(lambda tx: sessions.delete(tx, real._row._replace(uid=ghost.uid)))
 
 
 def test_a_handle_that_saw_rolled_back_writes_does_not_mistake_later_ones_for_them(store):
