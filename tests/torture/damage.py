@@ -1,0 +1,314 @@
+"""Truncated, bit-flipped and miswritten stores give a right answer or one of our errors, and prune keeps in doubt.
+
+SQLite has no checksums, so a value can turn into another valid one. That is counted, not hidden.
+"""
+
+import faulthandler
+import logging
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import NamedTuple
+
+import sessiondb
+from sessiondb import ProcessId, SessionDBError, formats
+from tests.support import Clock, by_hand
+
+DAY, PAGE = 86400, 4096
+RIGHT, ERROR, EARLIER = "right", "our error", "an earlier commit"
+REPORTED, UNDETECTED = "wrong, and check reports it", "wrong and undetected"
+FAILED = "<our error>"
+WRONG_TYPES = ("x'00ff'", "CAST(x'ff41' AS TEXT)")  # for any column that is not a BLOB
+WRONG_VALUES = ("NULL", "'garbage'", "''", "1.5", "-1", "0", "1", str(2**63 - 1), str(-(2**63)), "{} + 1", "{} - 1")
+
+
+class Harm(NamedTuple):
+    kind: str
+    logged: bool  # whether the store has a WAL left over
+    file: str  # its suffix
+    how: tuple
+
+
+def run(seed, folder, long):
+    choose, tally = random.Random(seed), Counter()
+    logging.getLogger("sessiondb").addHandler(logging.NullHandler())
+    with closing(Original(folder / "original" / "state.db", choose)) as original:
+        kinds = [list(make(original, choose)) for make in (cuts, flips, zeroed_pages, miswritten)]
+        harms = [harm for kind in kinds for harm in (kind if long else choose.sample(kind, 6))]
+        for harm in [Harm("no damage", logged, "", ()) for logged in (False, True)] + harms:
+            faulthandler.dump_traceback_later(120, exit=True)  # a hang may be inside SQLite, where no exception goes
+            try:
+                path = original.copy(folder / "trial", harm)
+                trial(original, path, harm, tally, recover=harm.kind != "no damage" and choose.random() < 0.15)
+            except Exception as error:
+                raise AssertionError(f"after {harm}: {error!r}") from error
+            finally:
+                faulthandler.cancel_dump_traceback_later()
+    assert tally["no damage", RIGHT] == 2
+    figures = {"damaged stores": len(harms)}
+    for group in dict.fromkeys(group for group, _ in sorted(tally)):
+        figures[group] = "; ".join(f"{what} {n}" for (of, what), n in tally.most_common() if of == group)
+    return figures
+
+
+class Original:
+    """A populated store, kept open so that its claims live. Its files are read before and after its last commits."""
+
+    def __init__(self, path, choose):
+        self.path, self.clock = path, Clock()
+        self.db = db = self.connect(path)
+        me = ProcessId.current()
+        db.create("idle").append("to be pruned")
+        db.create("dead", owner=replace(me, started=me.started + 1)).extend(range(5))
+        db.create("owned", owner=me, data={"port": 9222}).pages["tab"] = {"url": "about:blank"}
+        db.create("far", owner=replace(me, host="elsewhere"))
+        self.held = db.open("held", create=True), db.claim("reserved", lease=1000 * DAY)
+        for id in ("owned", "held", "unused"):
+            (db.directory(id, temporary=True) / "file").write_text(id)
+        (db.directory("lasting") / "file").write_text("lasting")
+        self.clock.now += 10 * DAY
+        for scope in ("", "project"):
+            chat = db.create("chat", scope=scope, data={"title": "é" * 30}, protocol=2)
+            chat.pages.update(text="word " * 1000, raw=choose.randbytes(6000), **{f"p{n}": [n] for n in range(4)})
+            for turn in range(3):
+                added = chat.extend({"turn": turn, "text": "x" * choose.randrange(600)} for _ in range(6))
+                chat.append(choose.randbytes(200), id=f"blob{turn}", kind="blob")
+                with chat.fork(f"fork{turn}", branch="main" if turn else None) as fork:
+                    fork.append("its own")
+                chat.set_branch("main", added[3].id)
+            chat.set_branch("side", added[1].id)
+        db.delete("chat")  # its forks go on seeing most of its entries
+        db.delete("fork1", scope="project")
+        by_hand(path, "PRAGMA wal_checkpoint(TRUNCATE)")
+        self.files, self.commits = {False: {"": path.read_bytes()}}, [read_all(db)]
+        for write in (
+            lambda: chat.append("late"),
+            lambda: chat.pages.put("late", choose.randbytes(5000)),
+            lambda: db.create("late", data={"n": 1}),
+        ):
+            write()
+            self.commits.append(read_all(db))
+        self.files[True] = {end: path.with_name(path.name + end).read_bytes() for end in ("", "-wal", "-shm")}
+
+    def connect(self, path):
+        return sessiondb.connect(path, clock=self.clock, durability="normal", auto_prune=False, timeout=1)
+
+    def copy(self, folder, harm):
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(f"{self.path}-files", folder / "state.db-files")
+        os.link(f"{self.path}-presence", folder / "state.db-presence")  # so that the claims' marks count here too
+        for end, content in self.files[harm.logged].items():
+            (folder / f"state.db{end}").write_bytes(spoil(content, *harm.how) if end == harm.file else content)
+        if harm.file is None:
+            with closing(sqlite3.connect(folder / "state.db", isolation_level=None)) as shell:
+                shell.executescript("PRAGMA synchronous=OFF; PRAGMA ignore_check_constraints=ON")
+                assert shell.execute(*harm.how).rowcount == 1
+        return folder / "state.db"
+
+    def close(self):
+        self.db.close()
+
+
+def spoil(content, verb=None, at=0, bit=0):
+    if verb == "flip":
+        return content[:at] + bytes([content[at] ^ 1 << bit]) + content[at + 1 :]
+    if verb == "zero":
+        return content[:at] + bytes(len(content[at : at + PAGE])) + content[at + PAGE :]
+    return content[:at] if verb == "cut" else content
+
+
+def each_file(original):
+    for logged, files in original.files.items():
+        for end, content in files.items():
+            yield logged, end, f"the {end.lstrip('-') or 'database'}", content
+
+
+def cuts(original, choose):
+    for logged, end, name, content in each_file(original):
+        sizes = [size for at in range(0, len(content), PAGE) for size in (at, at + choose.randrange(1, PAGE))]
+        for size in [1, 100, *sizes, *(len(content) - short for short in (1, 9, 100, 1000))]:
+            if size < len(content) and (size or logged):  # an empty file and no WAL is how every store begins
+                yield Harm(f"{name} truncated", logged, end, ("cut", size))
+
+
+def flips(original, choose):
+    for logged, end, name, content in each_file(original):
+        used = [at for at, byte in enumerate(content) if byte]  # much of a file is empty space
+        places = choose.sample(used, 10 if end == "-shm" else 40 if end else 150)
+        if not end:  # the headers of the file and of its pages
+            places += choose.sample(range(100), 25) + [at + choose.randrange(16) for at in range(0, len(content), PAGE)]
+        for at in places:
+            yield Harm(f"a bit of {name} flipped", logged, end, ("flip", at, choose.randrange(8)))
+
+
+def zeroed_pages(original, choose):
+    for logged, end, name, content in each_file(original):
+        for at in range(0, len(content), PAGE):
+            yield Harm(f"a page of {name} zeroed", logged, end, ("zero", at))
+
+
+def miswritten(original, choose):
+    """Every wrong value in every column, in a row where that column is in use."""
+    source = original.copy(original.path.parent / "scratch", Harm("", False, "", ()))
+    with closing(sqlite3.connect(source)) as shell:
+        shell.execute("PRAGMA ignore_check_constraints=ON")
+        for (table,) in shell.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            columns = shell.execute(f"SELECT name, type, pk FROM pragma_table_info('{table}')").fetchall()
+            key = ", ".join(name for name, _, primary in columns if primary) or "rowid"
+            for column, declared, _ in columns:
+                rows = shell.execute(f"SELECT {key} FROM {table} WHERE {column} IS NOT NULL").fetchall()
+                for value in WRONG_TYPES + WRONG_VALUES:
+                    row = choose.choice(rows or shell.execute(f"SELECT {key} FROM {table}").fetchall())
+                    where = f"({key}) = ({', '.join('?' * len(row))})"
+                    how = f"UPDATE {table} SET {column} = {value.format(column)} WHERE {where}", row
+                    mistyped = value in WRONG_TYPES or (declared == "INTEGER" and value in ("'garbage'", "''", "1.5"))
+                    with suppress(sqlite3.IntegrityError):  # SQLite itself will not store some
+                        shell.execute(*how)
+                        kind = "type" if mistyped and declared != "BLOB" else "value"
+                        yield Harm(f"a column of the wrong {kind}", False, None, how)
+                    shell.rollback()
+
+
+def attempt(action, *given, **options):
+    try:
+        return action(*given, **options)
+    except SessionDBError:
+        return FAILED
+
+
+def read_all(db):
+    """The answer to every kind of read, by (scope, id, question)."""
+    seen = {
+        (None, None, "list"): attempt(lambda: [(s.scope, s.id) for s in db.list(dead=True)]),
+        (None, None, "scope"): attempt(lambda: [s.id for s in db.list(scope="project", limit=3)]),
+        (None, None, "latest"): attempt(lambda: getattr(db.latest(), "uid", None)),
+        (None, None, "claims"): attempt(db.claims),
+        (None, None, "stats"): attempt(lambda: db.stats().sessions),
+    }
+    attempt(db.list, where={"port": 9222})  # it leaves out what is damaged, and logs that
+    names = [(scope, id) for scope in ("", "project") for id in ("chat", "fork0", "fork1", "fork2")]
+    for scope, id in names + [("", id) for id in ("idle", "dead", "owned", "far", "held", "late")]:
+        session = attempt(db.get, id, scope=scope, dead=True)
+        for question, ask in QUESTIONS.items():
+            seen[scope, id, question] = session if session in (None, FAILED) else attempt(ask, session)
+    return seen
+
+
+QUESTIONS = {
+    "fields": lambda s: (s.uid, s.revision, s.protocol, s.parent, s.created_at, s.data),
+    "standing": lambda s: (s.owner, s.updated_at),
+    "pages": lambda s: (len(s.pages), list(s.pages.scan()), s.pages.read("p1")),
+    "branches": lambda s: s.branches(),
+    "main": lambda s: list(s.entries()),
+    "tree": lambda s: list(s.entries(None)),
+    "some": lambda s: (s.entry("blob0"), list(s.entries(last=2, kind="blob", reverse=True))),
+}
+
+
+def write_all(db):
+    for scope, id in (("project", "chat"), ("", "fork0"), ("", "owned"), ("", "held")):
+        if (session := attempt(db.get, id, scope=scope)) not in (None, FAILED):
+            attempt(session.append, "more", id="more")
+            attempt(session.pages.put, "p1", b"more")
+            attempt(session.modify, lambda data: data.update(more=1))
+            attempt(lambda s: s.fork().close(), session)
+            attempt(session.set_branch, "main", "blob1")
+            attempt(session.trim)
+            attempt(session.delete)
+    attempt(lambda: db.open(create=True).close())
+    attempt(lambda: db.claim().release())
+    attempt(lambda: db.claim("reserved").release())
+    attempt(db.directory, "owned")
+    if (draft := attempt(db.draft, scope="project")) is not FAILED:
+        for id in draft:
+            draft[id].pages["drafted"] = 1
+        attempt(draft.save)
+
+
+def trial(original, path, harm, tally, recover):
+    truth = original.commits[-1 if harm.logged else 0]
+    if recover and shutil.which("sqlite3"):
+        rebuild_with_the_shell(path)
+    db = attempt(original.connect, path)
+    outcome = ERROR
+    if db is not FAILED:
+        with db:
+            seen, problems = read_all(db), attempt(db.check)
+            outcome = judge(seen, problems, truth, original.commits if harm.file == "-wal" else [])
+            attempt(db.backup, path.with_name("backup.db"))
+            attempt(formats.dump, db, path.with_name("dump"))
+            attempt(db.prune, dry_run=True)
+            attempt(db.prune, older_than=timedelta(days=5))
+            require_kept(db, path, truth, seen, tally)
+            write_all(db)
+            attempt(db.prune)
+            attempt(db.check)
+    tally[harm.kind, outcome] += 1
+    if harm.file in ("-wal", "-shm"):
+        assert outcome in (RIGHT, EARLIER, ERROR), outcome
+    elif "truncated" in harm.kind:
+        assert outcome in (RIGHT, ERROR), outcome
+    elif "type" in harm.kind:
+        assert outcome != UNDETECTED
+    if recover and outcome in (ERROR, REPORTED):
+        for route, result in recoveries(original, path, truth):
+            tally[f"recovery by {route}", result] += 1
+
+
+def judge(seen, problems, truth, earlier_commits):
+    if seen == truth:
+        return RIGHT
+    if seen in earlier_commits:
+        return EARLIER
+    if all(answer in (FAILED, truth[question]) for question, answer in seen.items()):
+        assert problems, "a read failed, and check found nothing"
+        return ERROR
+    return REPORTED if problems else UNDETECTED
+
+
+def require_kept(db, path, truth, before, tally):
+    """What a live session rightly showed before the prune, it shows after it."""
+    after, claims = read_all(db), (None, None, "claims")
+    for scope, id in {question[:2] for question in truth} - {(None, None), ("", "idle"), ("", "dead")}:
+        lost = [q for q in QUESTIONS if truth[scope, id, q] == before[scope, id, q] != after[scope, id, q]]
+        grounds = claims if id == "held" else (scope, id, "standing")
+        if lost and after[scope, id, "fields"] is None and before[grounds] not in (truth[grounds], FAILED):
+            tally["live sessions pruned", "as their owner, time or claim read as another"] += 1
+        else:
+            assert not lost, f"prune cost {scope}/{id} its {lost}"
+    assert "lasting" in {file.read_text() for file in path.parent.glob("state.db-files/**/file")}
+
+
+def rebuild_with_the_shell(path):
+    """From a copy, as the shell would fold the WAL in."""
+    for file in path.parent.glob("state.db*"):
+        if file.name in ("state.db", "state.db-wal"):
+            shutil.copy(file, file.with_name(f"copy-{file.name}"))
+    script = subprocess.run(["sqlite3", "copy-state.db", ".recover"], cwd=path.parent, capture_output=True).stdout
+    script = b"PRAGMA synchronous=OFF;\n" + script
+    subprocess.run(["sqlite3", "recovered.db"], cwd=path.parent, input=script, capture_output=True)
+
+
+def recoveries(original, path, truth):
+    def look(name, fill=lambda db: None):
+        with original.connect(path.with_name(name)) as db:
+            fill(db)
+            seen, problems = read_all(db), db.check()
+        questions = [question for question in truth if question[1] and truth[question] is not None]
+        right = sum(seen[question] == truth[question] for question in questions)
+        amount = "all" if right == len(questions) else "most" if right > len(questions) / 2 else "little"
+        return f"{amount} saved{', still damaged' if problems else ''}"
+
+    for route, made, name, *fill in (
+        ("backup", "backup.db", "backup.db"),
+        ("dump and restore", "dump", "restored.db", lambda db: formats.restore(db, path.with_name("dump"))),
+        *[(".recover", "recovered.db", "recovered.db")] * bool(shutil.which("sqlite3")),
+    ):
+        result = attempt(look, name, *fill) if path.with_name(made).exists() else FAILED
+        yield route, "refused" if result is FAILED else result
