@@ -13,7 +13,7 @@ from typing import Any
 from sessiondb.engine import Engine, Transaction, forks
 from sessiondb.engine.presence import Mark
 from sessiondb.engine.turns import Bell
-from sessiondb.errors import ClaimedError, ClaimLostError, SessionDBError, log_failure
+from sessiondb.errors import BusyError, ClaimedError, ClaimLostError, SessionDBError, StorageError, log_failure
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.records import SECOND, Name, is_time
 from sessiondb.rows import claims
@@ -22,6 +22,7 @@ from sessiondb.rows.claims import ClaimRow
 # Lifting the mark is what ends a claim. Removing its row is tidiness, and not worth delaying Ctrl-C for.
 _TIDYING_PATIENCE = 0.5
 _RENEWALS_PER_LEASE = 3
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 
 
 class State(enum.Enum):
@@ -142,13 +143,13 @@ class Holds(forks.ForkAware):
         if hold.is_held:
             self._lift(hold)
             with contextlib.suppress(RuntimeError):  # no new threads at exit
-                threading.Thread(target=self._remove_rows, args=([hold],), daemon=True).start()
+                threading.Thread(target=self._keep_removing, args=(hold,), daemon=True).start()
 
     def close(self) -> None:
         remaining = list(self._holds.values())
         if remaining and not self._engine.is_writing():
             marked = all(hold.mark for hold in remaining)
-            self._remove_rows(remaining, _TIDYING_PATIENCE if marked else None)
+            self._remove_rows(remaining, _TIDYING_PATIENCE if marked else None, self._own_name)
         self._engine.closed = True  # first, so that no write under these claims can commit after they end
         for hold in remaining:
             self._end(hold)
@@ -171,16 +172,23 @@ class Holds(forks.ForkAware):
         self._lift(hold)
         self._holds.pop(hold.token, None)
 
-    def _remove_rows(self, holds: list[Hold], timeout: float | None = None) -> None:
+    def _remove_rows(self, holds: list[Hold], timeout: float | None, name: Name) -> SessionDBError | None:
         try:
-            self._engine.write(
-                lambda tx: [claims.delete(tx, h.name, h.token) for h in holds], timeout, name=self._own_name
-            )
+            self._engine.write(lambda tx: [claims.delete(tx, h.name, h.token) for h in holds], timeout, name=name)
         except SessionDBError as error:
-            log_failure("the row of an ended claim is left for prune", error)
-        else:
-            for hold in holds:
-                self._end(hold)
+            log_failure("the row of an ended claim was not removed", error)
+            return error
+        for hold in holds:
+            self._end(hold)
+        return None
+
+    def _keep_removing(self, hold: Hold) -> None:
+        """With no mark to lift, others take the row for a live claim for as long as it and this process last."""
+        pause = _FIRST_PAUSE
+        # Under the claim's own name, so as to come after a commit of it that is still on its way.
+        while isinstance(self._remove_rows([hold], None, hold.name), BusyError | StorageError) and not hold.mark:
+            time.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _keep_alive(self, lease: float) -> None:
         if self._renewer is None:

@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import threading
 from collections import Counter
@@ -215,6 +216,18 @@ def test_a_claim_ends_even_if_the_store_cannot_be_written(db, crew, connect):
     assert [record.liveness for record in db.claims()] == [Liveness.DEAD]
     writer.say()
     db.claim("a").release()
+
+
+def test_a_claim_without_a_mark_ends_for_others_once_the_store_can_be_written(db, crew, connect, monkeypatch, caplog):
+    monkeypatch.setattr(sqlite, "presence_for", lambda _: presence.Presence())
+    session = connect(timeout=0.2).open("a", create=True)
+    writer = crew.ready("db = connect()\nwith db.transaction(): say(); hear()")
+    with caplog.at_level(logging.DEBUG, "sessiondb"):
+        session.close()
+        eventually(lambda: "row of an ended claim" in caplog.text)
+    writer.say()
+    eventually(lambda: not db.claims())
+    assert db.delete("a")
 
 
 def test_a_deleted_presence_file_does_not_make_the_living_look_dead(db, crew, path):
