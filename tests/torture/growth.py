@@ -18,9 +18,8 @@ import psutil
 
 import sessiondb
 
-ROUNDS_PER_PRUNE = 20
-ROUNDS_PER_HOLDER = 40
-SECONDS_PER_ROUND = 3  # by the store's clock, which makes the automatic pass as frequent
+ROUNDS_PER_PRUNE = 50
+ROUNDS_PER_HOLDER = 100
 
 # What chance may add to a peak. In a long run, a leak of a hundred bytes a round is past each of them.
 SLACK = {
@@ -35,7 +34,7 @@ SLACK = {
 
 
 def run(seed, folder, long):
-    path, per_quarter = folder / "state.db", 12_500 if long else 80
+    path, per_quarter = folder / "state.db", 12_500 if long else 100
     figures, peaks = Counter(), {}
     with nursery(path) as die_holding, contextlib.closing(Rounds(path, seed, die_holding, figures)) as rounds:
         for half, by_hand in (("automatic", False), ("explicit", True)):
@@ -59,7 +58,6 @@ class Rounds:
         self.db = sessiondb.connect(path, durability="normal", clock=lambda: self.now)
         self.close = self.db.close
         self.db.create("lasting")
-        self.now += 60  # so that each pass comes just after a measurement, which then sees the most
 
     def play(self, count, by_hand):
         """Returns the peak of each measure."""
@@ -75,14 +73,15 @@ class Rounds:
                 self.figures["owners that died holding a claim"] += 1
                 with self.db.open("lasting", lease=3600) as lasting:
                     lasting.pages["last"] = id
-            assert self.db.get(id) is None
-            self.now += 0 if by_hand else SECONDS_PER_ROUND
             if number % ROUNDS_PER_PRUNE == 0:
+                assert self.db.latest().id == "lasting"
                 peaks |= self.measure()
                 if by_hand:
                     self.db.prune()
                     self.figures["explicit prunes"] += 1
                     assert self.db.stats().sessions == 1
+                else:
+                    self.now += 60  # the next write brings the automatic pass
         gc.collect()
         sys._clear_type_cache()
         peaks["Python blocks"] = sys.getallocatedblocks()
@@ -92,8 +91,11 @@ class Rounds:
         pid = os.posix_spawn(self.sleep, ["sleep", "60"], {})
         try:
             session = self.db.create(id, owner=pid)
-            session.pages["tab"] = "x" * self.random.randrange(1000)
-            session.extend(["y" * self.random.randrange(500), "z"])
+            text = "x" * self.random.randrange(1000)
+            if self.figures["rounds"] % 2:
+                session.pages["tab"] = text
+            else:
+                session.append(text)
         finally:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)

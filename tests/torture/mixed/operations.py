@@ -297,6 +297,8 @@ def glance(w):
     gc.collect()  # an interrupted call's handle may be in a cycle with its traceback
     me = ProcessId.current()
     leaked = [c for c in w.call("claims", w.db.claims) if c.holder == me and c.liveness is not Liveness.DEAD]
+    if w.setup.on_server:  # there, a store that is closed while it cannot write leaves its claims to their leases
+        leaked = [claim for claim in leaked if claim.claimed_at > w.connected_at]
     assert not leaked, f"claims outlived their handles: {leaked}"
 
 

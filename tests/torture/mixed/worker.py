@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 import warnings
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ class Worker:
         self.random = random.Random(f"{setup.seed}/{name}")
         self.journal = journal.Journal(setup.folder, name)
         self.numbers = itertools.count()
-        self.last_id = None
+        self.last_id, self.connected_at = None, datetime.now(UTC)
         self.owned = []
         self.in_call = self.interrupted = self.finishing = False
 
@@ -70,6 +71,7 @@ class Worker:
     def connect(self):
         options = {"durability": self.random.choice(self.setup.durabilities), "timeout": self.random.choice(TIMEOUTS)}
         self.db = self.call("connect", lambda: sessiondb.connect(self.setup.target, auto_prune=True, **options))
+        self.connected_at = datetime.now(UTC)
 
     def mark(self):
         return f"{self.name}-{next(self.numbers)}"
