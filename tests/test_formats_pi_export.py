@@ -257,11 +257,14 @@ def test_pages_that_only_look_like_imported_records_do_not_spoil_the_file(db, tm
 
 def test_an_id_that_is_twice_on_a_path_cannot_keep_an_export_going_round(connect, path):
     session = (db := connect()).create("native")
-    for id in "abc":
+    session.append("root", id="a")
+    session.append("rewound")
+    session.set_branch("main", "a")
+    for id in "bcd":
         session.append({"summary": "So far", "firstKeptEntryId": "gone"}, kind="compaction", id=id)
     by_hand(path, "UPDATE entries SET id = 'a' WHERE id = 'c'")
-    session.append({"summary": "So far", "firstKeptEntryId": "gone"}, kind="compaction")
-    assert len(exported(db, session, "pi-v4")[0]) == 6
+    lines, _ = exported(db, session, "pi-v4")
+    assert [line["retainedTail"] for line in lines if line.get("type") == "compaction"] == [[], [], []]
 
 
 def test_a_page_never_overwrites_a_tip(db):

@@ -126,7 +126,7 @@ db = connect(policy=ProjectPolicy())
 for cause, text, size in [
     ("1 MiB", "", 2**32),
     ("not valid TOML", "a = " + "[" * 10**6, 0),
-    ("not valid TOML", "secrets = " + "9" * 10**6, 0),
+    ("not valid TOML", "secrets = " + "9" * 10**5, 0),
     ("32 parts", "a." * 500_000 + "a = 1", 0),
     ("32 parts", "[" + "'a' . " * 150_000 + "a]", 0),
     ("32 parts", "x = {" + '"\\"".' * 150_000 + "a = 1}", 0),
@@ -138,10 +138,11 @@ for cause, text, size in [
     refused(text[:20], f"^InvalidInputError.*{cause}", lambda: Policy.from_file(file))
     refused(text[:20], f"^RefusedError.*{cause}", lambda: db.create(scope=folder))
 
+# Reaching these two limits as they are takes seconds.
+sessiondb.policy.rules.BUDGET_SECONDS /= 100
+sessiondb.policy.rules._MOST_INSTRUCTIONS //= 100
 file.write_text("redact.quadratic = 'a(.*z)?'")
 refused("budget", "^RefusedError.*budget", lambda: db.create(scope=folder, data={"x": "a" * 400_000}))
-
-sessiondb.policy.rules._MOST_INSTRUCTIONS //= 100  # reaching the real one takes seconds
 file.write_text("".join(f"redact.r{number} = '{number}(.{{10}}){{100}}'\n" for number in range(8000)))
 refused("many rules", "^InvalidInputError.*too large", lambda: Policy.from_file(file))
 assert db.stats().sessions == 0

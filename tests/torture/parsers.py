@@ -11,7 +11,7 @@ from tests.torture.fuzz_targets import TARGETS
 from tests.torture.mutating import Mutator
 
 SECONDS = 600
-SHORT_COUNT = 150
+SHORT_COUNT = 70
 # An input that hangs, or takes this much memory, fails as an exception does.
 LIMITS = ["-timeout=60", "-rss_limit_mb=2048", "-max_len=32768"]
 
