@@ -4,6 +4,7 @@ import collections
 import json
 import random
 import sys
+import time
 from pathlib import Path
 
 import atheris
@@ -31,7 +32,8 @@ def main():
         if accepted := target(content):
             lately_accepted.append(content)
         counts["accepted" if accepted else "refused"] += 1
-        (folder / "counts.json").write_text(json.dumps(counts))  # libFuzzer exits without returning to Python
+        # Each time, as libFuzzer exits without returning to Python.
+        (folder / "counts.json").write_text(json.dumps([counts, time.process_time()]))
 
     def mutate(content, longest, seed):
         rng = random.Random(seed)

@@ -18,18 +18,19 @@ LIMITS = ["-timeout=60", "-rss_limit_mb=2048", "-max_len=32768"]
 
 def run(seed, folder, long):
     start, figures = time.monotonic(), {}
-    counts = guided(seed, folder) if long else {name: blind(name, seed, folder / name) for name in TARGETS}
-    for name, count in counts.items():
+    results = guided(seed, folder) if long else {name: blind(name, seed, folder / name) for name in TARGETS}
+    for name, (count, spent) in results.items():
         assert all(count.values()), f"{name} met only one outcome: {count}"
         figures[f"{name}: executions"] = sum(count.values())
         figures |= {f"{name}: {outcome}": number for outcome, number in count.items()}
+        figures[f"{name}: processor seconds"] = round(spent, 1)  # on a busy machine, far fewer than have passed
     return figures | {"seconds": round(time.monotonic() - start)}
 
 
 def blind(name, seed, folder):
     (work := folder / "work").mkdir(parents=True)
     target, rng, counts = TARGETS[name](work), random.Random(seed), {"accepted": 0, "refused": 0}
-    seeds = target.seeds()
+    seeds, start = target.seeds(), time.process_time()
     mutator = Mutator(seeds, target.toml)
     for _ in range(SHORT_COUNT):
         content = mutator.mutate(rng.choice(seeds), rng)
@@ -38,7 +39,7 @@ def blind(name, seed, folder):
         except Exception as error:
             (saved := folder / "crash").write_bytes(content)
             raise AssertionError(f"{name} failed on {saved}") from error
-    return counts
+    return counts, time.process_time() - start
 
 
 def guided(seed, folder):
