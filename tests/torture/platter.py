@@ -33,8 +33,9 @@ class _Unsettled(dict):
                 del self[key]
 
     def give_up(self):
-        for versions in self.values():
-            versions[1:] = [version._replace(given_up=True) for version in versions[1:]]
+        for key, versions in self.items():
+            if key != "size":  # which the file system's journal keeps
+                versions[1:] = [version._replace(given_up=True) for version in versions[1:]]
 
     def choose(self, pick):
         return {key: pick(versions).value for key, versions in self.items()}
