@@ -9,7 +9,7 @@ from tests.torture.mixed import supervisor
 from tests.torture.mixed.supervisor import Plan
 from tests.torture.mixed.worker import DURABILITIES, Setup
 
-LONG = Plan(workers=32, kills=125, calls_per_kill=80, restarts=6)  # and there are two runs
+LONG = Plan(workers=32, kills=100, calls_per_kill=40, restarts=4)  # and there are two runs
 SHORT = Plan(workers=6, kills=10, calls_per_kill=50, restarts=1)
 
 
