@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -356,17 +356,12 @@ def pauses(deadline: float) -> Iterator[float]:
 
 
 def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:
-    """A claim with a damaged time still holds, so it is listed: as made in 1970, or as having no lease."""
-
-    def time_of(stored: int) -> datetime | None:
-        if is_time(stored):
-            return to_datetime(stored)
-        log_failure(f"the claim on {row.name} is listed without one of its times", CorruptError("it is damaged"))
-        return None
-
-    expires_at = None if row.expires_at is None else time_of(row.expires_at)
-    claimed_at = time_of(row.claimed_at) or to_datetime(0)
-    return ClaimRecord(row.name.id, row.name.scope, row.holder, liveness, expires_at, claimed_at)
+    """A claim with a damaged time still holds, so it is listed: as made at the epoch, and with no lease."""
+    if not is_time(row.claimed_at) or not (row.expires_at is None or is_time(row.expires_at)):
+        log_failure(f"the claim on {row.name} is listed without its times", CorruptError("one is damaged"))
+        row = row._replace(claimed_at=0, expires_at=None)
+    expires_at = None if row.expires_at is None else to_datetime(row.expires_at)
+    return ClaimRecord(row.name.id, row.name.scope, row.holder, liveness, expires_at, to_datetime(row.claimed_at))
 
 
 def _require_protocol(row: SessionRow, protocol: int | None) -> None:

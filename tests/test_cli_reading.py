@@ -216,6 +216,7 @@ def test_one_damaged_page_does_not_hide_the_others(path, db, damage):
 def test_a_damaged_claim_does_not_hide_the_sessions(path, db):
     with db.open("a", create=True):
         by_hand(path, "UPDATE claims SET claimed_at = 'noon'")
-        table = call(path, "list")
-    assert "damage in a claim" in table.error(1)
-    assert table.out.splitlines()[1].startswith("a ")
+        tables = call(path, "list"), call(path, "claims")
+    for table in tables:
+        assert "damage in a claim" in table.error(1)
+        assert table.out.splitlines()[1].startswith("a ")

@@ -3,6 +3,7 @@
 import click
 
 from sessiondb.cli import options, output, stores, words
+from sessiondb.cli.reading import Reader
 from sessiondb.cli.tables import say_table
 
 
@@ -16,7 +17,8 @@ def claims(scope: str | None, as_json: bool) -> None:
     A dead holder's claim is listed until it is taken over or pruned.
     """
     with stores.to_read(options.target()) as db:
-        found = db.claims(scope=scope)
+        reader = Reader(db)
+        found = reader.claims(scope).values()
     if as_json:
         output.say_json([claim._asdict() for claim in found])
     else:
@@ -27,3 +29,4 @@ def claims(scope: str | None, as_json: bool) -> None:
             ),
             heading=("ID", "SCOPE", "HOLDER", "LIVENESS", "AGE", "EXPIRES"),
         )
+    reader.finish()

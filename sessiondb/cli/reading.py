@@ -53,9 +53,12 @@ class Reader:
         return Tree([], 0)
 
     def claims(self, scope: str | None) -> dict[tuple[str, str], ClaimRecord]:
+        found = {}
         with self._past_damage("a claim"):
-            return {(claim.scope, claim.id): claim for claim in self._db.claims(scope=scope)}
-        return {}
+            found = {(claim.scope, claim.id): claim for claim in self._db.claims(scope=scope)}
+            if any(claim.claimed_at.timestamp() == 0 for claim in found.values()):  # how a damaged time is listed
+                raise CorruptError
+        return found
 
     def finish(self) -> None:
         if damaged := list(dict.fromkeys(self._damaged)):
