@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from sessiondb import ClaimedError, CorruptError
+from sessiondb import ClaimedError, CorruptError, formats
 from tests.support import by_hand, ids
 
 BAD_TEXT = ["'{\"cut'", "'NaN'", "x'7b7d'", "CAST(x'22ff22' AS TEXT)"]
@@ -130,6 +130,12 @@ def test_a_damaged_family_costs_no_session_its_entries(db, forked, path, damage,
     assert list(forked.entries(None)) == before
     assert db.check() != []
     assert db.delete("fork")
+
+
+def test_a_dump_does_not_leave_out_a_session_that_its_family_disowns(db, forked, path):
+    by_hand(path, "UPDATE sessions SET family = CAST(x'ff' AS TEXT) WHERE id = 'fork'")
+    with pytest.raises(CorruptError, match="'fork'"):
+        formats.dump(db, path.with_name("dump"))
 
 
 def test_a_tip_that_points_nowhere_does_not_free_the_entries_it_had(db, forked, path):

@@ -48,6 +48,8 @@ def _families(tx: Transaction) -> Iterator[list[SessionRow]]:
         for row in batch:
             if row.key not in early:
                 members = sessions.in_family(tx, sessions.log_state(tx, row.key).family)
+                if all(member.key != row.key for member in members):  # it would be left out without a word
+                    raise CorruptError(f"session {row.name} is damaged; `sessiondb check` finds the place")
                 early.update(member.key for member in members)
                 yield members
             early.discard(row.key)

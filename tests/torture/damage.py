@@ -10,6 +10,7 @@ import random
 import shutil
 import sqlite3
 import subprocess
+import traceback
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -36,7 +37,7 @@ class Harm(NamedTuple):
 
 
 def run(seed, folder, long):
-    choose, tally = random.Random(seed), Counter()
+    choose, tally, failures = random.Random(seed), Counter(), []
     logging.getLogger("sessiondb").addHandler(logging.NullHandler())
     with closing(Original(folder / "original" / "state.db", choose)) as original:
         kinds = [list(make(original, choose)) for make in (cuts, flips, zeroed_pages, miswritten)]
@@ -46,10 +47,11 @@ def run(seed, folder, long):
             try:
                 path = original.copy(folder / "trial", harm)
                 trial(original, path, harm, tally, recover=harm.kind != "no damage" and choose.random() < 0.15)
-            except Exception as error:
-                raise AssertionError(f"after {harm}: {error!r}") from error
+            except Exception as error:  # go on, so that one run shows every fault
+                failures.append(f"after {harm}:\n{''.join(traceback.format_exception(error, limit=-3))}")
             finally:
                 faulthandler.cancel_dump_traceback_later()
+    assert not failures, "\n".join(failures)
     assert tally["no damage", RIGHT] == 2
     figures = {"damaged stores": len(harms)}
     for group in dict.fromkeys(group for group, _ in sorted(tally)):
