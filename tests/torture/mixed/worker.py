@@ -8,6 +8,7 @@ import random
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 from datetime import UTC, datetime
@@ -89,7 +90,10 @@ class Worker:
             self.journal.write("end", outcome=type(error).__name__)
             if not self._may_raise(error):
                 raise
-            os.write(self.progress, b"failed\n")
+            if isinstance(error, sessiondb.StorageError):
+                time.sleep(0.05)  # no progress: the server is down, and needs the processor to come back
+            else:
+                os.write(self.progress, b"failed\n")
         else:
             self.journal.write("end", outcome="ok", **(fields := report(result)))
             os.write(self.progress, b"failed\n" if fields.get("done") is False else f"{op}\n".encode())
