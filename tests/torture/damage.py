@@ -292,9 +292,11 @@ def rebuild_with_the_shell(path):
     for file in path.parent.glob("state.db*"):
         if file.name in ("state.db", "state.db-wal"):
             shutil.copy(file, file.with_name(f"copy-{file.name}"))
-    script = subprocess.run(["sqlite3", "copy-state.db", ".recover"], cwd=path.parent, capture_output=True).stdout
-    script = b"PRAGMA synchronous=OFF;\n" + script
-    subprocess.run(["sqlite3", "recovered.db"], cwd=path.parent, input=script, capture_output=True)
+    # Not `.recover`, which in Debian's and conda-forge's builds fails even on a sound file.
+    script = subprocess.run(["sqlite3", "copy-state.db", ".dump"], cwd=path.parent, capture_output=True).stdout
+    script = b"PRAGMA synchronous=OFF;\n" + script.replace(b"ROLLBACK; -- due to errors", b"COMMIT;")
+    if b"INSERT INTO" in script:
+        subprocess.run(["sqlite3", "recovered.db"], cwd=path.parent, input=script, capture_output=True)
 
 
 def recoveries(original, path, truth):
@@ -310,7 +312,7 @@ def recoveries(original, path, truth):
     for route, made, name, *fill in (
         ("backup", "backup.db", "backup.db"),
         ("dump and restore", "dump", "restored.db", lambda db: formats.restore(db, path.with_name("dump"))),
-        *[(".recover", "recovered.db", "recovered.db")] * bool(shutil.which("sqlite3")),
+        *[("the shell's .dump", "recovered.db", "recovered.db")] * bool(shutil.which("sqlite3")),
     ):
         result = attempt(look, name, *fill) if path.with_name(made).exists() else FAILED
         yield route, "refused" if result is FAILED else result
