@@ -150,3 +150,30 @@ def test_a_fork_does_not_hold_up_the_call_that_it_waits_for(run):
         in_child(lambda: say(outcome(db.create)))
     """)
     assert parent.hear() == "ok"
+
+
+def test_an_interrupt_at_any_point_of_a_fork_leaves_the_store_to_other_threads(db, crew):
+    child = crew.start("""
+        import itertools
+        sys.unraisablehook = lambda _: None  # which is where an exception in a fork's hooks goes
+        db, parent = connect(), os.getpid()
+        def interrupt(frame, event, _):
+            global left
+            ours = "sessiondb" in frame.f_code.co_filename and os.getpid() == parent
+            if ours and event in ("call", "c_return") and (left := left - 1) == 0:
+                raise KeyboardInterrupt
+        for step in itertools.count(1):
+            db.list()
+            left = step
+            sys.setprofile(interrupt)
+            os.fork() or os._exit(0)
+            sys.setprofile(None)
+            os.wait()
+            reader = threading.Thread(target=db.list, daemon=True)
+            reader.start(); reader.join(20)
+            if left > 0 or reader.is_alive():
+                say([step, reader.is_alive()])
+                os._exit(0)
+    """)
+    steps, is_stuck = child.hear()
+    assert steps > 20 and not is_stuck

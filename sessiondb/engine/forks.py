@@ -27,29 +27,21 @@ class ForkAware:
 
 
 def _before() -> None:
-    lending.acquire()
-    try:
-        with barrier:
-            members = list(_members)
-        deadline = time.monotonic() + _PATIENCE
-        for member in members:
-            member.before_fork(deadline)
-    finally:
-        barrier.acquire()
-
-
-def _release() -> None:
-    barrier.release()
-    lending.release()
+    with barrier:
+        members = list(_members)
+    deadline = time.monotonic() + _PATIENCE
+    for member in members:
+        member.before_fork(deadline)
 
 
 def _in_child() -> None:
-    try:
-        for member in list(_members):
-            member.after_fork()
-    finally:
-        _release()
+    for member in list(_members):
+        member.after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)
+    # The locks' own methods, since Ctrl-C can cut short any function of ours. Hooks for before run last to first.
+    os.register_at_fork(after_in_child=_in_child)
+    os.register_at_fork(before=barrier.acquire, after_in_parent=barrier.release, after_in_child=barrier.release)
+    os.register_at_fork(before=_before)
+    os.register_at_fork(before=lending.acquire, after_in_parent=lending.release, after_in_child=lending.release)
