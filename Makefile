@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-extras lint clean
+.PHONY: run test test-extras torture lint clean
 
 run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
@@ -12,6 +12,9 @@ test: $(VENV)/.has-test
 
 test-extras: $(VENV)/.has-test-extras
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part extras
+
+torture: $(VENV)/.has-torture
+	$(BIN)/python -m tests.torture $(PARTS) $(if $(SEED),--seed $(SEED))
 
 lint: $(VENV)/.has-test-extras $(VENV)/.has-lint
 	$(BIN)/ruff check .
