@@ -91,7 +91,7 @@ def test_a_claim_with_a_damaged_time_hides_no_other_and_still_holds(db, connect,
             connect().claim("a")
 
 
-@pytest.mark.parametrize("damage", ["owner_pid = NULL", "owner_started = -1", "owner_boot = CAST(x'ff' AS TEXT)"])
+@pytest.mark.parametrize("damage", ["owner_pid = NULL", "owner_started = -2", "owner_boot = CAST(x'ff' AS TEXT)"])
 def test_an_owner_that_cannot_be_right_is_unknown(db, path, damage):
     db.create("owned", owner=os.getpid())
     by_hand(path, f"UPDATE sessions SET {damage} WHERE id = 'owned'")

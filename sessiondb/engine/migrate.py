@@ -56,7 +56,7 @@ def run(
                 back_up()
     except sa.exc.DBAPIError as error:
         assert isinstance(error.orig, sqlite3.Error)
-        raise translate(error.orig, connection.location) from error
+        raise translate(error.orig, connection.location) from error.orig
     finally:
         if connection.in_transaction:
             connection.execute("ROLLBACK")

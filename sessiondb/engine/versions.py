@@ -1,9 +1,6 @@
 """Which schema a database has, found with plain SQL so that opening it needs no Alembic."""
 
-import contextlib
-import os
-
-from sessiondb.engine import files
+from sessiondb.engine import truncation
 from sessiondb.engine.base import Settings
 from sessiondb.engine.connection import AnyConnection, Connection, Row
 from sessiondb.errors import CorruptError, NotFoundError, VersionError
@@ -18,9 +15,6 @@ READ_VERSION = "SELECT version_num FROM alembic_version"
 _SIGNATURE = {"alembic_version", "v_sessions", "v_claims"}
 _LEFT_BY_DOWNGRADE = {"alembic_version", "sqlite_sequence", "sqlite_autoindex_alembic_version_1"}
 
-_WAL_HEADER, _FRAME_HEADER = 32, 24
-_LOCK_BYTE = 2**30  # its page is never written
-
 
 def identify(connection: Connection, deadline: float) -> str | None:
     """Our revision, or None for an empty database. Refuses all else. Call inside a transaction."""
@@ -28,7 +22,7 @@ def identify(connection: Connection, deadline: float) -> str | None:
     marked = any(connection.query(f"PRAGMA {field}")[0][0] for field in ("application_id", "user_version"))
     revision = identify_by_names(connection, names, marked=marked)
     if revision:
-        _require_whole_pages(connection)
+        truncation.require_whole_pages(connection)
     return revision
 
 
@@ -61,35 +55,6 @@ def require_head(stamps: list[Row], location: str) -> None:
 def outdated(revision: str | None, location: str) -> VersionError:
     found = f"schema {revision}" if revision else "no schema"
     return VersionError(f"{location!r} has {found} and this sessiondb needs {HEAD}; run `sessiondb migrate`")
-
-
-def _require_whole_pages(connection: Connection) -> None:
-    """SQLite reads what a file lacks as zeros, which may pass for a value. It objects only to some truncations.
-
-    The open transaction keeps a checkpoint from shortening the file, or emptying a WAL that is still needed.
-    """
-    size, count = (connection.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count"))
-    whole = files.size(connection.location) // size
-    if whole >= count:
-        return
-    in_wal = _pages_in_wal(connection.location, size) | {_LOCK_BYTE // size + 1}
-    if any(page not in in_wal for page in range(whole + 1, count + 1)):
-        raise CorruptError(f"{connection.location!r} has been cut short; restore a backup")
-
-
-def _pages_in_wal(location: str, page_size: int) -> set[int]:
-    pages = set()
-    # SQLite has no lock on this file, so closing it drops none.
-    with (
-        files.reporting(f"read the log of {location!r}"),
-        contextlib.suppress(FileNotFoundError),
-        open(location + "-wal", "rb", buffering=0) as wal,
-    ):
-        salt = wal.read(_WAL_HEADER)[16:24]
-        while (frame := wal.read(_FRAME_HEADER)) and frame[8:16] == salt:
-            pages.add(int.from_bytes(frame[:4]))
-            wal.seek(page_size, os.SEEK_CUR)
-    return pages
 
 
 def _known(stamps: list[Row], location: str) -> str:

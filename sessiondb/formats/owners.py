@@ -6,11 +6,10 @@ from datetime import datetime
 from sessiondb.errors import InvalidInputError, NotFoundError
 from sessiondb.formats.report import Job
 from sessiondb.process import ProcessId
+from sessiondb.process.identity import NEVER_STARTED
 
 # In seconds. Start times are derived from the boot time, and some file systems round theirs to two seconds.
 _SLACK = 4
-# No process has this start time, so the owner stays dead when its pid is given out again. Below 0 it would be damage.
-_NEVER = 2**53 - 1
 
 
 def identify(job: Job, id: str, pid: int, *, seen_at: datetime, started_at: datetime | None = None) -> ProcessId:
@@ -21,7 +20,7 @@ def identify(job: Job, id: str, pid: int, *, seen_at: datetime, started_at: date
     try:
         process = ProcessId.of(pid)
     except NotFoundError:
-        return dataclasses.replace(ProcessId.current(), pid=pid, started=_NEVER)
+        return dataclasses.replace(ProcessId.current(), pid=pid, started=NEVER_STARTED)
     except InvalidInputError:
         return unknown
     if _could_be(pid, seen_at, started_at):

@@ -14,6 +14,9 @@ else:
 
 system: System = _native
 
+# No process has this start time, so one recorded with it stays dead when its pid is given out again. Less is damage.
+NEVER_STARTED = -1
+
 
 @dataclass(frozen=True)
 class ProcessId:
@@ -56,7 +59,7 @@ class ProcessId:
     def _evidence(self) -> tuple[int, int, Place] | None:
         place = Place(self.boot, self.namespace, self.host)
         complete = all(isinstance(field, str) and field and "\0" not in field for field in place)
-        if complete and _is_possible(self.pid) and isinstance(self.started, int) and self.started >= 0:
+        if complete and _is_possible(self.pid) and isinstance(self.started, int) and self.started >= NEVER_STARTED:
             return self.pid, self.started, place
         return None
 

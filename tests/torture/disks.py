@@ -102,12 +102,12 @@ def run(seed, folder, long):
     choose, figures = random.Random(seed), collections.Counter()
     bench = Bench(seed, folder, choose)
     cases = [(name, durability) for name, operation in OPERATIONS.items() for durability in operation.durabilities]
-    for name, durability in cases if long else [("commit", "full"), *choose.sample(cases, 2)]:
+    for name, durability in cases if long else [("commit", "full"), ("creation", "full"), choose.choice(cases)]:
         points = bench.points(OPERATIONS[name], durability)
         faults = [Fault(*point, error, choose.random() < 0.3) for point in points for error in ERRORS]
         if not long:
-            syncs = [fault for fault in faults if fault.call in SYNCS]
-            faults = choose.sample(syncs, min(2, len(syncs))) + choose.sample(faults, 1)
+            syncs = [fault._replace(lasting=False) for fault in faults if fault.call in SYNCS]
+            faults = [*syncs[-3::2], choose.choice(faults)]
         for fault in faults:
             try:
                 calls = bench.attempt(OPERATIONS[name], durability, fault)
