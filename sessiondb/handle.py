@@ -41,7 +41,8 @@ class _Known(NamedTuple):
 class Write:
     """One write to a session, which has passed its checks."""
 
-    def __init__(self, head: sessions.Head) -> None:
+    def __init__(self, head: sessions.Head, now: int) -> None:
+        self.now = now
         self.revision = head.revision + 1
         self.log = head.log
         self.appended = 0
@@ -169,17 +170,16 @@ class Handle:
             head = self._check_claim(tx)
             if head is None:
                 raise self._deleted()
-            write, rows_changed = Write(head), tx.rows_changed
+            write, rows_changed = Write(head, tx.now()), tx.rows_changed
             result = change(tx, write)
             if tx.rows_changed != rows_changed:
-                now, known, revision = tx.now(), self._known, write.revision
-                order = sessions.next_order(head.newest_order, now)
-                sessions.touch(tx, self._key, revision, order, now, write.appended)
+                now, known, revision = write.now, self._known, write.revision
+                sessions.touch(tx, self._key, revision, sessions.order_after(head, now), now, write.appended)
                 undisturbed = revision if known.undisturbed_revision == head.revision else NEVER_STORED
                 self._learn(tx, _Known(revision, now, undisturbed, known.data, known.owner))
             return result
 
-        return self._in_turn(lambda: self._core.write(work, admission, self._name))
+        return (self._made_turns or self._turns()).run(lambda: self._core.write(work, admission, self._name))
 
     def _in_turn(self, write: Callable[[], T]) -> T:
         return self._turns().run(write)

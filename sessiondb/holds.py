@@ -108,6 +108,7 @@ class Holds(forks.ForkAware):
             claims.delete(tx, name, claim.token)
         hold = Hold(name, lease)
         tx.on_rollback(lambda: self.abandon(hold) if tx.may_have_landed and hold.is_held else self._end(hold))
+        tx.if_unconfirmed += (lambda: self.abandon(hold),)
         self._holds[hold.token] = hold
         hold.mark = self._engine.presence.place()
         claims.insert(tx, ClaimRow(name, hold.token, now, _expiry(now, lease), hold.mark, ProcessId.current()))

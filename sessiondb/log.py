@@ -50,7 +50,8 @@ class Log(Handle):
                 raise ExistsError(f"session {self._name} has an entry {id!r} already{elsewhere}; choose another id")
             self._require_tip(branch, tip, if_tip)
             write.appended = 1
-            return _as_entry(changes.append(tx, self._key, write.log, branch, tip.key, kind, [(id, stored)])[0], tip.id)
+            (added,) = changes.append(tx, self._key, write.log, branch, tip.key, kind, write.now, [(id, stored)])
+            return _as_entry(added, tip.id)
 
         return self._write(change, admission)
 
@@ -68,7 +69,7 @@ class Log(Handle):
             tip = branches.find(tx, self._key, branch) or branches.NO_TIP
             self._require_tip(branch, tip, if_tip)
             write.appended = len(batch)
-            return tip, changes.append(tx, self._key, write.log, branch, tip.key, kind, batch)
+            return tip, changes.append(tx, self._key, write.log, branch, tip.key, kind, write.now, batch)
 
         tip, added = self._write(change, admission)
         return list(map(_as_entry, added, [tip.id, *(entry.id for entry in added)]))
@@ -142,6 +143,8 @@ class Log(Handle):
         return self._write(lambda tx, _: changes.trim(tx, self._key), NOTHING_NEW)
 
     def _admit_names(self, branch: str, kind: str | None) -> Admission:
+        if not self._core.policy:
+            return NOTHING_NEW
         admission = self._admission()
         admission.name(branch, "the branch name", lambda tx: branch == "main" or branches.find(tx, self._key, branch))
         admission.name(kind, "the kind", lambda tx: kind == "message")  # the defaults are the store's own words

@@ -22,14 +22,16 @@ class HandleTurns(Turns):
         super().__init__()
 
     def run(self, write: Callable[[], T]) -> T:
-        if self.is_in_line() or self._join_from_transaction():
+        me = callers.current()
+        if me in self._line or self._join_from_transaction():
             return write()
 
         def in_turn() -> T:
-            self._wait()
+            if not self.join(me):
+                self._wait()
             return write()
 
-        return guarded(in_turn, self.leave)
+        return guarded(in_turn, lambda: self.leave(me))
 
     def mutation(self) -> Section[None]:
         me = callers.current()

@@ -101,7 +101,7 @@ class Pages(MutableMapping[str, Any]):
 
         def change(tx: Transaction, write: Write) -> None:
             for name, stored in batch:
-                pages.put(tx, self._key, name, stored, write.revision, tx.now())
+                pages.put(tx, self._key, name, stored, write.revision, write.now)
 
         self._session._write(change, admission)
 
@@ -142,7 +142,7 @@ class Pages(MutableMapping[str, Any]):
                     f"page {name!r} of {self._session._name} is {_state(found)}, not {_state(expected)}; "
                     "read it again and retry"
                 )
-            pages.put(tx, self._key, name, stored, write.revision, tx.now())
+            pages.put(tx, self._key, name, stored, write.revision, write.now)
             return PageRow(name, stored, write.revision)
 
         return self._session._write(change, admission)

@@ -130,7 +130,7 @@ class Pruner:
 
         def changes_since_scrub(tx: Transaction) -> str | None:
             record = housekeeping.read(tx)
-            state = f"{record.deletions}/{sessions.newest_order(tx)}"
+            state = f"{record.deletions}/{sessions.last_write(tx)}"
             return None if state == record.scrubbed_state else state
 
         engine = self.engine

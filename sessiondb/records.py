@@ -91,6 +91,7 @@ class Stats(NamedTuple):
 # Times are stored as whole microseconds since the epoch.
 SECOND: Final = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def is_time(stored: object) -> bool:
@@ -100,10 +101,10 @@ def is_time(stored: object) -> bool:
 
 def to_datetime(stored: int) -> datetime:
     try:
-        return _EPOCH + timedelta(microseconds=stored)
+        return _EPOCH + _MICROSECOND * stored
     except (TypeError, OverflowError):
         raise CorruptError("a stored time is damaged; `sessiondb check` finds the row") from None
 
 
 def from_datetime(moment: datetime) -> int:
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+    return (moment - _EPOCH) // _MICROSECOND

@@ -43,7 +43,7 @@ _LONGEST_POLL = 0.05
 def connect(
     target: str | os.PathLike[str] | None = None,
     *,
-    durability: Literal["full", "normal"] = "full",
+    durability: Literal["full", "group", "normal"] = "full",
     timeout: float = 30.0,
     policy: Policy | ProjectPolicy | None = None,
     readonly: bool = False,
@@ -57,8 +57,8 @@ def connect(
     state directory. With `durability="normal"` a power cut may lose the last writes. `timeout` bounds each wait for
     another writer. `policy` decides what may be written. `clock` returns seconds since the epoch.
     """
-    if durability not in ("full", "normal"):
-        raise InvalidInputError("durability must be 'full' or 'normal'")
+    if durability not in ("full", "group", "normal"):
+        raise InvalidInputError("durability must be 'full', 'group' or 'normal'")
     if clock is not None and not callable(clock):
         raise InvalidInputError("clock must be a function that returns seconds since the epoch")
     if policy is not None and not isinstance(policy, Policy | ProjectPolicy):

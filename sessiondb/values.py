@@ -25,7 +25,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 _to_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
-_from_text = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_decoder = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 Hide = Callable[[str], bool] | None  # whether a key must stay out of messages
@@ -94,7 +94,13 @@ def decode_json(text: object) -> Any:
     if not isinstance(text, str):
         raise ValueError("not text")
     try:
-        return _from_text(_keep_surrogates_apart(text) if "\\uD" in text else text)
+        if "\\uD" in text:
+            text = _keep_surrogates_apart(text)
+        if not text[:1].isspace():  # as we write it; looking for spaces would take as long as a small value does
+            value, end = _decoder.raw_decode(text)
+            if end == len(text):
+                return value
+        return _decoder.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 

@@ -22,7 +22,7 @@ def queue_is_held(path):
         return any(f":{inode} " in line for line in locks)
 
 
-@pytest.mark.parametrize("durability", ["full", "normal"])
+@pytest.mark.parametrize("durability", ["full", "group", "normal"])
 def test_a_write_that_returned_survives_a_kill(db, crew, durability):
     pages = db.create("a").pages
     for kill_after in (1, 7, 40):
@@ -48,7 +48,7 @@ def traced(crew, tmp_path, code):
     return log.read_text().splitlines()
 
 
-@pytest.mark.parametrize(("durability", "synced"), [("full", True), ("normal", False)])
+@pytest.mark.parametrize(("durability", "synced"), [("full", True), ("group", True), ("normal", False)])
 def test_full_durability_syncs_before_each_write_returns(db, crew, tmp_path, durability, synced):
     calls = traced(
         crew,

@@ -31,7 +31,7 @@ T = TypeVar("T")
 def connect(
     target: str | os.PathLike[str] | None = None,
     *,
-    durability: Literal["full", "normal"] = "full",
+    durability: Literal["full", "group", "normal"] = "full",
     timeout: float = 30.0,
     policy: Policy | ProjectPolicy | None = None,
     readonly: bool = False,

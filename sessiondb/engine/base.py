@@ -41,7 +41,7 @@ class _Block(NamedTuple):
 
 
 class Writers(Protocol):
-    def is_in_line(self) -> bool: ...
+    def is_in_line(self, caller: int | None = None) -> bool: ...
 
 
 class Engine(abc.ABC):
@@ -58,17 +58,20 @@ class Engine(abc.ABC):
         self._blocks: dict[int, _Block] = {}  # by caller
 
     def now(self, tx: Transaction | None = None) -> int:
-        seconds = self.settings.clock() if self.settings.clock else self._seconds(tx)
+        if not self.settings.clock:
+            return round(self._seconds(tx) * SECOND)
+        seconds = self.settings.clock()
         if not isinstance(seconds, int | float) or not 0 <= seconds <= _LAST_SECOND:
             raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
         return round(seconds * SECOND)
 
     def read(self, work: Callable[[Transaction], T], name: Name | None = None) -> T:
         """Run `work` on one snapshot. Give `name` if it concerns no other."""
-        if tx := self._joined():
+        me = callers.current()
+        if tx := self._joined(me):
             self._cover(tx, name)
             return work(tx)
-        tx = Transaction(self, writes=False)
+        tx = Transaction(self, me, writes=False)
         return _run(tx, tx, work, None)
 
     def write(self, work: Callable[[Transaction], T], timeout: float | None = None, *, name: Name | None = None) -> T:
@@ -88,10 +91,10 @@ class Engine(abc.ABC):
             nonlocal unit
             if writes:
                 unit, tx = self._new_write(name)
-            elif self._joined():
+            elif self._joined(me := callers.current()):
                 return
             else:
-                unit = tx = Transaction(self, writes=False)
+                unit = tx = Transaction(self, me, writes=False)
             unit.begin(None)
             tx.is_block = True
             self._blocks[tx.caller] = _Block(tx, _current_task())
@@ -106,6 +109,8 @@ class Engine(abc.ABC):
             if unit:
                 unit.commit()
             end()
+            if unit:
+                unit.confirm()
             if then:
                 then()
 
@@ -116,11 +121,11 @@ class Engine(abc.ABC):
         return self._writers.is_in_line()
 
     def in_block(self, caller: int | None = None) -> bool:
-        return (caller or callers.current()) in self._blocks
+        return bool(self._blocks) and (caller or callers.current()) in self._blocks
 
     def current_write(self) -> Transaction | None:
         """The `transaction()` that the caller is in."""
-        block = self._blocks.get(callers.current())
+        block = self._blocks and self._blocks.get(callers.current())
         return block.tx if block and block.tx.writes and block.task is _current_task() else None
 
     def require_writable(self) -> None:
@@ -132,9 +137,9 @@ class Engine(abc.ABC):
         if self.closed:
             raise ClosedError(f"the store {self.location!r} is closed; connect again")
 
-    def _joined(self) -> Transaction | None:
+    def _joined(self, caller: int) -> Transaction | None:
         self.require_open()
-        block = self._blocks.get(callers.current())
+        block = self._blocks.get(caller)
         if block is None:
             return None
         block.tx.require_open()
@@ -145,15 +150,17 @@ class Engine(abc.ABC):
         return block.tx
 
     def _new_write(self, name: Name | None) -> tuple[Transaction | Savepoint, Transaction]:
-        tx = self._joined()
-        self.require_writable()
+        me = callers.current()
+        tx = self._joined(me)
+        if self.settings.readonly:
+            self.require_writable()
         if tx and not tx.writes:
             raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
         if tx:
             self._cover(tx, name)
             return Savepoint(tx), tx
-        self._refuse_to_wait_for_self()
-        tx = Transaction(self, writes=True, name=name)
+        self._refuse_to_wait_for_self(me)
+        tx = Transaction(self, me, True, name)
         return tx, tx
 
     def _cover(self, tx: Transaction, name: Name | None) -> None:
@@ -167,8 +174,8 @@ class Engine(abc.ABC):
     def _seconds(self, tx: Transaction | None) -> float:
         return time.time()
 
-    def _refuse_to_wait_for_self(self) -> None:
-        if self.is_writing():
+    def _refuse_to_wait_for_self(self, caller: int) -> None:
+        if self._writers.is_in_line(caller):
             raise BusyError(
                 f"this thread is already writing to {self.location!r}, so it would wait for itself; "
                 "use the store that began the transaction, or write after it"
@@ -227,7 +234,9 @@ def _run(unit: Transaction | Savepoint, tx: Transaction, work: Callable[[Transac
         unit.commit()
         return result
 
-    return guarded(run, unit.end)
+    result = guarded(run, unit.end)
+    unit.confirm()
+    return result
 
 
 def _current_task() -> object:

@@ -5,10 +5,11 @@ a commit that resets the WAL while another connection starts a checkpoint; so ev
 runs inside the gate.
 
 The gate is a lock on `<database>-gate`. On the way to it a writer holds the lock on `<database>-queue`, so one
-that has just left cannot slip back in ahead of one that waits. Both names and this order are part of the format.
+that has just left cannot keep slipping in ahead of one that waits. Both names and this order are part of the format.
 """
 
 import threading
+import time
 import weakref
 
 from sessiondb.engine import callers, files, forks, locks
@@ -16,6 +17,9 @@ from sessiondb.engine.turns import Bell, Turns
 
 # The queue only orders writers. If its holder is stopped, the others find the gate free by trying this often.
 _BYPASS_INTERVAL = 0.05
+# For this long after its turn came, a writer may come back without queueing. A change of writer costs as much as a
+# write: two threads wake, and SQLite drops its cache.
+_SLICE = 0.002
 
 _turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDictionary()
 
@@ -27,28 +31,26 @@ class Gate(forks.ForkAware):
         self._database = database
         self._files: _LockFiles | None = None
         self._waiter: _Waiter | None = None
+        self._slice_ends = 0.0
         self.sync_has_failed = False  # in any process, as of entering; see wal.py
         with forks.barrier:
             self.turns = _turns_by_path.setdefault(database, Turns())
         super().__init__()
 
-    def enter(self, deadline: float) -> bool:
-        if not self.turns.wait(deadline):
+    def enter(self, caller: int, deadline: float) -> bool:
+        if not self.turns.join(caller) and not self.turns.wait(deadline):
             return False
         try:
-            while True:
-                own = self._files = self._files or _LockFiles(self._database)
-                held = own if own.try_in_turn() else self._wait(own, deadline)
-                if held is None:
-                    return False
+            while held := self._lock(deadline):
                 if status := held.gate.status():
                     self.sync_has_failed = status.st_size > 0
                     return True
                 self.close_files()
         except OSError as error:
             raise files.failure(f"lock {self._database!r}", error) from error
+        return False
 
-    def leave(self, caller: int | None = None) -> None:
+    def leave(self, caller: int) -> None:
         if self.turns.has_turn(caller):
             self._unlock()
         self.turns.leave(caller)
@@ -66,6 +68,14 @@ class Gate(forks.ForkAware):
     def __del__(self) -> None:
         if self._waiter:
             self._waiter.stop()
+
+    def _lock(self, deadline: float) -> "_LockFiles | None":
+        own = self._files = self._files or _LockFiles(self._database)
+        if time.monotonic() < self._slice_ends and locks.try_lock(own.gate.fd):
+            return own
+        held = own if own.try_in_turn() else self._wait(own, deadline)
+        self._slice_ends = time.monotonic() + _SLICE
+        return held
 
     def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
         while left := callers.patience(deadline):

@@ -67,7 +67,7 @@ class MemoryEngine(Engine, forks.ForkAware):
             self._connection.disown()
 
     def _begin(self, tx: Transaction, timeout: float | None) -> None:
-        self._refuse_to_wait_for_self()
+        self._refuse_to_wait_for_self(tx.caller)
         tx.connection = self._connection
         if not self._turns.wait(self._deadline(timeout)):
             raise self._busy()

@@ -66,9 +66,11 @@ class Pool(forks.ForkAware):
         idle = self._writers if writer else self._readers
         with forks.lending:
             loan = self._loans[borrower] = _Loan(idle)
-            with contextlib.suppress(IndexError):
+            try:
                 loan.connection = idle.pop()
                 loan.reusable = True
+            except IndexError:
+                pass
         if loan.connection is None:
             loan.connection = FileConnection(self._path, "rw" if writer else "ro")
             if writer:

@@ -38,7 +38,7 @@ sessions = sa.Table(
     sa.Column("id", Name, nullable=False),
     sa.Column("uid", sa.Text, nullable=False),
     sa.Column("revision", Integer, nullable=False),
-    # The time of the last write, pushed forward as far as needed to exceed every other session's.
+    # The time of the last write to within 10 ms, pushed forward as far as needed to exceed every other session's.
     sa.Column("write_order", Integer, nullable=False),
     sa.Column("protocol", Integer, nullable=False),
     sa.Column("parent", sa.Text),
@@ -184,6 +184,6 @@ housekeeping = sa.Table(
     sa.Column("pruned_at", Integer, nullable=False),  # when the last automatic pass began
     sa.Column("pruned_through", Integer, nullable=False),  # the session key at which it stopped
     sa.Column("deletions", Integer, nullable=False),
-    sa.Column("scrubbed_state", sa.Text),  # deletions and the newest write_order, at the last scrub
+    sa.Column("scrubbed_state", sa.Text),  # deletions and the last write, at the last scrub
     sa.CheckConstraint("id = 1", name="housekeeping_one_row"),
 )

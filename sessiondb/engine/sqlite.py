@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TypeVar, cast
 
-from sessiondb.engine import backup, creating, files, mounts, versions
+from sessiondb.engine import backup, callers, creating, files, mounts, versions
 from sessiondb.engine.base import Engine, Settings, Sizes, measure
 from sessiondb.engine.cleanup import Section
 from sessiondb.engine.connection import Connection, not_a_database
@@ -123,10 +123,10 @@ class SqliteEngine(Engine):
     def _begin(self, tx: Transaction, timeout: float | None) -> None:
         deadline = self._deadline(timeout)
         if tx.writes:
-            self._enter_gate(deadline)
+            self._enter_gate(tx.caller, deadline)
         self._require_same_file()
         connection = tx.connection = self._pool.lend(tx, deadline, writer=tx.writes)
-        if tx.writes:
+        if tx.writes and self._gate.sync_has_failed:
             self._mend_log(connection, deadline)
         connection.patiently("BEGIN IMMEDIATE" if tx.writes else "BEGIN", deadline)
         versions.require_head(connection.patiently(versions.READ_VERSION, deadline), self.location)
@@ -143,9 +143,10 @@ class SqliteEngine(Engine):
         except StorageError as failure:
             writer.wal.notice(failure)
             raise
-        if self.settings.durability == "full" and not tx.rows_changed:
-            writer.wal.sync()  # it may have found its row already there, written by someone who has not synced
         self._require_same_file()
+        # One that changed nothing may have found its row already there, written by someone who has not synced.
+        if self.settings.durability == "group" or (self.settings.durability == "full" and not tx.rows_changed):
+            tx.flush = writer.wal.sync
         self._checkpoint_if_due(writer)
 
     def _release(self, tx: Transaction) -> None:
@@ -155,9 +156,9 @@ class SqliteEngine(Engine):
         if self.closed:
             self._pool.drain(in_gate=False)
 
-    def _enter_gate(self, deadline: float) -> None:
+    def _enter_gate(self, caller: int, deadline: float) -> None:
         self._pool.require_usable()
-        if not self._gate.enter(deadline):
+        if not self._gate.enter(caller, deadline):
             raise self._busy()
 
     def _is_same_file(self) -> bool:
@@ -186,14 +187,14 @@ class SqliteEngine(Engine):
                 log_failure("the write-ahead log was not checkpointed this time", failure)
 
     def _in_gate(self, timeout: float | None = None) -> Section[float]:
-        self._refuse_to_wait_for_self()
+        self._refuse_to_wait_for_self(me := callers.current())
         deadline = self._deadline(timeout)
 
         def enter() -> float:
-            self._enter_gate(deadline)
+            self._enter_gate(me, deadline)
             return deadline
 
-        return Section(enter, self._gate.leave)
+        return Section(enter, lambda: self._gate.leave(me))
 
     def _borrow(self, deadline: float, *, writer: bool) -> Section[FileConnection]:
         self._require_same_file()

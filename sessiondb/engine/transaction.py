@@ -1,13 +1,12 @@
 """A transaction, and the savepoints that nest in it.
 
-Both are used as begin, work, commit, end. `end` undoes whatever was not committed, and can be called again
-if an interrupt cut it short.
+Both are used as begin, work, commit, end, confirm. `end` undoes whatever was not committed, and can be called
+again if an interrupt cut it short.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from sessiondb.engine import callers
 from sessiondb.engine.connection import AnyConnection, Row, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
 from sessiondb.records import Name
@@ -27,10 +26,10 @@ class Source(Protocol):
 class Transaction:
     connection: AnyConnection
 
-    def __init__(self, engine: Source, *, writes: bool, name: Name | None = None) -> None:
+    def __init__(self, engine: Source, caller: int, writes: bool, name: Name | None = None) -> None:
         self._engine = engine
         self.writes = writes
-        self.caller = callers.current()  # a framework may end it from another thread
+        self.caller = caller  # a framework may end it from another thread
         self.name = name  # the only one that it concerns, if there is one
         self.exclusive = True  # no other write runs meanwhile, not even to another name
         self.clock_offset = 0.0
@@ -39,6 +38,8 @@ class Transaction:
         self.is_block = False  # the caller's own code runs inside it
         self.last_checks: dict[object, Callable[[], object]] = {}  # run just before the commit, and may raise
         self.sessions_written: set[int] = set()
+        self.flush: Callable[[], object] | None = None  # set by an engine whose commit is not durable yet
+        self.if_unconfirmed: tuple[Callable[[], object], ...] = ()  # run if that fails, so the caller gets no result
         self._committed = self._ended = self._broken = False
         self._depth = 0
         self._undo: list[Callable[[], object]] = []
@@ -99,6 +100,16 @@ class Transaction:
             self._engine._release(self)
             self._ended = True
 
+    def confirm(self) -> None:
+        """After `end`, with no lock held."""
+        if self.flush:
+            try:
+                self.flush()
+            except BaseException:
+                for action in self.if_unconfirmed:
+                    action()
+                raise
+
     def require_open(self) -> None:
         if self.connection.inherited:
             raise forked_in_use(self.connection.location)
@@ -140,6 +151,9 @@ class Savepoint:
             except SessionDBError:
                 self._tx._broken = True
             self._open = False
+
+    def confirm(self) -> None:
+        pass
 
     def _run(self, verbs: Sequence[str]) -> None:
         for verb in verbs:

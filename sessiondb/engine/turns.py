@@ -26,7 +26,7 @@ class Bell:
 class Turns(ForkAware):
     """A lock that threads get in the order they asked. A plain Lock lets a busy thread keep it for ever.
 
-    Call `leave` after every `wait`, whether that succeeded, ran out or was interrupted.
+    Call `leave` after every `join` or `wait`, whether that succeeded, ran out or was interrupted.
     """
 
     def __init__(self) -> None:
@@ -34,26 +34,35 @@ class Turns(ForkAware):
         self._line: dict[int, Bell | None] = {}  # by caller; the first has the turn
         super().__init__()
 
+    def join(self, caller: int) -> bool:
+        """Get in line. True if there was none, which is the usual case and so takes no lock."""
+        self._line[caller] = None
+        return len(self._line) == 1
+
     def wait(self, deadline: float) -> bool:
+        """Joins the line, unless the caller is in it."""
+        me = callers.current()
         with self._mutex:
-            bell = self._line[callers.current()] = Bell() if self._line else None
-        while bell and not bell.wait(callers.patience(deadline)):
+            bell = self._line[me] = Bell()
+            if self.has_turn(me):
+                return True
+        while not bell.wait(callers.patience(deadline)):
             if not callers.patience(deadline):
                 return False
         return True
 
     def leave(self, caller: int | None = None) -> None:
-        with self._mutex:
-            self._line.pop(caller or callers.current(), None)
-            if self._line and (bell := next(iter(self._line.values()))):
-                bell.ring()
+        self._line.pop(caller or callers.current(), None)
+        if self._line:
+            with self._mutex:
+                if bell := next(iter(self._line.copy().values()), None):
+                    bell.ring()
 
-    def is_in_line(self) -> bool:
-        return callers.current() in self._line
+    def is_in_line(self, caller: int | None = None) -> bool:
+        return (caller or callers.current()) in self._line
 
-    def has_turn(self, caller: int | None = None) -> bool:
-        with self._mutex:
-            return next(iter(self._line), None) == (caller or callers.current())
+    def has_turn(self, caller: int) -> bool:
+        return next(iter(self._line.copy()), None) == caller  # a copy, as others join without the lock
 
     def after_fork(self) -> None:
         self._mutex = threading.RLock()

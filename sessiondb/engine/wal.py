@@ -9,6 +9,7 @@ and the log is written out again before anything is added to it.
 """
 
 import contextlib
+import errno
 import os
 import sqlite3
 import sys
@@ -63,6 +64,9 @@ class Wal(forks.ForkAware):
         except OSError as error:
             self._record_failed_sync()
             raise files.failure(f"sync {self._log!r}", error) from error
+        with files.reporting(f"sync {self._log!r}"):
+            if files.size(self._database + "-gate"):  # what that sync lost may lie before our commit
+                raise OSError(errno.EIO, "another process has failed to sync it")
 
     def notice(self, failure: SessionDBError) -> None:
         """Call with whatever the connection's commits and checkpoints raise."""

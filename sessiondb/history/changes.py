@@ -34,10 +34,10 @@ def append(
     branch: str,
     tip: int | None,
     kind: str,
+    now: int,
     items: Sequence[tuple[str | None, str | bytes]],
 ) -> list[NewEntry]:
     """`items` are pairs of an id, or None for a new one, and a stored value. The caller moves `last_seq` on."""
-    now = tx.now()
     if not isinstance(state.last_seq, int):
         raise tree.broken()
     added = []

@@ -49,7 +49,8 @@ class Head(NamedTuple):
     """All that a write must know first, from one statement."""
 
     revision: int
-    newest_order: int
+    write_order: int
+    others_newest_order: int
     claim_token: str | None
     log: LogState
 
@@ -59,11 +60,16 @@ _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, create
 )
 _SELECT = f"SELECT {_COLUMNS} FROM sessions"
 # Bounded and cast, so that one damaged row cannot stop the writes to all the others.
-_NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {2**62}"
+_LAST_ORDER = 2**62
+_NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {_LAST_ORDER}"
 _HEAD = (
-    f"SELECT s.revision, ({_NEWEST_ORDER}), c.token, coalesce(s.family, s.key), s.last_seq, s.loose_tips "
+    f"SELECT s.revision, s.write_order, ({_NEWEST_ORDER} AND key <> s.key), c.token, "
+    "coalesce(s.family, s.key), s.last_seq, s.loose_tips "
     "FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id WHERE s.key = ? AND s.uid = ?"
 )
+_TOUCH = "UPDATE sessions SET revision = ?, updated_at = ?, last_seq = last_seq + ? WHERE key = ?"
+_TOUCH_AND_MOVE = _TOUCH.replace(" WHERE", ", write_order = ? WHERE")
+_ORDER_SLACK = 10_000  # microseconds by which the newest session's order may lag behind its last write
 _BATCH = 200
 
 
@@ -89,7 +95,10 @@ def exists(tx: Transaction, row: SessionRow) -> bool:
 
 def head(tx: Transaction, row: SessionRow) -> Head | None:
     columns = tx.one(_HEAD, row.key, row.uid)
-    return Head(_whole(columns[0]), columns[1], columns[2], LogState(*columns[3:])) if columns else None
+    if columns is None:
+        return None
+    revision, order, others, token, family, last_seq, loose_tips = columns
+    return Head(_whole(revision), order, others, token, LogState(family, last_seq, loose_tips))
 
 
 def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
@@ -133,6 +142,12 @@ def newest_order(tx: Transaction) -> int:
     return int(tx.all(_NEWEST_ORDER)[0][0])
 
 
+def last_write(tx: Transaction) -> str:
+    """Changes with every write to a session."""
+    sql = f"SELECT write_order, revision FROM sessions WHERE write_order < {_LAST_ORDER} ORDER BY 1 DESC LIMIT 1"
+    return ".".join(map(str, tx.one(sql) or ()))
+
+
 def next_revision(row: SessionRow) -> int:
     return _whole(row.revision) + 1
 
@@ -169,9 +184,19 @@ def free_order(tx: Transaction, wanted: int) -> int:
     return wanted
 
 
-def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int, appended: int = 0) -> None:
-    sql = "UPDATE sessions SET revision = ?, write_order = ?, updated_at = ?, last_seq = last_seq + ? WHERE key = ?"
-    tx.execute(sql, revision, write_order, now, appended, key)
+def order_after(head: Head, now: int) -> int | None:
+    """For a write to that session. None if it can keep its place, which spares a burst of writes two indexes."""
+    own = head.write_order
+    if isinstance(own, int) and head.others_newest_order < own < _LAST_ORDER and now - own < _ORDER_SLACK:
+        return None
+    return next_order(head.others_newest_order, now)
+
+
+def touch(tx: Transaction, key: int, revision: int, write_order: int | None, now: int, appended: int = 0) -> None:
+    if write_order is None:
+        tx.execute(_TOUCH, revision, now, appended, key)
+    else:
+        tx.execute(_TOUCH_AND_MOVE, revision, now, appended, write_order, key)
     tx.sessions_written.add(key)
 
 

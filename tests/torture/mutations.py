@@ -113,8 +113,8 @@ MUTATIONS = [
      "opening::every_transaction_checks_the_version"),
     ("same file: before a transaction", "engine/sqlite.py", "self._require_same_file()\n        connection",
      "connection", "durability::a_write_into_a_file_that_is_gone_is_not_acknowledged"),
-    ("same file: after a commit", "engine/sqlite.py", "self._require_same_file()\n        self._check",
-     "pass\n        self._check", "durability::a_write_into_a_file_that_is_gone_is_not_acknowledged"),
+    ("same file: after a commit", "engine/sqlite.py", "self._require_same_file()\n        # One",
+     "# One", "durability::a_write_into_a_file_that_is_gone_is_not_acknowledged"),
     ("same WAL", "engine/sqlite.py", "writer.wal.require_same()\n        try", "try",
      "durability::a_write_into_a_wal_that_is_gone_is_not_acknowledged"),
 ]

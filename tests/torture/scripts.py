@@ -8,7 +8,7 @@ import sessiondb
 from tests.torture.tracing import note
 
 DATABASE = "state.db"
-DURABILITIES = ("full", "normal")
+DURABILITIES = ("full", "group", "normal")
 
 
 class Script:

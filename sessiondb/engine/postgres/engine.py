@@ -44,8 +44,8 @@ class _Writers:
     def __init__(self) -> None:
         self._line: set[int] = set()
 
-    def is_in_line(self) -> bool:
-        return callers.current() in self._line
+    def is_in_line(self, caller: int | None = None) -> bool:
+        return (caller or callers.current()) in self._line
 
 
 _writers_by_store: "weakref.WeakValueDictionary[str, _Writers]" = weakref.WeakValueDictionary()
@@ -85,7 +85,7 @@ class PostgresEngine(Engine, forks.ForkAware):
 
                 migrate.run(connection, self._address.schema, alembic_run)
 
-        self._refuse_to_wait_for_self()
+        self._refuse_to_wait_for_self(callers.current())
         self._unchecked(work, writes=True)
 
     def files_folder(self) -> str:
@@ -216,7 +216,7 @@ class PostgresEngine(Engine, forks.ForkAware):
             quiet = min(max(self.settings.timeout, _QUIET_BOUNDS[0]), _QUIET_BOUNDS[1])
             statements += [
                 f"SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(quiet)}",
-                _INSIST_ON_FLUSH if self.settings.durability == "full" else "SET LOCAL synchronous_commit = off",
+                "SET LOCAL synchronous_commit = off" if self.settings.durability == "normal" else _INSIST_ON_FLUSH,
             ]
         return ";".join(statements) + ";"
 
@@ -233,7 +233,7 @@ class PostgresEngine(Engine, forks.ForkAware):
 
     def _unchecked(self, work: Callable[[PostgresConnection], T], *, writes: bool) -> T:
         """In a transaction that does not ask for the current schema."""
-        tx = Transaction(self, writes=writes)
+        tx = Transaction(self, callers.current(), writes)
 
         def run() -> T:
             [(seconds,)] = self._start(tx, None, _READ_CLOCK)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import sessiondb
 from tests.torture.mixed import journal
 
-DURABILITIES = ("full", "normal")
+DURABILITIES = ("full", "group", "normal")
 TIMEOUTS = (0.1, 10.0, 10.0, 10.0)  # the short one runs out behind a stopped writer
 
 
