@@ -8,9 +8,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Action = Callable[[], object]
+
+MESSAGE: Any = {"role": "user", "content": "x" * 228}  # 256 bytes as JSON
 
 
 class Row(NamedTuple):
@@ -24,6 +26,16 @@ class Row(NamedTuple):
 class Trial(NamedTuple):
     action: Action
     reset: Action = lambda: None  # not timed
+
+
+class Ratio(NamedTuple):
+    low: float
+    median: float
+    high: float
+
+    def __str__(self) -> str:
+        digits = 3 if self.median < 0.1 else 2 if self.median < 10 else 0
+        return "{1}x ({0} to {2})".format(*(f"{figure:,.{digits}f}" for figure in self))
 
 
 Part = tuple[Callable[[Path], Iterable[Row]], Sequence[str]]  # what measures in an empty folder, and its heading
@@ -43,8 +55,13 @@ def take_turns(trials: Sequence[Trial], samples: int, warm_up: int) -> list[list
     return [seconds[warm_up:] for seconds in times]
 
 
+def ratio(mine: Iterable[float], theirs: Iterable[float]) -> Ratio:
+    """The quartiles of figures that were taken in pairs."""
+    return Ratio(*statistics.quantiles((a / b for a, b in zip(mine, theirs, strict=True)), method="inclusive"))
+
+
 def quartiles(figures: Iterable[float], unit: str) -> str:
-    low, median, high = statistics.quantiles(figures)
+    low, median, high = statistics.quantiles(figures, method="inclusive")
     return f"{median:,.0f} {unit} ({low:,.0f} to {high:,.0f})"
 
 
