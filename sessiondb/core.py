@@ -52,7 +52,7 @@ class Core:
             return work(tx)
 
         try:
-            result = self.engine.write(admitted, name=name)
+            result = self.engine.write(work if admission is NOTHING_NEW else admitted, name=name)
         except SessionDBError as error:
             admission.scrub(error)
             raise

@@ -179,7 +179,7 @@ class Handle:
                 self._learn(tx, _Known(revision, now, undisturbed, known.data, known.owner))
             return result
 
-        return (self._made_turns or self._turns()).run(lambda: self._core.write(work, admission, self._name))
+        return (self._made_turns or self._turns()).run(self._core.write, work, admission, self._name)
 
     def _in_turn(self, write: Callable[[], T]) -> T:
         return self._turns().run(write)

@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from sessiondb.engine import Engine, callers
-from sessiondb.engine.cleanup import Section, guarded
+from sessiondb.engine.cleanup import Section
 from sessiondb.engine.turns import Turns
 from sessiondb.errors import BusyError
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 class HandleTurns(Turns):
@@ -21,17 +22,21 @@ class HandleTurns(Turns):
         self._mutators: set[int] = set()  # threads in a mutation, or in line for one
         super().__init__()
 
-    def run(self, write: Callable[[], T]) -> T:
+    def run(self, write: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         me = callers.current()
         if me in self._line or self._join_from_transaction():
-            return write()
-
-        def in_turn() -> T:
-            if not self.join(me):
-                self._wait()
-            return write()
-
-        return guarded(in_turn, lambda: self.leave(me))
+            return write(*arguments)
+        # As `guarded` does it, written out because every write passes here.
+        try:
+            try:
+                if not self.join(me):
+                    self._wait()
+                return write(*arguments)
+            finally:
+                self.leave(me)
+        except BaseException:
+            self.leave(me)
+            raise
 
     def mutation(self) -> Section[None]:
         me = callers.current()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
 from sessiondb.engine import callers
-from sessiondb.engine.cleanup import Section, guarded
+from sessiondb.engine.cleanup import Section
 from sessiondb.engine.connection import AnyConnection
 from sessiondb.engine.presence import Presence
 from sessiondb.engine.transaction import Savepoint, Transaction
@@ -59,7 +59,7 @@ class Engine(abc.ABC):
 
     def now(self, tx: Transaction | None = None) -> int:
         if not self.settings.clock:
-            return round(self._seconds(tx) * SECOND)
+            return self._microseconds(tx)
         seconds = self.settings.clock()
         if not isinstance(seconds, int | float) or not 0 <= seconds <= _LAST_SECOND:
             raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
@@ -151,12 +151,11 @@ class Engine(abc.ABC):
 
     def _new_write(self, name: Name | None) -> tuple[Transaction | Savepoint, Transaction]:
         me = callers.current()
-        tx = self._joined(me)
-        if self.settings.readonly:
+        if self.closed or self.settings.readonly:
             self.require_writable()
-        if tx and not tx.writes:
-            raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
-        if tx:
+        if self._blocks and (tx := self._joined(me)):
+            if not tx.writes:
+                raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
             self._cover(tx, name)
             return Savepoint(tx), tx
         self._refuse_to_wait_for_self(me)
@@ -171,8 +170,8 @@ class Engine(abc.ABC):
         """Make a transaction exclusive that was not."""
         raise NotImplementedError
 
-    def _seconds(self, tx: Transaction | None) -> float:
-        return time.time()
+    def _microseconds(self, tx: Transaction | None) -> int:
+        return time.time_ns() // 1000
 
     def _refuse_to_wait_for_self(self, caller: int) -> None:
         if self._writers.is_in_line(caller):
@@ -228,13 +227,17 @@ class Engine(abc.ABC):
 
 
 def _run(unit: Transaction | Savepoint, tx: Transaction, work: Callable[[Transaction], T], timeout: float | None) -> T:
-    def run() -> T:
-        unit.begin(timeout)
-        result = work(tx)
-        unit.commit()
-        return result
-
-    result = guarded(run, unit.end)
+    # As `guarded` does it, written out because every call passes here.
+    try:
+        try:
+            unit.begin(timeout)
+            result = work(tx)
+            unit.commit()
+        finally:
+            unit.end()
+    except BaseException:
+        unit.end()
+        raise
     unit.confirm()
     return result
 

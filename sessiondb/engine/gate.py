@@ -13,13 +13,11 @@ import time
 import weakref
 
 from sessiondb.engine import callers, files, forks, locks
+from sessiondb.engine.pace import Pace
 from sessiondb.engine.turns import Bell, Turns
 
-# The queue only orders writers. If its holder is stopped, the others find the gate free by trying this often.
-_BYPASS_INTERVAL = 0.05
-# For this long after its turn came, a writer may come back without queueing. A change of writer costs as much as a
-# write: two threads wake, and SQLite drops its cache.
-_SLICE = 0.002
+# The queue only orders writers. If its holder is stopped, the others find the gate free by trying it now and then.
+_FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 
 _turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDictionary()
 
@@ -27,11 +25,11 @@ _turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDic
 class Gate(forks.ForkAware):
     """Call `leave` after every `enter`, whether that succeeded, ran out or was interrupted."""
 
-    def __init__(self, database: str) -> None:
+    def __init__(self, database: str, pace: Pace) -> None:
         self._database = database
         self._files: _LockFiles | None = None
         self._waiter: _Waiter | None = None
-        self._slice_ends = 0.0
+        self.pace = pace
         self.sync_has_failed = False  # in any process, as of entering; see wal.py
         with forks.barrier:
             self.turns = _turns_by_path.setdefault(database, Turns())
@@ -53,6 +51,7 @@ class Gate(forks.ForkAware):
     def leave(self, caller: int) -> None:
         if self.turns.has_turn(caller):
             self._unlock()
+            self.pace.depart()
         self.turns.leave(caller)
 
     def close_files(self) -> None:
@@ -71,19 +70,28 @@ class Gate(forks.ForkAware):
 
     def _lock(self, deadline: float) -> "_LockFiles | None":
         own = self._files = self._files or _LockFiles(self._database)
-        if time.monotonic() < self._slice_ends and locks.try_lock(own.gate.fd):
+        turn_ends = self.pace.arrive()
+        if turn_ends and _try_until(own, min(turn_ends, deadline)):
             return own
-        held = own if own.try_in_turn() else self._wait(own, deadline)
-        self._slice_ends = time.monotonic() + _SLICE
-        return held
+        if not own.try_in_turn():
+            return self._wait(own, deadline)
+        self.pace.begin_turn()
+        return own
 
     def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
+        interval = _FIRST_BYPASS
+        bypass_at = time.monotonic() + interval
         while left := callers.patience(deadline):
             waiter = self._waiter = self._waiter or _Waiter(self._database)
-            if waiter.wait(min(left, _BYPASS_INTERVAL)):
+            if waiter.wait(min(left, bypass_at - time.monotonic()), self.pace.head_start()):
+                self.pace.begin_turn()
                 return waiter.files
-            if locks.try_lock(own.gate.fd):
-                return own
+            if time.monotonic() >= bypass_at:
+                if locks.try_lock(own.gate.fd):
+                    self.pace.cut_in()
+                    return own
+                interval = min(interval * 2, _SLOWEST_BYPASS)
+                bypass_at = time.monotonic() + interval
         return own if locks.try_lock(own.gate.fd) else None
 
     def _unlock(self) -> None:
@@ -91,6 +99,24 @@ class Gate(forks.ForkAware):
             self._waiter.withdraw()
         if self._files:
             self._files.unlock()
+
+
+def _try_until(own: "_LockFiles", end: float) -> bool:
+    while not locks.try_lock(own.gate.fd):
+        if time.monotonic() > end:
+            return False
+        _pause()
+    return True
+
+
+import os
+
+
+def _pause():
+    os.sched_yield() if _NAP == 0 else time.sleep(_NAP)
+
+
+_NAP = 0
 
 
 class _LockFiles:
@@ -105,13 +131,6 @@ class _LockFiles:
         locks.unlock(self.queue.fd)
         self._may_hold_queue = False
         return entered
-
-    def wait_in_turn(self) -> None:
-        locks.lock(self.queue.fd)
-        try:
-            locks.lock(self.gate.fd)
-        finally:
-            locks.unlock(self.queue.fd)
 
     def unlock(self) -> None:
         if self._may_hold_queue:  # interrupted between the two locks
@@ -130,14 +149,17 @@ class _Waiter:
         self._mutex = threading.Lock()
         self._asked, self._answered = Bell(), Bell()
         self._wanted = self._holding = self._stopped = False
+        self._head_start = 0.0
         self._error: OSError | None = None
         try:
             threading.Thread(target=self._run, name="sessiondb-gate", daemon=True).start()
         except RuntimeError:
             self._stopped = True  # no new threads, as at exit: the caller's own tries remain
 
-    def wait(self, timeout: float) -> bool:
+    def wait(self, timeout: float, head_start: float) -> bool:
+        """Once it has the gate it keeps the queue for `head_start` seconds, in which the others stay asleep."""
         if not self._wanted:
+            self._head_start = head_start
             self._wanted = True
             self._asked.ring()
         self._answered.wait(timeout)
@@ -164,12 +186,22 @@ class _Waiter:
                 if self._holding or not self._wanted:
                     continue
             try:
-                self.files.wait_in_turn()
-                with self._mutex:
-                    self._holding = self._wanted
-                    if not self._holding:
-                        self.files.unlock()
-                        continue
+                locks.lock(self.files.queue.fd)
+                try:
+                    self._take_gate()
+                finally:
+                    locks.unlock(self.files.queue.fd)
             except OSError as error:
                 self._error = error
-            self._answered.ring()
+                self._answered.ring()
+
+    def _take_gate(self) -> None:
+        locks.lock(self.files.gate.fd)
+        with self._mutex:
+            self._holding = self._wanted
+            if not self._holding:
+                self.files.unlock()
+                return
+        self._answered.ring()
+        if self._head_start:
+            time.sleep(self._head_start)

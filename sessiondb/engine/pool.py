@@ -14,6 +14,8 @@ from sessiondb.engine.connection import Connection, forked_in_use
 from sessiondb.engine.wal import CHECKPOINT_BYTES, Wal
 from sessiondb.errors import SessionDBError, StorageError
 
+# Half the usual size. A commit writes each page that it touched whole, and most touch several for a few bytes each.
+_PAGE_BYTES = 2048
 _MOST_IDLE_READERS = 8
 _FIRST_READ = "PRAGMA schema_version"
 
@@ -35,7 +37,8 @@ class FileConnection(Connection):
     def turn_on_wal(self, deadline: float) -> None:
         # A crash here must leave no hot journal, which a read-only connection could not get past.
         self.patiently("PRAGMA journal_mode=MEMORY", deadline)
-        self.patiently("PRAGMA auto_vacuum=INCREMENTAL", deadline)  # ignored once WAL is on
+        for pragma in (f"page_size={_PAGE_BYTES}", "auto_vacuum=INCREMENTAL"):  # both only for a new file
+            self.patiently(f"PRAGMA {pragma}", deadline)
         if self.patiently("PRAGMA journal_mode=WAL", deadline) != [("wal",)]:
             raise StorageError(f"{self.location!r} cannot have a write-ahead log; move it to a local disk")
 
@@ -62,7 +65,8 @@ class Pool(forks.ForkAware):
             raise forked_in_use(self._path)
 
     def lend(self, borrower: object, deadline: float, *, writer: bool) -> FileConnection:
-        self.require_usable()
+        if _unusable_here:
+            self.require_usable()
         idle = self._writers if writer else self._readers
         with forks.lending:
             loan = self._loans[borrower] = _Loan(idle)
@@ -85,10 +89,11 @@ class Pool(forks.ForkAware):
     def take_back(self, borrower: object) -> None:
         loan = self._loans.get(borrower)
         if loan and (connection := loan.connection):
+            keep = loan.reusable and len(loan.idle) < _MOST_IDLE_READERS
             if connection.in_transaction:
                 with contextlib.suppress(SessionDBError):
                     connection.execute("ROLLBACK")
-            keep = loan.reusable and not connection.in_transaction and len(loan.idle) < _MOST_IDLE_READERS
+                keep = keep and not connection.in_transaction
             loan.connection = None
             if keep:
                 loan.idle.append(connection)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import stat
 import weakref
@@ -13,9 +14,11 @@ from sessiondb.engine.base import Engine, Settings, Sizes, measure
 from sessiondb.engine.cleanup import Section
 from sessiondb.engine.connection import Connection, not_a_database
 from sessiondb.engine.gate import Gate
+from sessiondb.engine.pace import Pace
 from sessiondb.engine.pool import FileConnection, Pool
 from sessiondb.engine.presence import presence_for
 from sessiondb.engine.transaction import Transaction
+from sessiondb.engine.wal import Wal
 from sessiondb.errors import CorruptError, SessionDBError, StorageError, log_failure
 
 T = TypeVar("T")
@@ -23,13 +26,14 @@ T = TypeVar("T")
 _SMALLEST_DATABASE = 512
 _PAGES_PER_SHRINK = 1000
 _CLOSING_PATIENCE = 0.1
+_PACES = [(0.010, 1.1), (0.003, 4.0)]
 
 _open_engines: "weakref.WeakSet[SqliteEngine]" = weakref.WeakSet()
 
 
 class SqliteEngine(Engine):
     def __init__(self, path: str, settings: Settings) -> None:
-        self._gate = Gate(path)
+        self._gate = Gate(path, Pace(*_PACES[settings.durability == "group"]))
         self._pool = Pool(path, settings.durability)
         self._inode: int | None = None
         super().__init__(path, settings, self._gate.turns)
@@ -109,10 +113,11 @@ class SqliteEngine(Engine):
         self._pool.drain(in_gate=False)
 
     def _fold(self, deadline: float) -> None:
-        if self._pool.has_writer() and not self._is_same_file() and os.path.exists(self.location):
-            with self._lend(deadline, writer=True) as writer, files.reporting(f"close {self.location!r}"):
-                writer.wal.require_same()
-                creating.set_log_aside(self.location)  # else it would be applied to the database that is there now
+        with files.reporting(f"close {self.location!r}"):
+            if self._pool.has_writer() and files.inode(self.location) not in (self._inode, None):
+                with self._lend(deadline, writer=True) as writer:
+                    writer.wal.require_same()
+                    creating.set_log_aside(self.location)  # else it would be applied to the database that is there now
         with self._borrow(deadline, writer=False) as reader:
             versions.require_head(reader.query(versions.READ_VERSION), self.location)
         with self._borrow(deadline, writer=True) as writer:  # only a writer can fold, so one is opened if need be
@@ -146,8 +151,13 @@ class SqliteEngine(Engine):
         self._require_same_file()
         # One that changed nothing may have found its row already there, written by someone who has not synced.
         if self.settings.durability == "group" or (self.settings.durability == "full" and not tx.rows_changed):
-            tx.flush = writer.wal.sync
-        self._checkpoint_if_due(writer)
+            tx.flush = functools.partial(self._flush, writer.wal)
+        if writer.wal.is_long():
+            self._checkpoint(writer)
+
+    def _flush(self, wal: Wal) -> None:
+        wal.sync()
+        self._gate.pace.depart()
 
     def _release(self, tx: Transaction) -> None:
         self._pool.take_back(tx)
@@ -161,15 +171,15 @@ class SqliteEngine(Engine):
         if not self._gate.enter(caller, deadline):
             raise self._busy()
 
-    def _is_same_file(self) -> bool:
+    def _require_same_file(self) -> None:
         try:
-            return files.inode(self.location) == self._inode
+            if os.stat(self.location).st_ino == self._inode:
+                return
+        except FileNotFoundError:
+            pass
         except OSError as error:
             raise files.failure(f"find {self.location!r}", error) from error
-
-    def _require_same_file(self) -> None:
-        if not self._is_same_file():
-            raise StorageError(f"{self.location!r} was deleted or replaced while it was open; connect again")
+        raise StorageError(f"{self.location!r} was deleted or replaced while it was open; connect again")
 
     def _mend_log(self, writer: FileConnection, deadline: float) -> None:
         if self._gate.sync_has_failed:
@@ -177,14 +187,13 @@ class SqliteEngine(Engine):
             writer.wal.mend()
             writer.execute("ROLLBACK")
 
-    def _checkpoint_if_due(self, writer: FileConnection) -> None:
+    def _checkpoint(self, writer: FileConnection) -> None:
         """It follows a commit, so it never raises."""
-        if writer.wal.is_long():
-            try:
-                writer.query("PRAGMA wal_checkpoint(PASSIVE)")
-            except SessionDBError as failure:
-                writer.wal.notice(failure)
-                log_failure("the write-ahead log was not checkpointed this time", failure)
+        try:
+            writer.query("PRAGMA wal_checkpoint(PASSIVE)")
+        except SessionDBError as failure:
+            writer.wal.notice(failure)
+            log_failure("the write-ahead log was not checkpointed this time", failure)
 
     def _in_gate(self, timeout: float | None = None) -> Section[float]:
         self._refuse_to_wait_for_self(me := callers.current())
@@ -226,7 +235,8 @@ class SqliteEngine(Engine):
             except StorageError as failure:
                 writer.wal.notice(failure)
                 raise
-            self._checkpoint_if_due(writer)
+            if writer.wal.is_long():
+                self._checkpoint(writer)
             return result
 
     @contextlib.contextmanager

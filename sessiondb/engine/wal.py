@@ -51,7 +51,11 @@ class Wal(forks.ForkAware):
 
     def require_same(self) -> None:
         """No later process would see a commit into a log that has lost its name."""
-        if (files.inode(self._log), files.inode(self._index)) != self._inodes:
+        try:
+            found = os.stat(self._log).st_ino, os.stat(self._index).st_ino
+        except OSError as error:
+            raise self._parted() from error
+        if found != self._inodes:
             raise self._parted()
 
     def is_long(self) -> bool:

@@ -21,7 +21,7 @@ from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.connection import ConnectionLost, PostgresConnection
 from sessiondb.engine.transaction import Transaction
 from sessiondb.errors import InvalidInputError, SessionDBError, StorageError
-from sessiondb.records import Name
+from sessiondb.records import SECOND, Name
 
 T = TypeVar("T")
 
@@ -115,9 +115,9 @@ class PostgresEngine(Engine, forks.ForkAware):
         self._idle, self._lent = [], {}
         self._writing.clear()
 
-    def _seconds(self, tx: Transaction | None) -> float:
+    def _microseconds(self, tx: Transaction | None) -> int:
         """The server's clock, as of the start of a transaction and moved on by ours."""
-        return time.monotonic() + (tx.clock_offset if tx else self._clock_offset)
+        return round((time.monotonic() + (tx.clock_offset if tx else self._clock_offset)) * SECOND)
 
     def _begin(self, tx: Transaction, timeout: float | None) -> None:
         [(seconds, stamps)] = self._start(tx, timeout, f"{_READ_CLOCK}, ARRAY({versions.READ_VERSION})")
