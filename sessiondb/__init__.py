@@ -3,8 +3,9 @@
 The names here are the public API. Every module below them is private.
 """
 
+import typing as _typing
+
 from sessiondb.claim import Claim
-from sessiondb.draft import Autosave, Draft, DraftSession, Prepared
 from sessiondb.errors import (
     BusyError,
     ClaimedError,
@@ -22,11 +23,31 @@ from sessiondb.errors import (
     VersionError,
 )
 from sessiondb.pages import Pages
-from sessiondb.policy import DEFAULT_KEEP, Policy, ProjectPolicy
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, SaveReport, Stats
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
+
+if _typing.TYPE_CHECKING:
+    from sessiondb.draft import Autosave, Draft, DraftSession, Prepared
+    from sessiondb.policy import DEFAULT_KEEP, Policy, ProjectPolicy
+else:
+    # Imported when first named: many programs start a process for each command, and use neither.
+    _LAZY = {
+        **dict.fromkeys(("Autosave", "Draft", "DraftSession", "Prepared"), "sessiondb.draft"),
+        **dict.fromkeys(("DEFAULT_KEEP", "Policy", "ProjectPolicy"), "sessiondb.policy"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import importlib
+
+        return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
 
 __all__ = [
     "ANY",

@@ -2,17 +2,19 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sessiondb import values
 from sessiondb.engine import Transaction
 from sessiondb.errors import RefusedError, SessionDBError
-from sessiondb.policy import Policy, ProjectPolicy
-from sessiondb.policy.policies import InForce
-from sessiondb.policy.review import Review
 from sessiondb.process import Judge, ProcessId
 from sessiondb.records import Name
 from sessiondb.rows import pages, sessions
+
+if TYPE_CHECKING:  # a store with no policy does not import these
+    from sessiondb.policy import Policy, ProjectPolicy
+    from sessiondb.policy.policies import InForce
+    from sessiondb.policy.review import Review
 
 IsStored = Callable[[Transaction], object]
 
@@ -51,7 +53,7 @@ class Admission:
 class PolicyAdmission(Admission):
     changes_values = True
 
-    def __init__(self, policy: Policy | ProjectPolicy, scope: str) -> None:
+    def __init__(self, policy: "Policy | ProjectPolicy", scope: str) -> None:
         self._policy, self._scope = policy, scope
         self._in_force: InForce | None = None  # found when first needed, since deleting needs no policy
         self._made_review: Review | None = None
@@ -111,8 +113,10 @@ class PolicyAdmission(Admission):
             with contextlib.suppress(RefusedError):  # no policy can be had, and this write needed none
                 error.args = (self._review().scrubbed(str(error)),)
 
-    def _review(self) -> Review:
+    def _review(self) -> "Review":
         if self._made_review is None:
+            from sessiondb.policy.review import Review
+
             self._in_force = self._policy._in_force(self._scope)
             self._made_review = Review(self._in_force)
         return self._made_review

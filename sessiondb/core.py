@@ -6,25 +6,27 @@ import os
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from sessiondb.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.directories import Directories
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import ExistsError, SessionDBError
 from sessiondb.holds import Holds
-from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.prune import Pruner
+from sessiondb.prune.automatic import Pruner
 from sessiondb.records import Name
 from sessiondb.rows import sessions
 from sessiondb.rows.sessions import SessionRow
+
+if TYPE_CHECKING:
+    from sessiondb.policy import Policy, ProjectPolicy
 
 T = TypeVar("T")
 
 
 class Core:
-    def __init__(self, engine: Engine, *, auto_prune: bool, policy: Policy | ProjectPolicy | None) -> None:
+    def __init__(self, engine: Engine, *, auto_prune: bool, policy: "Policy | ProjectPolicy | None") -> None:
         self.policy = policy
         self.before_close: list[Callable[[], object]] = []
         self.after_close: list[Callable[[], object]] = []

@@ -8,15 +8,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from sessiondb import arguments, check, values
+from sessiondb import arguments, values
 from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
 from sessiondb.core import Core, find_visible, insert_session, name_to_lock, new_name, require_unreserved, taken
-from sessiondb.draft import Autosave, Draft
 from sessiondb.engine import Transaction, callers, open_engine, resolve_target, versions
 from sessiondb.engine.base import Settings
 from sessiondb.errors import (
@@ -27,13 +25,19 @@ from sessiondb.errors import (
     VersionError,
     log_failure,
 )
-from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.process import Judge, Liveness, ProcessId
 from sessiondb.records import ANY, ClaimRecord, Name, PruneReport, Stats, Unconditional, is_time, to_datetime
 from sessiondb.rows import claims, database, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
+
+# What most commands never use is imported where it is used, since each of them may be a new process.
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from sessiondb.draft import Autosave, Draft
+    from sessiondb.policy import Policy, ProjectPolicy
 
 T = TypeVar("T")
 
@@ -45,7 +49,7 @@ def connect(
     *,
     durability: Literal["full", "group", "normal"] = "full",
     timeout: float = 30.0,
-    policy: Policy | ProjectPolicy | None = None,
+    policy: "Policy | ProjectPolicy | None" = None,
     readonly: bool = False,
     migrate: bool = True,
     auto_prune: bool = True,
@@ -61,8 +65,11 @@ def connect(
         raise InvalidInputError("durability must be 'full', 'group' or 'normal'")
     if clock is not None and not callable(clock):
         raise InvalidInputError("clock must be a function that returns seconds since the epoch")
-    if policy is not None and not isinstance(policy, Policy | ProjectPolicy):
-        raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
+    if policy is not None:
+        from sessiondb.policy import Policy, ProjectPolicy
+
+        if not isinstance(policy, Policy | ProjectPolicy):
+            raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
     settings = Settings(durability, arguments.seconds(timeout, "timeout"), readonly, migrate, clock)
     location = resolve_target(None if target is None else arguments.path(target, "target"))
     return Store(Core(open_engine(location, settings), auto_prune=auto_prune, policy=policy))
@@ -255,8 +262,12 @@ class Store:
         """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write."""
         return self._core.engine.block(writes=False)
 
-    def draft(self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: Autosave | None = None) -> Draft:
+    def draft(
+        self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: "Autosave | None" = None
+    ) -> "Draft":
         """Load a scope's sessions, or those of them in `ids`, into memory, to be changed there and saved by merging."""
+        from sessiondb.draft import Autosave, Draft
+
         if ids is not None and (isinstance(ids, str) or not isinstance(ids, Iterable)):
             raise InvalidInputError("ids must be a list of ids")
         if autosave is not None and not isinstance(autosave, Autosave):
@@ -264,11 +275,13 @@ class Store:
         named = None if ids is None else [arguments.id(id) for id in ids]
         return Draft(self._core, arguments.scope(scope), named, autosave)
 
-    def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> Path:
+    def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> "Path":
         """A private folder for the name's files, made if need be. It outlives the session.
 
         Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
         """
+        from pathlib import Path
+
         name = arguments.name(scope, id)
         make = self._core.directories.make
         return Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), self._admit_name(*name), name))
@@ -293,12 +306,17 @@ class Store:
         `keep_latest` newest. With `scrub`, clear deleted content from the file even if it is so large that writers
         will notice the wait.
         """
+        from sessiondb.prune import explicit
+
         if older_than is not None and not (isinstance(older_than, timedelta) and older_than >= timedelta(0)):
             raise InvalidInputError("older_than must be a timedelta, and not a negative one")
-        return self._core.pruner.prune(
-            arguments.scope_or_all(scope),
-            None if older_than is None else older_than // timedelta(microseconds=1),
-            arguments.count(keep_latest, "keep_latest"),
+        return explicit.prune(
+            self._core.engine,
+            self._core.holds,
+            self._core.directories,
+            scope=arguments.scope_or_all(scope),
+            older_than=None if older_than is None else older_than // timedelta(microseconds=1),
+            keep_latest=arguments.count(keep_latest, "keep_latest"),
             dry_run=dry_run,
             scrub=scrub,
         )
@@ -309,6 +327,8 @@ class Store:
 
     def check(self) -> builtins.list[str]:
         """Read everything, and describe each piece of damage. An empty list means none was found."""
+        from sessiondb import check
+
         try:
             return self._core.read(check.find_problems)
         except CorruptError as error:

@@ -8,7 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from sessiondb import BusyError, ClaimedError, ExistsError, NotFoundError, ProcessId, prune
+from sessiondb import BusyError, ClaimedError, ExistsError, NotFoundError, ProcessId
+from sessiondb.prune.sweep import Sweep
 from sessiondb.rows import sessions
 from tests.support import by_hand, bytes_on_disk, ids
 
@@ -25,8 +26,8 @@ def fill(db, count, prefix, **options):
 
 def after_judging(monkeypatch, action):
     """Runs `action` between prune's reading of the sessions and its deleting them."""
-    sweep = prune._Sweep.sessions
-    monkeypatch.setattr(prune._Sweep, "sessions", lambda self, rows: (action(), sweep(self, rows)))
+    sweep = Sweep.sessions
+    monkeypatch.setattr(Sweep, "sessions", lambda self, rows: (action(), sweep(self, rows)))
 
 
 def test_a_dead_owners_session_is_absent_and_its_name_free(db, crew):
@@ -127,14 +128,14 @@ def test_what_changed_after_it_was_judged_survives(db, connect, dead, monkeypatc
 
 def test_a_claim_taken_after_its_predecessor_was_judged_survives(db, crew, connect, monkeypatch):
     crew.ready("claim = connect().claim('a'); say(); hear()").kill()
-    other, held, delete_each = connect(), [], prune._Sweep.delete_each
+    other, held, delete_each = connect(), [], Sweep.delete_each
 
     def take_first(self, items, delete):
         monkeypatch.undo()
         held.append(other.claim("a"))
         return delete_each(self, items, delete)
 
-    monkeypatch.setattr(prune._Sweep, "delete_each", take_first)
+    monkeypatch.setattr(Sweep, "delete_each", take_first)
     assert db.prune().claims == []
     with held[0] as claim:
         claim.publish()
@@ -145,7 +146,7 @@ def test_prune_works_in_batches_and_the_file_shrinks(db, dead, path, monkeypatch
     db.create("kept", data={"filler": "x" * 4000})
     transactions, delete = [], sessions.delete
     monkeypatch.setattr(sessions, "delete", lambda tx, row: transactions.append(tx) or delete(tx, row))
-    monkeypatch.setattr(prune, "_LARGEST_REWRITE", 0)  # so that the batches alone must shrink it
+    monkeypatch.setattr("sessiondb.prune.explicit._LARGEST_REWRITE", 0)  # so that the batches alone must shrink it
     assert db.stats().file_bytes > 6_000_000
     assert len(db.prune().sessions) == 1500
     assert len(set(transactions)) >= 3
@@ -256,7 +257,7 @@ def test_a_prune_that_fails_midway_names_what_it_had_removed(db, connect, crew, 
             writer.ask()
         return write(*arguments)
 
-    monkeypatch.setattr(prune, "_SECONDS_PER_BATCH", -1)  # a row a batch
+    monkeypatch.setattr("sessiondb.prune.sweep._SECONDS_PER_BATCH", -1)  # a row a batch
     monkeypatch.setattr(hasty._core.engine, "write", write_until_blocked)
     with pytest.raises(BusyError, match=r"prune had removed session .*dead0.*another writer") as raised:
         hasty.prune()

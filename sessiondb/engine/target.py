@@ -21,7 +21,7 @@ _MEANT_FOR_POSTGRES = r"postgres(ql)?(\+\w+)?://|^\s*(host|hostaddr|port|dbname|
 def server_url(target: str | None) -> str | None:
     """The URL as it was given, password and all, if the store is on PostgreSQL."""
     target = _named(target)
-    return target if re.match(_POSTGRES_URL, target) else None
+    return target if "://" in target and re.match(_POSTGRES_URL, target) else None
 
 
 def resolve_target(target: str | None) -> str:
@@ -31,12 +31,8 @@ def resolve_target(target: str | None) -> str:
         return target
     if target.startswith(_SQLITE_URL):
         target = target.removeprefix(_SQLITE_URL)  # taken literally: `?` and `%` are legal in paths
-    elif url := re.match(r"([A-Za-z][\w+.-]+):/", target):  # one slash is what a Path makes of two
-        raise InvalidInputError(
-            f"a target that begins with {url[0]} is not supported; give a path, sqlite:///PATH or postgresql://..."
-        )
-    elif re.search(_MEANT_FOR_POSTGRES, target):
-        raise InvalidInputError("a PostgreSQL target must be a URL that begins with postgresql://")
+    elif ":/" in target or "=" in target:  # a plain path is spared compiling the patterns
+        _refuse_other_addresses(target)
     if target == MEMORY:
         return target
     if not os.path.basename(target):
@@ -60,6 +56,15 @@ def lasting_engine(target: str, settings: Settings) -> "SqliteEngine | PostgresE
     except ImportError as error:
         raise StorageError("PostgreSQL needs psycopg 3; install sessiondb with its `postgres` extra") from error
     return PostgresEngine(target, settings)
+
+
+def _refuse_other_addresses(target: str) -> None:
+    if url := re.match(r"([A-Za-z][\w+.-]+):/", target):  # one slash is what a Path makes of two
+        raise InvalidInputError(
+            f"a target that begins with {url[0]} is not supported; give a path, sqlite:///PATH or postgresql://..."
+        )
+    if re.search(_MEANT_FOR_POSTGRES, target):
+        raise InvalidInputError("a PostgreSQL target must be a URL that begins with postgresql://")
 
 
 def _named(target: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import enum
 import os
-import zlib
+from binascii import crc32
 from typing import NamedTuple, Protocol
 
 
@@ -36,7 +36,7 @@ class System(Protocol):
 def host_identity(name: str, machine_id: str) -> str:
     """Host names repeat, so a digest of the machine's id is added; the id itself is confidential."""
     name = ascii(name)[1:-1]
-    return f"{name}/{zlib.crc32(machine_id.encode()):08x}" if machine_id else name
+    return f"{name}/{crc32(machine_id.encode()):08x}" if machine_id else name
 
 
 def is_absent(pid: int) -> bool:

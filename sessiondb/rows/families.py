@@ -21,28 +21,35 @@ def mark_all_unswept(tx: Transaction) -> None:
     tx.execute(_MARK.format("DISTINCT CAST(family AS BIGINT), deletions FROM runs, housekeeping"))
 
 
-def unswept(tx: Transaction, limit: int) -> list[tuple[int, int]]:
+def unswept(tx: Transaction, most_rows: int | None) -> list[tuple[int, int]]:
     """Each as (family, stamp), the longest waiting first."""
-    return tx.all("SELECT family, stamp FROM unswept_families ORDER BY stamp LIMIT ?", limit)
+    return tx.all(f"SELECT family, stamp FROM {_part('unswept_families', 'family', most_rows)} u ORDER BY stamp")
 
 
-def pointers_into_unswept(tx: Transaction) -> dict[int, set[int | None]]:
+def pointers_into_unswept(tx: Transaction, most_rows: int | None) -> dict[int, set[int | None]]:
     """For each unswept family, the sessions that have a tip in it, and None if another family's run grows from it.
 
     Found by scanning, and not from the sessions' own word, so that it is a second opinion on who the members are.
+    With `most_rows` it is the opinion of only so many of each table's newest rows.
     """
+    branches = _part("branches", "session_key DESC", most_rows)
+    sessions, runs = (_part(table, "key DESC", most_rows) for table in ("sessions", "runs"))
     found: dict[int, set[int | None]] = {}
     for family, session in tx.all(
         "SELECT family, pointer FROM ("
-        f"SELECT r.family, b.session_key AS pointer FROM branches b JOIN runs r ON r.key = b.tip >> {DEPTH_BITS} "
-        "UNION ALL SELECT l.family, s.key FROM sessions s JOIN loose_tips l ON l.key = s.loose_tips "
-        f"UNION ALL SELECT p.family, NULL FROM runs r JOIN runs p ON p.key = r.parent >> {DEPTH_BITS} "
+        f"SELECT r.family, b.session_key AS pointer FROM {branches} b JOIN runs r ON r.key = b.tip >> {DEPTH_BITS} "
+        f"UNION ALL SELECT l.family, s.key FROM {sessions} s JOIN loose_tips l ON l.key = s.loose_tips "
+        f"UNION ALL SELECT p.family, NULL FROM {runs} r JOIN runs p ON p.key = r.parent >> {DEPTH_BITS} "
         "WHERE p.family <> r.family"
         # `+ 0` keeps the planner from beginning at the families, and so scanning once for each.
         ") AS pointers WHERE family + 0 IN (SELECT family FROM unswept_families)"
     ):
         found.setdefault(family, set()).add(session)
     return found
+
+
+def _part(table: str, order: str, most_rows: int | None) -> str:
+    return table if most_rows is None else f"(SELECT * FROM {table} ORDER BY {order} LIMIT {most_rows:d})"
 
 
 def with_entries(tx: Transaction) -> list[int]:
