@@ -44,7 +44,7 @@ class Write:
     def __init__(self, head: sessions.Head, now: int) -> None:
         self.now = now
         self.revision = head.revision + 1
-        self.log = head.log
+        self.log, self.tip = head.log, head.tip
         self.appended = 0
 
 
@@ -163,11 +163,11 @@ class Handle:
     def _admission(self) -> Admission:
         return self._core.admission(self._name.scope)
 
-    def _write(self, change: Callable[[Transaction, Write], T], admission: Admission) -> T:
-        """Run `change`. The session moves to the write's revision if any row was changed."""
+    def _write(self, change: Callable[[Transaction, Write], T], admission: Admission, branch: str | None = None) -> T:
+        """Run `change`, with the tip of `branch` at hand. If it changes any row, the session moves to its revision."""
 
         def work(tx: Transaction) -> T:
-            head = self._check_claim(tx)
+            head = self._check_claim(tx, branch)
             if head is None:
                 raise self._deleted()
             write, rows_changed = Write(head, tx.now()), tx.rows_changed
@@ -191,11 +191,11 @@ class Handle:
                 self._made_turns = self._made_turns or HandleTurns(self._core.engine, f"this handle on {self._name}")
         return self._made_turns
 
-    def _check_claim(self, tx: Transaction) -> sessions.Head | None:
+    def _check_claim(self, tx: Transaction, branch: str | None = None) -> sessions.Head | None:
         """Raises unless this handle may write. None if the session is gone."""
         if self._closed:
             raise ClosedError(f"this handle on {self._name} is closed; open or get the session again")
-        head = sessions.head(tx, self._row)
+        head = sessions.head(tx, self._row, branch)
         if self._hold and self._hold.is_held:
             if head is None or head.claim_token != self._hold.token:
                 self._core.holds.require_held(tx, self._hold)

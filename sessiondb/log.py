@@ -36,43 +36,36 @@ class Log(Handle):
         returned instead, and nothing moves.
         """
         branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
-        id, admission = arguments.optional_id(id, "entry id"), self._admit_names(branch, kind)
+        admission = self._admit_names(branch, kind)
         if id is not None:
-            admission.name(id, "the entry id", lambda tx: tree.find(tx, self._key, id))
-        stored = admission.value(data, "data")
+            id = new_id = arguments.id(id, "entry id")
+            admission.name(id, "the entry id", lambda tx: tree.find(tx, self._key, new_id))
+        batch = [(id, admission.value(data, "data"))]
 
-        def change(tx: Transaction, write: Write) -> Entry:
-            tip = branches.find(tx, self._key, branch) or branches.NO_TIP
+        def change(tx: Transaction, write: Write) -> Entry | tuple[str | None, NewEntry]:
             if id is not None and (key := tree.find(tx, self._key, id)):
-                if exist_ok and tree.is_on_path(tx, key, tip.key):
+                if exist_ok and tree.is_on_path(tx, key, write.tip.key):
                     return reading.to_entry(reading.read_one(tx, key), self._name)
                 elsewhere = f", not on branch {branch!r}" if exist_ok else ""
                 raise ExistsError(f"session {self._name} has an entry {id!r} already{elsewhere}; choose another id")
-            self._require_tip(branch, tip, if_tip)
-            write.appended = 1
-            (added,) = changes.append(tx, self._key, write.log, branch, tip.key, kind, write.now, [(id, stored)])
-            return _as_entry(added, tip.id)
+            return write.tip.id, self._append(tx, write, branch, kind, batch, if_tip)[0]
 
-        return self._write(change, admission)
+        result = self._write(change, admission, branch)
+        return result if isinstance(result, Entry) else _as_entry(*result)  # decoded once others can write again
 
     def extend(
         self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
     ) -> list[Entry]:
         """Append several entries, all or none."""
         branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
-        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        if type(items) is not list and (isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable)):
             raise InvalidInputError(f"items must be a list of values, not {type(items).__name__}; append() takes one")
         admission = self._admit_names(branch, kind)
         batch = [(None, admission.value(item, f"items[{index}]")) for index, item in enumerate(items)]
-
-        def change(tx: Transaction, write: Write) -> tuple[Tip, list[NewEntry]]:
-            tip = branches.find(tx, self._key, branch) or branches.NO_TIP
-            self._require_tip(branch, tip, if_tip)
-            write.appended = len(batch)
-            return tip, changes.append(tx, self._key, write.log, branch, tip.key, kind, write.now, batch)
-
-        tip, added = self._write(change, admission)
-        return list(map(_as_entry, added, [tip.id, *(entry.id for entry in added)]))
+        parent, added = self._write(
+            lambda tx, write: (write.tip.id, self._append(tx, write, branch, kind, batch, if_tip)), admission, branch
+        )
+        return list(map(_as_entry, [parent, *(entry.id for entry in added)], added))
 
     def entries(
         self,
@@ -142,6 +135,13 @@ class Log(Handle):
         """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
         return self._write(lambda tx, _: changes.trim(tx, self._key), NOTHING_NEW)
 
+    def _append(
+        self, tx: Transaction, write: Write, branch: str, kind: str, batch: changes.Batch, if_tip: IfTip
+    ) -> list[NewEntry]:
+        self._require_tip(branch, write.tip, if_tip)
+        write.appended = len(batch)
+        return changes.append(tx, self._key, write.log, branch, write.tip.key, kind, write.now, batch)
+
     def _admit_names(self, branch: str, kind: str | None) -> Admission:
         if not self._core.policy:
             return NOTHING_NEW
@@ -165,12 +165,12 @@ class Log(Handle):
             )
 
 
-def _as_entry(added: NewEntry, parent: str | None) -> Entry:
+def _as_entry(parent: str | None, added: NewEntry) -> Entry:
     return Entry(added.id, parent, added.kind, values.decode(added.stored), to_datetime(added.created_at))
 
 
 def _branch_name(value: object) -> str:
-    return arguments.id(value, "branch name")
+    return arguments.text(value, "branch name", arguments.MAX_ID)
 
 
 def _condition(if_tip: object) -> IfTip:

@@ -9,6 +9,8 @@ from sessiondb.history import tree
 from sessiondb.rows import branches, entries, families, runs, sessions
 from sessiondb.rows.entries import NewEntry
 
+Batch = Sequence[tuple[str | None, str | bytes]]  # each an id, or None for a new one, and a stored value
+
 
 def new_id(seq: int) -> str:
     """The seq makes it unique in its session, and keeps the index of ids compact."""
@@ -17,7 +19,7 @@ def new_id(seq: int) -> str:
 
 def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry) -> int:
     """Returns its key. It continues its parent's run if nothing else has, even a run that a fork began."""
-    if runs.depth_of(parent) == runs.MAX_DEPTH:
+    if parent and parent & runs.MAX_DEPTH == runs.MAX_DEPTH:
         raise InvalidInputError(f"a branch holds at most {runs.MAX_DEPTH:,} entries; continue on an empty one")
     if parent is not None and entries.insert(tx, parent + 1, family, entry):
         return parent + 1
@@ -35,9 +37,9 @@ def append(
     tip: int | None,
     kind: str,
     now: int,
-    items: Sequence[tuple[str | None, str | bytes]],
+    items: Batch,
 ) -> list[NewEntry]:
-    """`items` are pairs of an id, or None for a new one, and a stored value. The caller moves `last_seq` on."""
+    """The caller moves `last_seq` on."""
     if not isinstance(state.last_seq, int):
         raise tree.broken()
     added = []

@@ -8,6 +8,7 @@ from sessiondb.errors import CorruptError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.rows import families, housekeeping
+from sessiondb.rows.branches import NO_TIP, Tip
 from sessiondb.rows.columns import from_process, process_columns, to_process
 
 NEVER_STORED = -1  # a revision that nothing in the database has
@@ -53,6 +54,7 @@ class Head(NamedTuple):
     others_newest_order: int
     claim_token: str | None
     log: LogState
+    tip: Tip  # of the branch that was asked for
 
 
 _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, " + process_columns(
@@ -62,10 +64,14 @@ _SELECT = f"SELECT {_COLUMNS} FROM sessions"
 # Bounded and cast, so that one damaged row cannot stop the writes to all the others.
 _LAST_ORDER = 2**62
 _NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {_LAST_ORDER}"
-_HEAD = (
-    f"SELECT s.revision, s.write_order, ({_NEWEST_ORDER} AND key <> s.key), c.token, "
-    "coalesce(s.family, s.key), s.last_seq, s.loose_tips "
-    "FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id WHERE s.key = ? AND s.uid = ?"
+_HEAD_OF = (
+    f"SELECT s.revision, s.write_order, ({_NEWEST_ORDER} AND key <> s.key), c.token, coalesce(s.family, s.key), "
+    "s.last_seq, s.loose_tips{} FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id {} "
+    "WHERE s.key = ? AND s.uid = ?"
+)
+_HEAD = _HEAD_OF.format("", "")
+_HEAD_AND_TIP = _HEAD_OF.format(
+    ", b.tip, e.id", "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip"
 )
 _TOUCH = "UPDATE sessions SET revision = ?, updated_at = ?, last_seq = last_seq + ? WHERE key = ?"
 _TOUCH_AND_MOVE = _TOUCH.replace(" WHERE", ", write_order = ? WHERE")
@@ -93,12 +99,13 @@ def exists(tx: Transaction, row: SessionRow) -> bool:
     return tx.one("SELECT 1 FROM sessions WHERE key = ? AND uid = ?", row.key, row.uid) is not None
 
 
-def head(tx: Transaction, row: SessionRow) -> Head | None:
-    columns = tx.one(_HEAD, row.key, row.uid)
-    if columns is None:
+def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
+    found = tx.all(_HEAD, row.key, row.uid) if branch is None else tx.all(_HEAD_AND_TIP, branch, row.key, row.uid)
+    if not found:
         return None
-    revision, order, others, token, family, last_seq, loose_tips = columns
-    return Head(_whole(revision), order, others, token, LogState(family, last_seq, loose_tips))
+    revision, order, others, token, family, last_seq, loose_tips, *tip = found[0]
+    log = LogState(family, last_seq, loose_tips)
+    return Head(_whole(revision), order, others, token, log, Tip(*tip) if tip else NO_TIP)
 
 
 def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
