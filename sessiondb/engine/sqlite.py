@@ -24,7 +24,7 @@ from sessiondb.errors import CorruptError, SessionDBError, StorageError, log_fai
 T = TypeVar("T")
 
 _SMALLEST_DATABASE = 512
-_PAGES_PER_SHRINK = 1000
+_PAGES_PER_SHRINK, _SEARCHED_PER_SHRINK = 1000, 10_000_000
 _CLOSING_PATIENCE = 0.1
 _PACES = [(0.010, 1.1), (0.003, 4.0)]
 
@@ -80,10 +80,11 @@ class SqliteEngine(Engine):
 
     def shrink(self, timeout: float | None = None) -> bool:
         def work(writer: Connection) -> bool:
-            free = writer.query("PRAGMA freelist_count")
-            if free != [(0,)]:
-                writer.script(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({_PAGES_PER_SHRINK}); COMMIT")
-            return writer.query("PRAGMA freelist_count") not in (free, [(0,)])
+            if free := writer.query("PRAGMA freelist_count")[0][0]:
+                # Each page costs a search of the free list, and writers are waiting: the longer that is, the fewer.
+                pages = min(_PAGES_PER_SHRINK, 1 + _SEARCHED_PER_SHRINK // free)
+                writer.script(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({pages}); COMMIT")
+            return writer.query("PRAGMA freelist_count")[0][0] not in (free, 0)
 
         return self._maintain(work, timeout)
 
