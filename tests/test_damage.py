@@ -132,6 +132,12 @@ def test_a_damaged_family_costs_no_session_its_entries(db, forked, path, damage,
     assert db.delete("fork")
 
 
+def test_the_automatic_pass_too_spares_a_session_that_its_family_disowns(connect, forked, path):
+    by_hand(path, "UPDATE sessions SET family = NULL WHERE id = 'fork'")
+    connect(auto_prune=True).create()
+    assert by_hand(path, "SELECT value FROM entries ORDER BY value") == [('"x"',), ('"y"',)]
+
+
 def test_a_dump_does_not_leave_out_a_session_that_its_family_disowns(db, forked, path):
     by_hand(path, "UPDATE sessions SET family = CAST(x'ff' AS TEXT) WHERE id = 'fork'")
     with pytest.raises(CorruptError, match="'fork'"):

@@ -1,4 +1,7 @@
+import copy
+import dataclasses
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -145,3 +148,26 @@ def test_a_store_works_on_the_portable_path(monkeypatch, db, crew):
     assert db.prune().sessions == []
     owner.kill()
     assert db.prune().sessions == [("", "a")]
+
+
+def test_a_process_id_is_a_frozen_dataclass():
+    process = ProcessId(1, 2, "boot", host="host")
+    assert dataclasses.is_dataclass(ProcessId) and dataclasses.is_dataclass(process)
+    assert dataclasses.asdict(process) == {"pid": 1, "started": 2, "boot": "boot", "namespace": None, "host": "host"}
+    assert [field.default for field in dataclasses.fields(ProcessId)] == [dataclasses.MISSING, *[None] * 4]
+    assert repr(process) == "ProcessId(pid=1, started=2, boot='boot', namespace=None, host='host')"
+    assert len({process, pickle.loads(pickle.dumps(process)), copy.deepcopy(process), replace(process)}) == 1
+    assert replace(process, pid=3) == ProcessId(3, 2, "boot", None, "host") != process != astuple(process)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        process.pid = 3
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        del process.pid
+    match process:
+        case ProcessId(pid, started):
+            assert (pid, started) == (1, 2)
+
+    @dataclasses.dataclass(frozen=True)
+    class Named(ProcessId):
+        name: str = ""
+
+    assert astuple(Named(1, name="chrome")) == (1, None, None, None, None, "chrome")

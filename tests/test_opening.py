@@ -1,6 +1,8 @@
 import os
 import stat
+import subprocess
 import sys
+import textwrap
 import threading
 
 import pytest
@@ -56,6 +58,40 @@ def test_an_up_to_date_file_is_served_without_the_heavy_imports(db, crew):
         say(list(sys.modules))
     """).hear()
     assert {"sqlalchemy", "alembic", "click", "rich", "platformdirs", "psutil", "asyncio"} & set(loaded) == set()
+
+
+def in_a_new_process(program, *arguments):
+    """What it prints. Unlike the crew's processes it has imported nothing, not even what `site` would."""
+    root = os.path.dirname(os.path.dirname(sessiondb.__file__))
+    command = [sys.executable, "-S", "-c", textwrap.dedent(program), *arguments]
+    return subprocess.run(command, cwd=root, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems need psutil")
+def test_a_short_command_imports_only_what_it_uses(db, connect, path):
+    connect(auto_prune=True, clock=lambda: 1000).create("a")  # so that no pass is due
+    program = """
+        import sys, sessiondb
+        with sessiondb.connect(sys.argv[1], clock=lambda: 1001) as db, db.open("a") as session:
+            session.pages["p"] = 1
+            session.append("hello")
+        print(*sys.modules)
+    """
+    standard = {"dataclasses", "inspect", "pathlib", "logging", "hashlib", "shutil", "tempfile", "random", "ctypes"}
+    own = {f"sessiondb.{name}" for name in ("draft", "policy", "check", "prune.sweep", "prune.explicit", "formats")}
+    assert (standard | own) & set(in_a_new_process(program, path)) == set()
+
+
+def test_names_that_are_imported_on_demand_are_like_the_others():
+    program = """
+        import pickle, sessiondb
+        assert set(sessiondb.__all__) <= set(dir(sessiondb)) and not hasattr(sessiondb, "Nothing")
+        from sessiondb import Autosave
+        assert pickle.loads(pickle.dumps(Autosave(2, 3))) == sessiondb.Autosave(2, 3)
+        from sessiondb import *
+        print(*globals())
+    """
+    assert set(sessiondb.__all__) <= set(in_a_new_process(program))
 
 
 def test_files_are_private_whatever_the_umask(crew, tmp_path):

@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 
 from sessiondb import BusyError, ClaimedError, ExistsError, NotFoundError, ProcessId
+from sessiondb.engine.connection import Connection
 from sessiondb.prune.sweep import Sweep
 from sessiondb.rows import sessions
 from tests.support import by_hand, bytes_on_disk, ids
@@ -224,6 +225,31 @@ def test_the_automatic_pass_is_bounded_and_gets_past_the_living(db, connect, clo
         counts.append(db.stats().sessions)
         clock.now += 60
     assert counts == [1300, 900, 600]
+
+
+@pytest.mark.sqlite_only
+def test_the_automatic_pass_collects_entries_at_a_cost_that_does_not_grow_with_the_store(
+    db, connect, clock, monkeypatch
+):
+    monkeypatch.setattr("sessiondb.prune.automatic._ROWS_SCANNED", 20)
+    writer, query, costs = connect(auto_prune=True, clock=clock), Connection.query, []
+
+    def counted(connection, *arguments):
+        connection.driver.set_progress_handler(lambda: steps.append(1), 1)
+        return query(connection, *arguments)
+
+    for size in (30, 300):
+        with db.transaction():
+            for n in range(size):
+                db.create(f"{size}-{n}").append("x")
+        steps, before = [], db.stats().entries
+        clock.now += 60
+        with monkeypatch.context() as patch:
+            patch.setattr(Connection, "query", counted)
+            writer.delete(f"{size}-0")
+        costs.append(len(steps))
+        assert db.stats().entries == before - 1
+    assert 0 < costs[1] < 1.2 * costs[0]
 
 
 def test_the_automatic_pass_follows_the_commit_and_passes_readers_by(db, connect, crew, dead):

@@ -10,7 +10,8 @@ from sessiondb.records import Name, PruneReport
 from sessiondb.rows import claims, directories, housekeeping, sessions
 from sessiondb.rows.sessions import SessionRow
 
-_LARGEST_REWRITE = 16 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten
+_LARGEST_CHECKED = 16 * 1024 * 1024
+_LARGEST_REWRITE = 8 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten, some 20 ms a MiB
 _NAMES_IN_AN_ERROR = 20
 
 
@@ -45,7 +46,7 @@ def prune(
 
 def _require_sound(engine: Engine) -> None:
     """Deleting from a broken B-tree can cost other rows. Only a small file is quick enough to look through."""
-    if engine.sizes().file_bytes <= _LARGEST_REWRITE and engine.read(lambda tx: tx.connection.structural_faults()):
+    if engine.sizes().file_bytes <= _LARGEST_CHECKED and engine.read(lambda tx: tx.connection.structural_faults()):
         raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; run `sessiondb check`")
 
 

@@ -107,9 +107,7 @@ class Sweep:
         unswept: dict[int, int | None] = dict.fromkeys(self._imagined_unswept)
         unswept.update(self._engine.read(lambda tx: families.unswept(tx, most_rows)[:most_families]))
         pointers = self._engine.read(lambda tx: families.pointers_into_unswept(tx, most_rows)) if unswept else {}
-        plans = (self._plan(family, stamp, pointers.get(family, set())) for family, stamp in unswept.items())
-        planned = itertools.chain.from_iterable(plans)
-        steps = itertools.islice(planned, most_steps)
+        steps = itertools.islice(self._planned(unswept, pointers), most_steps)
 
         def run(tx: Transaction, step: garbage.Step) -> int:
             return step.entries if self._dry_run else step.run(tx) or 0
@@ -118,12 +116,25 @@ class Sweep:
             for batch in self.delete_each(some, run):
                 self._entries += sum(count for _, count in batch)
 
-    def _plan(self, family: int, stamp: int | None, pointers: set[int | None]) -> list[garbage.Step]:
-        try:
-            return self._engine.read(lambda tx: garbage.plan(tx, family, stamp, pointers, self._imagined_gone))
-        except CorruptError as error:
-            log_failure("entries were kept, as there is no telling who sees them", error)
-            return []
+    def _planned(self, stamps: dict[int, int | None], pointers: dict[int, set[int | None]]) -> Iterator[garbage.Step]:
+        """Small families share a read, which would otherwise cost as much as their plans."""
+        pending = list(reversed(stamps))
+        steps: list[garbage.Step] = []
+
+        def plan_some(tx: Transaction) -> None:
+            while pending and len(steps) < ROWS_PER_BATCH:
+                family = pending[-1]
+                steps.extend(garbage.plan(tx, family, stamps[family], pointers.get(family, ()), self._imagined_gone))
+                pending.pop()
+
+        while pending:
+            try:
+                self._engine.read(plan_some)
+            except CorruptError as error:
+                log_failure("entries were kept, as there is no telling who sees them", error)
+                del pending[-1:]
+            yield from steps
+            steps.clear()
 
     def directories(self, names: list[Name], most: int | None = None) -> None:
         pruned = set(self._found.sessions) if self._dry_run else set()

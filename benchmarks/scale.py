@@ -1,0 +1,192 @@
+"""What a store costs as it grows: calls among a million sessions, a large prune, and the size of a long log."""
+
+import itertools
+import json
+import multiprocessing
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing.synchronize import Event
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filling import SCOPES, fill, name
+from history import peak_bytes
+from measuring import MESSAGE, Part, Row, Trial, ratio, report, spread, take_turns
+
+import sessiondb
+from sessiondb import Claim, Session, Store
+
+FEW, MANY = 1_000, 1_000_000
+SAMPLES, WARM_UP, PASSES, MOST_SLOWDOWN = 500, 20, 15, 2.0
+FEW_DEAD, MANY_DEAD, ENTRIES = 10_000, 100_000, 3
+LIVING = 4_800  # which come to just under the 8 MiB that a prune rewrites unasked
+MOST_NONLINEARITY, MOST_MEGABYTES, LONGEST_WAIT = 1.25, 100, 0.25
+LONG_LOG, MOST_OVERHEAD = 100_000, 1.5
+
+
+# A million sessions
+
+
+def any_session(db: Store, size: int) -> Session:
+    scope, id = name(random.randint(1, size))
+    session = db.get(id, scope=scope)
+    assert session is not None
+    return session
+
+
+def get(db: Store, size: int) -> Trial:
+    return Trial(lambda: any_session(db, size))
+
+
+def latest(db: Store, size: int) -> Trial:
+    return Trial(lambda: db.latest(scope=name(random.randrange(SCOPES))[0]))
+
+
+def first_fifty(db: Store, size: int) -> Trial:
+    return Trial(lambda: db.list(limit=50))
+
+
+def claim(db: Store, size: int) -> Trial:
+    held: list[Claim] = []
+
+    def take() -> None:
+        scope, id = name(random.randint(1, size))
+        held.append(db.claim(id, scope=scope))
+
+    return Trial(take, lambda: held.pop().release())
+
+
+def append(db: Store, size: int) -> Trial:
+    waiting = [any_session(db, size)]
+    return Trial(lambda: waiting.pop().append(MESSAGE), lambda: waiting.append(any_session(db, size)))
+
+
+def automatic_pass(db: Store, size: int) -> Trial:
+    """For a store whose clock makes a pass due after every write. Each delete leaves it a log to collect."""
+    names = map(name, random.sample(range(1, size + 1), PASSES + WARM_UP))
+
+    def delete() -> None:
+        scope, id = next(names)
+        assert db.delete(id, scope=scope)
+
+    return Trial(delete)
+
+
+CALLS: dict[str, Callable[[Store, int], Trial]] = {
+    "`get`": get,
+    "`latest`": latest,
+    "`list(limit=50)`": first_fifty,
+    "Claim by name": claim,
+    "Append": append,
+}
+
+
+def compare(case: str, trials: list[Trial], samples: int, most: float | None) -> Row:
+    small, large = take_turns(trials, samples, WARM_UP)
+    found = ratio(large, small)
+    return Row(case, spread(small), spread(large), str(found), None if most is None else found.median <= most)
+
+
+def by_sessions(folder: Path) -> Iterator[Row]:
+    small, large = folder / "few.db", folder / "many.db"
+    fill(small, range(1, FEW + 1), entries=1, page=False)
+    fill(large, range(1, MANY + 1), entries=1, page=False)
+    with connect(small) as few, connect(large) as many:
+        for case, trial in CALLS.items():
+            yield compare(case, [trial(few, FEW), trial(many, MANY)], SAMPLES, MOST_SLOWDOWN)
+    hurried = itertools.count(time.time(), 61).__next__
+    with connect(small, clock=hurried) as few, connect(large, clock=hurried) as many:
+        before = many.stats().entries
+        trials = [automatic_pass(few, FEW), automatic_pass(many, MANY)]
+        yield compare("A delete, and the automatic prune after it", trials, PASSES, None)
+        assert many.stats().entries == before - PASSES - WARM_UP, "the passes left entries behind"
+
+
+# A large prune
+
+
+class Pruning(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    longest_wait: float
+
+
+def prune(path: Path, dead: int) -> tuple[float, int]:
+    with sessiondb.connect(path) as db:
+        start = time.perf_counter()
+        found = db.prune()
+        seconds = time.perf_counter() - start
+    assert (len(found.sessions), found.entries, found.scrubbed) == (dead, dead * ENTRIES, True)
+    return seconds, peak_bytes()
+
+
+def keep_writing(path: Path, ready: Event, done: Event) -> float:
+    """Returns the longest that one write took."""
+    longest = 0.0
+    with sessiondb.connect(path, auto_prune=False) as db:  # or it would take some of the dead
+        pages = db.create("writer").pages
+        ready.set()
+        while not done.wait(0.01):
+            start = time.perf_counter()
+            pages["tab"] = {**MESSAGE, "at": start}
+            longest = max(longest, time.perf_counter() - start)
+    return longest
+
+
+def prune_beside_a_writer(path: Path, dead: int, living: int = 0) -> Pruning:
+    fill(path, range(1, dead + 1), entries=ENTRIES, page=True, dead=True)
+    if living:
+        fill(path, range(dead + 1, dead + living + 1), entries=ENTRIES, page=True)
+    fresh = multiprocessing.get_context("spawn")
+    with fresh.Manager() as manager, fresh.Pool(2) as pool:
+        ready, done = manager.Event(), manager.Event()
+        writer = pool.apply_async(keep_writing, (path, ready, done))
+        assert ready.wait(30)
+        seconds, peak = pool.apply(prune, (path, dead))
+        done.set()
+        return Pruning(seconds, peak, writer.get())
+
+
+def by_dead(folder: Path) -> Iterator[Row]:
+    few = prune_beside_a_writer(folder / "few.db", FEW_DEAD)
+    many = prune_beside_a_writer(folder / "many.db", MANY_DEAD)
+    growth = (many.seconds / MANY_DEAD) / (few.seconds / FEW_DEAD)
+    times = (f"{each.seconds:.1f} s" for each in (few, many))
+    yield Row("Time", next(times), next(times), f"{growth:.2f}x a session", growth <= MOST_NONLINEARITY)
+    small, large = few.peak_bytes / 1e6, many.peak_bytes / 1e6
+    yield Row("Peak memory", f"{small:.0f} MB", f"{large:.0f} MB", "", large < MOST_MEGABYTES)
+    short, long = few.longest_wait, many.longest_wait
+    waits = f"{short * 1000:.0f} ms", f"{long * 1000:.0f} ms"
+    yield Row("A writer's longest wait", *waits, "", max(short, long) < LONGEST_WAIT)
+    wait = prune_beside_a_writer(path := folder / "rewritten.db", FEW_DEAD, LIVING).longest_wait
+    case = f"The same, with {path.stat().st_size / 2**20:.1f} MiB left to rewrite"
+    yield Row(case, f"{wait * 1000:.0f} ms", "", "", wait < LONGEST_WAIT)
+
+
+# A long log
+
+
+def by_size(folder: Path) -> Iterator[Row]:
+    with connect(path := folder / "log.db") as db, db.open() as session:
+        for _ in range(LONG_LOG // 100):
+            session.extend([MESSAGE] * 100)
+    lines, stored = LONG_LOG * len(json.dumps(MESSAGE, separators=(",", ":")) + "\n"), path.stat().st_size
+    sizes = f"{lines / 1e6:.1f} MB", f"{stored / 1e6:.1f} MB"
+    yield Row(f"{LONG_LOG:,} messages", *sizes, f"{stored / lines:.2f}x", stored / lines <= MOST_OVERHEAD)
+
+
+def connect(path: Path, **settings: Any) -> Store:
+    """Without the wait for the disk, which costs both sides the same and would hide a difference."""
+    return sessiondb.connect(path, durability="normal", **settings)
+
+
+PARTS: list[Part] = [
+    (by_sessions, ("By sessions", f"{FEW:,}", f"{MANY:,}", "Ratio")),
+    (by_dead, ("Pruning dead sessions", f"{FEW_DEAD:,}", f"{MANY_DEAD:,}", "Ratio")),
+    (by_size, ("File size", "JSON Lines", "sessiondb", "Ratio")),
+]
+
+if __name__ == "__main__":
+    sys.exit(report(PARTS))
