@@ -18,6 +18,7 @@ TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or contains itself"
 _INTEGER_BOUND = 10**MAX_DIGITS
 _SHORT = 64  # not worth remembering
 _PIECE = 1024 * 1024
+_CONTAINERS = (dict, list, tuple)
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -26,6 +27,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 _to_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
 _decoder = json.JSONDecoder(parse_constant=_refuse_constant)
+_scan = _decoder.scan_once  # type: ignore[attr-defined]
 
 
 Hide = Callable[[str], bool] | None  # whether a key must stay out of messages
@@ -94,12 +96,14 @@ def decode_json(text: object) -> Any:
     if not isinstance(text, str):
         raise ValueError("not text")
     try:
-        if "\\uD" in text:
+        if "\\" in text and "\\uD" in text:  # one character is found much sooner
             text = _keep_surrogates_apart(text)
-        if not text[:1].isspace():  # as we write it; looking for spaces would take as long as a small value does
-            value, end = _decoder.raw_decode(text)
+        try:  # as we write it; around its scanner, the decoder takes as long again for a small value
+            value, end = _scan(text, 0)
             if end == len(text):
                 return value
+        except StopIteration:
+            pass
         return _decoder.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
@@ -159,7 +163,7 @@ def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tup
     A container is walked once however often it occurs, so a small value that expands enormously is
     refused before any text is made.
     """
-    if not isinstance(value, dict | list | tuple):
+    if not isinstance(value, _CONTAINERS):
         return _scalar_size(value), 0
     measured = seen.get(id(value))
     if measured is None:
@@ -174,6 +178,11 @@ def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tup
                 size += len(key) + 3
             if type(item) is str:
                 size += len(item) + 3
+            elif item is None:
+                size += 5
+            elif type(item) in _CONTAINERS and not item:  # as most fields of a framework's message are
+                size += 2
+                levels = levels or 1
             else:
                 try:
                     item_size, item_levels = _measure(item, depth + 1, seen)
