@@ -58,8 +58,9 @@ def connect(
     """Open a store, creating or migrating it if need be.
 
     `target` is a path, a sqlite:/// or postgresql:// URL, or ":memory:"; None is $SESSIONDB, else a file in the user's
-    state directory. With `durability="normal"` a power cut may lose the last writes. `timeout` bounds each wait for
-    another writer. `policy` decides what may be written. `clock` returns seconds since the epoch.
+    state directory. With `durability="group"` writers share the disk's flushes, and with `"normal"` a power cut may
+    lose the last writes. `timeout` bounds each wait for another writer. `policy` decides what may be written. `clock`
+    returns seconds since the epoch.
     """
     if durability not in ("full", "group", "normal"):
         raise InvalidInputError("durability must be 'full', 'group' or 'normal'")

@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from sessiondb import ClaimedError, CorruptError, formats
+from sessiondb.engine.pool import PAGE_BYTES
 from tests.support import by_hand, ids
 
 BAD_TEXT = ["'{\"cut'", "'NaN'", "x'7b7d'", "CAST(x'22ff22' AS TEXT)"]
@@ -199,7 +200,7 @@ def test_a_file_cut_short_is_refused_unless_the_wal_has_what_it_lacks(db, connec
     os.truncate(path, len(whole) + 100)  # as when a checkpoint meets a full disk
     with connect(readonly=True) as reader:
         assert reader.check() == []
-    os.truncate(path, len(whole) - 4096)
+    os.truncate(path, len(whole) - PAGE_BYTES)
     with pytest.raises(CorruptError, match="cut short"):
         connect()
 
@@ -209,7 +210,7 @@ def test_prune_does_not_delete_from_a_broken_file(db, connect, path, dead):
     [(page,)] = by_hand(path, "SELECT rootpage FROM sqlite_master WHERE name = 'sessions_by_scope_order'")
     db.close()
     with open(path, "r+b") as file:
-        file.seek((page - 1) * 4096 + 7)  # the count of fragmented bytes, which no statement would stumble on
+        file.seek((page - 1) * PAGE_BYTES + 7)  # the count of fragmented bytes, which no statement would stumble on
         file.write(b"\x20")
     with pytest.raises(CorruptError, match="nothing was pruned"):
         connect().prune()

@@ -116,10 +116,10 @@ def test_full_durability_raises_synchronous_commit_and_never_lowers_it(db, conne
     db.create("a")
     by_hand(target, "CREATE TABLE seen (n serial, setting text)")
     at_commit(target, "INSERT INTO seen (setting) VALUES (current_setting('synchronous_commit'))")
-    for default, durability in [("off", "full"), ("remote_apply", "full"), ("on", "normal")]:
+    for default, durability in [("off", "full"), ("remote_apply", "full"), ("on", "normal"), ("off", "group")]:
         url = f"{target}&options={quote(f'-c synchronous_commit={default}')}"
         connect(url, durability=durability).get("a").append(1)
-    assert by_hand(target, "SELECT setting FROM seen ORDER BY n") == [("on",), ("remote_apply",), ("off",)]
+    assert by_hand(target, "SELECT setting FROM seen ORDER BY n") == [("on",), ("remote_apply",), ("off",), ("on",)]
 
 
 def test_connecting_to_a_listener_that_never_answers_ends(connect):

@@ -8,6 +8,7 @@ The gate is a lock on `<database>-gate`. On the way to it a writer holds the loc
 that has just left cannot keep slipping in ahead of one that waits. Both names and this order are part of the format.
 """
 
+import os
 import threading
 import time
 import weakref
@@ -19,6 +20,7 @@ from sessiondb.engine.turns import Bell, Turns
 # The queue only orders writers. If its holder is stopped, the others find the gate free by trying it now and then.
 _FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 
+_let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
 _turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDictionary()
 
 
@@ -70,13 +72,17 @@ class Gate(forks.ForkAware):
 
     def _lock(self, deadline: float) -> "_LockFiles | None":
         own = self._files = self._files or _LockFiles(self._database)
-        turn_ends = self.pace.arrive()
-        if turn_ends and _try_until(own, min(turn_ends, deadline)):
+        if until := self.pace.arrive():
+            while not (entered := locks.try_lock(own.gate.fd)) and time.monotonic() < min(until, deadline):
+                _let_others_run()
+            if entered:
+                return own
+        if own.try_in_turn():
+            self.pace.enter(in_turn=True)
             return own
-        if not own.try_in_turn():
-            return self._wait(own, deadline)
-        self.pace.begin_turn()
-        return own
+        held = self._wait(own, deadline)
+        self.pace.enter(in_turn=held is not own)
+        return held
 
     def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
         interval = _FIRST_BYPASS
@@ -84,11 +90,9 @@ class Gate(forks.ForkAware):
         while left := callers.patience(deadline):
             waiter = self._waiter = self._waiter or _Waiter(self._database)
             if waiter.wait(min(left, bypass_at - time.monotonic()), self.pace.head_start()):
-                self.pace.begin_turn()
                 return waiter.files
             if time.monotonic() >= bypass_at:
                 if locks.try_lock(own.gate.fd):
-                    self.pace.cut_in()
                     return own
                 interval = min(interval * 2, _SLOWEST_BYPASS)
                 bypass_at = time.monotonic() + interval
@@ -99,24 +103,6 @@ class Gate(forks.ForkAware):
             self._waiter.withdraw()
         if self._files:
             self._files.unlock()
-
-
-def _try_until(own: "_LockFiles", end: float) -> bool:
-    while not locks.try_lock(own.gate.fd):
-        if time.monotonic() > end:
-            return False
-        _pause()
-    return True
-
-
-import os
-
-
-def _pause():
-    os.sched_yield() if _NAP == 0 else time.sleep(_NAP)
-
-
-_NAP = 0
 
 
 class _LockFiles:

@@ -1,40 +1,44 @@
 """How long a process's turn at the gate lasts.
 
-A change of writer costs several writes' worth: two threads wake, and SQLite and the processor drop their caches. So a
-process that writes in a burst may come back for a while without queueing, and keeps the queue waiting meanwhile. How
-long is earned by the burst so far, which bounds what the others lose if it ends just then.
+A change of writer costs several writes' worth: two threads wake, and SQLite and the processor lose their caches. So a
+process that writes in a burst may come back for a while without queueing, and has a head start in which the queue stays
+asleep. That is never longer than the burst has lasted, which bounds what the others lose if it ends just then.
 """
 
 import time
 
-_BURST_GAP = 0.0005  # at most, from one write's return to the next
-_LEAST_WORTH_KEEPING = 0.0005
+_BURST_GAP = 0.0005  # at most, from the return of one write to the next
+_SHORTEST_HEAD_START = 0.0005
 
 
 class Pace:
-    def __init__(self, longest_head_start: float, writers_at_once: float) -> None:
-        self._longest, self._writers_at_once = longest_head_start, writers_at_once
+    def __init__(self, *, overlaps: bool) -> None:
+        """Turns overlap for writers that sync outside the gate: about four are awake, so that some always need it."""
+        self._overlaps = overlaps
+        # A turn outlasts its head start, or its owner would be back in the queue before the next in line has woken.
+        self._longest, self._turn_per_head_start = (0.003, 4.0) if overlaps else (0.010, 1.1)
         self._earned = self._entered = self._departed = self._turn_ends = 0.0
 
     def arrive(self) -> float | None:
-        """When the present turn ends, if it has not."""
+        """Until when to try the gate before queueing, by `time.monotonic`. None if the turn is over."""
         now = time.monotonic()
         if (gap := now - self._departed) > _BURST_GAP:
             self._earned = max(0.0, self._earned - gap)
         elif self._earned < self._longest:
             self._earned = min(self._longest, self._earned + now - self._entered)
         self._entered = now
-        return self._turn_ends if now < self._turn_ends else None
+        if now >= self._turn_ends:
+            return None
+        return self._turn_ends if self._overlaps else now
 
     def head_start(self) -> float:
-        return self._earned if self._earned > _LEAST_WORTH_KEEPING else 0.0
+        return self._earned if self._earned > _SHORTEST_HEAD_START else 0.0
 
-    def begin_turn(self) -> None:
+    def enter(self, *, in_turn: bool) -> None:
+        """After queueing, which is no part of a burst."""
         self._entered = time.monotonic()
-        self._turn_ends = self._entered + self.head_start() * self._writers_at_once
-
-    def cut_in(self) -> None:
-        self._entered = time.monotonic()
+        if in_turn:
+            self._turn_ends = self._entered + self.head_start() * self._turn_per_head_start
 
     def depart(self) -> None:
         self._departed = time.monotonic()

@@ -15,7 +15,7 @@ from sessiondb.engine.wal import CHECKPOINT_BYTES, Wal
 from sessiondb.errors import SessionDBError, StorageError
 
 # Half the usual size. A commit writes each page that it touched whole, and most touch several for a few bytes each.
-_PAGE_BYTES = 2048
+PAGE_BYTES = 2048
 _MOST_IDLE_READERS = 8
 _FIRST_READ = "PRAGMA schema_version"
 
@@ -37,7 +37,7 @@ class FileConnection(Connection):
     def turn_on_wal(self, deadline: float) -> None:
         # A crash here must leave no hot journal, which a read-only connection could not get past.
         self.patiently("PRAGMA journal_mode=MEMORY", deadline)
-        for pragma in (f"page_size={_PAGE_BYTES}", "auto_vacuum=INCREMENTAL"):  # both only for a new file
+        for pragma in (f"page_size={PAGE_BYTES}", "auto_vacuum=INCREMENTAL"):  # both only for a new file
             self.patiently(f"PRAGMA {pragma}", deadline)
         if self.patiently("PRAGMA journal_mode=WAL", deadline) != [("wal",)]:
             raise StorageError(f"{self.location!r} cannot have a write-ahead log; move it to a local disk")

@@ -26,14 +26,13 @@ T = TypeVar("T")
 _SMALLEST_DATABASE = 512
 _PAGES_PER_SHRINK, _SEARCHED_PER_SHRINK = 1000, 10_000_000
 _CLOSING_PATIENCE = 0.1
-_PACES = [(0.010, 1.1), (0.003, 4.0)]
 
 _open_engines: "weakref.WeakSet[SqliteEngine]" = weakref.WeakSet()
 
 
 class SqliteEngine(Engine):
     def __init__(self, path: str, settings: Settings) -> None:
-        self._gate = Gate(path, Pace(*_PACES[settings.durability == "group"]))
+        self._gate = Gate(path, Pace(overlaps=settings.durability == "group"))
         self._pool = Pool(path, settings.durability)
         self._inode: int | None = None
         super().__init__(path, settings, self._gate.turns)

@@ -25,6 +25,7 @@ class Source(Protocol):
 
 class Transaction:
     connection: AnyConnection
+    session_found: object = None  # the last that a read made sure of
 
     def __init__(self, engine: Source, caller: int, writes: bool, name: Name | None = None) -> None:
         self._engine = engine

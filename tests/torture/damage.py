@@ -19,9 +19,10 @@ from typing import NamedTuple
 
 import sessiondb
 from sessiondb import ProcessId, SessionDBError, formats
+from sessiondb.engine.pool import PAGE_BYTES
 from tests.support import Clock, by_hand
 
-DAY, PAGE = 86400, 4096
+DAY, PAGE = 86400, PAGE_BYTES
 RIGHT, ERROR, EARLIER = "right", "our error", "an earlier commit"
 REPORTED, UNDETECTED = "wrong, and check reports it", "wrong and undetected"
 FAILED = "<our error>"
