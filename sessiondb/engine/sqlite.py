@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _SMALLEST_DATABASE = 512
 _PAGES_PER_SHRINK, _SEARCHED_PER_SHRINK = 1000, 10_000_000
+_LARGEST_COPY_IN_MEMORY = 16 * 1024 * 1024
 _CLOSING_PATIENCE = 0.1
 
 _open_engines: "weakref.WeakSet[SqliteEngine]" = weakref.WeakSet()
@@ -88,7 +89,15 @@ class SqliteEngine(Engine):
         return self._maintain(work, timeout)
 
     def rewrite(self) -> None:
-        self._maintain(lambda writer: writer.patiently("VACUUM", self._deadline()))
+        def work(writer: Connection) -> None:
+            if measure(writer, 0).file_bytes <= _LARGEST_COPY_IN_MEMORY:  # a fifth quicker than by a temporary file
+                writer.execute("PRAGMA temp_store=MEMORY")
+            try:
+                writer.patiently("VACUUM", self._deadline())
+            finally:
+                writer.execute("PRAGMA temp_store=DEFAULT")
+
+        self._maintain(work)
 
     def empty_log(self) -> bool:
         def is_blocked(writer: Connection) -> bool:
