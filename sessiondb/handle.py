@@ -154,8 +154,10 @@ class Handle:
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         def checked(tx: Transaction) -> T:
-            if not sessions.exists(tx, self._row):
-                raise self._deleted()
+            if tx.writes or tx.session_found is not self._row:  # what a snapshot has found stays there
+                if not sessions.exists(tx, self._row):
+                    raise self._deleted()
+                tx.session_found = self._row
             return work(tx)
 
         return self._core.read(checked, self._name)
