@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-extras torture lint clean
+.PHONY: run test test-extras torture bench lint clean
 
 run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
@@ -16,7 +16,10 @@ test-extras: $(VENV)/.has-test-extras
 torture: $(VENV)/.has-torture
 	$(BIN)/python -m tests.torture $(PARTS) $(if $(SEED),--seed $(SEED))
 
-lint: $(VENV)/.has-test-extras $(VENV)/.has-lint
+bench: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/run.py $(PARTS)
+
+lint: $(VENV)/.has-test-extras $(VENV)/.has-bench $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+from measuring import Row, quartiles, ratio
+
 Write = Callable[[], object]  # may return something to await
 Side = Callable[[str], Write]  # connects the writer of that name
 
@@ -55,6 +57,20 @@ def race(sides: Sequence[Side], size: int, rounds: int, seconds: float) -> list[
     for team, _ in turns:
         team.dismiss()
     return [results for _, results in turns]
+
+
+def rate_row(case: str, theirs: list[Round], mine: list[Round], least: float | None) -> Row:
+    peers, own = ([each.rate for each in side] for side in (theirs, mine))
+    found = ratio(own, peers)
+    holds = None if least is None else found.median >= least
+    return Row(case, quartiles(peers, "/s"), quartiles(own, "/s"), str(found), holds)
+
+
+def wait_row(case: str, theirs: list[Round], mine: list[Round], most: float | None) -> Row:
+    peers, own = ([each.longest_wait * 1000 for each in side] for side in (theirs, mine))
+    found = ratio(own, peers)
+    holds = None if most is None else found.median <= most
+    return Row(case, quartiles(peers, "ms"), quartiles(own, "ms"), str(found), holds)
 
 
 def _work(side: Side, name: str, pipe: Connection) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 import diskcache
 from agents import SQLiteSession
-from measuring import MESSAGE, Part, Row, quartiles, ratio, report
-from teams import Round, Write, race
+from measuring import MESSAGE, Part, Row, report
+from teams import Write, race, rate_row, wait_row
 
 import sessiondb
 
@@ -31,12 +31,7 @@ def put_page(path: Path, name: str) -> Write:
 
 
 def add_items(path: Path, name: str) -> Write:
-    session = SQLiteSession(name, path)
-
-    async def write() -> None:
-        await session.add_items([MESSAGE])
-
-    return write
+    return partial(SQLiteSession(name, path).add_items, [MESSAGE])
 
 
 def push(path: Path, name: str) -> Write:
@@ -61,20 +56,6 @@ def _next_page(name: str, numbers: Iterator[int]) -> tuple[str, Any]:
     """No value is the one before, which SQLite would not write."""
     number = next(numbers)
     return f"{name}/{number % PAGES}", {**MESSAGE, "content": f"{number:<228}"}
-
-
-def rate_row(case: str, theirs: list[Round], mine: list[Round], least: float | None) -> Row:
-    peers, own = ([each.rate for each in side] for side in (theirs, mine))
-    found = ratio(own, peers)
-    holds = None if least is None else found.median >= least
-    return Row(case, quartiles(peers, "/s"), quartiles(own, "/s"), str(found), holds)
-
-
-def wait_row(case: str, theirs: list[Round], mine: list[Round], most: float | None) -> Row:
-    peers, own = ([each.longest_wait * 1000 for each in side] for side in (theirs, mine))
-    found = ratio(own, peers)
-    holds = None if most is None else found.median <= most
-    return Row(case, quartiles(peers, "ms"), quartiles(own, "ms"), str(found), holds)
 
 
 def durable(folder: Path) -> Iterator[Row]:
