@@ -3,6 +3,7 @@
 import itertools
 import json
 import multiprocessing
+import os
 import random
 import sys
 import time
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 from filling import SCOPES, fill, name
 from history import peak_bytes
-from measuring import MESSAGE, Part, Row, Trial, ratio, report, spread, take_turns
+from measuring import MESSAGE, Part, Row, Trial, quartiles, ratio, report, spread, take_turns
 
 import sessiondb
 from sessiondb import Claim, Session, Store
@@ -21,7 +22,7 @@ from sessiondb import Claim, Session, Store
 FEW, MANY = 1_000, 1_000_000
 SAMPLES, WARM_UP, PASSES, MOST_SLOWDOWN = 500, 20, 15, 2.0
 FEW_DEAD, MANY_DEAD, ENTRIES = 10_000, 100_000, 3
-LIVING = 4_800  # which come to just under the 8 MiB that a prune rewrites unasked
+REWRITES, LIVING = 3, 4_800  # sessions that come to just under the 8 MiB that a prune rewrites unasked
 MOST_NONLINEARITY, MOST_MEGABYTES, LONGEST_WAIT = 1.25, 100, 0.25
 LONG_LOG, MOST_OVERHEAD = 100_000, 1.5
 
@@ -89,15 +90,28 @@ def compare(case: str, trials: list[Trial], samples: int, most: float | None) ->
     return Row(case, spread(small), spread(large), str(found), None if most is None else found.median <= most)
 
 
+def cached(path: Path) -> Path:
+    """Reads the file, since some kernels drop idle pages within seconds. No store may have it open."""
+    with open(path, "rb") as file:
+        while file.read(2**20):
+            pass
+    return path
+
+
 def by_sessions(folder: Path) -> Iterator[Row]:
     small, large = folder / "few.db", folder / "many.db"
     fill(small, range(1, FEW + 1), entries=1, page=False)
     fill(large, range(1, MANY + 1), entries=1, page=False)
-    with connect(small) as few, connect(large) as many:
-        for case, trial in CALLS.items():
+    for case, trial in CALLS.items():
+        with connect(cached(small)) as few, connect(cached(large)) as many:
             yield compare(case, [trial(few, FEW), trial(many, MANY)], SAMPLES, MOST_SLOWDOWN)
+    if sys.platform == "linux":
+        with open(large, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with connect(small) as few, connect(large) as many:
+            yield compare("`get`, with the large file on disk only", [get(few, FEW), get(many, MANY)], SAMPLES, None)
     hurried = itertools.count(time.time(), 61).__next__
-    with connect(small, clock=hurried) as few, connect(large, clock=hurried) as many:
+    with connect(cached(small), clock=hurried) as few, connect(cached(large), clock=hurried) as many:
         before = many.stats().entries
         trials = [automatic_pass(few, FEW), automatic_pass(many, MANY)]
         yield compare("A delete, and the automatic prune after it", trials, PASSES, None)
@@ -150,19 +164,25 @@ def prune_beside_a_writer(path: Path, dead: int, living: int = 0) -> Pruning:
 
 
 def by_dead(folder: Path) -> Iterator[Row]:
-    few = prune_beside_a_writer(folder / "few.db", FEW_DEAD)
+    # The small prune comes before and after the large one, since a machine's speed drifts.
+    before = prune_beside_a_writer(folder / "before.db", FEW_DEAD)
     many = prune_beside_a_writer(folder / "many.db", MANY_DEAD)
-    growth = (many.seconds / MANY_DEAD) / (few.seconds / FEW_DEAD)
-    times = (f"{each.seconds:.1f} s" for each in (few, many))
-    yield Row("Time", next(times), next(times), f"{growth:.2f}x a session", growth <= MOST_NONLINEARITY)
-    small, large = few.peak_bytes / 1e6, many.peak_bytes / 1e6
+    after = prune_beside_a_writer(folder / "after.db", FEW_DEAD)
+    growth = ratio([many.seconds / MANY_DEAD] * 2, [few.seconds / FEW_DEAD for few in (before, after)])
+    times = f"{before.seconds:.1f} and {after.seconds:.1f} s", f"{many.seconds:.1f} s"
+    yield Row("Time, and its ratio a session", *times, str(growth), growth.median <= MOST_NONLINEARITY)
+    small, large = max(before.peak_bytes, after.peak_bytes) / 1e6, many.peak_bytes / 1e6
     yield Row("Peak memory", f"{small:.0f} MB", f"{large:.0f} MB", "", large < MOST_MEGABYTES)
-    short, long = few.longest_wait, many.longest_wait
+    short, long = max(before.longest_wait, after.longest_wait), many.longest_wait
     waits = f"{short * 1000:.0f} ms", f"{long * 1000:.0f} ms"
     yield Row("A writer's longest wait", *waits, "", max(short, long) < LONGEST_WAIT)
-    wait = prune_beside_a_writer(path := folder / "rewritten.db", FEW_DEAD, LIVING).longest_wait
-    case = f"The same, with {path.stat().st_size / 2**20:.1f} MiB left to rewrite"
-    yield Row(case, f"{wait * 1000:.0f} ms", "", "", wait < LONGEST_WAIT)
+
+
+def by_rewrite(folder: Path) -> Iterator[Row]:
+    paths = [folder / f"{number}.db" for number in range(REWRITES)]
+    waits = [prune_beside_a_writer(path, FEW, LIVING).longest_wait for path in paths]
+    size, each = f"{paths[0].stat().st_size / 2**20:.1f} MiB", quartiles((wait * 1000 for wait in waits), "ms")
+    yield Row("A writer's longest wait", size, each, f"{max(waits) * 1000:.0f} ms", max(waits) < LONGEST_WAIT)
 
 
 # A long log
@@ -185,6 +205,7 @@ def connect(path: Path, **settings: Any) -> Store:
 PARTS: list[Part] = [
     (by_sessions, ("By sessions", f"{FEW:,}", f"{MANY:,}", "Ratio")),
     (by_dead, ("Pruning dead sessions", f"{FEW_DEAD:,}", f"{MANY_DEAD:,}", "Ratio")),
+    (by_rewrite, ("The largest unasked rewrite", "File", "Of each prune", "Of all")),
     (by_size, ("File size", "JSON Lines", "sessiondb", "Ratio")),
 ]
 

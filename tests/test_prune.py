@@ -155,6 +155,14 @@ def test_prune_works_in_batches_and_the_file_shrinks(db, dead, path, monkeypatch
     assert ids(db.list(dead=True)) == ["kept"]
 
 
+def test_a_large_prune_gives_pages_back_as_it_goes(db, dead, path, monkeypatch):
+    fill(db, 2000, "dead", owner=dead, data={"filler": "x" * 4000})
+    whole, free = db.stats().file_bytes, []
+    after_judging(monkeypatch, lambda: free.append(db.stats().free_bytes))
+    db.prune()
+    assert len(free) == 4 and max(free) < whole / 3
+
+
 def test_after_a_scrub_deleted_content_is_in_no_byte(connect, path):
     # This much churn leaves copies of moved rows in the unused parts of pages, where secure_delete misses them.
     db, dice, live = connect(durability="normal"), random.Random(3), {}

@@ -1,5 +1,7 @@
 """`Store.prune`: a sweep of everything, after which the file is shrunk and scrubbed."""
 
+import contextlib
+
 from sessiondb import arguments
 from sessiondb.directories import Directories
 from sessiondb.engine import Engine, Transaction
@@ -12,6 +14,7 @@ from sessiondb.rows.sessions import SessionRow
 
 _LARGEST_CHECKED = 16 * 1024 * 1024
 _LARGEST_REWRITE = 8 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten, some 20 ms a MiB
+_MOST_FREE = 2 * 1024 * 1024
 _NAMES_IN_AN_ERROR = 20
 
 
@@ -29,9 +32,16 @@ def prune(
     if not dry_run:
         engine.require_writable()
         _require_sound(engine)
-    idle_before = None if older_than is None else engine.now() - older_than
-    sweep = Sweep(engine, holds, folders, dry_run=dry_run, idle_before=idle_before, keep_latest=keep_latest)
     commits = not dry_run and not engine.in_block()
+    sweep = Sweep(
+        engine,
+        holds,
+        folders,
+        dry_run=dry_run,
+        idle_before=None if older_than is None else engine.now() - older_than,
+        keep_latest=keep_latest,
+        after_deleting=lambda: _shrink_meanwhile(engine) if commits else None,
+    )
     try:
         _sweep_all(engine, sweep, scope, owned=older_than is None)
         if not commits:
@@ -62,6 +72,13 @@ def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, *, owned: bool) 
     sweep.directories(engine.read(lambda tx: directories.temporary(tx, scope, arguments.MAX_INTEGER)))
     sweep.orphans()
     sweep.entries()
+
+
+def _shrink_meanwhile(engine: Engine) -> None:
+    """Each page given back costs a search of the free ones, so leaving all to the end would take quadratic time."""
+    with contextlib.suppress(BusyError, StorageError):  # it is tried again at the end, and logged then
+        while engine.sizes().free_bytes > _MOST_FREE and engine.shrink():
+            pass
 
 
 def _shrink_and_scrub(engine: Engine, *, however_large: bool) -> bool:

@@ -36,12 +36,14 @@ class Sweep:
         idle_before: int | None = None,
         keep_latest: int = 0,
         timeout: float | None = None,
+        after_deleting: Callable[[], object] = lambda: None,
     ) -> None:
         self._engine, self._holds, self._folders = engine, holds, folders
         self._dry_run = dry_run
         self._idle_before = idle_before
         self._keep_latest = keep_latest
         self._timeout = timeout
+        self._after_deleting = after_deleting
         self._judge = Judge()
         self._found = PruneReport([], [], 0, 0, False, [], [])
         self._directories = self._entries = 0
@@ -168,6 +170,8 @@ class Sweep:
 
         while pending:
             yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, self._timeout)
+        if items:
+            self._after_deleting()
 
     def _is_idle(self, row: SessionRow) -> bool:
         return self._idle_before is not None and is_time(row.updated_at) and row.updated_at < self._idle_before
