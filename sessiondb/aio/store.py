@@ -7,7 +7,6 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from pathlib import Path
@@ -17,7 +16,8 @@ from sessiondb import arguments, claim, session, store
 from sessiondb.aio.draft import Draft
 from sessiondb.aio.opening import Opening
 from sessiondb.aio.session import Session
-from sessiondb.aio.workers import Lane, caller, done, done_despite_cancellation, workers_of
+from sessiondb.aio.threads import Threads
+from sessiondb.aio.workers import Lane, caller, workers_of
 from sessiondb.arguments import Owner, Scope
 from sessiondb.draft import Autosave
 from sessiondb.engine.callers import Errand
@@ -54,16 +54,16 @@ def connect(
         )
 
     async def opening() -> Store:
-        errand, pool = Errand(caller()), ThreadPoolExecutor(1, "sessiondb-aio")
-        job = pool.submit(errand.run, open_store)
+        errand, pool = Errand(caller()), Threads(1)
+        job = pool.submit(lambda: errand.run(open_store))
         try:
-            await done(job)
+            await job.wait()
         except asyncio.CancelledError:
             errand.cancelled = True
-            await done_despite_cancellation(pool.submit(lambda: job.result().close()))
+            await pool.submit(lambda: job.result().close()).wait_despite_cancellation()
             raise
         finally:
-            pool.shutdown(wait=False)
+            pool.dismiss()
         return Store(job.result())
 
     return Opening(opening())

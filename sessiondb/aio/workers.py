@@ -8,10 +8,10 @@ import functools
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from sessiondb.aio.threads import Job, Threads
 from sessiondb.core import Core
 from sessiondb.engine import forks
 from sessiondb.engine.callers import Errand
@@ -69,15 +69,15 @@ class Workers(forks.ForkAware):
         errand = Errand(caller())
         if lane is Lane.RELEASE:
             errand.asked_at = None
-        job = self._submit(Lane.INSIDE if self.is_inside() else lane, errand, work)
+        job = self._submit(Lane.INSIDE if self.engine.in_block(errand.caller) else lane, errand, work)
         try:
-            await done(job)
+            await job.wait()
         except asyncio.CancelledError:
             if lane is not Lane.RELEASE:
                 errand.cancelled = True
                 job.cancel()
-            await done_despite_cancellation(job)
-            if undo and not job.cancelled() and job.exception() is None:
+            await job.wait_despite_cancellation()
+            if undo and job.has_succeeded:
                 await self.release(lambda: undo(job.result()))
             raise
         return job.result()
@@ -99,7 +99,7 @@ class Workers(forks.ForkAware):
 
         async def leave(failure: type[BaseException] | None) -> None:
             job = self._submit(Lane.INSIDE, Errand(owner), lambda: block.__exit__(failure, None, None))
-            if cancelled := await done_despite_cancellation(job):
+            if cancelled := await job.wait_despite_cancellation():
                 raise cancelled
             job.result()
 
@@ -137,54 +137,19 @@ class Workers(forks.ForkAware):
 
     def dismiss(self) -> None:
         for pool in self._pools.values():
-            pool.shutdown(wait=False)
+            pool.dismiss()
 
     def after_fork(self) -> None:
         self._pools = _new_pools()
 
-    def _submit(self, lane: Lane, errand: Errand, work: Callable[[], T]) -> Future[T]:
-        try:
-            return self._pools[lane].submit(contextvars.copy_context().run, errand.run, work)
-        except RuntimeError:  # the store is closed, or the program is exiting
-            job: Future[T] = Future()
-            try:
-                job.set_result(errand.run(work))
-            except Exception as error:
-                job.set_exception(error)
-            return job
+    def _submit(self, lane: Lane, errand: Errand, work: Callable[[], T]) -> Job[T]:
+        context = contextvars.copy_context()
+        return self._pools[lane].submit(lambda: context.run(errand.run, work))
 
 
 def caller() -> int:
     return id(asyncio.current_task())
 
 
-async def done(job: Future[Any]) -> None:
-    """Unlike awaiting `asyncio.wrap_future`, being cancelled here leaves the job alone."""
-    loop = asyncio.get_running_loop()
-    finished = loop.create_future()
-
-    def finish() -> None:
-        if not finished.done():
-            finished.set_result(None)
-
-    def wake(_: object) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(finish)
-
-    job.add_done_callback(wake)
-    await finished
-
-
-async def done_despite_cancellation(job: Future[Any]) -> asyncio.CancelledError | None:
-    """Returns the cancellation that came meanwhile, for the caller to raise."""
-    cancelled = None
-    while not job.done():
-        try:
-            await done(job)
-        except asyncio.CancelledError as error:
-            cancelled = error
-    return cancelled
-
-
-def _new_pools() -> dict[Lane, ThreadPoolExecutor]:
-    return {lane: ThreadPoolExecutor(threads, "sessiondb-aio") for lane, threads in _THREADS.items()}
+def _new_pools() -> dict[Lane, Threads]:
+    return {lane: Threads(limit) for lane, limit in _THREADS.items()}
