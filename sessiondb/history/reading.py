@@ -1,7 +1,9 @@
 """Streams entries in steps, each step a transaction of its own."""
 
+import functools
 import heapq
 import itertools
+import operator
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,10 +15,14 @@ from sessiondb.history import tree
 from sessiondb.history.tree import Stretch
 from sessiondb.records import Entry, Name, to_datetime
 from sessiondb.rows import branches, entries, housekeeping, runs
-from sessiondb.rows.entries import EntryRow
+from sessiondb.rows.entries import EntryRow, Streamed
 from sessiondb.rows.runs import depth_of, run_of
 
 ENTRIES_PER_STEP = 256
+
+_stored = operator.itemgetter(-1)
+_chained = itertools.chain.from_iterable
+_new_entry = functools.partial(tuple.__new__, Entry)  # `Entry._make`, without a call in Python for each
 
 
 class Query(NamedTuple):
@@ -42,52 +48,73 @@ class Reader:
         """The first step is taken now, so that a bad query fails at the call."""
         return self._entries(self._read(self._step))
 
-    def _entries(self, rows: list[EntryRow]) -> Iterator[Entry]:
-        kind = self._query.kind
+    def _entries(self, rows: list[Streamed]) -> Iterator[Entry]:
+        wanted, last_time, moment = self._query.kind, None, None
         while True:
-            for row in rows:
-                if kind is None or row.kind == kind:
-                    yield to_entry(row if row.stored is not None else self._with_value(row), self._name)
+            for key, id, parent, kind, created_at, stored in rows:
+                if wanted is None or kind == wanted:
+                    if stored is None:
+                        stored = self._value(key)
+                    try:
+                        data = values.decode(stored)
+                    except ValueError:
+                        raise _damaged(self._name, id) from None
+                    if created_at != last_time or moment is None:  # a batch has one time
+                        last_time, moment = created_at, to_datetime(created_at)
+                    yield _new_entry((id, parent, kind, data, moment))
             if len(rows) < ENTRIES_PER_STEP:
                 return
             rows = self._read(self._step)
 
-    def _step(self, tx: Transaction) -> list[EntryRow]:
+    def _step(self, tx: Transaction) -> list[Streamed]:
         self._tx = tx
         self._require_standing()
         if self._keys is None:
-            if self._session in tx.sessions_written:  # the keys of entries that are rolled back are given out again
-                tx.on_rollback(lambda: setattr(self, "_rolled_back", True))
-            self._deletions = housekeeping.deletions(tx)
-            self._keys = self._plan()
+            return self._first_step(tx)
         try:
             return self._rows(list(itertools.islice(self._keys, ENTRIES_PER_STEP)), self._query.kind)
         except CorruptError:
             raise self._missing(tx) from None
 
-    def _rows(self, keys: list[int], kind: str | None) -> list[EntryRow]:
-        found = entries.read(self._tx, keys, kind) if keys else {}
-        if len(found) != len(keys):
-            raise tree.broken()
-        return [found[key] for key in keys]
+    def _first_step(self, tx: Transaction) -> list[Streamed]:
+        if self._session in tx.sessions_written:  # the keys of entries that are rolled back are given out again
+            tx.on_rollback(lambda: setattr(self, "_rolled_back", True))
+        self._keys = self._plan()
+        rows = self._step(tx)
+        if len(rows) == ENTRIES_PER_STEP or None in map(_stored, rows):  # a prune could come before the rest is read
+            self._deletions = housekeeping.deletions(tx)
+        return rows
 
-    def _with_value(self, row: EntryRow) -> EntryRow:
-        def work(tx: Transaction) -> EntryRow:
+    def _rows(self, keys: list[int], kind: str | None) -> list[Streamed]:
+        if not keys:
+            return []
+        low, high = sorted((keys[0], keys[-1]))
+        # A run's keys come in order, so these ends leave no room for another's.
+        if low < high == low + len(keys) - 1:
+            rows = entries.read_range(self._tx, low, high, kind)[:: 1 if keys[0] == low else -1]
+        else:
+            found = entries.read(self._tx, keys, kind)
+            rows = [(r.key, r.id, r.parent_id, r.kind, r.created_at, r.stored) for r in map(found.get, keys) if r]
+        if len(rows) != len(keys):
+            raise tree.broken()
+        return rows
+
+    def _value(self, key: int) -> object:
+        def work(tx: Transaction) -> object:
             self._require_standing()
-            found = entries.value(tx, row.key)
+            found = entries.value(tx, key)
             if found is None:
                 raise self._missing(tx)
-            return row._replace(stored=found[0])
+            return found[0]
 
-        completed: EntryRow = self._read(work)
-        return completed
+        return self._read(work)
 
     def _require_standing(self) -> None:
         if self._rolled_back:
             raise ConflictError(f"this read of {self._name} began in a transaction that was rolled back; read again")
 
     def _missing(self, tx: Transaction) -> SessionDBError:
-        if housekeeping.deletions(tx) == self._deletions:
+        if self._deletions is None or housekeeping.deletions(tx) == self._deletions:
             return tree.broken()
         return ConflictError(
             f"entries of {self._name} were trimmed and pruned while they were being read; "
@@ -97,6 +124,8 @@ class Reader:
     def _plan(self) -> Iterator[int]:
         """The keys to read, in order. Unless `last` is given, they are not yet filtered by kind."""
         branch, last, _, kind, reverse = self._query
+        if branch is not None and kind is None:
+            return self._path(branch, reverse)  # which stops at the depth that `last` gives
         # `last` is found from the newest end.
         newest_first = reverse or last is not None
         keys = self._whole_tree(newest_first) if branch is None else self._path(branch, newest_first)
@@ -108,7 +137,7 @@ class Reader:
     def _of_kind(self, keys: Iterator[int], kind: str) -> Iterator[int]:
         size = 16
         while batch := list(itertools.islice(keys, size)):
-            yield from (row.key for row in self._rows(batch, "") if row.kind == kind)  # "" matches no value
+            yield from (key for key, _, _, its, _, _ in self._rows(batch, "") if its == kind)  # "" matches no value
             size = ENTRIES_PER_STEP
 
     def _after(self) -> int | None:
@@ -135,12 +164,12 @@ class Reader:
             lowest = max(lowest, depth_of(found.key) - self._query.last + 1)
         stretches = self._stretches_down(found.key, lowest)
         if newest_first:
-            return (key for low, high in stretches for key in range(high, low - 1, -1))
-        ends = array("q", itertools.chain.from_iterable(stretches))  # compact: there may be a run an entry
-        return (key for at in range(len(ends) - 2, -1, -2) for key in range(ends[at], ends[at + 1] + 1))
+            return _chained(range(high, low - 1, -1) for low, high in stretches)
+        ends = array("q", _chained(stretches))  # compact: there may be a run an entry
+        return _chained(range(ends[at], ends[at + 1] + 1) for at in range(len(ends) - 2, -1, -2))
 
     def _stretches_down(self, tip: int | None, lowest: int) -> Iterator[Stretch]:
-        limit = 64
+        limit = 1  # most paths are one run, which takes no recursive query
         while tip is not None and depth_of(tip) >= lowest:
             lineage = runs.lineage(self._tx, run_of(tip), down_to_depth=lowest, limit=limit)
             for link in lineage or [(0, None)]:
@@ -148,7 +177,7 @@ class Reader:
                 parent = tree.parent_of_run([link], run_of(tip))
                 yield Stretch(runs.key_at(run_of(tip), max(lowest, depth_of(parent) + 1)), tip)
                 tip = parent
-            limit = 1024
+            limit = min(limit * 64, 1024)
 
     def _whole_tree(self, newest_first: bool) -> Iterator[int]:
         after = self._after()
@@ -201,9 +230,11 @@ def to_entry(row: EntryRow, name: Name) -> Entry:
     try:
         return Entry(row.id, row.parent_id, row.kind, values.decode(row.stored), to_datetime(row.created_at))
     except ValueError:
-        raise CorruptError(
-            f"entry {row.id!r} of {name} is damaged; read past it with `after`, or restore a backup"
-        ) from None
+        raise _damaged(name, row.id) from None
+
+
+def _damaged(name: Name, id: str) -> CorruptError:
+    return CorruptError(f"entry {id!r} of {name} is damaged; read past it with `after`, or restore a backup")
 
 
 def no_entry(name: Name, id: str) -> NotFoundError:

@@ -29,16 +29,23 @@ class EntryRow(NamedTuple):
     stored: object  # None if it was left out, or is damaged
 
 
+# An `EntryRow` less its seq. A plain tuple, as naming the fields of every row would slow a long read.
+Streamed = tuple[int, str, str | None, str, int, object]
+
 _INSERT = (
     "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? "
     "FROM runs WHERE key = ? AND NOT sealed ON CONFLICT (key) DO NOTHING"
 )
 _WANTED = f"e.size <= {LARGEST_IN_BATCH} AND e.kind = coalesce(?, e.kind)"
-_SELECT = (
-    "SELECT e.key, e.id, p.id, e.seq, e.kind, e.created_at, "
-    f"CASE WHEN {_WANTED} THEN e.value END, CASE WHEN {_WANTED} THEN e.bytes END "
+_VALUE = f"CASE WHEN {_WANTED} THEN e.value END, CASE WHEN {_WANTED} THEN e.bytes END"
+_WITH_PARENT = (
     f"FROM entries e JOIN runs r ON r.key = e.key >> {DEPTH_BITS} LEFT JOIN entries p ON p.key = "
     f"CASE WHEN (e.key & {MAX_DEPTH}) = coalesce(r.parent & {MAX_DEPTH}, 0) + 1 THEN r.parent ELSE e.key - 1 END"
+)
+_SELECT = f"SELECT e.key, e.id, p.id, e.seq, e.kind, e.created_at, {_VALUE} {_WITH_PARENT}"
+_SELECT_RANGE = (
+    f"SELECT CASE WHEN e.key = ? THEN (SELECT p.id {_WITH_PARENT} WHERE e.key = ?) END, e.id, e.kind, e.created_at, "
+    f"{_VALUE} FROM entries e WHERE e.key BETWEEN ? AND ? ORDER BY e.key"
 )
 
 
@@ -72,6 +79,16 @@ def read(tx: Transaction, keys: Sequence[int], kind: str | None = None) -> dict[
         f"{_SELECT} WHERE e.key IN ({', '.join('?' * count)})", kind, kind, *keys, *[keys[0]] * (count - len(keys))
     )
     return {row[0]: EntryRow._make((*row[:6], to_value(row[6], row[7]))) for row in found}
+
+
+def read_range(tx: Transaction, low: int, high: int, kind: str | None) -> list[Streamed]:
+    """As `read`, for part of one run, where each entry's parent is the one before. Empty if any is missing."""
+    found = tx.all(_SELECT_RANGE, low, low, kind, kind, low, high)
+    if len(found) != high - low + 1:
+        return []
+    parents, ids, kinds, times, texts, raws = zip(*found, strict=True)
+    stored = texts if set(map(type, texts)) == {str} else map(to_value, texts, raws)
+    return list(zip(range(low, high + 1), ids, parents[:1] + ids[:-1], kinds, times, stored, strict=True))
 
 
 def value(tx: Transaction, key: int) -> tuple[object] | None:
