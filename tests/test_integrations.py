@@ -149,6 +149,14 @@ def test_a_deleted_session_is_made_anew_also_under_a_claim(sessions, db):
         assert (log(sessions), len(db.claims())) == ([3], 1)
 
 
+def test_a_kept_handle_does_not_show_a_dead_owners_session(sessions, crew):
+    owner = crew.sleeper()
+    sessions.db.create("chat", owner=owner.pid).append(1)
+    assert log(sessions) == [1]
+    owner.kill()
+    assert log(sessions) is None
+
+
 def test_a_new_session_has_the_protocol_also_under_a_claim(db):
     sessions = Sessions(db, protocol=7)
     add(sessions, 1)

@@ -69,7 +69,7 @@ class Sessions:
     def read(self, id: str, work: Callable[[Session], T], *, scope: str) -> T | None:
         """What `work` returns, or None if there is no such session. It is called again if its handle was stale."""
         name = Name(scope, id)
-        if kept := self._handles.get(name):
+        if (kept := self._handles.get(name)) and not kept.owner:  # only `get` tells whether an owner lives
             with contextlib.suppress(NotFoundError):
                 return work(kept)
         with self.db.snapshot():

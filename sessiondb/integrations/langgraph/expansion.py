@@ -1,15 +1,20 @@
 """How large a value is once its shared parts are written out, which LangGraph's serializer does without a limit."""
 
 import dataclasses
+import functools
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 from langgraph.types import Send
 
-from sessiondb.values import MAX_BYTES, MAX_DEPTH
+# The store's documented limits on a value.
+MAX_BYTES = 64 * 1024 * 1024
+MAX_DEPTH = 200
 
 _SCALARS = frozenset({int, float, bool, type(None)})
+_TEXTS = (str, bytes, bytearray)
+_PLAIN = frozenset({dict, list})
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 
 
@@ -22,7 +27,7 @@ class Expansion:
         self.size = self._measure(value, 0)
 
     def _measure(self, value: Any, depth: int) -> int:
-        if isinstance(value, str | bytes | bytearray):
+        if isinstance(value, _TEXTS):
             return len(value) + 1
         if type(value) in _SCALARS:
             return 1
@@ -34,7 +39,12 @@ class Expansion:
             return known
         self._sizes[id(value)], size = None, 2
         for part in _parts(value):
-            if (size := size + self._measure(part, depth + 1)) > MAX_BYTES:
+            kind = type(part)
+            if kind is str:  # the commonest parts take no call
+                size += len(part) + 1
+            elif kind in _SCALARS or (kind in _PLAIN and not part):
+                size += 1
+            elif (size := size + self._measure(part, depth + 1)) > MAX_BYTES:
                 break
         self._sizes[id(value)] = size
         return size
@@ -45,10 +55,13 @@ def _parts(value: Any) -> Iterable[Any]:
         return (*value, *value.values())
     if isinstance(value, _COLLECTIONS):
         return value
-    if isinstance(value, Send):
-        return [value.arg]
-    if isinstance(fields := getattr(type(value), "__pydantic_fields__", None), dict):
-        return [getattr(value, name, None) for name, field in fields.items() if not field.exclude]
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return ()
+    return [getattr(value, name, None) for name in _fields(value.__class__)]
+
+
+@functools.lru_cache(maxsize=256)
+def _fields(kind: type) -> tuple[str, ...]:
+    if issubclass(kind, Send):
+        return ("arg",)
+    if isinstance(fields := getattr(kind, "__pydantic_fields__", None), dict):
+        return tuple(name for name, field in fields.items() if not field.exclude)
+    return tuple(field.name for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()

@@ -237,10 +237,14 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     def _read(self, config: RunnableConfig, work: Callable[[Thread, Header], T]) -> T | None:
         """Call `work` on the checkpoint that `config` names, if there is one."""
         thread_id, namespace = _place(config)
+
+        def read(session: Session) -> T | None:
+            thread = self._open(session)
+            header = thread.header(namespace, get_checkpoint_id(config))
+            return work(thread, header) if header else None
+
         with self._db.snapshot():
-            thread = self._thread(thread_id)
-            header = thread.header(namespace, get_checkpoint_id(config)) if thread else None
-            return work(thread, header) if thread and header else None
+            return self._sessions.read(thread_id, read, scope=self._scope)
 
     def _write(self, thread_id: str, work: Callable[[Thread], None]) -> None:
         """Creates the thread if need be."""

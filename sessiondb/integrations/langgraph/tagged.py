@@ -21,12 +21,13 @@ import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from sessiondb import CorruptError, InvalidInputError, values
-from sessiondb.integrations.langgraph.expansion import Expansion
+from sessiondb import CorruptError, InvalidInputError
+from sessiondb.integrations.langgraph.expansion import MAX_BYTES, MAX_DEPTH, Expansion
 
 _OBJECTS = range(6)  # extension types that hold a module, a name, an argument and perhaps a method
 _NESTED = range(9)  # those known to hold msgpack
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_CONTAINERS = frozenset({dict, list})
 
 
 class _Ext(NamedTuple):
@@ -63,13 +64,15 @@ def _serialized(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
     if not isinstance(getattr(serde, "serde", serde), JsonPlusSerializer):  # another, such as pickle, may keep sharing
         return serde.dumps_typed(value)
     expansion = Expansion(value)
-    if expansion.size > values.MAX_BYTES:
-        raise InvalidInputError(f"a value of the graph {values.TOO_LARGE}")
+    if expansion.size > MAX_BYTES:
+        raise InvalidInputError("a value of the graph is larger than 64 MiB; split it, or keep it in a file")
     try:
         return serde.dumps_typed(value)
     except (TypeError, ValueError, RecursionError):
         if expansion.is_too_deep:
-            raise InvalidInputError(f"a value of the graph {values.TOO_DEEP}") from None
+            raise InvalidInputError(
+                f"a value of the graph is nested more than {MAX_DEPTH} levels deep, or contains itself"
+            ) from None
         raise
 
 
@@ -86,13 +89,14 @@ def _pack(value: Any) -> bytes:
 
 
 def _to_json(value: Any) -> Any:
+    """Changes `value`, which must be fresh from `_unpack`: most of it is JSON already, and is left in place."""
     kind = type(value)
+    if kind is dict:
+        if (keys := _joined_keys(value)) is None:
+            return {"$map": [{"key": _to_json(key), "value": _to_json(item)} for key, item in value.items()]}
+        return _fields_to_json(value, keys)
     if kind in _AS_THEY_ARE:
         return value
-    if kind is dict:
-        if _has_fields(value):
-            return {"$" + key if key[:1] == "$" else key: _to_json(item) for key, item in value.items()}
-        return {"$map": [{"key": _to_json(key), "value": _to_json(item)} for key, item in value.items()]}
     if kind is _Ext:
         return _ext_to_json(*value)
     if kind is float:
@@ -102,8 +106,19 @@ def _to_json(value: Any) -> Any:
     return [_to_json(item) for item in value]
 
 
-def _has_fields(value: Any) -> bool:
-    return type(value) is dict and all(type(key) is str for key in value)
+def _joined_keys(value: Any) -> str | None:
+    """None unless it is a dict whose keys are all text."""
+    try:
+        return "".join(value) if type(value) is dict else None
+    except TypeError:
+        return None
+
+
+def _fields_to_json(fields: dict[str, Any], keys: str) -> dict[str, Any]:
+    for key, item in fields.items():
+        if (kind := type(item)) not in _AS_THEY_ARE and (item or kind not in _CONTAINERS):
+            fields[key] = _to_json(item)
+    return {"$" + key if key[:1] == "$" else key: item for key, item in fields.items()} if "$" in keys else fields
 
 
 def _ext_to_json(code: int, data: bytes) -> dict[str, Any]:
@@ -112,7 +127,8 @@ def _ext_to_json(code: int, data: bytes) -> dict[str, Any]:
     if code not in _OBJECTS:
         return {"$value": _to_json(_unpack(data)), "$ext": code}
     module, name, argument, *method = _unpack(data)
-    fields: dict[str, Any] = _to_json(argument) if _has_fields(argument) else {"$value": _to_json(argument)}
+    keys = _joined_keys(argument)
+    fields = {"$value": _to_json(argument)} if keys is None else _fields_to_json(argument, keys)
     fields["$class"], fields["$ext"] = f"{module}:{name}", code
     if method:
         [fields["$method"]] = method
@@ -133,28 +149,31 @@ def _from_json(stored: Any) -> Any:
         return [_from_json(item) for item in stored]
     if kind is not dict:
         return stored
-    fields, tags = {}, {}
+    fields, tags, is_escaped = stored.copy(), {}, False
     for key, item in stored.items():
-        if key[:1] != "$":
+        if item and type(item) in _CONTAINERS:
             fields[key] = _from_json(item)
-        elif _is_tag(key):
-            tags[key] = item
-        else:
-            fields[key[1:]] = _from_json(item)
+        if "$" in key and key[0] == "$":
+            if key[1:2] == "$":
+                is_escaped = True
+            else:
+                tags[key] = fields.pop(key)
+    if is_escaped:
+        fields = {key.removeprefix("$"): item for key, item in fields.items()}
     return _from_tags(tags, fields) if tags else fields
 
 
 def _from_tags(tags: dict[str, Any], fields: dict[str, Any]) -> Any:
     if "$class" in tags:
         module, _, name = tags["$class"].partition(":")
-        argument = _from_json(tags["$value"]) if "$value" in tags else fields
-        method = [tags["$method"]] if "$method" in tags else []
-        return ormsgpack.Ext(tags["$ext"], _pack([module, name, argument, *method]))
+        parts = [module, name, tags.get("$value", fields)]
+        if "$method" in tags:
+            parts.append(tags["$method"])
+        return ormsgpack.Ext(tags["$ext"], _pack(parts))
     if "$ext" in tags:
-        data = _pack(_from_json(tags["$value"])) if "$value" in tags else _bytes_from_json(tags)
-        return ormsgpack.Ext(tags["$ext"], data)
+        return ormsgpack.Ext(tags["$ext"], _pack(tags["$value"]) if "$value" in tags else _bytes_from_json(tags))
     if "$map" in tags:
-        return {_hashable(_from_json(pair["key"])): _from_json(pair["value"]) for pair in tags["$map"]}
+        return {_hashable(pair["key"]): pair["value"] for pair in tags["$map"]}
     if "$float" in tags:
         return float(tags["$float"])
     return _bytes_from_json(tags)

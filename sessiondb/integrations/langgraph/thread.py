@@ -107,7 +107,8 @@ class Thread:
     def put(self, header: Header, checkpoint: Checkpoint, changed: dict[str, Any]) -> None:
         """Store `header` with the checkpoint's values. `changed` has those with new versions, already encoded."""
         # Shared along the line of parents, not by version: two branches may give one version to different values.
-        parent = self.header(header["namespace"], header["parent"]) if header["parent"] else None
+        may_share = not checkpoint["channel_values"].keys() <= changed.keys()
+        parent = self.header(header["namespace"], header["parent"]) if header["parent"] and may_share else None
         shared = self._unchanged(parent, checkpoint["channel_versions"]) if parent else {}
         header = {**header, "values": {}, "pages": {}}
         for channel, value in checkpoint["channel_values"].items():
