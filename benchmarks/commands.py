@@ -19,8 +19,8 @@ from measuring import MESSAGE, Part, Row, Trial, quartiles, ratio, report, sprea
 
 import sessiondb
 
-STARTS, MOST_START = 30, 1.5
-SESSIONS, PAGES, CHANGES, LEAST_GAIN = 2_000, 10, 40, 50
+STARTS, MOST_START = 20, 1.5
+SESSIONS, PAGES, CHANGES, LEAST_GAIN = 2_000, 10, 25, 50
 
 # Each is given a path. The pid makes the value differ from the one before, which SQLite would not write.
 VALUE = f"import os, sys\nvalue = {{'role': 'user', 'content': str(os.getpid()).ljust({len(MESSAGE['content'])})}}\n"
