@@ -117,13 +117,9 @@ class SideFile(forks.ForkAware):
                 if (of_database := os.stat(database)).st_uid != 0:
                     os.fchown(self.fd, of_database.st_uid, of_database.st_gid)
 
-    def status(self) -> os.stat_result | None:
-        """None unless others who open the path get this file, as otherwise its locks exclude nobody."""
-        try:
-            status = os.stat(self.path)
-        except FileNotFoundError:
-            return None
-        return status if self.fd >= 0 and status.st_ino == self.inode else None
+    def is_current(self) -> bool:
+        """Whether others who open the path get this file. If not, its locks exclude nobody."""
+        return self.fd >= 0 and inode(self.path) == self.inode
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1

@@ -14,6 +14,7 @@ import time
 import weakref
 
 from sessiondb.engine import callers, files, forks, locks
+from sessiondb.engine.folder import Folder
 from sessiondb.engine.pace import Pace
 from sessiondb.engine.turns import Bell, Turns
 
@@ -32,6 +33,7 @@ class Gate(forks.ForkAware):
         self._files: _LockFiles | None = None
         self._waiter: _Waiter | None = None
         self.pace = pace
+        self.folder = Folder(os.path.dirname(database))
         self.sync_has_failed = False  # in any process, as of entering; see wal.py
         with forks.barrier:
             self.turns = _turns_by_path.setdefault(database, Turns())
@@ -42,8 +44,9 @@ class Gate(forks.ForkAware):
             return False
         try:
             while held := self._lock(deadline):
-                if status := held.gate.status():
-                    self.sync_has_failed = status.st_size > 0
+                self.folder.look()
+                if self.folder[held.gate.path] == held.gate.inode:  # else its lock excludes nobody
+                    self.sync_has_failed = os.lseek(held.gate.fd, 0, os.SEEK_END) > 0
                     return True
                 self.close_files()
         except OSError as error:

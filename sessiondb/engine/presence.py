@@ -49,7 +49,7 @@ if sys.platform == "linux":
         def place(self) -> Mark | None:
             byte = int.from_bytes(os.urandom(7))
             with files.reporting("mark a claim"):
-                if not self._files or not self._files[-1].status():
+                if not self._files or not self._files[-1].is_current():
                     self._files.append(files.SideFile(self._database, _SUFFIX))
             try:
                 linux.lock_byte(self._files[-1].fd, byte)

@@ -125,7 +125,7 @@ class SqliteEngine(Engine):
         with files.reporting(f"close {self.location!r}"):
             if self._pool.has_writer() and files.inode(self.location) not in (self._inode, None):
                 with self._lend(deadline, writer=True) as writer:
-                    writer.wal.require_same()
+                    writer.wal.require_same(self._gate.folder)
                     creating.set_log_aside(self.location)  # else it would be applied to the database that is there now
         with self._borrow(deadline, writer=False) as reader:
             versions.require_head(reader.query(versions.READ_VERSION), self.location)
@@ -138,7 +138,10 @@ class SqliteEngine(Engine):
         deadline = self._deadline(timeout)
         if tx.writes:
             self._enter_gate(tx.caller, deadline)
-        self._require_same_file()
+            if self._gate.folder[self.location] != self._inode:
+                raise self._displaced()
+        else:
+            self._require_same_file()
         connection = tx.connection = self._pool.lend(tx, deadline, writer=tx.writes)
         if tx.writes and self._gate.sync_has_failed:
             self._mend_log(connection, deadline)
@@ -151,13 +154,13 @@ class SqliteEngine(Engine):
             return
         writer = cast(FileConnection, tx.connection)
         self.require_open()  # closing has ended the claims that this transaction checked
-        writer.wal.require_same()
+        self._require_in_place(writer)
         try:
             writer.execute("COMMIT")
         except StorageError as failure:
             writer.wal.notice(failure)
             raise
-        self._require_same_file()
+        self._require_in_place(writer)
         # One that changed nothing may have found its row already there, written by someone who has not synced.
         if self.settings.durability == "group" or (self.settings.durability == "full" and not tx.rows_changed):
             tx.flush = functools.partial(self._flush, writer.wal)
@@ -188,7 +191,17 @@ class SqliteEngine(Engine):
             pass
         except OSError as error:
             raise files.failure(f"find {self.location!r}", error) from error
-        raise StorageError(f"{self.location!r} was deleted or replaced while it was open; connect again")
+        raise self._displaced()
+
+    def _require_in_place(self, writer: FileConnection) -> None:
+        folder = self._gate.folder
+        folder.look()
+        if folder[self.location] != self._inode:
+            raise self._displaced()
+        writer.wal.require_same(folder)
+
+    def _displaced(self) -> StorageError:
+        return StorageError(f"{self.location!r} was deleted or replaced while it was open; connect again")
 
     def _mend_log(self, writer: FileConnection, deadline: float) -> None:
         if self._gate.sync_has_failed:
@@ -237,7 +250,7 @@ class SqliteEngine(Engine):
 
     def _with_writer(self, work: Callable[[FileConnection], T], deadline: float) -> T:
         with self._borrow(deadline, writer=True) as writer:
-            writer.wal.require_same()
+            self._require_in_place(writer)
             self._mend_log(writer, deadline)
             try:
                 result = work(writer)

@@ -17,6 +17,7 @@ import time
 from binascii import crc32
 
 from sessiondb.engine import files, forks
+from sessiondb.engine.folder import Folder
 from sessiondb.errors import SessionDBError, StorageError
 
 if sys.platform == "linux":
@@ -49,13 +50,9 @@ class Wal(forks.ForkAware):
             self.leave()
             raise
 
-    def require_same(self) -> None:
+    def require_same(self, folder: Folder) -> None:
         """No later process would see a commit into a log that has lost its name."""
-        try:
-            found = os.stat(self._log).st_ino, os.stat(self._index).st_ino
-        except OSError as error:
-            raise self._parted() from error
-        if found != self._inodes:
+        if (folder[self._log], folder[self._index]) != self._inodes:
             raise self._parted()
 
     def is_long(self) -> bool:
