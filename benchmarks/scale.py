@@ -22,7 +22,7 @@ from sessiondb import Claim, Session, Store
 FEW, MANY = 1_000, 1_000_000
 SAMPLES, WARM_UP, PASSES, MOST_SLOWDOWN = 500, 20, 15, 2.0
 FEW_DEAD, MANY_DEAD, ENTRIES = 10_000, 100_000, 3
-REWRITES, LIVING = 3, 4_800  # sessions that come to just under the 8 MiB that a prune rewrites unasked
+REWRITES, LIVING = 3, 9_600  # sessions that come to just under the 16 MiB that a prune rewrites unasked
 MOST_NONLINEARITY, MOST_MEGABYTES, LONGEST_WAIT = 1.25, 100, 0.25
 LONG_LOG, MOST_OVERHEAD = 100_000, 1.5
 

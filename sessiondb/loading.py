@@ -246,7 +246,7 @@ class SessionLoader:
 def load_family(db: Store) -> Iterator[FamilyLoader]:
     """One transaction: an exception out of the block leaves nothing. Other writers wait for it."""
     with db._core.transaction():
-        loader = db._core.write(lambda tx: FamilyLoader(db, tx), NOTHING_NEW)
+        loader = db._core.read(lambda tx: FamilyLoader(db, tx))  # a savepoint would keep all its pages in memory
         yield loader
         loader._finish()
 

@@ -159,3 +159,16 @@ def test_a_store_on_a_read_only_mount_refuses_writes_and_its_backup_can_be_read(
     )
     assert child.hear() == ["StorageError", "StorageError", "a"]
     assert child.hear() == "StorageError"
+
+
+def test_a_reader_of_a_restored_backup_does_not_hold_others_to_files_that_it_has_not_opened(db, connect, path):
+    db.backup(backup := path.with_name("backup.db"))
+    db.close()
+    connect(readonly=True).close()  # which leaves an empty log, and its index
+    os.replace(backup, path)
+    idle = connect()
+    with open(f"{path}-wal"):  # so that the next log gets another inode
+        for id in "ab":
+            with connect() as writer:
+                writer.create(id)
+    idle.create("c")

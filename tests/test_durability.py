@@ -244,3 +244,31 @@ def test_a_write_into_a_wal_that_is_gone_is_not_acknowledged(db, connect, path):
         db.create("b")
     db.close()
     assert ids(connect().list()) == ["a"]
+
+
+def test_commits_after_a_large_nested_rollback_survive_a_kill(db, connect, crew):
+    db.create("a")
+    db.close()
+    crew.ready("""
+        db = connect()
+        pages = db.get("a").pages
+        def roll_back():
+            with db.transaction():
+                pages["first"] = "w" * 300_000
+                for letter in "xy":  # more than SQLite's cache holds, and then again
+                    pages["large"] = letter * 2_500_000
+                db.create("a")
+        with db.transaction():
+            outcome(roll_back)
+            pages["kept"] = "z" * 20_000
+        db.create("later"); say(); hear()
+    """).kill()
+    db = connect()
+    assert (ids(db.list()), list(db.get("a").pages)) == (["later", "a"], ["kept"])
+
+
+def test_a_large_write_outside_a_transaction_does_not_stay_in_memory(db):
+    with db.transaction():
+        db.create("a")
+    threshold = db._core.engine.write(lambda tx: tx.one("PRAGMA cache_spill")[0])
+    assert 0 < threshold < 10_000

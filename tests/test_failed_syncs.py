@@ -1,5 +1,6 @@
 """What a process does about a sync of the log that is missing, or has failed."""
 
+import errno
 import re
 
 import pytest
@@ -72,3 +73,23 @@ def test_a_group_write_is_not_acknowledged_if_anothers_sync_failed_meanwhile(con
     monkeypatch.setattr(files, "flush", flush_after_theirs)
     with pytest.raises(StorageError, match="another process has failed to sync"):
         mine.create("behind the hole")
+
+
+def test_a_draft_whose_sync_failed_does_not_conflict_with_itself(connect, db, monkeypatch):
+    draft, flushed = connect(durability="group").draft(), []
+
+    def flush_but_the_first(fd, flush=files.flush):
+        flushed.append(fd)
+        if len(flushed) == 1:
+            raise OSError(errno.EIO, "made to fail")
+        flush(fd)
+
+    draft.add("a").pages["p"] = 1
+    monkeypatch.setattr(files, "flush", flush_but_the_first)
+    with pytest.raises(StorageError):
+        draft.save()
+    draft.save()  # it has nothing to write, but must not return before that is durable
+    assert len(flushed) > 1
+    draft["a"].pages["p"] = 2
+    draft.save()
+    assert db.get("a").pages["p"] == 2

@@ -35,6 +35,7 @@ class Ledger:
         self.reloads: dict[str, int] = {}
         self.generation = 0  # moves whenever a base has changed, by a rollback too
         self.changes_saved = 0
+        self.is_synced = True
         self.last_error: Exception | None = None
         self._owners: dict[str, ProcessId] = {}  # of the sessions in reach, the draft's or not
         self._seen_order = 0
@@ -177,14 +178,21 @@ class Prepared:
             judge, pruned = Judge(), set(merge.report.pruned)
             doubtful = (s for s, copy in self._frozen.items() if s.id in pruned or judge.is_dead(copy.owner))
             bases = {slot: merge.bases.get(slot, slot.base) for slot in doubtful}
-            return merge, [slot for slot, base in bases.items() if base and not sessions.exists(tx, base.row)]
+            over = [slot for slot, base in bases.items() if base and not sessions.exists(tx, base.row)]
+            if not tx.is_block:  # it has landed all the same, and the next save must not take it for another's
+                tx.if_unconfirmed += (lambda: record(merge, over, is_synced=False),)
+            return merge, over
 
-        report = SaveReport([], [], [], [])
-        if removed or plan.changes or suspects:
-            merge, over = core.write(work, plan.admission)
+        def record(merge: Merge, over: list[Slot], *, is_synced: bool) -> None:
             ledger.keep_watching(owners)
             with ledger.changing():
                 self._record(merge, [*over, *merge.stillborn])
+            ledger.set(ledger, "is_synced", is_synced)
+
+        report = SaveReport([], [], [], [])
+        if removed or plan.changes or suspects or not ledger.is_synced:
+            merge, over = core.write(work, plan.admission)
+            record(merge, over, is_synced=True)
             report = merge.report
         ledger.set(ledger, "saved", self._number)
         ledger.set(ledger, "changes_saved", self._changes)

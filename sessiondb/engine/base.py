@@ -166,6 +166,9 @@ class Engine(abc.ABC):
         if not tx.exclusive and name != tx.name:
             self._widen(tx)
 
+    def _before_savepoint(self, tx: Transaction) -> None:  # noqa: B027 - only a file's log needs care
+        pass
+
     def _widen(self, tx: Transaction) -> None:
         """Make a transaction exclusive that was not."""
         raise NotImplementedError

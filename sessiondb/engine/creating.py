@@ -13,7 +13,7 @@ def create_database(path: str, deadline: float) -> None:
     """Call inside the gate. It has no tables yet."""
     set_log_aside(path)
     # Under another name, as a power cut could tear its first page, and what is not a database is never touched again.
-    partial = path + "-new"
+    partial = path + "-creating.partial"
     files.remove(partial)
     try:
         files.create(partial)  # the log and its index take its mode, so that is set before SQLite sees it

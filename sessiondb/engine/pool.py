@@ -6,13 +6,14 @@ closes them all before a fork. If one is still in use, the child may not touch t
 
 import contextlib
 import os
+import sqlite3
 import threading
 import time
 
 from sessiondb.engine import forks
 from sessiondb.engine.connection import Connection, forked_in_use
 from sessiondb.engine.wal import CHECKPOINT_BYTES, Wal
-from sessiondb.errors import SessionDBError, StorageError
+from sessiondb.errors import CorruptError, SessionDBError, StorageError
 
 # Half the usual size. A commit writes each page that it touched whole, and most touch several for a few bytes each.
 PAGE_BYTES = 2048
@@ -24,6 +25,7 @@ _unusable_here: set[str] = set()
 
 class FileConnection(Connection):
     wal: Wal
+    is_hoarding = False
 
     def __init__(self, path: str, mode: str) -> None:
         super().__init__(f"{file_uri(path)}?mode={mode}", path)
@@ -31,8 +33,25 @@ class FileConnection(Connection):
     def open_wal(self, deadline: float, *, writes: bool) -> None:
         try:
             self.patiently(_FIRST_READ, deadline)
-        finally:  # a log that has been replaced is the better explanation of a failed read
+        except (StorageError, CorruptError):
+            Wal(self.location, writes=False).leave()  # a log that has been replaced is the better explanation
+            raise
+        if writes or self.query("PRAGMA journal_mode") == [("wal",)]:  # a backup has none until it is written to
             self.wal = Wal(self.location, writes=writes)
+
+    def stop_spilling(self) -> None:
+        """Keep changed pages in memory until the transaction ends, however many they are.
+
+        Before 3.50.2, rolling back to a savepoint after pages have spilled into the log can leave frames with no
+        checksum there. The commit then seems to succeed, but it and all later ones are lost when the log is recovered.
+        """
+        if not self.is_hoarding and sqlite3.sqlite_version_info < (3, 50, 2):
+            self.is_hoarding = True
+            self.execute("PRAGMA cache_spill=2000000000")
+
+    def resume_spilling(self) -> None:
+        self.execute("PRAGMA cache_spill=1")  # that is, past the size of the cache
+        self.is_hoarding = False
 
     def turn_on_wal(self, deadline: float) -> None:
         # A crash here must leave no hot journal, which a read-only connection could not get past.

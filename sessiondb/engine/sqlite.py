@@ -143,6 +143,8 @@ class SqliteEngine(Engine):
         else:
             self._require_same_file()
         connection = tx.connection = self._pool.lend(tx, deadline, writer=tx.writes)
+        if connection.is_hoarding:
+            connection.resume_spilling()
         if tx.writes and self._gate.sync_has_failed:
             self._mend_log(connection, deadline)
         connection.patiently("BEGIN IMMEDIATE" if tx.writes else "BEGIN", deadline)
@@ -166,6 +168,9 @@ class SqliteEngine(Engine):
             tx.flush = functools.partial(self._flush, writer.wal)
         if writer.wal.is_long():
             self._checkpoint(writer)
+
+    def _before_savepoint(self, tx: Transaction) -> None:
+        cast(FileConnection, tx.connection).stop_spilling()
 
     def _flush(self, wal: Wal) -> None:
         wal.sync()
@@ -252,6 +257,7 @@ class SqliteEngine(Engine):
         with self._borrow(deadline, writer=True) as writer:
             self._require_in_place(writer)
             self._mend_log(writer, deadline)
+            writer.resume_spilling()
             try:
                 result = work(writer)
             except StorageError as failure:

@@ -5,7 +5,18 @@ import re
 
 from sessiondb.store import Store
 
-_SUFFIXES = ("", "-wal", "-shm", "-journal", "-gate", "-queue", "-presence", "-files", "-new")
+_SUFFIXES = (
+    "",
+    "-wal",
+    "-shm",
+    "-journal",
+    "-gate",
+    "-queue",
+    "-presence",
+    "-files",
+    "-creating.partial",
+    "-backup.partial",
+)
 _MIGRATION_BACKUP = r"\..+\.backup"
 
 

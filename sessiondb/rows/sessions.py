@@ -194,7 +194,7 @@ def free_order(tx: Transaction, wanted: int) -> int:
 def order_after(head: Head, now: int) -> int | None:
     """For a write to that session. None if it can keep its place, which spares a burst of writes two indexes."""
     own = head.write_order
-    if isinstance(own, int) and head.others_newest_order < own < _LAST_ORDER and now - own < _ORDER_SLACK:
+    if isinstance(own, int) and head.others_newest_order < own < _LAST_ORDER and 0 <= now - own < _ORDER_SLACK:
         return None
     return next_order(head.others_newest_order, now)
 

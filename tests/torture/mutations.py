@@ -109,6 +109,8 @@ MUTATIONS = [
      "failed_syncs::after_a_failed_sync_nobody_writes_until_the_log_is_mended", "torture::disks"),
     ("sync: the log is written again", "engine/wal.py", "while content := os.read(self._fd, _REWRITE_BYTES)",
      "while content := b''", "torture::disks"),
+    ("no spill under a savepoint", "engine/pool.py", "cache_spill=2000000000", "cache_spill=1",
+     "durability::commits_after_a_large_nested_rollback_survive_a_kill"),
     ("same files as the others", "engine/wal.py", "while not self._agrees()", "while False",
      "displaced_files::no_acknowledged_write_is_lost_when_a_side_file_is_displaced"),
     ("version: each transaction", "engine/sqlite.py", "versions.require_head(connection.", "(connection.",
