@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, settings
 import sessiondb
 from tests.support import Clock, Crew
 
-NEED_EXTRAS = ("test_claude", "test_integrations", "test_langgraph", "test_openai", "test_postgres")
+# The install tests need the package index, and a good part of the three minutes that `make test` may take.
+NEED_EXTRAS = ("test_install", "test_claude", "test_integrations", "test_langgraph", "test_openai", "test_postgres")
 
 # The tests start a thousand processes, and each would otherwise compile the package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
