@@ -41,8 +41,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_LONGEST_POLL = 0.05
-
 
 def connect(
     target: str | os.PathLike[str] | None = None,
@@ -361,19 +359,11 @@ class Store:
         self, work: Callable[[Transaction], T], scope: str, id: str | None, name: Name | None, wait: float
     ) -> T:
         # Inside a transaction the holder could not release it, however long we waited.
-        for pause in pauses(time.monotonic() + (0 if self._core.engine.in_block() else wait)):
+        for pause in callers.pauses(time.monotonic() + (0 if self._core.engine.in_block() else wait)):
             with contextlib.suppress(ClaimedError):
                 return self._core.write(work, self._admit_name(scope, id), name)
             time.sleep(pause)
         return self._core.write(work, self._admit_name(scope, id), name)
-
-
-def pauses(deadline: float) -> Iterator[float]:
-    """Between tries for a claim. Nothing announces that a holder has died, so waiting is polling."""
-    pause = 0.002
-    while left := callers.patience(deadline):
-        yield min(pause, left)
-        pause = min(pause * 2, _LONGEST_POLL)
 
 
 def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:

@@ -20,7 +20,7 @@ from sessiondb.aio.threads import Threads
 from sessiondb.aio.workers import Lane, caller, workers_of
 from sessiondb.arguments import Owner, Scope
 from sessiondb.draft import Autosave
-from sessiondb.engine.callers import Errand
+from sessiondb.engine.callers import Errand, pauses
 from sessiondb.errors import ClaimedError, InvalidInputError
 from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.records import ANY, ClaimRecord, PruneReport, Stats, Unconditional
@@ -289,7 +289,7 @@ class Store:
         except TimeoutError:
             return await self._workers.write(attempt, let_go)
         try:
-            for pause in store.pauses(deadline):
+            for pause in pauses(deadline):
                 with contextlib.suppress(ClaimedError):
                     return await self._workers.write(attempt, let_go)
                 await asyncio.sleep(pause)

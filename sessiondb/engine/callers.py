@@ -2,12 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _CANCELLATION_LATENCY = 0.05
+_LONGEST_POLL = 0.05
 
 
 class Errand:
@@ -53,3 +54,11 @@ def patience(deadline: float) -> float:
     if errand is None:
         return left
     return 0.0 if errand.cancelled else min(left, _CANCELLATION_LATENCY)
+
+
+def pauses(deadline: float) -> Iterator[float]:
+    """Between tries for a claim. Nothing announces that a holder has died, so waiting is polling."""
+    pause = 0.002
+    while left := patience(deadline):
+        yield min(pause, left)
+        pause = min(pause * 2, _LONGEST_POLL)

@@ -1,5 +1,6 @@
 """A store's SQLite file as one store has it open: which file that is, and the care that each use of it needs."""
 
+import functools
 import os
 import stat
 from collections.abc import Callable
@@ -79,8 +80,7 @@ class DatabaseFile:
         return writer
 
     def borrow(self, deadline: float, *, writer: bool) -> Section[FileConnection]:
-        borrower, lend = object(), self.lend_writer if writer else self.lend_reader
-        return Section(lambda: lend(borrower, deadline), lambda: self.pool.take_back(borrower))
+        return self._loan(self.lend_writer if writer else self.lend_reader, deadline)
 
     def commit(self, writer: FileConnection, work: Callable[[FileConnection], T]) -> T:
         """Run `work`, which commits or checkpoints. If this returns, it did so into the files that others will open."""
@@ -101,11 +101,9 @@ class DatabaseFile:
 
     def fold(self, deadline: float) -> None:
         """Close the idle connections. If no other process has the file open, that folds the WAL into it."""
-        folder, borrower = self.gate.folder, object()
+        folder = self.gate.folder
         if self.pool.has_writer() and folder[self.path] not in (self.inode, None):
-            idle = Section(
-                lambda: self.pool.lend(borrower, deadline, writer=True), lambda: self.pool.take_back(borrower)
-            )
+            idle = self._loan(functools.partial(self.pool.lend, writer=True), deadline)  # `borrow` would refuse
             with idle as writer, files.reporting(f"close {self.path!r}"):
                 writer.wal.require_same(folder)
                 creating.set_log_aside(self.path)  # else it would be applied to the database that is there now
@@ -114,6 +112,10 @@ class DatabaseFile:
         with self.borrow(deadline, writer=True) as writer:  # only a writer can fold, so one is opened if need be
             writer.wal.sync()  # closing syncs too, but would keep a failure to itself
         self.pool.drain(in_gate=True)
+
+    def _loan(self, lend: Callable[[object, float], FileConnection], deadline: float) -> Section[FileConnection]:
+        borrower = object()
+        return Section(lambda: lend(borrower, deadline), lambda: self.pool.take_back(borrower))
 
     def _require_in_place(self, writer: FileConnection) -> None:
         folder = self.gate.folder

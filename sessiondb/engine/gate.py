@@ -18,6 +18,8 @@ from sessiondb.engine.folder import Folder
 from sessiondb.engine.pace import Pace
 from sessiondb.engine.turns import Bell, Turns
 
+SUFFIX = "-gate"
+
 # The queue only orders writers. If its holder is stopped, the others find the gate free by trying it now and then.
 _FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 
@@ -110,7 +112,7 @@ class Gate(forks.ForkAware):
 
 class _LockFiles:
     def __init__(self, database: str) -> None:
-        self.gate = files.SideFile(database, "-gate")
+        self.gate = files.SideFile(database, SUFFIX)
         self.queue = files.SideFile(database, "-queue")
         self._may_hold_queue = False
 

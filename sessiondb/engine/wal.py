@@ -16,7 +16,7 @@ import sys
 import time
 from binascii import crc32
 
-from sessiondb.engine import files, forks
+from sessiondb.engine import files, forks, gate
 from sessiondb.engine.folder import Folder
 from sessiondb.errors import SessionDBError, StorageError
 
@@ -39,6 +39,7 @@ class Wal(forks.ForkAware):
 
     def __init__(self, database: str, *, writes: bool) -> None:
         self._database, self._log, self._index = database, database + "-wal", database + "-shm"
+        self._gate = database + gate.SUFFIX
         with files.reporting(f"open {database!r}"), forks.barrier:
             super().__init__()
             self._inodes = files.inode(self._log), files.inode(self._index)
@@ -66,7 +67,7 @@ class Wal(forks.ForkAware):
             self._record_failed_sync()
             raise files.failure(f"sync {self._log!r}", error) from error
         with files.reporting(f"sync {self._log!r}"):
-            if files.size(self._database + "-gate"):  # what that sync lost may lie before our commit
+            if files.size(self._gate):  # what that sync lost may lie before our commit
                 raise OSError(errno.EIO, "another process has failed to sync it")
 
     def notice(self, failure: SessionDBError) -> None:
@@ -82,7 +83,7 @@ class Wal(forks.ForkAware):
                 os.lseek(self._fd, offset, os.SEEK_SET)
                 offset += os.write(self._fd, content)
             files.flush(self._fd)
-            os.truncate(self._database + "-gate", 0)
+            os.truncate(self._gate, 0)
 
     def leave(self) -> None:
         if sys.platform == "linux" and self._folder >= 0:
@@ -99,7 +100,7 @@ class Wal(forks.ForkAware):
     def _record_failed_sync(self) -> None:
         # As the size of a file that every writer looks at anyway, and that takes no space on a full disk.
         with contextlib.suppress(OSError):
-            os.truncate(self._database + "-gate", 1)
+            os.truncate(self._gate, 1)
 
     def _require_agreement(self) -> None:
         deadline = time.monotonic() + _DISAGREEMENT_PATIENCE
