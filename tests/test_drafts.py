@@ -18,6 +18,7 @@ from sessiondb import (
     StorageError,
 )
 from sessiondb.engine.connection import Connection
+from sessiondb.engine.sqlite import SqliteEngine
 from tests.support import by_hand, bytes_on_disk, eventually, ids
 
 pytestmark = pytest.mark.every_engine
@@ -440,3 +441,50 @@ def test_an_edit_that_raises_does_not_wake_autosave(db, monkeypatch):
             raise KeyError
         del draft["half"]
     assert noticed == [2]
+
+
+def interrupt_a_save(draft, monkeypatch, *, landed):
+    """Python raises a Ctrl-C that came during the commit's sync as soon as the commit returns."""
+
+    def commit(engine, tx, real=SqliteEngine._commit):
+        if landed or not tx.writes:
+            real(engine, tx)
+        if tx.writes:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SqliteEngine, "_commit", commit)
+        draft.save()
+
+
+CHANGES = {
+    "data": lambda draft: draft["a"].data.update(n=1),
+    "page": lambda draft: draft["a"].pages.update(p=b"1"),
+    "page deleted": lambda draft: draft["a"].pages.pop("p"),
+    "owner": lambda draft: setattr(draft["a"], "owner", os.getpid()),
+    "added": lambda draft: draft.add("c"),
+    "deleted": lambda draft: draft.pop("a"),
+}
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("landed", [True, False])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_draft_knows_whether_its_interrupted_save_landed(db, monkeypatch, change, landed):
+    draft = db.draft()
+    CHANGES[change](draft)
+    interrupt_a_save(draft, monkeypatch, landed=landed)
+    assert draft.dirty is not landed
+    assert (draft.save() == NOTHING) is landed
+    assert {id: vars(session) for id, session in db.draft().items()} == {id: vars(draft[id]) for id in draft}
+
+
+@pytest.mark.sqlite_only
+def test_an_older_save_does_not_overwrite_an_interrupted_one(db, monkeypatch):
+    draft = db.draft()
+    older = draft.prepare()
+    draft["a"].data["n"] = 1
+    interrupt_a_save(draft, monkeypatch, landed=True)
+    with pytest.raises(ConflictError, match="since this save was prepared"):
+        older.commit()
+    assert db.get("a").data == {"n": 1}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sessiondb.core import Core, find_visible, insert_session
 from sessiondb.draft.copies import Base, Copy, Slot
 from sessiondb.engine import Transaction
-from sessiondb.errors import ConflictError
+from sessiondb.errors import ConflictError, SessionDBError
 from sessiondb.process import Judge
 from sessiondb.records import Name, SaveReport
 from sessiondb.rows import pages, sessions
@@ -25,10 +25,14 @@ class Change(NamedTuple):
 class Merge:
     def __init__(self, core: Core, tx: Transaction, scope: str, *, overwrite: bool) -> None:
         self._holds, self._tx, self._scope, self._overwrite = core.holds, tx, scope, overwrite
-        self._judge = Judge()
+        self._engine, self._judge = core.engine, Judge()
+        self._deleted: list[SessionRow] = []
+        self._written: dict[str, tuple[Change, Base]] = {}
+        self._committed = False
+        tx.on_commit(lambda: setattr(self, "_committed", True))
         self.report = SaveReport([], [], [], [])
         self.bases: dict[Slot, Base | None] = {}
-        self.stillborn: list[Slot] = []  # whose owner died before they were saved, and whose name is another's now
+        self.over: list[Slot] = []  # to leave the draft: their owner died, and their name is free or another's now
 
     def remove(self, slot: Slot, base: Base) -> None:
         self.bases[slot] = None
@@ -36,6 +40,7 @@ class Merge:
         if row and (row.uid, row.revision) == (base.row.uid, base.row.revision):
             self._holds.require_unclaimed(self._tx, row.name)
         if sessions.delete(self._tx, base.row):
+            self._deleted.append(base.row)
             self.report.deleted.append(slot.id)
         elif row:
             self.report.kept.append(slot.id)
@@ -51,9 +56,25 @@ class Merge:
         for id in ids:
             row = sessions.find(self._tx, Name(self._scope, id))
             if row and self._is_over(row) and sessions.delete(self._tx, row):
+                self._deleted.append(row)
                 self.report.pruned.append(id)
-                if id in self.report.written:
+                if self._written.pop(id, None):
                     self.report.written.remove(id)
+
+    def has_landed(self) -> bool:
+        """After a failure, which may have come during the commit or after it. In doubt, False."""
+        # A server is not asked: if it is silent, that would hold up Ctrl-C.
+        if self._committed or not self._tx.may_have_landed or self._engine.many_hosts:
+            return self._committed
+
+        def is_all_there(tx: Transaction) -> bool:
+            is_gone = not any(sessions.exists(tx, row) for row in self._deleted)
+            return is_gone and all(_is_stored(tx, *written) for written in self._written.values())
+
+        try:
+            return self._engine.read(is_all_there)
+        except SessionDBError:
+            return False
 
     def _add(self, change: Change) -> None:
         tx, name = self._tx, Name(self._scope, change.slot.id)
@@ -62,7 +83,7 @@ class Merge:
             if not self._overwrite:
                 raise _conflict(name, "another writer has added or changed it")
             if self._judge.is_dead(change.copy.owner):
-                self.stillborn.append(change.slot)
+                self.over.append(change.slot)
                 return
             self._holds.require_unclaimed(tx, name)
             # Written over theirs, not in its place: their other pages and their log are somebody's work.
@@ -80,7 +101,7 @@ class Merge:
             raise ConflictError(f"session {name} was deleted or replaced since the draft loaded it; reload() it")
         new_owner = change.copy.owner != base.copy.owner
         if self._overwrite and new_owner and row.owner != base.copy.owner and self._judge.is_dead(change.copy.owner):
-            self.stillborn.append(change.slot)
+            self.over.append(change.slot)
             return
         if not new_owner and self._is_over(row):
             self.prune([change.slot.id])
@@ -122,10 +143,25 @@ class Merge:
 
     def _saved(self, change: Change, base: Base) -> None:
         self.bases[change.slot] = base
+        self._written[change.slot.id] = change, base
         self.report.written.append(change.slot.id)
 
     def _is_over(self, row: SessionRow) -> bool:
         return self._judge.is_dead(row.owner) and self._holds.standing(self._tx, row.name) is None
+
+
+def _is_stored(tx: Transaction, change: Change, base: Base) -> bool:
+    """By content too, since the revision of a commit that failed is given to the next writer."""
+    row = sessions.find_again(tx, base.row)
+    if row is None or row.owner != change.copy.owner:
+        return False
+    if change.data is not None and sessions.read_data(tx, row.key) != (base.data_revision, change.data):
+        return False
+    for name, stored in change.pages.items():
+        page = pages.find(tx, row.key, name)
+        if ((page.revision, page.stored) if page else (None, None)) != (base.page_revisions.get(name), stored):
+            return False
+    return True
 
 
 def _conflict(name: Name, cause: str) -> ConflictError:

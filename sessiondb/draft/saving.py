@@ -163,8 +163,10 @@ class Prepared:
         removed = [slot for slot in ledger.stored.values() if slot not in self._frozen]
         suspects = core.read(lambda tx: ledger.suspects(tx, self._frozen))
         owners: dict[str, ProcessId | None] = {}
+        merge: Merge | None = None
 
-        def work(tx: Transaction) -> tuple[Merge, list[Slot]]:
+        def work(tx: Transaction) -> Merge:
+            nonlocal merge
             merge = Merge(core, tx, ledger.scope, overwrite=overwrite)
             for slot in removed:
                 assert slot.base is not None
@@ -178,33 +180,34 @@ class Prepared:
             judge, pruned = Judge(), set(merge.report.pruned)
             doubtful = (s for s, copy in self._frozen.items() if s.id in pruned or judge.is_dead(copy.owner))
             bases = {slot: merge.bases.get(slot, slot.base) for slot in doubtful}
-            over = [slot for slot, base in bases.items() if base and not sessions.exists(tx, base.row)]
-            if not tx.is_block:  # it has landed all the same, and the next save must not take it for another's
-                tx.if_unconfirmed += (lambda: record(merge, over, is_synced=False),)
-            return merge, over
-
-        def record(merge: Merge, over: list[Slot], *, is_synced: bool) -> None:
-            ledger.keep_watching(owners)
-            with ledger.changing():
-                self._record(merge, [*over, *merge.stillborn])
-            ledger.set(ledger, "is_synced", is_synced)
+            merge.over += [slot for slot, base in bases.items() if base and not sessions.exists(tx, base.row)]
+            return merge
 
         report = SaveReport([], [], [], [])
         if removed or plan.changes or suspects or not ledger.is_synced:
-            merge, over = core.write(work, plan.admission)
-            record(merge, over, is_synced=True)
-            report = merge.report
+            try:
+                done = core.write(work, plan.admission)
+                self._record(done, owners, is_synced=True)
+            except BaseException:
+                if merge and merge.has_landed():  # the next save must not take it for another's
+                    self._record(merge, owners, is_synced=False)
+                raise
+            report = done.report
         ledger.set(ledger, "saved", self._number)
         ledger.set(ledger, "changes_saved", self._changes)
         return report
 
-    def _record(self, merge: Merge, over: list[Slot]) -> None:
+    def _record(self, merge: Merge, owners: dict[str, ProcessId | None], *, is_synced: bool) -> None:
         ledger = self._ledger
-        for slot in over:
-            ledger.set(slot, "pruned", True)
-        for slot, base in {**merge.bases, **dict.fromkeys(over)}.items():
-            ledger.set(slot, "base", base)
-        ledger.set_stored({slot.id: slot for slot in self._frozen if slot.base})
+        ledger.set(ledger, "saved", self._number - 1)  # after a failure this one may be tried again, but no older one
+        ledger.keep_watching(owners)
+        with ledger.changing():
+            for slot in merge.over:
+                ledger.set(slot, "pruned", True)
+            for slot, base in {**merge.bases, **dict.fromkeys(merge.over)}.items():
+                ledger.set(slot, "base", base)
+            ledger.set_stored({slot.id: slot for slot in self._frozen if slot.base})
+        ledger.set(ledger, "is_synced", is_synced)
 
 
 def _admit(admission: Admission, slot: Slot, copy: Copy) -> Change:
