@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from sessiondb import arguments, values
 from sessiondb.engine import Transaction
-from sessiondb.errors import CorruptError, InvalidInputError
+from sessiondb.errors import CorruptError
 from sessiondb.history import reading, tree
 from sessiondb.records import is_time
 from sessiondb.rows import branches, claims, database, entries, families, housekeeping, pages, runs, sessions
@@ -141,6 +141,6 @@ def _require_times(*times: object) -> None:
 def _fails(attempt: Callable[..., object], *given: object) -> bool:
     try:
         attempt(*given)
-    except (ValueError, InvalidInputError, CorruptError):
+    except (ValueError, CorruptError):
         return True
     return False

@@ -1,4 +1,4 @@
-"""The `sessiondb` command. It uses only `sessiondb.scanning` and what `sessiondb` and its `formats` export."""
+"""The `sessiondb` command."""
 
 import signal
 import sys

@@ -65,13 +65,7 @@ class Job:
     """The import of one file. Text from it goes into a message only through `quote`."""
 
     def __init__(
-        self,
-        db: Store,
-        file: str,
-        report: ImportReport,
-        *,
-        local_pids: bool = False,
-        on_read: Callable[[int], object] | None = None,
+        self, db: Store, file: str, report: ImportReport, *, on_read: Callable[[int], object], local_pids: bool = False
     ) -> None:
         self.db, self.file, self.report, self.local_pids = db, file, report, local_pids
         self.on_read = on_read  # told how many bytes of the file have been read

@@ -56,7 +56,7 @@ def load(job: Job) -> None:
 
 
 def _load(job: Job, owner_of: OwnerOf) -> None:
-    tell, discreet = job.on_read or (lambda read: None), job.db._core.policy is not None
+    tell, discreet = job.on_read, job.db._core.policy is not None
     with text.open_text(job.file) as file:  # once, so that both passes read the same file even if it is replaced
         size = os.fstat(file.fileno()).st_size
         written = dump_reading.verify(text.lines_of(file, lambda read: tell(read // 2)), discreet=discreet)

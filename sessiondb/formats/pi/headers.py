@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from sessiondb import arguments
 from sessiondb.errors import InvalidInputError
+from sessiondb.formats.fields import without
 from sessiondb.formats.pi import wire
 from sessiondb.formats.pi.losses import Losses
 from sessiondb.formats.pi.wire import Record
@@ -44,7 +45,7 @@ class Origin(NamedTuple):
         return cls(kept["header"], wire.integer(kept.get("next_seq")) or 1, usable_id(kept.get("last_entry")))
 
     def to_data(self) -> Record:
-        return {"pi": wire.without(self._asdict(), "last_entry" if self.is_v4 else "next_seq")}
+        return {"pi": without(self._asdict(), "last_entry" if self.is_v4 else "next_seq")}
 
     @property
     def is_v4(self) -> bool:
@@ -152,7 +153,7 @@ def for_v4(session: Session, losses: Losses) -> Record:
 def _inherited(session: Session, losses: Losses) -> Origin:
     """What the new header takes from the imported one. Notes what of the session no header has room for."""
     origin = Origin.of(session)
-    if wire.without(session.data, "pi") if origin.header else session.data:
+    if without(session.data, "pi") if origin.header else session.data:
         losses.note("the session's data is left out")
     if session.owner is not None:
         losses.note("the session's owner is left out")
@@ -161,12 +162,12 @@ def _inherited(session: Session, losses: Losses) -> Origin:
     if origin.parent == session.parent:
         return origin
     # A fork has a copy of the original's data, where the path names its grandparent.
-    return origin._replace(header=wire.without(origin.header, "parentSession", "legacyParentSessionPath"))
+    return origin._replace(header=without(origin.header, "parentSession", "legacyParentSessionPath"))
 
 
 def _unknown_fields(origin: Origin, reserved: tuple[str, ...], losses: Losses) -> Record:
-    unknown = wire.without(origin.header, *(_V4_FIELDS if origin.is_v4 else _V3_FIELDS))
+    unknown = without(origin.header, *(_V4_FIELDS if origin.is_v4 else _V3_FIELDS))
     for name in reserved:
         if name in unknown:
             losses.note(f"the header's field {name!r} is left out, as this version has its own use for the name")
-    return wire.without(unknown, *reserved)
+    return without(unknown, *reserved)

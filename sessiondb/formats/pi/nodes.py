@@ -3,6 +3,7 @@
 import base64
 from typing import Any, NamedTuple
 
+from sessiondb.formats.fields import without
 from sessiondb.formats.pi import wire
 from sessiondb.formats.pi.headers import Origin
 from sessiondb.formats.pi.losses import Losses
@@ -56,7 +57,7 @@ def joined(envelope: Record, fields: Record, losses: Losses) -> Record:
         return envelope | fields
     losses.count("entries with fields moved under 'sessiondb', as pi has its own use for their names")
     moved = {name: value for name, value in fields.items() if name in envelope or name == "sessiondb"}
-    return envelope | wire.without(fields, *moved) | {"sessiondb": moved}
+    return envelope | without(fields, *moved) | {"sessiondb": moved}
 
 
 def shown_message(entry: Entry) -> Record | None:

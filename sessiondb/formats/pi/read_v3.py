@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from sessiondb.formats.fields import without
 from sessiondb.formats.pi import wire
 from sessiondb.formats.pi.headers import Header, Origin, usable_id
 from sessiondb.formats.pi.wire import Record
@@ -40,7 +41,7 @@ class TreeReader:
                 with at_line(line.number):
                     self._add(node)
         self._loader.set_branch("main", self._leaf)
-        origin = Origin(wire.without(self._header.fields, "id", "cwd", "timestamp"), last_entry=self._leaf)
+        origin = Origin(without(self._header.fields, "id", "cwd", "timestamp"), last_entry=self._leaf)
         created = self._created or self._job.modified_at()
         self._loader.describe(Description(origin.to_data(), created, self._updated or created, parent=origin.parent))
 

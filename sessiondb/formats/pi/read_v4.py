@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterator
 
 from sessiondb import arguments
+from sessiondb.formats.fields import without
 from sessiondb.formats.pi import pages, wire
 from sessiondb.formats.pi.headers import Header, Origin, usable_id
 from sessiondb.formats.pi.wire import Record
@@ -27,7 +28,7 @@ class JournalReader:
         self._usage_ids: set[str] = set()
 
     def read(self, lines: Iterator[Line]) -> None:
-        kept = wire.without(self._header.fields, "id", "cwd", "createdAt")
+        kept = without(self._header.fields, "id", "cwd", "createdAt")
         promised = 1 if kept.get("nextSeq") is None else _seq(kept["nextSeq"], "the header's nextSeq")
         parent = arguments.optional_id(kept.get("parentSessionId"), "the header's parentSessionId")
         for line in lines:
@@ -78,9 +79,7 @@ class JournalReader:
             raise BadInput(f"the id {self._job.quote(id)} is used twice")
         parent = arguments.optional_id(write["parentId"], "parentId")
         time = wire.from_millis(write.get("timestamp"), "timestamp")
-        self._loader.add_entry(
-            id, parent, kind, wire.without(write, "kind", "id", "parentId", "type", "timestamp"), time
-        )
+        self._loader.add_entry(id, parent, kind, without(write, "kind", "id", "parentId", "type", "timestamp"), time)
         self._updated = max(self._updated, time)
 
     def _usage(self, write: Record) -> None:
@@ -105,7 +104,7 @@ class JournalReader:
             self._loader.delete_page(pages.value_name(*address))
         else:
             self._loader.put_page(pages.value_name(*address), write.get("value"), self._updated)
-            self._keep(wire.without(write, "value"))
+            self._keep(without(write, "value"))
             self._values[address] = self._seq
 
     def _list(self, write: Record) -> None:

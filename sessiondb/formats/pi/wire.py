@@ -40,7 +40,3 @@ def millis(moment: datetime) -> int:
 
 def iso(moment: datetime) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def without(record: Record, *names: str) -> Record:
-    return {name: value for name, value in record.items() if name not in names}

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+from sessiondb.formats.fields import without
 from sessiondb.formats.pi import compaction, headers, nodes, pages, wire
 from sessiondb.formats.pi.headers import Origin, usable_id
 from sessiondb.formats.pi.losses import Losses
@@ -24,7 +25,7 @@ def records(session: Session, losses: Losses) -> Iterator[Record]:
         type, fields = (entry.kind, entry.data) if as_it_came else _node(session, entry, losses)
         imported = imported and entry.id != origin.last_entry
         if nodes.imported_seq(entry, origin):
-            fields = wire.without(fields, "seq")
+            fields = without(fields, "seq")
         envelope = {"type": type, "id": entry.id, "parentId": entry.parent, "timestamp": losses.iso(entry.created_at)}
         yield nodes.joined(envelope, fields, losses)
         last = entry.id
@@ -70,7 +71,7 @@ def _page_as_nodes(session: Session, page: Page, branch: str, losses: Losses) ->
     if pages.is_record(page):
         if value["kind"] != "value":
             losses.count(_RECORDS_LEFT_OUT.get(value["kind"], "records of unknown kinds left out"))
-        elif wire.without(value, *_VALUE_FIELDS):
+        elif without(value, *_VALUE_FIELDS):
             losses.count("values whose unknown fields are left out")
     elif page.name == pages.NAME and isinstance(value, str):
         yield Node("session_info", {"name": value})

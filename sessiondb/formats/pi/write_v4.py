@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from sessiondb.formats.pi import compaction, headers, nodes, pages, wire
+from sessiondb.formats.fields import without
+from sessiondb.formats.pi import compaction, headers, nodes, pages
 from sessiondb.formats.pi.headers import Origin, usable_id
 from sessiondb.formats.pi.losses import Losses
 from sessiondb.formats.pi.nodes import Node
@@ -50,7 +51,7 @@ class _Writes:
         for entry in self._session.entries(None):
             seq = nodes.imported_seq(entry, self._origin)
             if seq:
-                entry = entry._replace(data=wire.without(entry.data, "seq"))
+                entry = entry._replace(data=without(entry.data, "seq"))
             if seq and seq > latest:  # else it is a copy of an imported entry's data, appended since
                 latest, as_it_came = seq, nodes.goes_back_as_it_came(entry)
                 node = Node(entry.kind, entry.data) if as_it_came else nodes.as_node(entry, self._losses)
@@ -72,7 +73,7 @@ class _Writes:
             case "message" | "custom":
                 return node
             case "custom_message":
-                unknown = wire.without(fields, "customType", "content", "display", "details")
+                unknown = without(fields, "customType", "content", "display", "details")
                 return Node("message", unknown | {"message": nodes.shown_message(entry)})
             case "branch_summary":
                 source = fields.get("fromId")
@@ -169,4 +170,4 @@ def _set(namespace: str, key: str, value: Any) -> Record:
 
 def _set_or_clear(namespace: str, key: str, text: str | None) -> Record:
     write = _set(namespace, key, text)
-    return write if text else wire.without(write, "value") | {"op": "delete"}
+    return write if text else without(write, "value") | {"op": "delete"}
