@@ -4,7 +4,7 @@
     python examples/langgraph_agent.py STORE yes
     sessiondb show errand --db STORE
 
-It needs `langgraph`, and no model. The phone number never reaches the store.
+It needs the `langgraph` package beside the extra, and no model. The phone number never reaches the store.
 """
 
 import argparse
