@@ -119,7 +119,7 @@ def demonstrate(path: str) -> None:
 
     query = f"SELECT id, name, value FROM v_pages WHERE scope = '{TASKS}' ORDER BY id, name"
     say("The store is an ordinary SQLite file. To see who did each step:")
-    say(f'sqlite3 -header -column {shlex.quote(path)} "{query}"')
+    say(f'sqlite3 -readonly -header -column {shlex.quote(path)} "{query}"')
 
 
 def main() -> None:
