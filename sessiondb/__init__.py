@@ -29,24 +29,17 @@ from sessiondb.session import Session
 from sessiondb.store import Store, connect
 
 if _typing.TYPE_CHECKING:
-    from sessiondb.draft import Autosave, Draft, DraftSession, Prepared
-    from sessiondb.policy import DEFAULT_KEEP, Policy, ProjectPolicy
+    from sessiondb.lazy import DEFAULT_KEEP, Autosave, Draft, DraftSession, Policy, Prepared, ProjectPolicy
 else:
-    # Imported when first named: many programs start a process for each command, and use neither.
-    _LAZY = {
-        **dict.fromkeys(("Autosave", "Draft", "DraftSession", "Prepared"), "sessiondb.draft"),
-        **dict.fromkeys(("DEFAULT_KEEP", "Policy", "ProjectPolicy"), "sessiondb.policy"),
-    }
+    from sessiondb import lazy as _lazy
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        import importlib
-
-        return globals().setdefault(name, getattr(importlib.import_module(_LAZY[name]), name))
+        return globals().setdefault(name, getattr(_lazy, name))
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *__all__})
 
 
 __all__ = [

@@ -11,8 +11,6 @@ from sessiondb.records import is_time
 from sessiondb.rows import branches, claims, database, entries, families, housekeeping, pages, runs, sessions
 from sessiondb.rows.sessions import SessionRow
 
-_SESSIONS_PER_STEP = 500
-
 
 def find_problems(tx: Transaction) -> list[str]:
     problems: list[str] = []
@@ -31,11 +29,8 @@ def _structure(tx: Transaction) -> Iterator[str]:
 
 
 def _sessions(tx: Transaction) -> Iterator[str]:
-    after = 0
-    while batch := sessions.by_key(tx, None, after, _SESSIONS_PER_STEP, owned=False):
-        for row in batch:
-            yield from _session(tx, row)
-        after = batch[-1].key
+    for row in sessions.every(tx):
+        yield from _session(tx, row)
 
 
 def _session(tx: Transaction, row: SessionRow) -> Iterator[str]:

@@ -13,7 +13,7 @@ from sessiondb.errors import ClosedError, NotFoundError
 from sessiondb.holds import Grip, Hold
 from sessiondb.mutation import HandleTurns
 from sessiondb.process import ProcessId
-from sessiondb.records import to_datetime
+from sessiondb.records import as_record, to_datetime
 from sessiondb.rows import sessions
 from sessiondb.rows.sessions import NEVER_STORED, Data, SessionRow
 
@@ -42,10 +42,9 @@ class Write:
     """One write to a session, which has passed its checks."""
 
     def __init__(self, head: sessions.Head, now: int) -> None:
-        self.now = now
+        self.head, self.now = head, now
         self.revision = head.revision + 1
-        self.log, self.tip = head.log, head.tip
-        self.appended = 0
+        self.appended = sessions.NOTHING_APPENDED
 
 
 class Handle:
@@ -62,11 +61,12 @@ class Handle:
         self._grip = Grip(core.holds, hold) if hold and owns_hold else None
         self._made_turns: HandleTurns | None = None
         self._closed = False
-        self._known = _read_known(tx, row)
+        self._known = known = _read_known(tx, row)
         if row.key in tx.sessions_written:
             # What it has seen may be rolled back, and its revisions then given to other writes.
-            unseen = _Copy(Data(NEVER_STORED, self._known.data.text))
-            self._restore_on_rollback(tx, self._known._replace(undisturbed_revision=NEVER_STORED, data=unseen))
+            unseen = _Copy(Data(NEVER_STORED, known.data.text))
+            self._known = known._replace(undisturbed_revision=NEVER_STORED, data=unseen)
+            self._learn(tx, known)
 
     @property
     def id(self) -> str:
@@ -176,12 +176,12 @@ class Handle:
             result = change(tx, write)
             if tx.rows_changed != rows_changed:
                 now, known, revision = write.now, self._known, write.revision
-                sessions.touch(tx, self._key, revision, sessions.order_after(head, now), now, write.appended)
+                sessions.advance(tx, self._row, head, now, write.appended)
                 undisturbed = revision if known.undisturbed_revision == head.revision else NEVER_STORED
-                self._learn(tx, _Known(revision, now, undisturbed, known.data, known.owner))
+                self._learn(tx, as_record(_Known, (revision, now, undisturbed, known.data, known.owner)))
             return result
 
-        return (self._made_turns or self._turns()).run(self._core.write, work, admission, self._name)
+        return (self._made_turns or self._turns()).run(lambda: self._core.write(work, admission, self._name))
 
     def _in_turn(self, write: Callable[[], T]) -> T:
         return self._turns().run(write)
@@ -213,12 +213,10 @@ class Handle:
         self._learn(tx, self._known._replace(data=_Copy(Data(revision, text))))
 
     def _learn(self, tx: Transaction, known: _Known) -> None:
-        self._restore_on_rollback(tx, self._known)
-        self._known = known
-
-    def _restore_on_rollback(self, tx: Transaction, known: _Known) -> None:
         if tx.writes:
-            tx.on_rollback(lambda: setattr(self, "_known", known))
+            before = self._known
+            tx.on_rollback(lambda: setattr(self, "_known", before))
+        self._known = known
 
     def _decode(self, text: str | None) -> dict[str, Any]:
         try:

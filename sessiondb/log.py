@@ -9,10 +9,10 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
 from sessiondb.handle import Handle, Write
 from sessiondb.history import changes, reading, tree
-from sessiondb.records import ANY, Entry, Unconditional, to_datetime
+from sessiondb.records import ANY, Entry, Unconditional, as_record, to_datetime
 from sessiondb.rows import branches
-from sessiondb.rows.branches import Tip
 from sessiondb.rows.entries import NewEntry
+from sessiondb.rows.sessions import Head
 
 IfTip = str | Unconditional | None
 
@@ -35,7 +35,7 @@ class Log(Handle):
         Raises `ExistsError` if the session has that `id`. With `exist_ok`, an entry that is already on this branch is
         returned instead, and nothing moves.
         """
-        branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
+        branch, kind, if_tip = _destination(branch, kind, if_tip)
         admission = self._admit_names(branch, kind)
         if id is not None:
             id = new_id = arguments.id(id, "entry id")
@@ -44,11 +44,11 @@ class Log(Handle):
 
         def change(tx: Transaction, write: Write) -> Entry | tuple[str | None, NewEntry]:
             if id is not None and (key := tree.find(tx, self._key, id)):
-                if exist_ok and tree.is_on_path(tx, key, write.tip.key):
+                if exist_ok and tree.is_on_path(tx, key, write.head.tip):
                     return reading.to_entry(reading.read_one(tx, key), self._name)
                 elsewhere = f", not on branch {branch!r}" if exist_ok else ""
                 raise ExistsError(f"session {self._name} has an entry {id!r} already{elsewhere}; choose another id")
-            return write.tip.id, self._append(tx, write, branch, kind, batch, if_tip)[0]
+            return write.head.tip_id, self._append(tx, write, branch, kind, batch, if_tip)[0]
 
         result = self._write(change, admission, branch)
         return result if isinstance(result, Entry) else _as_entry(*result)  # decoded once others can write again
@@ -57,13 +57,15 @@ class Log(Handle):
         self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
     ) -> list[Entry]:
         """Append several entries, all or none."""
-        branch, kind, if_tip = _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
+        branch, kind, if_tip = _destination(branch, kind, if_tip)
         if type(items) is not list and (isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable)):
             raise InvalidInputError(f"items must be a list of values, not {type(items).__name__}; append() takes one")
         admission = self._admit_names(branch, kind)
         batch = [(None, admission.value(item, f"items[{index}]")) for index, item in enumerate(items)]
         parent, added = self._write(
-            lambda tx, write: (write.tip.id, self._append(tx, write, branch, kind, batch, if_tip)), admission, branch
+            lambda tx, write: (write.head.tip_id, self._append(tx, write, branch, kind, batch, if_tip)),
+            admission,
+            branch,
         )
         return list(map(_as_entry, [parent, *(entry.id for entry in added)], added))
 
@@ -107,17 +109,16 @@ class Log(Handle):
         """Create or move a branch, to any entry of the session or to None. No entry is erased."""
         name, at, if_tip = _branch_name(name), arguments.optional_id(at, "at"), _condition(if_tip)
 
-        def change(tx: Transaction, _: Write) -> None:
-            tip = branches.find(tx, self._key, name)
-            self._require_tip(name, tip or branches.NO_TIP, if_tip)
+        def change(tx: Transaction, write: Write) -> None:
+            self._require_tip(name, write.head, if_tip)
             key = None if at is None else self._require_entry(tx, at)
-            if tip is None or tip.key != key:
-                changes.keep_loose(tx, self._key, tip.key if tip else None)
+            if key != write.head.tip or not branches.find(tx, self._key, name):
+                changes.keep_loose(tx, self._key, write.head.tip)
                 branches.put(tx, self._key, name, key)
 
         # Moving a branch stores no text, so that what is to be trimmed needs no policy.
         is_new = self._core.policy and not self._read(lambda tx: branches.find(tx, self._key, name))
-        self._write(change, self._admit_names(name, None) if is_new else self._admission())
+        self._write(change, self._admit_names(name, None) if is_new else self._admission(), name)
 
     def delete_branch(self, name: str) -> bool:
         """Whether there was one. Its entries stay until `trim`."""
@@ -138,9 +139,12 @@ class Log(Handle):
     def _append(
         self, tx: Transaction, write: Write, branch: str, kind: str, batch: changes.Batch, if_tip: IfTip
     ) -> list[NewEntry]:
-        self._require_tip(branch, write.tip, if_tip)
-        write.appended = len(batch)
-        return changes.append(tx, self._key, write.log, branch, write.tip.key, kind, write.now, batch)
+        self._require_tip(branch, write.head, if_tip)
+        if not batch:
+            return []
+        added, tip = changes.append(tx, self._key, write.head, branch, kind, write.now, batch)
+        write.appended = branch, len(added), tip, added[-1].id
+        return added
 
     def _admit_names(self, branch: str, kind: str | None) -> Admission:
         if not self._core.policy:
@@ -156,17 +160,24 @@ class Log(Handle):
             raise reading.no_entry(self._name, id)
         return key
 
-    def _require_tip(self, branch: str, tip: Tip, expected: IfTip) -> None:
-        if tip.key is not None and tip.id is None:
+    def _require_tip(self, branch: str, head: Head, expected: IfTip) -> None:
+        if head.tip is not None and head.tip_id is None:
             raise tree.broken()
-        if expected is not ANY and tip.id != expected:
+        if expected is not ANY and head.tip_id != expected:
             raise ConflictError(
-                f"branch {branch!r} of {self._name} ends at {tip.id!r}, not {expected!r}; read it again and retry"
+                f"branch {branch!r} of {self._name} ends at {head.tip_id!r}, not {expected!r}; read it again and retry"
             )
 
 
 def _as_entry(parent: str | None, added: NewEntry) -> Entry:
-    return Entry(added.id, parent, added.kind, values.decode(added.stored), to_datetime(added.created_at))
+    id, _, kind, created_at, stored = added
+    return as_record(Entry, (id, parent, kind, values.decode(stored), to_datetime(created_at)))
+
+
+def _destination(branch: object, kind: object, if_tip: object) -> tuple[str, str, IfTip]:
+    if branch == "main" and kind == "message" and if_tip is ANY:
+        return "main", "message", ANY
+    return _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
 
 
 def _branch_name(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVar
 
 from sessiondb.engine import Engine, callers
 from sessiondb.engine.cleanup import Section
@@ -10,7 +10,6 @@ from sessiondb.engine.turns import Turns
 from sessiondb.errors import BusyError
 
 T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
 
 class HandleTurns(Turns):
@@ -22,16 +21,16 @@ class HandleTurns(Turns):
         self._mutators: set[int] = set()  # threads in a mutation, or in line for one
         super().__init__()
 
-    def run(self, write: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    def run(self, write: Callable[[], T]) -> T:
         me = callers.current()
-        if me in self._line or self._join_from_transaction():
-            return write(*arguments)
+        if me in self._line or (self._engine.blocks and self._join_from_transaction()):
+            return write()
         # As `guarded` does it, written out because every write passes here.
         try:
             try:
                 if not self.join(me):
                     self._wait()
-                return write(*arguments)
+                return write()
             finally:
                 self.leave(me)
         except BaseException:

@@ -8,7 +8,7 @@ from sessiondb.admission import NOTHING_NEW
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
 from sessiondb.handle import Handle, Write
-from sessiondb.records import ANY, Page, Unconditional
+from sessiondb.records import ANY, Page, Unconditional, as_record
 from sessiondb.rows import pages
 from sessiondb.rows.pages import PageRow
 
@@ -143,7 +143,7 @@ class Pages(MutableMapping[str, Any]):
                     "read it again and retry"
                 )
             pages.put(tx, self._key, name, stored, write.revision, write.now)
-            return PageRow(name, stored, write.revision)
+            return as_record(PageRow, (name, stored, write.revision, write.now))
 
         return self._session._write(change, admission)
 

@@ -22,7 +22,6 @@ from sessiondb.rows.entries import EntryRow
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.store import Store
 
-_SESSIONS_PER_STEP = 500
 _UNSEARCHED = marker("unsearched")
 
 
@@ -146,13 +145,10 @@ class _Scan:
                 yield Gap(Whose(), str(error))
 
     def _sessions(self) -> Iterator[Finding | Gap]:
-        after = 0
-        while batch := sessions.by_key(self._tx, self._scope, after, _SESSIONS_PER_STEP, owned=False):
-            for row in batch:
-                family = sessions.log_state(self._tx, row.key).family
-                if family not in self._families:
-                    yield from self._family(family)
-            after = batch[-1].key
+        for row in sessions.every(self._tx, self._scope):
+            family = sessions.log_state(self._tx, row.key).family
+            if family not in self._families:
+                yield from self._family(family)
 
     def _family(self, family: int) -> Iterator[Finding | Gap]:
         self._families.add(family)

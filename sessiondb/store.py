@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from sessiondb import arguments, values
+from sessiondb import arguments, lazy, values
 from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
@@ -32,13 +32,6 @@ from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 
-# What most commands never use is imported where it is used, since each of them may be a new process.
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from sessiondb.draft import Autosave, Draft
-    from sessiondb.policy import Policy, ProjectPolicy
-
 T = TypeVar("T")
 
 
@@ -47,7 +40,7 @@ def connect(
     *,
     durability: Literal["full", "group", "normal"] = "full",
     timeout: float = 30.0,
-    policy: "Policy | ProjectPolicy | None" = None,
+    policy: "lazy.Policy | lazy.ProjectPolicy | None" = None,
     readonly: bool = False,
     migrate: bool = True,
     auto_prune: bool = True,
@@ -64,11 +57,8 @@ def connect(
         raise InvalidInputError("durability must be 'full', 'group' or 'normal'")
     if clock is not None and not callable(clock):
         raise InvalidInputError("clock must be a function that returns seconds since the epoch")
-    if policy is not None:
-        from sessiondb.policy import Policy, ProjectPolicy
-
-        if not isinstance(policy, Policy | ProjectPolicy):
-            raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
+    if policy is not None and not isinstance(policy, lazy.Policy | lazy.ProjectPolicy):
+        raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
     settings = Settings(durability, arguments.seconds(timeout, "timeout"), readonly, migrate, clock)
     location = resolve_target(None if target is None else arguments.path(target, "target"))
     return Store(Core(open_engine(location, settings), auto_prune=auto_prune, policy=policy))
@@ -262,28 +252,24 @@ class Store:
         return self._core.engine.block(writes=False)
 
     def draft(
-        self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: "Autosave | None" = None
-    ) -> "Draft":
+        self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: "lazy.Autosave | None" = None
+    ) -> "lazy.Draft":
         """Load a scope's sessions, or those of them in `ids`, into memory, to be changed there and saved by merging."""
-        from sessiondb.draft import Autosave, Draft
-
         if ids is not None and (isinstance(ids, str) or not isinstance(ids, Iterable)):
             raise InvalidInputError("ids must be a list of ids")
-        if autosave is not None and not isinstance(autosave, Autosave):
+        if autosave is not None and not isinstance(autosave, lazy.Autosave):
             raise InvalidInputError("autosave must be an Autosave, such as Autosave(changes=5, seconds=60)")
         named = None if ids is None else [arguments.id(id) for id in ids]
-        return Draft(self._core, arguments.scope(scope), named, autosave)
+        return lazy.Draft(self._core, arguments.scope(scope), named, autosave)
 
-    def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> "Path":
+    def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> "lazy.Path":
         """A private folder for the name's files, made if need be. It outlives the session.
 
         Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
         """
-        from pathlib import Path
-
         name = arguments.name(scope, id)
-        make = self._core.directories.make
-        return Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), self._admit_name(*name), name))
+        make, admission = self._core.directories.make, self._admit_name(*name)
+        return lazy.Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), admission, name))
 
     def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""

@@ -25,7 +25,18 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)
 
 
-_to_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+def _make_encoder() -> Callable[[object], str]:
+    """`JSONEncoder.encode` builds its C encoder anew for each value, which takes as long as a small value does."""
+    usual = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":"))
+    try:
+        options = None, usual.default, json.encoder.encode_basestring, None, ":", ",", False, False, False
+        in_pieces = json.encoder.c_make_encoder(*options)  # type: ignore[attr-defined]
+    except (AttributeError, TypeError):  # it is not documented
+        return usual.encode
+    return lambda value: "".join(in_pieces(value, 0))
+
+
+_to_text = _make_encoder()
 _decoder = json.JSONDecoder(parse_constant=_refuse_constant)
 _scan = _decoder.scan_once  # type: ignore[attr-defined]
 

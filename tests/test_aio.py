@@ -313,7 +313,7 @@ async def test_cancellation_at_random_points_leaves_no_claim_lock_or_half_write(
         await asyncio.gather(*(cancel_after(task, dice.randrange(25)) for task in tasks))
         await asyncio.wait(tasks)
         cancelled += sum(task.cancelled() or bool(task.result()) for task in tasks)
-        assert (db.sync.claims(), db._workers.engine._blocks) == ([], {})
+        assert (db.sync.claims(), db._workers.engine.blocks) == ([], {})
     stored = [entry.data for session in db.sync.list() for entry in session.entries()]
     assert (stored[::2] == stored[1::2], set(acknowledged) <= set(stored)) == (True, True)
     assert cancelled > 20 and len(acknowledged) > 5

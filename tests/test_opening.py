@@ -1,9 +1,11 @@
+import inspect
 import os
 import stat
 import subprocess
 import sys
 import textwrap
 import threading
+import typing
 
 import pytest
 
@@ -94,6 +96,12 @@ def test_names_that_are_imported_on_demand_are_like_the_others():
     assert set(sessiondb.__all__) <= set(in_a_new_process(program))
 
 
+def test_the_annotations_of_the_store_can_be_resolved():
+    for function in (sessiondb.connect, *filter(inspect.isfunction, vars(sessiondb.Store).values())):
+        assert "return" in typing.get_type_hints(function)
+    assert typing.get_type_hints(sessiondb.Store.draft)["return"] is sessiondb.Draft
+
+
 def test_files_are_private_whatever_the_umask(crew, tmp_path):
     crew.ready("""
         os.umask(0)
@@ -153,7 +161,7 @@ def test_a_path_that_cannot_be_a_store_is_explained(tmp_path):
 def test_a_readonly_store_neither_creates_nor_writes(connect, path):
     with pytest.raises(NotFoundError):
         connect(readonly=True)
-    with pytest.raises(VersionError):
+    with pytest.raises(VersionError, match="migrate --create"):
         connect(migrate=False)
     assert not path.parent.exists()
     connect().create("a")

@@ -69,7 +69,7 @@ _db = click.option(
     metavar="PATH",
     expose_value=False,
     callback=_remember_db,
-    help="The store. Default: $SESSIONDB, else sessions.db in your state directory.",
+    help="The store's file or URL. Default: $SESSIONDB, else sessions.db in your state directory.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with the API's field names.")
 any_scope = click.option("--scope", metavar="SCOPE", help="Only this scope, taken literally. Default: all scopes.")

@@ -55,7 +55,7 @@ class Engine(abc.ABC):
         self.closed = False
         self.before_commit: Callable[[Transaction], object] | None = None  # ends every exclusive write
         self._writers = writers
-        self._blocks: dict[int, _Block] = {}  # by caller
+        self.blocks: dict[int, _Block] = {}  # by caller
 
     def now(self, tx: Transaction | None = None) -> int:
         if not self.settings.clock:
@@ -71,7 +71,7 @@ class Engine(abc.ABC):
         if tx := self._joined(me):
             self._cover(tx, name)
             return work(tx)
-        tx = Transaction(self, me, writes=False)
+        tx = Transaction(self, me, False)
         return _run(tx, tx, work, None)
 
     def write(self, work: Callable[[Transaction], T], timeout: float | None = None, *, name: Name | None = None) -> T:
@@ -79,7 +79,8 @@ class Engine(abc.ABC):
 
         If it concerns one `name` only, an engine may let writes to other names run meanwhile.
         """
-        return _run(*self._new_write(name), work, timeout)
+        unit, tx = self._new_write(name)
+        return _run(unit, tx, work, timeout)
 
     def block(
         self, *, writes: bool, name: Name | None = None, then: Callable[[], object] | None = None
@@ -95,13 +96,13 @@ class Engine(abc.ABC):
                 return
             else:
                 unit = tx = Transaction(self, me, writes=False)
-            unit.begin(None)
             tx.is_block = True
-            self._blocks[tx.caller] = _Block(tx, _current_task())
+            unit.begin(None)
+            self.blocks[tx.caller] = _Block(tx, _current_task())
 
         def end() -> None:
             if isinstance(unit, Transaction):
-                self._blocks.pop(unit.caller, None)
+                self.blocks.pop(unit.caller, None)
             if unit:
                 unit.end()
 
@@ -121,11 +122,11 @@ class Engine(abc.ABC):
         return self._writers.is_in_line()
 
     def in_block(self, caller: int | None = None) -> bool:
-        return bool(self._blocks) and (caller or callers.current()) in self._blocks
+        return bool(self.blocks) and (caller or callers.current()) in self.blocks
 
     def current_write(self) -> Transaction | None:
         """The `transaction()` that the caller is in."""
-        block = self._blocks and self._blocks.get(callers.current())
+        block = self.blocks and self.blocks.get(callers.current())
         return block.tx if block and block.tx.writes and block.task is _current_task() else None
 
     def require_writable(self) -> None:
@@ -139,7 +140,7 @@ class Engine(abc.ABC):
 
     def _joined(self, caller: int) -> Transaction | None:
         self.require_open()
-        block = self._blocks.get(caller)
+        block = self.blocks.get(caller)
         if block is None:
             return None
         block.tx.require_open()
@@ -153,7 +154,7 @@ class Engine(abc.ABC):
         me = callers.current()
         if self.closed or self.settings.readonly:
             self.require_writable()
-        if self._blocks and (tx := self._joined(me)):
+        if self.blocks and (tx := self._joined(me)):
             if not tx.writes:
                 raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
             self._cover(tx, name)

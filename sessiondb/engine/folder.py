@@ -22,7 +22,6 @@ class Folder(dict[str, int | None]):
         self._seen: object = None
 
     def look(self) -> None:
-        now = time.time_ns()
         try:
             status = os.stat(self._path)
         except OSError:  # the names in it will tell more
@@ -32,7 +31,7 @@ class Folder(dict[str, int | None]):
         if (found := (status.st_ino, status.st_ctime_ns)) != self._seen:
             self.clear()
             tick = _TICK_NANOSECONDS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NANOSECONDS
-            self._seen = found if now - status.st_ctime_ns > tick else None
+            self._seen = found if time.time_ns() - status.st_ctime_ns > tick else None
 
     def __missing__(self, path: str) -> int | None:
         try:

@@ -21,6 +21,7 @@ from sessiondb.engine.turns import Bell, Turns
 SUFFIX = "-gate"
 
 # The queue only orders writers. If its holder is stopped, the others find the gate free by trying it now and then.
+# That also cuts a running turn short, so a writer first waits twice as long as the queue last took.
 _FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 
 _let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
@@ -34,6 +35,7 @@ class Gate(forks.ForkAware):
         self._database = database
         self._files: _LockFiles | None = None
         self._waiter: _Waiter | None = None
+        self._last_wait = 0.0  # that ended in turn
         self.pace = pace
         self.folder = Folder(os.path.dirname(database))
         self.sync_has_failed = False  # in any process, as of entering; see wal.py
@@ -90,11 +92,13 @@ class Gate(forks.ForkAware):
         return held
 
     def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
-        interval = _FIRST_BYPASS
-        bypass_at = time.monotonic() + interval
+        interval = min(max(_FIRST_BYPASS, 2 * self._last_wait), _SLOWEST_BYPASS)
+        since, self._last_wait = time.monotonic(), 0.0
+        bypass_at = since + interval
         while left := callers.patience(deadline):
             waiter = self._waiter = self._waiter or _Waiter(self._database)
             if waiter.wait(min(left, bypass_at - time.monotonic()), self.pace.head_start()):
+                self._last_wait = time.monotonic() - since
                 return waiter.files
             if time.monotonic() >= bypass_at:
                 if locks.try_lock(own.gate.fd):

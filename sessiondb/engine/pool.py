@@ -26,6 +26,8 @@ _unusable_here: set[str] = set()
 class FileConnection(Connection):
     wal: Wal
     is_hoarding = False
+    note: object = None  # from its last commit
+    _data_version: object = None
 
     def __init__(self, path: str, mode: str) -> None:
         super().__init__(f"{file_uri(path)}?mode={mode}", path)
@@ -38,6 +40,13 @@ class FileConnection(Connection):
             raise
         if writes or self.query("PRAGMA journal_mode") == [("wal",)]:  # a backup has none until it is written to
             self.wal = Wal(self.location, writes=writes)
+
+    def begin_write(self, deadline: float) -> object:
+        """Returns `note`, unless another connection has committed since. SQLite's own cache rests on the same test."""
+        self.patiently("BEGIN IMMEDIATE", deadline)
+        if (found := self.query("PRAGMA data_version")) != self._data_version:
+            self.note, self._data_version = None, found
+        return self.note
 
     def stop_spilling(self) -> None:
         """Keep changed pages in memory until the transaction ends, however many they are.

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import operator
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -25,7 +24,6 @@ T = TypeVar("T")
 _PAGES_PER_SHRINK, _SEARCHED_PER_SHRINK = 1000, 10_000_000
 _LARGEST_COPY_IN_MEMORY = 16 * 1024 * 1024
 _CLOSING_PATIENCE = 0.1
-_COMMIT = operator.methodcaller("execute", "COMMIT")
 
 _open_engines: "weakref.WeakSet[SqliteEngine]" = weakref.WeakSet()
 
@@ -123,11 +121,13 @@ class SqliteEngine(Engine):
         deadline = self._deadline(timeout)
         if tx.writes:
             self._enter_gate(tx.caller, deadline)
-            connection = tx.connection = self._file.lend_writer(tx, deadline)
+            connection = tx.connection = self._file.lend_writer(tx, deadline, may_hoard=tx.is_block)
+            tx.note = connection.begin_write(deadline)
         else:
             connection = tx.connection = self._file.lend_reader(tx, deadline)
-        connection.patiently("BEGIN IMMEDIATE" if tx.writes else "BEGIN", deadline)
-        versions.require_head(connection.patiently(versions.READ_VERSION, deadline), self.location)
+            connection.execute("BEGIN")
+        if tx.note is None:  # else nothing has changed since the last write checked
+            versions.require_head(connection.patiently(versions.READ_VERSION, deadline), self.location)
 
     def _before_savepoint(self, tx: Transaction) -> None:
         cast(FileConnection, tx.connection).stop_spilling()
@@ -137,8 +137,11 @@ class SqliteEngine(Engine):
             tx.connection.execute("COMMIT")
             return
         self.require_open()  # closing has ended the claims that this transaction checked
-        writer = cast(FileConnection, tx.connection)
-        self._file.commit(writer, _COMMIT)
+        writer: FileConnection = tx.connection  # type: ignore[assignment]
+        if tx.is_block:  # it may have begun long ago
+            self._file.require_in_place(writer)
+        self._file.commit(writer, _commit)
+        writer.note = tx.note
         # One that changed nothing may have found its row already there, written by someone who has not synced.
         if self.settings.durability == "group" or (self.settings.durability == "full" and not tx.rows_changed):
             tx.flush = functools.partial(self._flush, writer.wal)
@@ -189,6 +192,10 @@ class SqliteEngine(Engine):
     def _back_up_before(self, revision: str | None) -> None:
         if revision is not None:
             self.backup(creating.stamped(f"{self.location}.{revision}") + ".backup", f"{self.location}-backup.partial")
+
+
+def _commit(writer: Connection) -> None:
+    writer.execute("COMMIT")
 
 
 @atexit.register

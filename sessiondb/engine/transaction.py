@@ -5,7 +5,7 @@ again if an interrupt cut it short.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from sessiondb.engine.connection import AnyConnection, Row, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
@@ -39,6 +39,8 @@ class Transaction:
         self.rows_changed = 0
         self.is_block = False  # the caller's own code runs inside it
         self.last_checks: dict[object, Callable[[], object]] = {}  # run just before the commit, and may raise
+        # What a write knows as it ends, for the next. Any change drops it, and an engine may carry it past a commit.
+        self.note: Any = None
         self.sessions_written: set[int] = set()
         self.flush: Callable[[], object] | None = None  # set by an engine whose commit is not durable yet
         self.if_unconfirmed: tuple[Callable[[], object], ...] = ()  # run if that fails, so the caller gets no result
@@ -59,12 +61,14 @@ class Transaction:
 
     def execute(self, sql: str, *parameters: object) -> int:
         """Returns the number of rows changed."""
+        self.note = None
         changed = self.connection.execute(sql, parameters)
         self.rows_changed += changed
         return changed
 
     def insert(self, sql: str, *parameters: object) -> int:
         """Insert one row into a table whose `key` the database chooses, and return that key."""
+        self.note = None
         self.rows_changed += 1
         return self.connection.insert(sql, parameters)
 
@@ -120,6 +124,7 @@ class Transaction:
             raise StorageError("an earlier failure rolled this whole transaction back; leave it and try again")
 
     def _unwind(self, undo: int, afterwards: int) -> None:
+        self.note = None
         del self._afterwards[afterwards:]
         for step in reversed(self._undo[undo:]):
             step()

@@ -53,8 +53,8 @@ def require_head(stamps: list[Row], location: str) -> None:
 
 
 def outdated(revision: str | None, location: str) -> VersionError:
-    found = f"schema {revision}" if revision else "no schema"
-    return VersionError(f"{location!r} has {found} and this sessiondb needs {HEAD}; run `sessiondb migrate`")
+    found, command = (f"schema {revision}", "migrate") if revision else ("no schema", "migrate --create")
+    return VersionError(f"{location!r} has {found} and this sessiondb needs {HEAD}; run `sessiondb {command}`")
 
 
 def _known(stamps: list[Row], location: str) -> str:

@@ -42,18 +42,15 @@ def write_session(db: Store, session: Session, file: BinaryIO) -> None:
 
 
 def _families(tx: Transaction) -> Iterator[list[SessionRow]]:
-    after = 0
     early: set[int] = set()  # sessions that went with an older one of their family
-    while batch := sessions.by_key(tx, None, after, _ROWS_PER_STEP, owned=False):
-        for row in batch:
-            if row.key not in early:
-                members = sessions.in_family(tx, sessions.log_state(tx, row.key).family)
-                if all(member.key != row.key for member in members):  # it would be left out without a word
-                    raise CorruptError(f"session {row.name} is damaged; `sessiondb check` finds the place")
-                early.update(member.key for member in members)
-                yield members
-            early.discard(row.key)
-        after = batch[-1].key
+    for row in sessions.every(tx):
+        if row.key not in early:
+            members = sessions.in_family(tx, sessions.log_state(tx, row.key).family)
+            if all(member.key != row.key for member in members):  # it would be left out without a word
+                raise CorruptError(f"session {row.name} is damaged; `sessiondb check` finds the place")
+            early.update(member.key for member in members)
+            yield members
+        early.discard(row.key)
 
 
 def _write(tx: Transaction, families: Iterator[list[SessionRow]], file: BinaryIO) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
 from sessiondb.history import tree
+from sessiondb.records import as_record
 from sessiondb.rows import branches, entries, families, runs, sessions
 from sessiondb.rows.entries import NewEntry
 
@@ -30,25 +31,17 @@ def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry)
 
 
 def append(
-    tx: Transaction,
-    session: int,
-    state: sessions.LogState,
-    branch: str,
-    tip: int | None,
-    kind: str,
-    now: int,
-    items: Batch,
-) -> list[NewEntry]:
-    """The caller moves `last_seq` on."""
-    if not isinstance(state.last_seq, int):
+    tx: Transaction, session: int, head: sessions.Head, branch: str, kind: str, now: int, items: Batch
+) -> tuple[list[NewEntry], int | None]:
+    """Returns the branch's new tip too. The caller moves `last_seq` on."""
+    if not isinstance(head.last_seq, int):
         raise tree.broken()
-    added = []
-    for seq, (id, stored) in enumerate(items, state.last_seq + 1):
-        added.append(NewEntry(id or new_id(seq), seq, kind, now, stored))
-        tip = add_entry(tx, state.family, tip, added[-1])
-    if added:
-        branches.put(tx, session, branch, tip)
-    return added
+    added, tip = [], head.tip
+    for seq, (id, stored) in enumerate(items, head.last_seq + 1):
+        added.append(entry := as_record(NewEntry, (id or new_id(seq), seq, kind, now, stored)))
+        tip = add_entry(tx, head.family, tip, entry)
+    branches.put(tx, session, branch, tip)
+    return added, tip
 
 
 def keep_loose(tx: Transaction, session: int, tip: int | None) -> None:

@@ -1,6 +1,5 @@
 """Streams entries in steps, each step a transaction of its own."""
 
-import functools
 import heapq
 import itertools
 import operator
@@ -13,7 +12,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, CorruptError, NotFoundError, SessionDBError
 from sessiondb.history import tree
 from sessiondb.history.tree import Stretch
-from sessiondb.records import Entry, Name, to_datetime
+from sessiondb.records import Entry, Name, as_record, to_datetime
 from sessiondb.rows import branches, entries, housekeeping, runs
 from sessiondb.rows.entries import EntryRow, Streamed
 from sessiondb.rows.runs import depth_of, run_of
@@ -22,7 +21,6 @@ ENTRIES_PER_STEP = 256
 
 _stored = operator.itemgetter(-1)
 _chained = itertools.chain.from_iterable
-_new_entry = functools.partial(tuple.__new__, Entry)  # `Entry._make`, without a call in Python for each
 
 
 class Query(NamedTuple):
@@ -56,12 +54,12 @@ class Reader:
                     if stored is None:
                         stored = self._value(key)
                     try:
-                        data = values.decode(stored)
+                        data = stored if isinstance(stored, bytes) else values.decode_json(stored)
                     except ValueError:
                         raise _damaged(self._name, id) from None
                     if created_at != last_time or moment is None:  # a batch has one time
                         last_time, moment = created_at, to_datetime(created_at)
-                    yield _new_entry((id, parent, kind, data, moment))
+                    yield as_record(Entry, (id, parent, kind, data, moment))
             if len(rows) < ENTRIES_PER_STEP:
                 return
             rows = self._read(self._step)

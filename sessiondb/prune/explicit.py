@@ -13,7 +13,7 @@ from sessiondb.rows import claims, directories, housekeeping, sessions
 from sessiondb.rows.sessions import SessionRow
 
 _LARGEST_CHECKED = 16 * 1024 * 1024
-_LARGEST_REWRITE = 16 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten, some 20 ms a MiB
+_LARGEST_REWRITE = 16 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten
 _MOST_FREE = 2 * 1024 * 1024
 _NAMES_IN_AN_ERROR = 20
 

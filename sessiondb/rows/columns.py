@@ -21,9 +21,9 @@ def to_process(columns: Sequence[Any]) -> ProcessId | None:
     return None if columns[0] is None and columns[1] is None else ProcessId(*columns)
 
 
-def from_value(stored: str | bytes) -> tuple[str | None, bytes | None]:
-    """JSON and bytes have a column each, so that the JSON one is always readable text."""
-    return (None, stored) if isinstance(stored, bytes) else (stored, None)
+def for_json_and_bytes(sql: str) -> tuple[str, str]:
+    """`{}` stands for the columns `value, bytes`. There are two, so that JSON is always readable text."""
+    return sql.format("?, NULL"), sql.format("NULL, ?")
 
 
 def to_value(text: object, raw: object) -> object:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.rows.columns import from_value, to_value
+from sessiondb.rows.columns import for_json_and_bytes, to_value
 from sessiondb.rows.runs import DEPTH_BITS, MAX_DEPTH
 
 # A larger value is left out of a batch, to be read by itself.
@@ -32,8 +32,8 @@ class EntryRow(NamedTuple):
 # An `EntryRow` less its seq. A plain tuple, as naming the fields of every row would slow a long read.
 Streamed = tuple[int, str, str | None, str, int, object]
 
-_INSERT = (
-    "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ? "
+_INSERT_JSON, _INSERT_BYTES = for_json_and_bytes(
+    "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) SELECT ?, ?, ?, ?, ?, ?, ?, {} "
     "FROM runs WHERE key = ? AND NOT sealed ON CONFLICT (key) DO NOTHING"
 )
 _WANTED = f"e.size <= {LARGEST_IN_BATCH} AND e.kind = coalesce(?, e.kind)"
@@ -51,9 +51,9 @@ _SELECT_RANGE = (
 
 def insert(tx: Transaction, key: int, family: int, entry: NewEntry) -> bool:
     """False if the run cannot take it: another entry has that key, or had."""
-    return bool(
-        tx.execute(_INSERT, key, family, *entry[:4], len(entry.stored), *from_value(entry.stored), key >> DEPTH_BITS)
-    )
+    id, seq, kind, created_at, stored = entry
+    sql = _INSERT_BYTES if isinstance(stored, bytes) else _INSERT_JSON
+    return tx.execute(sql, key, family, id, seq, kind, created_at, len(stored), stored, key >> DEPTH_BITS) > 0
 
 
 def keys_with_id(tx: Transaction, family: int, id: str) -> list[int]:

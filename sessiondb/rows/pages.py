@@ -3,7 +3,13 @@
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.rows.columns import from_value, to_value
+from sessiondb.rows.columns import for_json_and_bytes, to_value
+
+_PUT_JSON, _PUT_BYTES = for_json_and_bytes(
+    "INSERT INTO pages (session_key, name, revision, updated_at, value, bytes) VALUES (?, ?, ?, ?, {}) "
+    "ON CONFLICT (session_key, name) DO UPDATE SET revision = excluded.revision, "
+    "updated_at = excluded.updated_at, value = excluded.value, bytes = excluded.bytes"
+)
 
 
 class PageRow(NamedTuple):
@@ -64,16 +70,7 @@ def names(
 
 
 def put(tx: Transaction, key: int, name: str, stored: str | bytes, revision: int, now: int) -> None:
-    tx.execute(
-        "INSERT INTO pages (session_key, name, revision, updated_at, value, bytes) VALUES (?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT (session_key, name) DO UPDATE SET revision = excluded.revision, "
-        "updated_at = excluded.updated_at, value = excluded.value, bytes = excluded.bytes",
-        key,
-        name,
-        revision,
-        now,
-        *from_value(stored),
-    )
+    tx.execute(_PUT_BYTES if isinstance(stored, bytes) else _PUT_JSON, key, name, revision, now, stored)
 
 
 def copy_all(tx: Transaction, source: int, target: int) -> None:

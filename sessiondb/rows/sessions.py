@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.process import ProcessId
-from sessiondb.records import Name
+from sessiondb.records import Name, as_record
 from sessiondb.rows import families, housekeeping
-from sessiondb.rows.branches import NO_TIP, Tip
 from sessiondb.rows.columns import from_process, process_columns, to_process
 
 NEVER_STORED = -1  # a revision that nothing in the database has
 
 Position = tuple[int, int]  # write_order, then key
+Appended = tuple[str | None, int, int | None, str | None]  # to which branch, how many, and its new tip's key and id
+NOTHING_APPENDED: Appended = None, 0, None, None
 
 
 class SessionRow(NamedTuple):
@@ -53,8 +54,10 @@ class Head(NamedTuple):
     write_order: int
     others_newest_order: int
     claim_token: str | None
-    log: LogState
-    tip: Tip  # of the branch that was asked for
+    family: int
+    last_seq: int
+    tip: int | None  # of the branch that was asked for
+    tip_id: str | None
 
 
 _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, " + process_columns(
@@ -66,12 +69,12 @@ _LAST_ORDER = 2**62
 _NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {_LAST_ORDER}"
 _HEAD_OF = (
     f"SELECT s.revision, s.write_order, ({_NEWEST_ORDER} AND key <> s.key), c.token, coalesce(s.family, s.key), "
-    "s.last_seq, s.loose_tips{} FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id {} "
+    "s.last_seq, {} FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id {} "
     "WHERE s.key = ? AND s.uid = ?"
 )
-_HEAD = _HEAD_OF.format("", "")
+_HEAD = _HEAD_OF.format("NULL, NULL", "")
 _HEAD_AND_TIP = _HEAD_OF.format(
-    ", b.tip, e.id", "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip"
+    "b.tip, e.id", "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip"
 )
 _TOUCH = "UPDATE sessions SET revision = ?, updated_at = ?, last_seq = last_seq + ? WHERE key = ?"
 _TOUCH_AND_MOVE = _TOUCH.replace(" WHERE", ", write_order = ? WHERE")
@@ -96,16 +99,34 @@ def find_again(tx: Transaction, row: SessionRow) -> SessionRow | None:
 
 
 def exists(tx: Transaction, row: SessionRow) -> bool:
+    if tx.note and tx.note[0] is row:
+        return True
     return tx.one("SELECT 1 FROM sessions WHERE key = ? AND uid = ?", row.key, row.uid) is not None
 
 
 def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
+    if tx.note and tx.note[0] is row and branch in (tx.note[1], None):
+        noted: Head = tx.note[2]
+        return noted
     found = tx.all(_HEAD, row.key, row.uid) if branch is None else tx.all(_HEAD_AND_TIP, branch, row.key, row.uid)
-    if not found:
-        return None
-    revision, order, others, token, family, last_seq, loose_tips, *tip = found[0]
-    log = LogState(family, last_seq, loose_tips)
-    return Head(_whole(revision), order, others, token, log, Tip(*tip) if tip else NO_TIP)
+    if found and not isinstance(found[0][0], int):
+        raise _damaged()
+    return as_record(Head, found[0]) if found else None
+
+
+def advance(tx: Transaction, row: SessionRow, head: Head, now: int, appended: Appended) -> None:
+    """Ends a write that began with `head`. Notes the new one, which spares the next write its query."""
+    revision, order, others, token, family, last_seq, _, _ = head
+    branch, count, tip, tip_id = appended
+    # One that is first already keeps its place for a while, which spares a burst of writes two indexes.
+    if isinstance(order, int) and others < order < _LAST_ORDER and 0 <= now - order < _ORDER_SLACK:
+        tx.execute(_TOUCH, revision + 1, now, count, row.key)
+        tx.sessions_written.add(row.key)
+    else:
+        touch(tx, row.key, revision + 1, order := next_order(others, now), now, count)
+    if isinstance(last_seq, int):
+        fields = revision + 1, order, others, token, family, last_seq + count, tip, tip_id
+        tx.note = row, branch, as_record(Head, fields)
 
 
 def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
@@ -145,6 +166,14 @@ def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned:
     return [_row(columns) for columns in batch]
 
 
+def every(tx: Transaction, scope: str | None = None) -> Iterator[SessionRow]:
+    """By key, in bounded memory."""
+    after = 0
+    while batch := by_key(tx, scope, after, _BATCH, owned=False):
+        yield from batch
+        after = batch[-1].key
+
+
 def newest_order(tx: Transaction) -> int:
     return int(tx.all(_NEWEST_ORDER)[0][0])
 
@@ -156,7 +185,9 @@ def last_write(tx: Transaction) -> str:
 
 
 def next_revision(row: SessionRow) -> int:
-    return _whole(row.revision) + 1
+    if not isinstance(row.revision, int):
+        raise _damaged()
+    return row.revision + 1
 
 
 def next_order(newest: int, now: int) -> int:
@@ -191,19 +222,8 @@ def free_order(tx: Transaction, wanted: int) -> int:
     return wanted
 
 
-def order_after(head: Head, now: int) -> int | None:
-    """For a write to that session. None if it can keep its place, which spares a burst of writes two indexes."""
-    own = head.write_order
-    if isinstance(own, int) and head.others_newest_order < own < _LAST_ORDER and 0 <= now - own < _ORDER_SLACK:
-        return None
-    return next_order(head.others_newest_order, now)
-
-
-def touch(tx: Transaction, key: int, revision: int, write_order: int | None, now: int, appended: int = 0) -> None:
-    if write_order is None:
-        tx.execute(_TOUCH, revision, now, appended, key)
-    else:
-        tx.execute(_TOUCH_AND_MOVE, revision, now, appended, write_order, key)
+def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int, appended: int = 0) -> None:
+    tx.execute(_TOUCH_AND_MOVE, revision, now, appended, write_order, key)
     tx.sessions_written.add(key)
 
 
@@ -268,7 +288,5 @@ def _out_of_order() -> CorruptError:
     return CorruptError("the table of sessions is damaged; run `sessiondb check`, and restore a backup")
 
 
-def _whole(number: object) -> int:
-    if not isinstance(number, int):
-        raise CorruptError("a session's row is damaged; `sessiondb check` finds it, and `delete` removes it")
-    return number
+def _damaged() -> CorruptError:
+    return CorruptError("a session's row is damaged; `sessiondb check` finds it, and `delete` removes it")

@@ -59,7 +59,10 @@ def _without_schema(url: str) -> tuple[str, str]:
     if found is None:
         return url, _DEFAULT_SCHEMA
     if not re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_]{0,62}", found[1]):
-        raise InvalidInputError("a URL's schema must be up to 63 lower-case letters, digits and underscores")
+        raise InvalidInputError(
+            "a URL's schema must be 1 to 63 lower-case letters, digits and underscores, "
+            "and begin with neither a digit nor pg_"
+        )
     rest = url[: found.start()] + url[found.end() :] if found[2] else url[: found.start() - 1]
     return rest, found[1]
 
