@@ -71,7 +71,6 @@ class DatabaseFile:
         if self.gate.folder[self.path] != self.inode:
             raise self._displaced()
         writer = self.pool.lend(borrower, deadline, writer=True)
-        writer.wal.require_same(self.gate.folder)
         if writer.is_hoarding and not may_hoard:
             writer.resume_spilling()
         if self.gate.sync_has_failed:
@@ -85,6 +84,7 @@ class DatabaseFile:
 
     def commit(self, writer: FileConnection, work: Callable[[FileConnection], T]) -> T:
         """Run `work`, which commits or checkpoints. If this returns, it did so into the files that others will open."""
+        writer.wal.require_same(self.gate.folder)
         writer.note = None
         try:
             result = work(writer)
