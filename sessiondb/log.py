@@ -67,7 +67,7 @@ class Log(Handle):
             admission,
             branch,
         )
-        return list(map(_as_entry, [parent, *(entry.id for entry in added)], added))
+        return list(map(_as_entry, [parent] + [entry.id for entry in added], added))
 
     def entries(
         self,

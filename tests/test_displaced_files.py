@@ -72,6 +72,16 @@ def test_a_file_displaced_during_the_commit_is_noticed_in_a_quiet_folder_too(db,
         session.append(2)
 
 
+def test_a_write_under_way_adds_nothing_to_the_log_of_a_database_that_has_been_replaced(db, path):
+    session = db.create("a")
+    size = os.path.getsize(f"{path}-wal")
+    (writer,) = db._core.engine._pool._writers
+    writer.driver.set_trace_callback(lambda sql: sql == "BEGIN IMMEDIATE" and replace_with_a_copy(path))
+    with pytest.raises(StorageError, match="deleted or replaced"):
+        session.append(1)
+    assert os.path.getsize(f"{path}-wal") == size
+
+
 @pytest.mark.parametrize(("changed", "age"), [(10**18 + 4_000_000, 4_000_000), (10**18, 1_900_000_000)])
 def test_two_changes_within_one_tick_of_the_clock_are_both_noticed(tmp_path, monkeypatch, changed, age):
     monkeypatch.setattr(folder, "os", SimpleNamespace(stat=lambda _: SimpleNamespace(st_ino=1, st_ctime_ns=changed)))

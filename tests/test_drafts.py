@@ -17,6 +17,7 @@ from sessiondb import (
     Policy,
     StorageError,
 )
+from sessiondb.draft.merge import Merge
 from sessiondb.engine.connection import Connection
 from sessiondb.engine.sqlite import SqliteEngine
 from tests.support import by_hand, bytes_on_disk, eventually, ids
@@ -447,9 +448,10 @@ def interrupt_a_save(draft, monkeypatch, *, landed):
     """Python raises a Ctrl-C that came during the commit's sync as soon as the commit returns."""
 
     def commit(engine, tx, real=SqliteEngine._commit):
-        if landed or not tx.writes:
+        is_the_save = tx.writes and engine is draft._ledger.core.engine
+        if landed or not is_the_save:
             real(engine, tx)
-        if tx.writes:
+        if is_the_save:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -477,6 +479,23 @@ def test_a_draft_knows_whether_its_interrupted_save_landed(db, monkeypatch, chan
     assert draft.dirty is not landed
     assert (draft.save() == NOTHING) is landed
     assert {id: vars(session) for id, session in db.draft().items()} == {id: vars(draft[id]) for id in draft}
+
+
+@pytest.mark.sqlite_only
+def test_a_save_that_only_seems_to_have_landed_gives_no_right_to_delete(db, connect, monkeypatch):
+    draft, theirs = db.draft(), connect().draft()
+    del draft["a"].pages["p"], theirs["a"].pages["p"]
+    theirs["a"].pages["result"] = "their work"
+
+    def after_theirs(merge, failure, real=Merge.has_landed):
+        theirs.save()
+        return real(merge, failure)
+
+    monkeypatch.setattr(Merge, "has_landed", after_theirs)
+    interrupt_a_save(draft, monkeypatch, landed=False)
+    del draft["a"]
+    assert draft.save().kept == ["a"]
+    assert db.get("a").pages["result"] == "their work"
 
 
 @pytest.mark.sqlite_only

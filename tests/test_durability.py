@@ -272,3 +272,10 @@ def test_a_large_write_outside_a_transaction_does_not_stay_in_memory(db):
         db.create("a")
     threshold = db._core.engine.write(lambda tx: tx.one("PRAGMA cache_spill")[0])
     assert 0 < threshold < 10_000
+
+
+def test_nor_does_a_block_with_no_savepoint_such_as_a_restore(db):
+    with db.transaction():
+        db.create("a")
+    with db.transaction():
+        assert 0 < db._core.engine.current_write().one("PRAGMA cache_spill")[0] < 10_000

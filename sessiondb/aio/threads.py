@@ -44,8 +44,10 @@ class Job(Generic[T]):
         # The reverse of the order in `wait`, so that at least one of the two sees what the other did.
         self._is_done = True
         if waiter := self._waiter:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
+            try:  # noqa: SIM105 - every call passes here
                 waiter.get_loop().call_soon_threadsafe(_wake, waiter)
+            except RuntimeError:
+                pass  # the loop has closed
 
     def cancel(self) -> None:
         """Has no effect once it has begun."""

@@ -22,7 +22,7 @@ _ITEMS_PER_HOP = 256
 _SECONDS_PER_HOP = 0.01  # which also bounds the memory that large items take
 
 
-class Lane(enum.Enum):
+class Lane(enum.IntEnum):
     """Each has threads of its own, so that calls which wait cannot keep out those that would end the wait."""
 
     READ = enum.auto()

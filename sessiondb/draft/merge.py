@@ -61,16 +61,19 @@ class Merge:
                 if self._written.pop(id, None):
                     self.report.written.remove(id)
 
-    def has_landed(self) -> bool:
-        """After a failure, which may have come during the commit or after it. In doubt, False."""
+    def has_landed(self, failure: BaseException) -> bool:
+        """An interrupt may have come during the commit or after it. In doubt, False."""
         # A server is not asked: if it is silent, that would hold up Ctrl-C.
-        if self._committed or not self._tx.may_have_landed or self._engine.many_hosts:
+        if self._committed or isinstance(failure, Exception) or not self._tx.may_have_landed or self._engine.many_hosts:
             return self._committed
 
         def is_all_there(tx: Transaction) -> bool:
             is_gone = not any(sessions.exists(tx, row) for row in self._deleted)
             return is_gone and all(_is_stored(tx, *written) for written in self._written.values())
 
+        # Another writer may have made the same change and more, so what is found gives no right to delete.
+        for change, base in self._written.values():
+            self.bases[change.slot] = base._replace(row=base.row._replace(revision=NEVER_STORED))
         try:
             return self._engine.read(is_all_there)
         except SessionDBError:

@@ -188,8 +188,8 @@ class Prepared:
             try:
                 done = core.write(work, plan.admission)
                 self._record(done, owners, is_synced=True)
-            except BaseException:
-                if merge and merge.has_landed():  # the next save must not take it for another's
+            except BaseException as failure:
+                if merge and merge.has_landed(failure):  # the next save must not take it for another's
                     self._record(merge, owners, is_synced=False)
                 raise
             report = done.report

@@ -71,7 +71,7 @@ class Engine(abc.ABC):
         if tx := self._joined(me):
             self._cover(tx, name)
             return work(tx)
-        tx = Transaction(self, me, False)
+        tx = Transaction(self, me, writes=False)
         return _run(tx, tx, work, None)
 
     def write(self, work: Callable[[Transaction], T], timeout: float | None = None, *, name: Name | None = None) -> T:
@@ -96,8 +96,8 @@ class Engine(abc.ABC):
                 return
             else:
                 unit = tx = Transaction(self, me, writes=False)
-            tx.is_block = True
             unit.begin(None)
+            tx.is_block = True
             self.blocks[tx.caller] = _Block(tx, _current_task())
 
         def end() -> None:
@@ -196,7 +196,7 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def _begin(self, tx: Transaction, timeout: float | None) -> None:
-        """Give `tx` a connection in a transaction, with the schema version checked."""
+        """Give `tx` a connection in a transaction, on a schema known to be current."""
 
     @abc.abstractmethod
     def _commit(self, tx: Transaction) -> None: ...

@@ -67,11 +67,11 @@ class DatabaseFile:
             raise self._displaced()
         return self.pool.lend(borrower, deadline, writer=False)
 
-    def lend_writer(self, borrower: object, deadline: float, *, may_hoard: bool = False) -> FileConnection:
+    def lend_writer(self, borrower: object, deadline: float) -> FileConnection:
         if self.gate.folder[self.path] != self.inode:
             raise self._displaced()
         writer = self.pool.lend(borrower, deadline, writer=True)
-        if writer.is_hoarding and not may_hoard:
+        if writer.spills is not True:
             writer.resume_spilling()
         if self.gate.sync_has_failed:
             writer.patiently("BEGIN IMMEDIATE", deadline)
@@ -84,14 +84,14 @@ class DatabaseFile:
 
     def commit(self, writer: FileConnection, work: Callable[[FileConnection], T]) -> T:
         """Run `work`, which commits or checkpoints. If this returns, it did so into the files that others will open."""
-        writer.wal.require_same(self.gate.folder)
+        self._require_in_place(writer)
         writer.note = None
         try:
             result = work(writer)
         except StorageError as failure:
             writer.wal.notice(failure)
             raise
-        self.require_in_place(writer)
+        self._require_in_place(writer)
         if writer.wal.is_long():
             try:
                 writer.query("PRAGMA wal_checkpoint(PASSIVE)")
@@ -99,13 +99,6 @@ class DatabaseFile:
                 writer.wal.notice(failure)
                 log_failure("the write-ahead log was not checkpointed this time", failure)
         return result
-
-    def require_in_place(self, writer: FileConnection) -> None:
-        folder = self.gate.folder
-        folder.look()
-        if folder[self.path] != self.inode:
-            raise self._displaced()
-        writer.wal.require_same(folder)
 
     def fold(self, deadline: float) -> None:
         """Close the idle connections. If no other process has the file open, that folds the WAL into it."""
@@ -124,6 +117,13 @@ class DatabaseFile:
     def _loan(self, lend: Callable[[object, float], FileConnection], deadline: float) -> Section[FileConnection]:
         borrower = object()
         return Section(lambda: lend(borrower, deadline), lambda: self.pool.take_back(borrower))
+
+    def _require_in_place(self, writer: FileConnection) -> None:
+        folder = self.gate.folder
+        folder.look()
+        if folder[self.path] != self.inode:
+            raise self._displaced()
+        writer.wal.require_same(folder)
 
     def _displaced(self) -> StorageError:
         return StorageError(f"{self.path!r} was deleted or replaced while it was open; connect again")

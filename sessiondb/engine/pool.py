@@ -25,7 +25,7 @@ _unusable_here: set[str] = set()
 
 class FileConnection(Connection):
     wal: Wal
-    is_hoarding = False
+    spills: bool | None = True  # None while that is being changed, which an interrupt can cut short
     note: object = None  # from its last commit
     _data_version: object = None
 
@@ -54,13 +54,15 @@ class FileConnection(Connection):
         Before 3.50.2, rolling back to a savepoint after pages have spilled into the log can leave frames with no
         checksum there. The commit then seems to succeed, but it and all later ones are lost when the log is recovered.
         """
-        if not self.is_hoarding and sqlite3.sqlite_version_info < (3, 50, 2):
-            self.is_hoarding = True
+        if self.spills is not False and sqlite3.sqlite_version_info < (3, 50, 2):
+            self.spills = None
             self.execute("PRAGMA cache_spill=2000000000")
+            self.spills = False
 
     def resume_spilling(self) -> None:
+        self.spills = None
         self.execute("PRAGMA cache_spill=1")  # that is, past the size of the cache
-        self.is_hoarding = False
+        self.spills = True
 
     def turn_on_wal(self, deadline: float) -> None:
         # A crash here must leave no hot journal, which a read-only connection could not get past.

@@ -121,7 +121,7 @@ class SqliteEngine(Engine):
         deadline = self._deadline(timeout)
         if tx.writes:
             self._enter_gate(tx.caller, deadline)
-            connection = tx.connection = self._file.lend_writer(tx, deadline, may_hoard=tx.is_block)
+            connection = tx.connection = self._file.lend_writer(tx, deadline)
             tx.note = connection.begin_write(deadline)
         else:
             connection = tx.connection = self._file.lend_reader(tx, deadline)
@@ -137,9 +137,7 @@ class SqliteEngine(Engine):
             tx.connection.execute("COMMIT")
             return
         self.require_open()  # closing has ended the claims that this transaction checked
-        writer: FileConnection = tx.connection  # type: ignore[assignment]
-        if tx.is_block:  # it may have begun long ago
-            self._file.require_in_place(writer)
+        writer = cast(FileConnection, tx.connection)
         self._file.commit(writer, _commit)
         writer.note = tx.note
         # One that changed nothing may have found its row already there, written by someone who has not synced.

@@ -70,8 +70,10 @@ class Sessions:
         """What `work` returns, or None if there is no such session. It is called again if its handle was stale."""
         name = Name(scope, id)
         if (kept := self._handles.get(name)) and not kept.owner:  # only `get` tells whether an owner lives
-            with contextlib.suppress(NotFoundError):
+            try:
                 return work(kept)
+            except NotFoundError:
+                pass
         with self.db.snapshot():
             found = self._keep(name, self.db.get(id, scope=scope))
             return work(found) if found else None
@@ -83,8 +85,10 @@ class Sessions:
         """
         name = Name(scope, id)
         if kept := self._kept_writer(name):
-            with contextlib.suppress(NotFoundError):
+            try:
                 return work(kept)
+            except NotFoundError:
+                pass
         with self.db.transaction():
             return work(self._writer(name) or self._create(name, data))
 

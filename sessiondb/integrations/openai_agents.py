@@ -46,7 +46,7 @@ class SessionDBSession:
             items = [entry.data for entry in session.entries(last=None if limit is None else wanted + 1)]
             if len(items) <= wanted:
                 return items
-            before, *window = (item if isinstance(item, dict) else {} for item in items)
+            before, *window = [item if isinstance(item, dict) else {} for item in items]
             return items[1 + _start(before, window) :]
 
         def work() -> list[Any]:
