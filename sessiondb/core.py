@@ -73,7 +73,7 @@ class Core:
                     stack.callback(step)
 
     def _after_write(self) -> None:
-        if self.engine.in_block():
+        if self.engine.blocks and self.engine.in_block():
             return
         if self.directories.has_trash:
             self.directories.empty_trash()

@@ -122,7 +122,7 @@ class Engine(abc.ABC):
         return self._writers.is_in_line()
 
     def in_block(self, caller: int | None = None) -> bool:
-        return bool(self.blocks) and (caller or callers.current()) in self.blocks
+        return (caller or callers.current()) in self.blocks
 
     def current_write(self) -> Transaction | None:
         """The `transaction()` that the caller is in."""

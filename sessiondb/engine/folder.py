@@ -18,7 +18,7 @@ class Folder(dict[str, int | None]):
     """Maps a path to its inode, or to None, as of the last `look` or later. For whoever is inside the gate."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self._path = os.fsencode(path)
         self._seen: object = None
 
     def look(self) -> None:

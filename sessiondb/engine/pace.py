@@ -16,7 +16,7 @@ class Pace:
         """Turns overlap for writers that sync outside the gate: about four are awake, so that some always need it."""
         self._overlaps = overlaps
         # A turn outlasts its head start, or its owner would be back in the queue before the next in line has woken.
-        self._longest, self._turn_per_head_start = (0.003, 4.0) if overlaps else (0.010, 1.1)
+        self._longest, self._turn_per_head_start = (0.002, 4.0) if overlaps else (0.009, 1.1)
         self._earned = self._entered = self._departed = self._turn_ends = 0.0
 
     def arrive(self) -> float | None:
