@@ -84,9 +84,9 @@ def test_a_write_under_way_adds_nothing_to_the_log_of_a_database_that_has_been_r
 
 @pytest.mark.parametrize(("changed", "age"), [(10**18 + 4_000_000, 4_000_000), (10**18, 1_900_000_000)])
 def test_two_changes_within_one_tick_of_the_clock_are_both_noticed(tmp_path, monkeypatch, changed, age):
+    names, file = folder.Folder(str(tmp_path)), tmp_path / "file"
     monkeypatch.setattr(folder, "os", SimpleNamespace(stat=lambda _: SimpleNamespace(st_ino=1, st_ctime_ns=changed)))
     monkeypatch.setattr(folder, "time", SimpleNamespace(time_ns=lambda: changed + age))
-    names, file = folder.Folder(str(tmp_path)), tmp_path / "file"
     names.look()
     assert names[str(file)] is None
     file.touch()

@@ -48,7 +48,7 @@ class TestEverySystem:
 
     def test_a_reused_pid_is_not_the_same_process(self):
         me = ProcessId.current()
-        assert replace(me, started=me.started - 100_000).liveness() is DEAD
+        assert replace(me, started=me.started + 100_000).liveness() is DEAD  # less could be before boot
 
     @pytest.mark.parametrize("change", [
         {"started": None}, {"boot": None}, {"namespace": None}, {"host": None},
