@@ -84,8 +84,9 @@ class Holds(forks.ForkAware):
     def is_own(self, claim: ClaimRow) -> bool:
         return claim.token in self._holds
 
-    def is_abandoned(self, claim: ClaimRow) -> bool:
-        return self.is_own(claim) and self.liveness(claim) is Liveness.DEAD
+    def abandoned(self) -> set[str]:
+        """The tokens of ended claims whose rows may remain. Ask before reading rows, as they go in the background."""
+        return {hold.token for hold in list(self._holds.values()) if hold.state is State.ENDED}
 
     def can_take(self, tx: Transaction, name: Name) -> bool:
         claim = self.standing(tx, name)

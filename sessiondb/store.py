@@ -238,10 +238,9 @@ class Store:
     def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
         """Claims by name, those of dead holders included until they are taken or pruned."""
         only, holds = arguments.scope_or_all(scope), self._core.holds
-        return [
-            _claim_record(row, holds.liveness(row))
-            for row in self._core.read(lambda tx: [r for r in claims.in_scope(tx, only) if not holds.is_abandoned(r)])
-        ]
+        abandoned = holds.abandoned()
+        rows = self._core.read(lambda tx: claims.in_scope(tx, only))
+        return [_claim_record(row, holds.liveness(row)) for row in rows if row.token not in abandoned]
 
     def transaction(self) -> AbstractContextManager[None]:
         """Make all of this thread's calls on the store one transaction. It nests. Other writers wait for it."""

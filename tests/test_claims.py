@@ -10,6 +10,7 @@ import pytest
 
 from sessiondb import ClaimedError, ClaimLostError, ExistsError, Liveness, ProcessId
 from sessiondb.engine import presence, sqlite
+from sessiondb.rows import claims
 from tests.support import by_hand, eventually, ids, unshare
 
 pytestmark = pytest.mark.every_engine
@@ -205,6 +206,24 @@ def test_a_dropped_handle_ends_its_claim_with_a_warning(db, connect, path, lease
     assert db.claims() == []
     connect().open("a").close()
     eventually(lambda: by_hand(path, "SELECT * FROM claims") == [])
+
+
+@pytest.mark.sqlite_only
+def test_a_dropped_claim_is_not_listed_while_its_row_is_being_removed(db, crew, monkeypatch):
+    session, in_scope = db.open("a", create=True), claims.in_scope
+    writer = crew.ready("db = connect()\nwith db.transaction(): say(); hear()")
+    with pytest.warns(ResourceWarning):
+        del session
+        gc.collect()
+
+    def overtaken(*arguments):
+        (row,) = in_scope(*arguments)
+        writer.say()
+        eventually(lambda: not db._core.holds.is_own(row))
+        return [row]
+
+    monkeypatch.setattr(claims, "in_scope", overtaken)
+    assert db.claims() == []
 
 
 @pytest.mark.sqlite_only
