@@ -15,7 +15,7 @@ from typing import Any
 
 import diskcache
 from filelock import FileLock
-from measuring import MESSAGE, Part, Row, Trial, quartiles, ratio, report, spread, take_turns
+from measuring import MESSAGE, Part, Row, Trial, keeping_compiled, quartiles, ratio, report, spread, take_turns
 
 import sessiondb
 
@@ -59,12 +59,10 @@ def new_process(folder: Path) -> Iterator[Row]:
     diskcache.Cache(cache).close()
     with closing(sqlite3.connect(bare)) as connection:
         connection.executescript("PRAGMA journal_mode=WAL; CREATE TABLE pages (name PRIMARY KEY, value)")
-    # The warm-up compiles every module, as an install does.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "compiled")}
 
     def command(program: str, path: Path) -> Trial:
         line = [sys.executable, "-c", VALUE + program, str(path)]
-        return Trial(partial(subprocess.run, line, env=environment, cwd=folder, check=True))
+        return Trial(partial(subprocess.run, line, env=keeping_compiled(folder), cwd=folder, check=True))
 
     commands = [
         command(DISKCACHE, cache),

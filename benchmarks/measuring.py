@@ -41,6 +41,11 @@ class Ratio(NamedTuple):
 Part = tuple[Callable[[Path], Iterable[Row]], Sequence[str]]  # what measures in an empty folder, and its heading
 
 
+def keeping_compiled(folder: Path) -> dict[str, str]:
+    """An environment in which a first run compiles every module for the later ones, as an install does."""
+    return {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "compiled")}
+
+
 def take_turns(trials: Sequence[Trial], samples: int, warm_up: int) -> list[list[float]]:
     """The seconds of each trial's calls. They alternate, so that whatever else the machine is doing slows all alike."""
     times: list[list[float]] = [[] for _ in trials]

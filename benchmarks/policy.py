@@ -15,7 +15,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Literal
 
-from measuring import Row, Trial, quartiles, report, spread, take_turns
+from measuring import Row, Trial, keeping_compiled, quartiles, report, spread, take_turns
 
 import sessiondb
 from sessiondb import Policy, Session
@@ -135,12 +135,14 @@ def time_steps(path: Path, policy: str) -> list[float]:
     """In milliseconds."""
     timed = (f"t = time.perf_counter(); {step}; print((time.perf_counter() - t) * 1e3)" for step in STEPS.values())
     program = "\n".join(["import sys, time", *timed, "db.close()"])
-    return list(map(float, subprocess.check_output([sys.executable, "-c", program, path, policy]).split()))
+    printed = subprocess.check_output([sys.executable, "-c", program, path, policy], env=keeping_compiled(path.parent))
+    return list(map(float, printed.split()))
 
 
 def by_process(folder: Path) -> Iterator[Row]:
     with connect(path := folder / "state.db", None) as db:
         db.create("chat")
+    time_steps(path, "secrets")  # to warm up
     runs = [(time_steps(path, "none"), time_steps(path, "secrets")) for _ in range(PROCESSES)]
     for index, case in enumerate(STEPS):
         plain, guarded = ([run[side][index] for run in runs] for side in (0, 1))
