@@ -48,7 +48,8 @@ class TestEverySystem:
 
     def test_a_reused_pid_is_not_the_same_process(self):
         me = ProcessId.current()
-        assert replace(me, started=me.started + 100_000).liveness() is DEAD  # less could be before boot
+        assert replace(me, started=max(me.started - 100_000, 0)).liveness() is DEAD  # not before the boot
+        assert replace(me, started=me.started + 100_000).liveness() is DEAD
 
     @pytest.mark.parametrize("change", [
         {"started": None}, {"boot": None}, {"namespace": None}, {"host": None},
