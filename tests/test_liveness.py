@@ -172,3 +172,12 @@ def test_a_process_id_is_a_frozen_dataclass():
         name: str = ""
 
     assert astuple(Named(1, name="chrome")) == (1, None, None, None, None, "chrome")
+
+
+@pytest.mark.parametrize("missing", ["os.pidfd_open", "signal.pidfd_send_signal"])
+def test_a_signal_is_sent_on_a_build_of_python_without_pidfds(crew, monkeypatch, missing):
+    monkeypatch.delattr(missing, raising=False)
+    sleeper = crew.sleeper()
+    assert sleeper.id.signal(signal.SIGTERM)
+    assert sleeper.process.wait() == -signal.SIGTERM
+    assert not sleeper.id.signal(signal.SIGTERM)

@@ -79,7 +79,7 @@ def test_a_short_command_imports_only_what_it_uses(db, connect, path):
             session.append("hello")
         print(*sys.modules)
     """
-    standard = {"dataclasses", "inspect", "pathlib", "logging", "hashlib", "shutil", "tempfile", "random", "ctypes"}
+    standard = {"pathlib", "logging", "hashlib", "shutil", "tempfile", "random", "ctypes"}
     own = {f"sessiondb.{name}" for name in ("draft", "policy", "check", "prune.sweep", "prune.explicit", "formats")}
     assert (standard | own) & set(in_a_new_process(program, path)) == set()
 

@@ -2,9 +2,9 @@
 
 import os
 import sys
+from dataclasses import dataclass
 
 from sessiondb.errors import InvalidInputError, NotFoundError
-from sessiondb.process.frozen import Frozen
 from sessiondb.process.liveness import Liveness, Place, System
 
 if sys.platform == "linux":
@@ -18,7 +18,8 @@ system: System = _native
 NEVER_STARTED = -1
 
 
-class ProcessId(Frozen):
+@dataclass(frozen=True)
+class ProcessId:
     """One process on one machine. Get one from `of` or `current`; with a field missing it is UNKNOWN."""
 
     pid: int
@@ -26,18 +27,6 @@ class ProcessId(Frozen):
     boot: str | None = None
     namespace: str | None = None
     host: str | None = None
-
-    __match_args__ = ("pid", "started", "boot", "namespace", "host")
-
-    def __init__(
-        self,
-        pid: int,
-        started: int | None = None,
-        boot: str | None = None,
-        namespace: str | None = None,
-        host: str | None = None,
-    ) -> None:
-        vars(self).update(pid=pid, started=started, boot=boot, namespace=namespace, host=host)
 
     @classmethod
     def of(cls, pid: int) -> "ProcessId":

@@ -67,25 +67,26 @@ def liveness(pid: int, started: int, recorded: Place) -> Liveness:
 
 
 def signal(pid: int, started: int, recorded: Place, number: int) -> bool:
-    from signal import pidfd_send_signal
+    import signal
 
-    try:
-        # Opened before the check, it keeps meaning that process even if the pid is then reused.
-        handle = os.pidfd_open(pid)
-    except OSError:
-        handle = None  # gone, or a kernel or sandbox without pidfds
+    # Opened before the check, a pidfd keeps meaning that process even if the pid is then reused.
+    # Some builds of Python lack the functions, and some kernels and sandboxes refuse them.
+    pidfd = None
+    if hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal"):
+        with contextlib.suppress(OSError):
+            pidfd = os.pidfd_open(pid)
     try:
         if liveness(pid, started, recorded) is not Liveness.ALIVE:
             return False
-        if handle is None:
+        if pidfd is None:
             os.kill(pid, number)
         else:
-            pidfd_send_signal(handle, number)
+            signal.pidfd_send_signal(pidfd, number)
     except OSError:
         return False
     finally:
-        if handle is not None:
-            os.close(handle)
+        if pidfd is not None:
+            os.close(pidfd)
     return True
 
 
