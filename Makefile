@@ -28,7 +28,7 @@ lint: $(VENV)/.has-test-extras $(VENV)/.has-bench $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 clean:
-	rm -rf $(VENV) scratch dist
+	rm -rf $(VENV) .venv-* scratch dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

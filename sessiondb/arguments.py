@@ -1,5 +1,6 @@
 """Checks on what callers pass in. Each returns the argument in the form that is stored."""
 
+import contextlib
 import math
 import os
 from typing import TypeAlias
@@ -18,6 +19,8 @@ MAX_SCOPE = 2000
 
 MAX_INTEGER = 2**63 - 1
 MAX_SECONDS = 1e9
+
+_URI = "file://"
 
 
 def text(value: object, what: str, longest: int, *, may_be_empty: bool = False) -> str:
@@ -52,8 +55,39 @@ def page_name(value: object) -> str:
 
 def scope(value: object) -> str:
     if isinstance(value, os.PathLike):
-        value = os.path.realpath(path(value, "scope"))
+        return _scope_of_path(os.path.realpath(path(value, "scope")))
+    if isinstance(value, str) and os.path.isabs(value) and not value.isprintable() and _has_raw_bytes(value):
+        return _scope_of_path(path(value, "scope"))  # as from os.getcwd() or a command line
     return text(value, "scope", MAX_SCOPE, may_be_empty=True)
+
+
+def _has_raw_bytes(path: str) -> bool:
+    """Python gives a byte of a path that it cannot decode as one of these surrogates."""
+    return any("\udc80" <= character <= "\udcff" for character in path)
+
+
+def _scope_of_path(path: str) -> str:
+    """The path itself. If that is not UTF-8 or is too long, a `file:` URI, which no absolute path can equal."""
+    with contextlib.suppress(InvalidInputError):
+        return text(path, "scope", MAX_SCOPE)
+    import hashlib
+    from urllib.parse import quote
+
+    raw = os.fsencode(path)
+    uri = _URI + quote(raw)
+    digest = "#" + hashlib.sha256(raw).hexdigest()
+    return uri if len(uri) <= MAX_SCOPE else uri[: MAX_SCOPE - len(digest)] + digest
+
+
+def path_of_scope(scope: str) -> str:
+    """The path that gave this scope, unless it was shortened. Any other scope is returned as it is."""
+    if scope.startswith(_URI):
+        from urllib.parse import unquote_to_bytes
+
+        with contextlib.suppress(UnicodeError):
+            if _scope_of_path(path := os.fsdecode(unquote_to_bytes(scope.removeprefix(_URI)))) == scope:
+                return path
+    return scope
 
 
 def scope_or_all(value: object) -> str | None:

@@ -45,9 +45,12 @@ class Directories:
                 directories.mark_temporary(tx, name)
             if self._engine.many_hosts:
                 _note_locally(path, temporary=temporary)
-            files.make_folders(path)
-            if temporary:
-                os.utime(path, (tx.now() / SECOND,) * 2)  # asking for it is using it
+            files.make_folders(path, self._engine.file)
+            if temporary:  # asking for it is using it
+                try:
+                    os.utime(path, (tx.now() / SECOND,) * 2)
+                except PermissionError:  # another member of the group made it, and only they may choose its time
+                    os.utime(path)
         return path
 
     def delete(self, tx: Transaction, name: Name) -> bool:
@@ -148,9 +151,14 @@ def _remove(path: str) -> None:
         if os.path.islink(path) or not os.path.isdir(path):
             os.unlink(path)
             return
-        os.chmod(path, 0o700)
-        for parent, children, _ in os.walk(path):  # nothing can be removed from a read-only folder
-            for child in (os.path.join(parent, name) for name in children):
-                if not os.path.islink(child) and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
-                    os.chmod(child, 0o700)
+        _make_writable(path)
+        for parent, children, _ in os.walk(path):
+            for child in children:
+                _make_writable(os.path.join(parent, child))
         shutil.rmtree(path)
+
+
+def _make_writable(folder: str) -> None:
+    """Nothing can be removed from a read-only folder."""
+    if not os.path.islink(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(folder, 0o700)

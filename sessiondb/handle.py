@@ -106,7 +106,7 @@ class Handle:
 
     @property
     def data(self) -> dict[str, Any]:
-        """This handle's copy. Changing it stores nothing: use `replace` or `modify`."""
+        """This handle's copy. Changing it stores nothing: use `update`, `replace` or `modify`."""
         copy = self._known.data
         if copy.value is None:
             copy.value = self._decode(copy.text)

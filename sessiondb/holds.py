@@ -4,15 +4,14 @@ import contextlib
 import enum
 import math
 import os
-import threading
 import time
 import warnings
 import weakref
 from typing import Any
 
 from sessiondb.engine import Engine, Transaction, forks
+from sessiondb.engine.background import BackgroundThread
 from sessiondb.engine.presence import Mark
-from sessiondb.engine.turns import Bell
 from sessiondb.errors import BusyError, ClaimedError, ClaimLostError, SessionDBError, StorageError, log_failure
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.records import SECOND, Name, is_time
@@ -52,7 +51,9 @@ class Holds(forks.ForkAware):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._holds: dict[str, Hold] = {}  # by token; those that have ended stay while their rows may
-        self._renewer: Bell | None = None
+        self._renewer = BackgroundThread("sessiondb-leases", self._renew)
+        self._remover = BackgroundThread("sessiondb-claims", self._remove_abandoned)
+        self._removal_pause = _FIRST_PAUSE
         self._renewal_due = math.inf
         # For writes that touch only this store's own claims, each by its token, and so need exclude nobody.
         self._own_name = Name("", os.urandom(8).hex())
@@ -145,7 +146,7 @@ class Holds(forks.ForkAware):
         if hold.is_held:
             self._lift(hold)
             with contextlib.suppress(RuntimeError):  # no new threads at exit
-                threading.Thread(target=self._keep_removing, args=(hold,), daemon=True).start()
+                self._remover.wake()
 
     def close(self) -> None:
         remaining = list(self._holds.values())
@@ -155,13 +156,13 @@ class Holds(forks.ForkAware):
         self._engine.closed = True  # first, so that no write under these claims can commit after they end
         for hold in remaining:
             self._end(hold)
-        if self._renewer:
-            self._renewer.ring()
+        self._renewer.stop()
+        self._remover.stop()
 
     def after_fork(self) -> None:
         for hold in self._holds.values():
             hold.state, hold.mark = State.ENDED, None
-        self._holds, self._renewer = {}, None
+        self._holds = {}
 
     def _lift(self, hold: Hold) -> None:
         hold.state = State.ENDED
@@ -174,7 +175,7 @@ class Holds(forks.ForkAware):
         self._lift(hold)
         self._holds.pop(hold.token, None)
 
-    def _remove_rows(self, holds: list[Hold], timeout: float | None, name: Name) -> SessionDBError | None:
+    def _remove_rows(self, holds: list[Hold], timeout: float | None, name: Name | None) -> SessionDBError | None:
         try:
             self._engine.write(lambda tx: [claims.delete(tx, h.name, h.token) for h in holds], timeout, name=name)
         except SessionDBError as error:
@@ -184,37 +185,35 @@ class Holds(forks.ForkAware):
             self._end(hold)
         return None
 
-    def _keep_removing(self, hold: Hold) -> None:
-        """With no mark to lift, others take the row for a live claim for as long as it and this process last."""
-        pause = _FIRST_PAUSE
-        # Under the claim's own name, so as to come after a commit of it that is still on its way.
-        while isinstance(self._remove_rows([hold], None, hold.name), BusyError | StorageError) and not hold.mark:
-            time.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+    def _remove_abandoned(self) -> float:
+        """Returns the seconds until the next try."""
+        ended = [hold for hold in list(self._holds.values()) if hold.state is State.ENDED]
+        # Under a lock that covers their names, so as to come after a commit of one that is still on its way.
+        failure = ended and self._remove_rows(ended, None, ended[0].name if len(ended) == 1 else None)
+        # With no mark to lift, others take the row for a live claim for as long as it and this process last.
+        if isinstance(failure, BusyError | StorageError) and not all(hold.mark for hold in ended):
+            pause, self._removal_pause = self._removal_pause, min(self._removal_pause * 2, _LONGEST_PAUSE)
+            return pause
+        self._removal_pause = _FIRST_PAUSE
+        return math.inf
 
     def _keep_alive(self, lease: float) -> None:
-        if self._renewer is None:
-            bell = Bell()
-            threading.Thread(target=self._keep_renewing, args=(bell,), name="sessiondb-leases", daemon=True).start()
-            self._renewer = bell
-            # Renewals ride on any write, so that a long transaction does not cost this store its own leases.
-            self._engine.before_commit = self._renew_if_due
+        # Renewals ride on any write, so that a long transaction does not cost this store its own leases.
+        self._engine.before_commit = self._renew_if_due
         self._renewal_due = min(self._renewal_due, _next_renewal(lease))
-        self._renewer.ring()
+        self._renewer.wake()
 
-    def _keep_renewing(self, bell: Bell) -> None:
-        while not self._engine.closed:
-            rest = self._renewal_due - time.monotonic()
-            if rest > 0:
-                bell.wait(rest)
-                continue
+    def _renew(self) -> float:
+        """Returns the seconds until the next renewal."""
+        if time.monotonic() >= self._renewal_due:
             # Short enough that a connection which has gone silent leaves time for another try.
             interval = min((hold.lease or 0 for hold in self._leased()), default=1) / _RENEWALS_PER_LEASE
             try:
                 self._engine.write(self._renew_if_due, max(interval, 1), name=self._own_name)
             except Exception as error:
                 log_failure("leases were not renewed this time", error)
-                bell.wait(interval / _RENEWALS_PER_LEASE)
+                return interval / _RENEWALS_PER_LEASE
+        return self._renewal_due - time.monotonic()
 
     def _renew_if_due(self, tx: Transaction) -> None:
         if time.monotonic() < self._renewal_due:

@@ -18,7 +18,7 @@ class HandleTurns(Turns):
     def __init__(self, engine: Engine, what: str) -> None:
         self._engine = engine
         self._what = what
-        self._mutators: set[int] = set()  # threads in a mutation, or in line for one
+        self._mutators: set[callers.Caller] = set()  # those in a mutation, or in line for one
         super().__init__()
 
     def run(self, write: Callable[[], T]) -> T:
@@ -39,7 +39,7 @@ class HandleTurns(Turns):
 
     def mutation(self) -> Section[None]:
         me = callers.current()
-        undo: list[Callable[[int], None]] = []
+        undo: list[Callable[[callers.Caller], None]] = []
 
         def begin() -> None:
             in_line = self.is_in_line() or self._join_from_transaction()

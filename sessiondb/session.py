@@ -1,19 +1,25 @@
 """`Session`: a handle on one session."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sessiondb import arguments
 from sessiondb.admission import NOTHING_NEW, Admission
 from sessiondb.core import find_visible, insert_session, new_name, require_unreserved, taken
 from sessiondb.engine import Transaction
-from sessiondb.errors import ConflictError, NotFoundError
+from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.handle import Write
 from sessiondb.history import changes
 from sessiondb.log import Log
 from sessiondb.pages import Pages
 from sessiondb.records import Name
 from sessiondb.rows import branches, pages, sessions
+
+_RETURNED_A_PART = (
+    "the function given to modify() returned a part of the data, which replaces all of it; "
+    "return None to keep the rest, or a copy of that part if you mean it"
+)
 
 
 class Session(Log):
@@ -36,11 +42,17 @@ class Session(Log):
             if sessions.data_revision(tx, self._key) != expected:
                 raise ConflictError(
                     f"the data of {self._name} has changed since this handle read it; "
-                    "refresh() and retry, or use modify()"
+                    "refresh() and retry, or use update() or modify()"
                 )
             self._store_data(tx, write.revision, text)
 
         self._write(change, admission)
+
+    def update(self, changes: Mapping[str, Any]) -> None:
+        """Set top-level keys of the current data, and keep the others. None is a value like any other."""
+        if not isinstance(changes, Mapping):
+            raise InvalidInputError(f"changes must be a dict, not {type(changes).__name__}")
+        self.modify(lambda data: data.update(changes))
 
     def modify(self, fn: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
         """Call `fn` on the current data and store its result, or if that is None the data as `fn` left it.
@@ -51,7 +63,10 @@ class Session(Log):
         def modify() -> None:
             with self._core.transaction(self._name):
                 data = self._write(lambda tx, _: self._decode(sessions.read_data(tx, self._key).text), NOTHING_NEW)
+                parts = _dicts_in(data)
                 result = fn(data)
+                if result is not None and any(result is part for part in parts + _dicts_in(data)):
+                    warnings.warn(_RETURNED_A_PART, RuntimeWarning, stacklevel=5)
                 admission = self._admission()
                 text = admission.data(data if result is None else result)
                 self._write(lambda tx, write: self._store_data(tx, write.revision, text), admission)
@@ -114,3 +129,15 @@ class Session(Log):
         if tip is None:
             raise NotFoundError(f"session {self._name} has no branch {branch!r}; branches() lists those it has")
         return tip.key if at is None else self._require_entry(tx, at)
+
+
+def _dicts_in(data: dict[str, Any]) -> list[dict[str, Any]]:
+    """At any depth, and not `data` itself."""
+    found: list[Any] = [data]
+    seen = {id(data)}  # the caller's function may have made it contain itself
+    for container in found:
+        for item in container.values() if isinstance(container, dict) else container:
+            if isinstance(item, dict | list | tuple) and id(item) not in seen:
+                seen.add(id(item))
+                found.append(item)
+    return [part for part in found[1:] if isinstance(part, dict)]

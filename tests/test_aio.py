@@ -66,7 +66,8 @@ async def test_every_call_reaches_the_store(path, tmp_path, dead):
             assert [e.data for e in await all_of(chat.entries("side"))] == list(range(600))
             assert [e.data for e in await all_of(chat.entries("side", last=2, reverse=True))] == [599, 598]
             assert (await chat.entry("x"), await chat.delete_branch("side"), await chat.trim()) == (first, True, 600)
-            await chat.replace({"n": 1})
+            await chat.replace({"n": 0})
+            await chat.update({"n": 1})
             await chat.modify(lambda data: {"n": data["n"] + 1})
             await chat.refresh()
             pages = chat.pages

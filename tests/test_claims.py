@@ -41,6 +41,7 @@ def test_while_a_name_is_claimed_others_only_read(db, connect):
             for write, *given in (
                 (other.replace, {}),
                 (other.modify, print),
+                (other.update, {}),
                 (other.pages.put, "p", 2),
                 (other.pages.delete, "p"),
                 (other.delete,),

@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -376,6 +377,81 @@ def test_an_autosaving_draft_is_saved_once_when_its_store_or_program_ends(db, cr
         say(os.getpid()); {ending}
     """).finish()
     assert (db.get("a").revision, stored(db)[0]) == (3, {"n": crew.children[0].pid})
+
+
+IN_A_CHILD = """
+import multiprocessing, sys, threading, sessiondb
+
+def load():
+    return sessiondb.connect(sys.argv[1]).draft(autosave=sessiondb.Autosave(seconds=10**6))
+
+def work():
+    draft = early if early is not None else load()
+    draft["a"].data["n"] = "target"
+
+    def outlive_the_target():
+        threading.main_thread().join()
+        draft["b"].data["n"] = "thread"
+
+    threading.Thread(target=outlive_the_target).start()
+
+early = load() if sys.argv[3] == "on import" and __name__ != "__main__" else None
+if __name__ == "__main__":
+    untouched = load()
+    child = multiprocessing.get_context(sys.argv[2]).Process(target=work)
+    child.start(); child.join()
+    sys.exit(child.exitcode)
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "loaded"), [("fork", "late"), ("forkserver", "late"), ("spawn", "late"), ("spawn", "on import")]
+)
+def test_autosave_saves_when_a_multiprocessing_child_ends(db, crew, target, tmp_path, method, loaded):
+    (tmp_path / "program.py").write_text(IN_A_CHILD)
+    crew.command([sys.executable, "-Wignore", tmp_path / "program.py", target, method, loaded]).finish()
+    assert (stored(db)[0], stored(db, "b")[0]) == ({"n": "target"}, {"n": "thread"})
+
+
+LEFT_OPEN = {
+    "a stopped loop's transaction": "in_a_task(aio.Store(db).transaction)",
+    "a stopped loop's edit": "in_a_task(aio.Draft(draft).edit)",
+    "a generator's transaction": "next(kept := stream(db.transaction))",
+    "a generator's transaction that saved": "next(kept := stream(db.transaction)); draft.save()",
+    "a generator's snapshot": "next(kept := stream(db.snapshot))",
+    "an ended thread's transaction": "in_a_thread(kept := stream(db.transaction))",
+}
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        *(pytest.param(code, id=f"exit, {name}") for name, code in LEFT_OPEN.items()),
+        *(pytest.param(code + "; db.close(); os._exit(0)", id=f"close, {name}") for name, code in LEFT_OPEN.items()),
+        pytest.param("in_a_task(aio.Store(connect()).transaction)", id="exit, another store's transaction"),
+    ],
+)
+def test_the_last_autosave_is_not_lost_to_a_block_that_was_left_open(db, crew, ending):
+    crew.start(f"""
+        import asyncio
+        from sessiondb import aio
+        sys.unraisablehook = lambda _: None
+        def stream(block):
+            with block():
+                yield db.create("never") if block == db.transaction else None
+        def in_a_thread(generator):
+            thread = threading.Thread(target=next, args=[generator]); thread.start(); thread.join()
+        def in_a_task(block):
+            global task
+            async def stay():
+                async with block():
+                    loop.stop(); await asyncio.Future()
+            loop = asyncio.new_event_loop(); task = loop.create_task(stay()); loop.run_forever()
+        db = connect(timeout=10**6); draft = db.draft(autosave=sessiondb.Autosave(seconds=10**6))
+        draft["a"].data["n"] = "saved"
+        {ending}
+    """).finish()
+    assert (stored(db)[0], db.get("never")) == ({"n": "saved"}, None)
 
 
 @pytest.mark.parametrize("call", [

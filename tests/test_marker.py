@@ -126,6 +126,7 @@ TAKE_DATA = {
     "Claim.publish": publish,
     "Session.replace": lambda w, data: w.chat.replace(data),
     "Session.modify returned": lambda w, data: w.chat.modify(lambda _: data),
+    "Session.update": lambda w, data: w.chat.update(data),
     "Session.modify in place": lambda w, data: w.chat.modify(lambda old: old.update(data)),
     "Draft.add": lambda w, data: saved(w, lambda draft: draft.add("new", data)),
     "Draft.__setitem__": lambda w, data: saved(w, lambda draft: draft.__setitem__("new", loose(w, data))),

@@ -289,3 +289,11 @@ def test_an_anchored_rule_keeps_its_text_out_of_a_failed_writes_error(connect):
     for write in (lambda: chat.append(1, if_tip="tulip"), lambda: chat.fork(at="tulip")):
         with pytest.raises(SessionDBError, match=r"'\[REDACTED:word\]'"):
             write()
+
+
+def test_a_project_whose_folder_is_not_utf8_has_its_own_policy(connect, tmp_path):
+    project = tmp_path / os.fsdecode(b"r\xe9colte")
+    (project / ".sessiondb").mkdir(parents=True)
+    (project / ".sessiondb" / "policy.toml").write_text('[redact]\nseed = "tomato"\n')
+    session = connect(policy=ProjectPolicy()).create(scope=project, data={"sown": "tomato"})
+    assert session.data == {"sown": "[REDACTED:seed]"}

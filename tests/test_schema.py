@@ -103,6 +103,7 @@ def test_an_older_schema_is_migrated_once_after_a_backup(db, connect, path, next
     db.create("a").pages["p"] = 1
     db.create("deleted by hand").pages["p"] = 2
     by_hand(path, "DELETE FROM sessions WHERE id <> 'a'")
+    path.chmod(0o640)
     upgrade = "op.create_table('added', sa.Column('n', sa.Integer)); op.execute('INSERT INTO added VALUES (1)')"
     refusals = next_release(
         upgrade, "say([outcome(lambda: connect(**{k: k == 'readonly'})) for k in ('readonly', 'migrate')])"
@@ -116,6 +117,7 @@ def test_an_older_schema_is_migrated_once_after_a_backup(db, connect, path, next
     assert by_hand(path, "SELECT * FROM added") == [(1,)]
     [backup] = path.parent.glob("*.backup")
     assert connect(backup, migrate=False).get("a").pages["p"] == 1
+    assert backup.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize(("failure", "heard"), [

@@ -307,3 +307,63 @@ def test_errors_survive_pickling():
             assert (type(copy).__name__, str(copy)) == (name, "why")
             assert isinstance(copy, sessiondb.SessionDBError)
     assert pickle.loads(pickle.dumps(sessiondb.ClaimedError("why", ProcessId(7)))).holder == ProcessId(7)
+
+
+def test_update_sets_top_level_keys_of_the_current_data(db):
+    stale = db.create("a", data={"kept": 1, "opts": {"old": 1}})
+    db.get("a").update({"theirs": 2})
+    stale.update({"opts": {"new": 2}, "nothing": None})
+    assert stale.data == db.get("a").data == {"kept": 1, "opts": {"new": 2}, "theirs": 2, "nothing": None}
+    for bad in ([("a", 1)], None, {1: 2}, {"fine": 1, "bad": object()}):
+        with pytest.raises(InvalidInputError):
+            stale.update(bad)
+    assert (db.get("a").data, db.get("a").revision) == (stale.data, 3)
+
+
+def test_updates_by_many_processes_keep_each_others_keys(db, crew):
+    db.create("a")
+    crew.race(4, """
+        session = connect(durability="normal").get("a"); say(); hear()
+        for n in range(20):
+            session.update({f"{args[0]} {n}": n})
+        say()
+    """)  # fmt: skip
+    assert len(db.get("a").data) == 80
+
+
+@pytest.mark.parametrize(("fn", "part"), [
+    (lambda data: data.setdefault("new", {}), {}),
+    (lambda data: data.pop("opts"), {"x": 1}),
+    (lambda data: data["list"][0], {"y": 2}),
+    (lambda data: data["list"].pop(), {"y": 2}),
+])  # fmt: skip
+def test_modify_warns_when_a_part_of_the_data_is_to_replace_the_whole(db, fn, part):
+    session = db.create("a", data={"opts": {"x": 1}, "list": [{"y": 2}]})
+    with pytest.raises(RuntimeWarning):  # warnings are errors here
+        session.modify(fn)
+    assert db.get("a").revision == 1
+    with pytest.warns(RuntimeWarning, match="part of the data") as caught:
+        session.modify(fn)
+    assert (db.get("a").data, caught[0].filename) == (part, __file__)
+
+
+@pytest.mark.parametrize("fn", [lambda data: data, lambda data: dict(data["opts"]), lambda data: {"in": data["opts"]}])
+def test_modify_does_not_warn_of_the_data_itself_or_a_new_dict(db, fn):
+    session = db.create("a", data={"opts": {"x": 1}})
+    session.modify(fn)
+    assert session.data == fn({"opts": {"x": 1}})
+
+
+def test_every_real_path_gives_a_scope_of_its_own(db, tmp_path):
+    deep = tmp_path.joinpath(*["d" * 200] * 11)
+    names = [b"r\xe9colte", b"r\xe8colte", b"r%E9colte", "récolte".encode(), b"r\\xe9colte", b"r?colte"]
+    folders = [parent / os.fsdecode(name) for parent in (tmp_path, deep) for name in names]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        db.create("a", scope=folder, data={"in": ascii(folder)})
+    for folder in folders:
+        [session] = db.list(scope=folder)
+        assert session.data == db.get("a", scope=session.scope).data == {"in": ascii(folder)}
+    assert db.get("a", scope=str(folders[0])).scope == folders[0].resolve().as_uri()
+    assert db.get("a", scope=folders[3]).scope == str(folders[3].resolve())
+    assert db.check() == []

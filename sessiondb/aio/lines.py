@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from sessiondb.aio.workers import Lane, Workers, caller
+from sessiondb.engine.callers import Caller
 from sessiondb.errors import BusyError, SessionDBError, log_failure
 
 T = TypeVar("T")
@@ -18,13 +19,13 @@ class Line:
     def __init__(self, workers: Workers, what: str) -> None:
         self._workers, self._what = workers, what
         self._lock = asyncio.Lock()
-        self._owner: int | None = None
+        self._owner: Caller | None = None
         self._put_off: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
     async def turn(self, *, however_long: bool = False) -> AsyncIterator[None]:
         # Inside a transaction nothing may wait, and the synchronous lock knows when to fail at once.
-        if self._owner == caller() or self._workers.is_inside():
+        if self._owner is caller() or self._workers.is_inside():
             yield
             return
         try:

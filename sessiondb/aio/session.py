@@ -1,6 +1,6 @@
 """`Session` for asyncio."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Any, Self
@@ -72,6 +72,9 @@ class Session:
 
     async def replace(self, data: dict[str, Any]) -> None:
         await self._line.run(Lane.WRITE, lambda: self.sync.replace(data))
+
+    async def update(self, changes: Mapping[str, Any]) -> None:
+        await self._line.run(Lane.WRITE, lambda: self.sync.update(changes))
 
     async def modify(self, fn: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
         """`fn` is a plain function, and runs on a worker thread."""

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from sessiondb.engine.mutex import Mutex
+
 T = TypeVar("T")
 
 _running: "weakref.WeakKeyDictionary[threading.Thread, Callable[[], object]]" = weakref.WeakKeyDictionary()
@@ -87,7 +89,7 @@ class Threads:
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._unfinished: set[Job[Any]] = set()
         self._started, self._limit = 0, limit
-        self._mutex = threading.Lock()
+        self._mutex = Mutex()
         self._end = weakref.finalize(self, self._jobs.put, None)
 
     def submit(self, work: Callable[[], T]) -> Job[T]:

@@ -9,12 +9,12 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sessiondb.aio.threads import Job, Threads
 from sessiondb.core import Core
-from sessiondb.engine import forks
-from sessiondb.engine.callers import Errand
+from sessiondb.engine import callers, forks
+from sessiondb.engine.callers import Caller, Errand
 
 T = TypeVar("T")
 
@@ -147,8 +147,24 @@ class Workers(forks.ForkAware):
         return self._pools[lane].submit(lambda: context.run(errand.run, work))
 
 
-def caller() -> int:
-    return id(asyncio.current_task())
+class _TaskCaller(Caller):
+    def __init__(self, task: asyncio.Task[Any]) -> None:
+        super().__init__()
+        self._task = weakref.ref(task)
+
+    def is_running(self) -> bool:
+        task = self._task()
+        return task is not None and not task.done() and task.get_loop().is_running()
+
+
+_callers: "weakref.WeakKeyDictionary[asyncio.Task[Any], Caller]" = weakref.WeakKeyDictionary()
+
+
+def caller() -> Caller:
+    task = asyncio.current_task()
+    if task is None:  # a coroutine that is stepped by hand
+        return callers.current()
+    return _callers.get(task) or _callers.setdefault(task, _TaskCaller(task))
 
 
 def _new_pools() -> dict[Lane, Threads]:

@@ -1,17 +1,23 @@
 """Saves a draft in the background."""
 
 import atexit
-import os
+import contextlib
+import functools
+import sys
 import threading
-from collections.abc import Callable
+import weakref
 from dataclasses import dataclass
+from typing import Protocol
 
 from sessiondb import arguments
 from sessiondb.core import Core
+from sessiondb.engine import forks
 from sessiondb.engine.turns import Bell
 from sessiondb.errors import InvalidInputError, log_failure
 
 _FIRST_RETRY = 0.25
+
+_savers: "weakref.WeakSet[Saver]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -26,18 +32,29 @@ class Autosave:
             raise InvalidInputError("an Autosave's changes and seconds must be more than 0")
 
 
-class Saver:
+class Saved(Protocol):
+    """What a saver needs of its draft."""
+
+    def save(self) -> object: ...
+    def _is_due(self) -> bool: ...
+    def _end_abandoned_edit(self) -> None: ...
+
+
+class Saver(forks.ForkAware):
     """Until it is stopped, it also saves when the store is closed and when the program exits."""
 
-    def __init__(self, core: Core, when: Autosave, save_if_dirty: Callable[[], object]) -> None:
-        self._core, self._when, self._save = core, when, save_if_dirty
+    def __init__(self, core: Core, when: Autosave, draft: Saved) -> None:
+        self._core, self._when, self._draft = core, when, draft
         self._bell = Bell()
-        self._pid = os.getpid()
         self._stopped = self._failing = False
         self._thread = threading.Thread(target=self._run, name="sessiondb-autosave", daemon=True)
+        super().__init__()
         self._thread.start()
         core.before_close.append(self._finish)
-        atexit.register(self._finish)
+        atexit.register(self._at_exit)
+        _savers.add(self)
+        if sys.version_info < (3, 13) and "multiprocessing.util" in sys.modules:
+            _watch_child_exit()
 
     def notice(self, pending: int) -> None:
         if pending >= self._when.changes and not self._failing:
@@ -47,15 +64,31 @@ class Saver:
         if not self._stopped:
             self._stopped = True
             self._core.before_close.remove(self._finish)
-            atexit.unregister(self._finish)
+            atexit.unregister(self._at_exit)
             self._bell.ring()
         if wait and self._thread is not threading.current_thread():
             self._thread.join(self._core.engine.settings.timeout)
 
-    def _finish(self) -> None:
-        if self._pid == os.getpid():  # a forked child's copy is the parent's to save
-            self.stop(wait=not self._core.engine.is_writing())
-            self._save()
+    def after_fork(self) -> None:
+        self.stop(wait=False)  # the child's copy is the parent's to save
+
+    def _finish(self, *, exiting: bool = False) -> None:
+        engine = self._core.engine
+        self.stop(wait=False)
+        self._draft._end_abandoned_edit()
+        # A save made inside an open transaction has left the draft clean, and is about to be rolled back.
+        if self._draft._is_due() or engine.blocks:
+            engine.roll_back_abandoned(exiting=exiting)
+        self.stop(wait=not engine.is_writing())
+        self._save()
+
+    def _at_exit(self) -> None:
+        if not self._stopped:
+            self._finish(exiting=True)
+
+    def _save(self) -> None:
+        if self._draft._is_due():
+            self._draft.save()
 
     def _run(self) -> None:
         pause = self._when.seconds
@@ -71,3 +104,31 @@ class Saver:
                 self._failing = True
             else:
                 pause, self._failing = self._when.seconds, False
+
+
+@functools.cache
+def _watch_child_exit() -> None:
+    """Before Python 3.13, the children that `multiprocessing` forks run its own finalizers, but not `atexit`."""
+    from multiprocessing import parent_process, util
+
+    def watch(_: object = None) -> None:
+        if parent_process():
+            util.Finalize(None, _start_last_saves, exitpriority=0)
+
+    watch()
+    util.register_after_fork(_savers, watch)  # each child starts with no finalizers
+
+
+def _start_last_saves() -> None:
+    """The child has yet to wait for its threads, which may still edit. So the saves are the last of those threads."""
+
+    def save_last() -> None:
+        me = threading.current_thread()
+        while others := [t for t in threading.enumerate() if t is not me and not t.daemon and t.is_alive()]:
+            others[0].join()
+        with contextlib.ExitStack() as stack:  # each runs, whatever the others raise
+            for saver in list(_savers):
+                stack.callback(saver._at_exit)
+
+    if _savers:
+        threading.Thread(target=save_last, name="sessiondb-autosave", daemon=False).start()

@@ -36,7 +36,7 @@ class Draft(MutableMapping[str, DraftSession]):
         self._ledger.stored = dict(self._slots)
         # An error's path could give away a key that the policy stops, and `prepare` may not consult the policy.
         self._hide = (lambda _: True) if core.policy else None
-        self._saver = Saver(core, autosave, lambda: self._is_due() and self.save()) if autosave else None
+        self._saver = Saver(core, autosave, self) if autosave else None
 
     @property
     def dirty(self) -> bool:
@@ -169,6 +169,12 @@ class Draft(MutableMapping[str, DraftSession]):
 
     def _is_due(self) -> bool:
         return bool(self.pending) or self.dirty
+
+    def _end_abandoned_edit(self) -> None:
+        """As if it had raised. Else the last save would wait for a task whose loop has stopped."""
+        for caller in self._lock.callers():
+            if not caller.is_running():
+                self._lock.leave(caller)
 
     def _load(self, tx: Transaction, ids: list[str] | None) -> dict[str, Slot]:
         scope, judge, slots = self._ledger.scope, Judge(), {}

@@ -13,19 +13,23 @@ _PAGES_PER_STEP = 2000
 
 
 def copy(source: Connection, destination: str, partial: str | None = None) -> None:
-    """A caller that excludes all others may name the `partial` file, so that one left by a kill is cleared."""
+    """A caller that excludes all others may name the `partial` file, so that one left by a kill is cleared.
+
+    That is a migration, whose copy lies beside the store and takes its access. Any other copy is private.
+    """
     destination = os.path.abspath(destination)
     folder = os.path.dirname(destination)
     # SQLite would apply a WAL left there by another database to the copy.
     for path in (destination, destination + "-wal"):
         if os.path.lexists(path):
             raise _taken(path)
+    store = source.location if partial else None
     partial = partial or os.path.join(folder, f".sessiondb-{os.urandom(6).hex()}.partial")
     with files.reporting(f"write the backup {destination!r}"):
         files.make_folders(folder)
         try:
             _remove(partial)
-            files.create(partial)
+            files.create(partial, store)
             _fill(source, partial, destination)
             files.give_name(partial, destination)
         except FileExistsError:

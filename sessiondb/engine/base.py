@@ -3,10 +3,12 @@
 import abc
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
 from sessiondb.engine import callers
+from sessiondb.engine.callers import Caller
 from sessiondb.engine.cleanup import Section
 from sessiondb.engine.connection import AnyConnection
 from sessiondb.engine.presence import Presence
@@ -41,12 +43,16 @@ class _Block(NamedTuple):
 
 
 class Writers(Protocol):
-    def is_in_line(self, caller: int | None = None) -> bool: ...
+    def is_in_line(self, caller: Caller | None = None) -> bool: ...
+
+
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 class Engine(abc.ABC):
     default_lease: float | None = None
     many_hosts = False
+    file: str | None = None  # the store's, if it is one
     presence = Presence()
 
     def __init__(self, location: str, settings: Settings, writers: Writers) -> None:
@@ -55,7 +61,8 @@ class Engine(abc.ABC):
         self.closed = False
         self.before_commit: Callable[[Transaction], object] | None = None  # ends every exclusive write
         self._writers = writers
-        self.blocks: dict[int, _Block] = {}  # by caller
+        self.blocks: dict[Caller, _Block] = {}
+        _engines.add(self)
 
     def now(self, tx: Transaction | None = None) -> int:
         if not self.settings.clock:
@@ -102,7 +109,7 @@ class Engine(abc.ABC):
 
         def end() -> None:
             if isinstance(unit, Transaction):
-                self.blocks.pop(unit.caller, None)
+                self._forget_block(unit)
             if unit:
                 unit.end()
 
@@ -117,11 +124,24 @@ class Engine(abc.ABC):
 
         return Section(begin, end, commit)
 
+    def roll_back_abandoned(self, *, exiting: bool) -> None:
+        """End the blocks that would keep a last write out, or swallow it: this caller's, and those of stopped ones.
+
+        For when the store is closing, so that they could never commit. At exit that holds for every store on the file.
+        """
+        for engine in list(_engines) if exiting else [self]:
+            if engine._writers is self._writers:
+                for caller, block in engine.blocks.copy().items():
+                    if callers.is_left_behind(caller):
+                        with caller.working:
+                            engine._forget_block(block.tx)
+                            block.tx.end()
+
     def is_writing(self) -> bool:
         """Whether this thread is in the exclusive section of this file, through any store."""
         return self._writers.is_in_line()
 
-    def in_block(self, caller: int | None = None) -> bool:
+    def in_block(self, caller: Caller | None = None) -> bool:
         return (caller or callers.current()) in self.blocks
 
     def current_write(self) -> Transaction | None:
@@ -138,7 +158,11 @@ class Engine(abc.ABC):
         if self.closed:
             raise ClosedError(f"the store {self.location!r} is closed; connect again")
 
-    def _joined(self, caller: int) -> Transaction | None:
+    def _forget_block(self, tx: Transaction) -> None:
+        if (block := self.blocks.get(tx.caller)) and block.tx is tx:
+            self.blocks.pop(tx.caller, None)
+
+    def _joined(self, caller: Caller) -> Transaction | None:
         self.require_open()
         block = self.blocks.get(caller)
         if block is None:
@@ -177,7 +201,7 @@ class Engine(abc.ABC):
     def _microseconds(self, tx: Transaction | None) -> int:
         return time.time_ns() // 1000
 
-    def _refuse_to_wait_for_self(self, caller: int) -> None:
+    def _refuse_to_wait_for_self(self, caller: Caller) -> None:
         if self._writers.is_in_line(caller):
             raise BusyError(
                 f"this thread is already writing to {self.location!r}, so it would wait for itself; "
@@ -248,8 +272,10 @@ def _run(unit: Transaction | Savepoint, tx: Transaction, work: Callable[[Transac
 
 def _current_task() -> object:
     asyncio = sys.modules.get("asyncio")
-    loop = asyncio and asyncio._get_running_loop()
-    return asyncio.current_task(loop) if asyncio and loop else None
+    try:
+        return asyncio and asyncio.current_task()
+    except RuntimeError:  # no loop runs on this thread
+        return None
 
 
 def measure(connection: AnyConnection, wal_bytes: int) -> Sizes:

@@ -1,8 +1,9 @@
-"""Files and folders that are private from their first instant."""
+"""Files and folders that are private from their first instant, and then as open as the store they belong to."""
 
 import contextlib
 import errno
 import os
+import stat
 import sys
 from collections.abc import Iterator
 
@@ -25,24 +26,69 @@ def reporting(action: str) -> Iterator[None]:
         raise failure(action, error) from error
 
 
-def make_folders(path: str) -> None:
-    """Like os.makedirs, which would give the mode to the last folder only."""
+def make_folders(path: str, store: str | None = None) -> None:
+    """Like os.makedirs, which would give the mode to the last folder only. New ones take the access of `store`."""
     if os.path.isdir(path):
         return
     parent = os.path.dirname(path)
     if parent != path:
-        make_folders(parent)
+        make_folders(parent, store)
     try:
         os.mkdir(path, 0o700)
     except FileExistsError:
         if not os.path.isdir(path):
             raise
+    if store and sys.platform != "win32":
+        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            take_access(fd, store)
+        finally:
+            os.close(fd)
     sync(parent)
 
 
-def create(path: str) -> None:
-    """An empty file. Raises FileExistsError rather than open what is there."""
-    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+def create(path: str, store: str | None = None) -> None:
+    """An empty file, with the access of `store`. Raises FileExistsError rather than open what is there."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if store:
+            take_access(fd, store)
+    finally:
+        os.close(fd)
+
+
+def take_access(fd: int, store: str) -> None:
+    """Give a file or folder the owner, group and mode of the store's file, as far as this process may.
+
+    Else one run under sudo would lock the store's owner out, and one member of a group would lock out the others.
+    """
+    if sys.platform == "win32":
+        return
+    with contextlib.suppress(OSError):  # there is no store yet, or the file is another user's
+        model, own = os.stat(store), os.fstat(fd)
+        is_folder = stat.S_ISDIR(own.st_mode)
+        if not is_folder and (own.st_nlink > 1 or own.st_size > 1):
+            return  # some other file, linked or moved here
+        with contextlib.suppress(OSError):  # only root can give a file away, and only a member to a group
+            if (own.st_uid, own.st_gid) != (model.st_uid, model.st_gid):
+                os.fchown(fd, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
+        shared = model.st_mode & 0o066 if model.st_size else 0  # an empty file is about to become a private store
+        if os.fstat(fd).st_gid != model.st_gid:
+            shared &= 0o006
+        mode = 0o600 | shared
+        if is_folder:  # searchable where readable, and what is made in it goes to its group
+            mode |= (mode & 0o444) >> 2 | (stat.S_ISGID if mode & 0o060 else 0)
+        if mode != stat.S_IMODE(own.st_mode):
+            os.fchmod(fd, mode)
+
+
+def take_group(path: str, store: str) -> None:
+    """For the files that SQLite makes, and that must not be opened. It gives them the store's mode, not its group."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            own, group = os.lstat(path), os.stat(store).st_gid
+            if own.st_gid != group and own.st_uid == os.geteuid() and own.st_nlink == 1:
+                os.chown(path, -1, group, follow_symlinks=False)
 
 
 def give_name(finished: str, name: str) -> None:
@@ -109,13 +155,8 @@ class SideFile(forks.ForkAware):
         with forks.barrier:
             super().__init__()
             self.fd = os.open(self.path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
-        status = os.fstat(self.fd)
-        self.inode = status.st_ino
-        if sys.platform != "win32" and status.st_uid == 0 and status.st_nlink == 1 and not status.st_size:
-            # As SQLite does for the WAL: one run under sudo must not lock the store's user out.
-            with contextlib.suppress(OSError):
-                if (of_database := os.stat(database)).st_uid != 0:
-                    os.fchown(self.fd, of_database.st_uid, of_database.st_gid)
+        self.inode = os.fstat(self.fd).st_ino
+        take_access(self.fd, database)  # each time, so that it follows a store that is opened up later
 
     def is_current(self) -> bool:
         """Whether others who open the path get this file. If not, its locks exclude nobody."""

@@ -1,14 +1,15 @@
 """Lets objects put themselves in order around fork(), which copies descriptors and locks but not threads."""
 
 import os
-import threading
 import time
 import weakref
 
+from sessiondb.engine.mutex import Mutex
+
 # Held across a fork. Take it to acquire something that the child must know of in order to let go of it.
-barrier = threading.RLock()
+barrier = Mutex()
 # Held from earlier on, while a fork waits for connections to come back. Take it to borrow one.
-lending = threading.RLock()
+lending = Mutex()
 
 _PATIENCE = 1.0
 _members: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()

@@ -15,6 +15,7 @@ import weakref
 
 from sessiondb.engine import callers, files, forks, locks
 from sessiondb.engine.folder import Folder
+from sessiondb.engine.mutex import Mutex
 from sessiondb.engine.pace import Pace
 from sessiondb.engine.turns import Bell, Turns
 
@@ -24,6 +25,8 @@ SUFFIX = "-gate"
 # That also cuts a running turn short, so a writer first waits twice as long as the queue last took.
 _FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 
+_GREENLET_POLL = 0.002
+
 _let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
 _turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDictionary()
 
@@ -31,10 +34,11 @@ _turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDic
 class Gate(forks.ForkAware):
     """Call `leave` after every `enter`, whether that succeeded, ran out or was interrupted."""
 
+    _waiter: "_Waiter | None" = None  # for `__del__`, which also runs if `__init__` was interrupted
+
     def __init__(self, database: str, pace: Pace) -> None:
         self._database = database
         self._files: _LockFiles | None = None
-        self._waiter: _Waiter | None = None
         self._last_wait = 0.0  # that ended in turn
         self.pace = pace
         self.folder = Folder(os.path.dirname(database))
@@ -43,7 +47,7 @@ class Gate(forks.ForkAware):
             self.turns = _turns_by_path.setdefault(database, Turns())
         super().__init__()
 
-    def enter(self, caller: int, deadline: float) -> bool:
+    def enter(self, caller: callers.Caller, deadline: float) -> bool:
         if not self.turns.join(caller) and not self.turns.wait(deadline):
             return False
         try:
@@ -57,7 +61,7 @@ class Gate(forks.ForkAware):
             raise files.failure(f"lock {self._database!r}", error) from error
         return False
 
-    def leave(self, caller: int) -> None:
+    def leave(self, caller: callers.Caller) -> None:
         if self.turns.has_turn(caller):
             self._unlock()
             self.pace.depart()
@@ -141,11 +145,12 @@ class _Waiter:
 
     def __init__(self, database: str) -> None:
         self.files = _LockFiles(database)
-        self._mutex = threading.Lock()
+        self._mutex = Mutex()
         self._asked, self._answered = Bell(), Bell()
         self._wanted = self._holding = self._stopped = False
         self._head_start = 0.0
         self._error: OSError | None = None
+        self._started_from = threading.get_native_id()
         try:
             threading.Thread(target=self._run, name="sessiondb-gate", daemon=True).start()
         except RuntimeError:
@@ -181,7 +186,7 @@ class _Waiter:
                 if self._holding or not self._wanted:
                     continue
             try:
-                locks.lock(self.files.queue.fd)
+                self._lock(self.files.queue.fd)
                 try:
                     self._take_gate()
                 finally:
@@ -190,10 +195,18 @@ class _Waiter:
                 self._error = error
                 self._answered.ring()
 
+    def _lock(self, fd: int) -> None:
+        if threading.get_native_id() != self._started_from:
+            locks.lock(fd)
+            return
+        # Under gevent this thread is a greenlet. Blocking would stop all the others, the one with the deadline too.
+        while not self._stopped and not locks.try_lock(fd):
+            time.sleep(_GREENLET_POLL)
+
     def _take_gate(self) -> None:
-        locks.lock(self.files.gate.fd)
+        self._lock(self.files.gate.fd)
         with self._mutex:
-            self._holding = self._wanted
+            self._holding = self._wanted and not self._stopped
             if not self._holding:
                 self.files.unlock()
                 return

@@ -88,5 +88,5 @@ class MemoryEngine(Engine, forks.ForkAware):
             self._user = None
             if self.closed:
                 self._connection.close()
-        if hasattr(tx, "connection"):
+        if tx.has_connection:
             self._turns.leave(tx.caller)

@@ -1,7 +1,6 @@
 """Runs Alembic on a connection, as one transaction. Imported only when a schema has to change."""
 
 import sqlite3
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,16 +10,17 @@ from alembic.config import Config
 
 from sessiondb.engine import forks, versions
 from sessiondb.engine.connection import Connection, Row, translate
+from sessiondb.engine.mutex import Mutex
 from sessiondb.errors import CorruptError
 
 
 class _OneAtATime(forks.ForkAware):
     """Alembic keeps its context in module globals, so it is not thread-safe even on separate databases."""
 
-    lock = threading.Lock()
+    lock = Mutex()
 
     def after_fork(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = Mutex()
 
 
 alembic = _OneAtATime()

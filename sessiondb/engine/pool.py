@@ -7,10 +7,9 @@ closes them all before a fork. If one is still in use, the child may not touch t
 import contextlib
 import os
 import sqlite3
-import threading
 import time
 
-from sessiondb.engine import forks
+from sessiondb.engine import callers, forks
 from sessiondb.engine.connection import Connection, forked_in_use
 from sessiondb.engine.wal import CHECKPOINT_BYTES, Wal
 from sessiondb.errors import CorruptError, SessionDBError, StorageError
@@ -143,8 +142,8 @@ class Pool(forks.ForkAware):
             _close_all(self._writers)
 
     def before_fork(self, deadline: float) -> None:
-        me = threading.get_ident()
-        while time.monotonic() < deadline and any(loan.thread != me for loan in list(self._loans.values())):
+        me = callers.this_thread()
+        while time.monotonic() < deadline and any(loan.thread is not me for loan in list(self._loans.values())):
             time.sleep(0.001)
         self.drain(in_gate=False)
 
@@ -176,7 +175,7 @@ class Pool(forks.ForkAware):
 class _Loan:
     def __init__(self, idle: list[FileConnection]) -> None:
         self.idle = idle
-        self.thread = threading.get_ident()
+        self.thread = callers.this_thread()
         self.connection: FileConnection | None = None
         self.reusable = False
 

@@ -33,6 +33,7 @@ class SqliteEngine(Engine):
         self._file = DatabaseFile(path, settings.durability)
         self._gate, self._pool = self._file.gate, self._file.pool
         super().__init__(path, settings, self._gate.turns)
+        self.file = path
         if mounts.check_local(path):  # elsewhere an unseen lock would prove nothing
             self.presence = presence_for(path)
 
@@ -155,7 +156,7 @@ class SqliteEngine(Engine):
         if self.closed:
             self._pool.drain(in_gate=False)
 
-    def _enter_gate(self, caller: int, deadline: float) -> None:
+    def _enter_gate(self, caller: callers.Caller, deadline: float) -> None:
         self._pool.require_usable()
         if not self._gate.enter(caller, deadline):
             raise self._busy()

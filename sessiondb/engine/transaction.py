@@ -7,6 +7,7 @@ again if an interrupt cut it short.
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from sessiondb.engine.callers import Caller
 from sessiondb.engine.connection import AnyConnection, Row, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
 from sessiondb.records import Name
@@ -18,6 +19,7 @@ class Source(Protocol):
     before_commit: Callable[["Transaction"], object] | None
 
     def now(self, tx: "Transaction | None" = None) -> int: ...
+    def require_open(self) -> None: ...
     def _begin(self, tx: "Transaction", timeout: float | None) -> None: ...
     def _before_savepoint(self, tx: "Transaction") -> None: ...
     def _commit(self, tx: "Transaction") -> None: ...
@@ -25,11 +27,11 @@ class Source(Protocol):
 
 
 class Transaction:
-    connection: AnyConnection
     session_found: object = None  # the last that a read made sure of
 
-    def __init__(self, engine: Source, caller: int, writes: bool, name: Name | None = None) -> None:
+    def __init__(self, engine: Source, caller: Caller, writes: bool, name: Name | None = None) -> None:
         self._engine = engine
+        self._connection: AnyConnection | None = None
         self.writes = writes
         self.caller = caller  # a framework may end it from another thread
         self.name = name  # the only one that it concerns, if there is one
@@ -44,10 +46,29 @@ class Transaction:
         self.sessions_written: set[int] = set()
         self.flush: Callable[[], object] | None = None  # set by an engine whose commit is not durable yet
         self.if_unconfirmed: tuple[Callable[[], object], ...] = ()  # run if that fails, so the caller gets no result
-        self._committed = self._ended = self._broken = False
+        self._committed = self._ending = self._ended = self._broken = False
         self._depth = 0
         self._undo: list[Callable[[], object]] = []
         self._afterwards: list[Callable[[], object]] = []
+
+    @property
+    def connection(self) -> AnyConnection:
+        """Refused once the transaction ends, which a generator's clean-up can bring about in the middle of a call."""
+        if self._connection is None or self._ending:
+            self._engine.require_open()
+            raise StorageError(
+                "this call's transaction or snapshot was ended under it, as by the closing of a generator that held "
+                "it open; nothing was written, so try again"
+            )
+        return self._connection
+
+    @connection.setter
+    def connection(self, connection: AnyConnection) -> None:
+        self._connection = connection
+
+    @property
+    def has_connection(self) -> bool:
+        return self._connection is not None
 
     def now(self) -> int:
         return self._engine.now(self)
@@ -87,6 +108,8 @@ class Transaction:
         self._engine._begin(self, timeout)
 
     def commit(self) -> None:
+        if self._ending and not self.writes:  # closing the store has ended this snapshot
+            return
         self.require_open()
         for check in self.last_checks.values():
             check()
@@ -97,6 +120,7 @@ class Transaction:
         self._committed = True
 
     def end(self) -> None:
+        self._ending = True
         if not self._committed:
             self._unwind(0, 0)
         while self._afterwards:

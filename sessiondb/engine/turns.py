@@ -3,14 +3,16 @@
 import threading
 
 from sessiondb.engine import callers
+from sessiondb.engine.callers import Caller
 from sessiondb.engine.forks import ForkAware
+from sessiondb.engine.mutex import Mutex
 
 
 class Bell:
     """Wakes one waiter. Unlike an Event, it is left consistent by an interrupt at any point."""
 
     def __init__(self) -> None:
-        self._silent = threading.Lock()
+        self._silent = threading.Lock()  # noqa: TID251 - never used in `with`
         self._silent.acquire()
 
     def ring(self) -> None:
@@ -30,11 +32,11 @@ class Turns(ForkAware):
     """
 
     def __init__(self) -> None:
-        self._mutex = threading.RLock()
-        self._line: dict[int, Bell | None] = {}  # by caller; the first has the turn
+        self._mutex = Mutex()
+        self._line: dict[Caller, Bell | None] = {}  # the first has the turn
         super().__init__()
 
-    def join(self, caller: int) -> bool:
+    def join(self, caller: Caller) -> bool:
         """Get in line. True if there was none, which is the usual case and so takes no lock."""
         self._line[caller] = None
         return len(self._line) == 1
@@ -51,19 +53,22 @@ class Turns(ForkAware):
                 return False
         return True
 
-    def leave(self, caller: int | None = None) -> None:
+    def leave(self, caller: Caller | None = None) -> None:
         self._line.pop(caller or callers.current(), None)
         if self._line:
             with self._mutex:
                 if bell := next(iter(self._line.copy().values()), None):
                     bell.ring()
 
-    def is_in_line(self, caller: int | None = None) -> bool:
+    def callers(self) -> list[Caller]:
+        return list(self._line.copy())
+
+    def is_in_line(self, caller: Caller | None = None) -> bool:
         return (caller or callers.current()) in self._line
 
-    def has_turn(self, caller: int) -> bool:
-        return next(iter(self._line.copy()), None) == caller  # a copy, as others join without the lock
+    def has_turn(self, caller: Caller) -> bool:
+        return next(iter(self._line.copy()), None) is caller  # a copy, as others join without the lock
 
     def after_fork(self) -> None:
-        self._mutex = threading.RLock()
+        self._mutex = Mutex()
         self._line = {}

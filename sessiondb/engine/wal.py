@@ -46,6 +46,8 @@ class Wal(forks.ForkAware):
             if writes:
                 self._fd = os.open(self._log, os.O_RDWR | getattr(os, "O_BINARY", 0))
         try:
+            files.take_group(self._log, database)
+            files.take_group(self._index, database)
             self._require_agreement()
         except BaseException:
             self.leave()

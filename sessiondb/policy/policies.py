@@ -90,12 +90,13 @@ class ProjectPolicy:
                 log_failure("the global policy file adds no rules until it exists", FileNotFoundError(path))
 
     def _in_force(self, scope: str) -> InForce:
-        if not _is_project(scope):
+        project = arguments.path_of_scope(scope)
+        if not _is_project(project):
             raise RefusedError(
                 "under a ProjectPolicy a scope must be the absolute path of an existing directory, and not the home "
                 "or root directory; nothing was written, so pass the project's directory as the scope"
             )
-        paths = [*self._global_files, os.path.join(scope, ".sessiondb", "policy.toml")]
+        paths = [*self._global_files, os.path.join(project, ".sessiondb", "policy.toml")]
         try:
             contents = tuple(map(files.read, paths))
             rules = self._rules.get(contents) or self._combine(paths, contents)
@@ -104,7 +105,7 @@ class ProjectPolicy:
 
         def verify() -> None:
             try:
-                if tuple(map(files.read, paths)) == contents and _is_project(scope):
+                if tuple(map(files.read, paths)) == contents and _is_project(project):
                     return
             except InvalidInputError:
                 pass
@@ -143,8 +144,8 @@ def _with_secrets(rules: list[Rule], secrets: bool) -> list[Rule]:
     return [*rules, *SECRET_RULES]
 
 
-def _is_project(scope: str) -> bool:
-    if not (os.path.isabs(scope) and os.path.isdir(scope)):
+def _is_project(path: str) -> bool:
+    if not (os.path.isabs(path) and os.path.isdir(path)):
         return False
-    real = os.path.realpath(scope)
+    real = os.path.realpath(path)
     return real not in (os.path.dirname(real), os.path.realpath(os.path.expanduser("~")))

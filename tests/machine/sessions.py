@@ -42,6 +42,7 @@ OUTCOMES = {
     "refresh": "None NotFoundError",
     "replace": "None ConflictError ClaimedError ClosedError NotFoundError",
     "modify": "None Abort",
+    "update": "None",
     "delete": "True False ClaimedError",
     "put page": "ok ConflictError ClaimedError ClaimLostError ClosedError NotFoundError",
     "delete page": "True False",
@@ -127,6 +128,11 @@ class SessionMachine(Machine):
             return {"n": data["n"]} if style == "returning" else None
 
         self.both("modify", handle, lambda session: session.modify(count))
+
+    @with_a_handle
+    @rule(handle=handles, changes=objects)
+    def update(self, handle, changes):
+        self.both("update", handle, lambda session: session.update(changes))
 
     @with_a_handle
     @rule(handle=handles)

@@ -45,6 +45,10 @@ class Session(Log):
             raise ConflictError
         self.store_data(row, data)
 
+    def update(self, changes):
+        row = self.writable()
+        self.store_data(row, row.data | changes)
+
     def modify(self, fn):
         row = self.writable()
         data = deepcopy(row.data)

@@ -61,6 +61,18 @@ MUTATIONS = [
     ("another's claim: a draft's removal", "draft/merge.py", "self._holds.require_unclaimed(self._tx, row.name)",
      "pass", "drafts::a_draft_respects_claims"),
 
+    # No caller is taken for another
+    ("caller: a thread is not its ident", "engine/callers.py",
+     "callers.get(thread) or callers.setdefault(thread, ", "globals().setdefault(str(threading.get_ident()), ",
+     "callers::a_new_thread_does_not_join_what_an_ended_one_left_open", "torture::load"),
+    ("caller: a task is not its id", "aio/workers.py",
+     "_callers.get(task) or _callers.setdefault(task, ", "globals().setdefault(str(id(task)), ",
+     "callers::a_new_task_does_not_join_what_an_ended_one_left_open", "torture::load"),
+    ("caller: one call at a time", "engine/callers.py", "with self.caller.working:", "if True:",
+     "callers::a_generator_is_not_closed_under_a_call_of_its_task"),
+    ("an ended transaction runs no statement", "engine/transaction.py", "is None or self._ending:", "is None:",
+     "callers::a_write_whose_transaction_is_ended_under_it_writes_nothing"),
+
     # The second policy check
     ("policy: as the write begins", "admission.py", "  unchanged()", "  pass",
      "policy::a_change_between_admit_and_commit_leaves_the_store_unchanged_and_the_draft_dirty"),

@@ -263,6 +263,9 @@ class Checker:
         return {
             "kills inside a call": outcomes[None],
             "calls interrupted": outcomes["KeyboardInterrupt"],
+            "calls cancelled": outcomes["CancelledError"],
+            "calls in tasks": sum(call.op.startswith("task ") for call in self.calls),
+            "abandoned generators": sum(call.ok and call.op.startswith("abandon") for call in self.calls),
             "forked children": sum("-" in process for process in self.deaths),
             "calls": len(self.calls),
             "acknowledged writes": sum(bool(self.changed(call)) for call in self.calls),

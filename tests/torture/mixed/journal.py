@@ -93,13 +93,15 @@ class History:
 def read(folder):
     history = History()
     for path in sorted((folder / "journals").iterdir()):
+        under_way = {}  # by id: a process's threads and tasks share its journal
         for line in path.read_bytes().split(b"\n")[:-1]:  # a kill may tear the last
             record = json.loads(line)
             event, at = record.pop("event"), record.pop("at")
             if event == "begin":
-                history.calls.append(Call(record.pop("id"), path.name, record.pop("op"), at, record))
+                call = Call(record.pop("id"), path.name, record.pop("op"), at, record)
+                history.calls.append(under_way.setdefault(call.id, call))
             elif event == "end":
-                call = history.calls[-1]
+                call = under_way.pop(record.pop("id"))
                 call.end, call.outcome = at, record.pop("outcome")
                 call.fields.update(record)
             elif event == "death":

@@ -1,12 +1,15 @@
 """What the workers do. Each function takes a `Worker`; a call that fails ends it."""
 
+import asyncio
 import contextlib
 import gc
 import os
+import threading
 from datetime import timedelta
 from typing import NamedTuple
 
-from sessiondb import Liveness, ProcessId, Session
+from sessiondb import Liveness, ProcessId, Session, aio
+from tests.support import in_a_task_that_ends, in_the_task_with_id
 from tests.torture.mixed.journal import IDLE, SCRATCH, UNIQUE, contents, describe, key, survey
 from tests.torture.mixed.worker import Failed, Undone, Worker
 
@@ -14,6 +17,7 @@ NAMES = [f"s{number}" for number in range(16)]
 CLAIMED, LEASED = NAMES[:3], NAMES[3:5]
 LEASE = 0.05  # so short that a stop, or the queue of writers, outlasts it
 SERVER_LEASE = 30.0  # the default there
+STRANGERS_CHANCE = 0.02  # seconds in which a caller could write inside another's transaction
 FULL = 25  # marks in a session, from which it is deleted
 
 # The calls that must each have succeeded for a run to count.
@@ -22,6 +26,8 @@ CALLS = {
     *("replace", "modify", "put", "update", "delete page", "append", "extend", "set_branch", "trim", "fork"),
     *("delete", "delete by name", "delete if_owner", "transaction", "snapshot", "survey", "draft", "save"),
     *("directory", "delete_directory", "prune", "prune idle", "backup", "check", "stats", "claims", "os.fork"),
+    *("threads", "task extend", "task transaction", "task open", "task release", "cancelled"),
+    *("abandon in a thread", "abandon in a task"),
 }
 
 
@@ -333,6 +339,124 @@ def fork_process(w):
         write(w, Target(session, under))
 
 
+# Threads and tasks
+
+
+@contextlib.contextmanager
+def beside(w, *operations):
+    """Runs each on a thread of its own, until the block ends."""
+    threads = [threading.Thread(target=attempt, args=(operation, w.helper())) for operation in operations]
+    for thread in threads:
+        thread.start()
+    try:
+        yield threads
+    finally:
+        for thread in threads:
+            thread.join()
+
+
+def in_threads(w):
+    with beside(w, *w.random.choices((write_unclaimed, write_claimed, transaction, draft, retire), k=3)):
+        write_unclaimed(w)  # where Ctrl-C can land, and must leave no lock that the others need
+    w.call("threads", lambda: None)
+
+
+def abandon_in_a_thread(w):
+    """A generator's transaction outlives its thread. The next thread, which gets that ident, must not join it."""
+    to, never = shared(w, w.random.choice(NAMES[5:])), value(w, w.mark())  # in no journal, so it must be seen nowhere
+
+    def stream():
+        with w.db.transaction():
+            yield to.session.append(never)
+
+    with contextlib.closing(stream()) as abandoned:
+        with beside(w, lambda helper: helper.call("abandon in a thread", lambda: next(abandoned))):
+            pass
+        with beside(w, lambda helper: put(helper, to)) as [stranger]:
+            stranger.join(STRANGERS_CHANCE)
+            abandoned.close()
+
+
+async def task_extend(w, db, session):
+    marks = [w.mark(), w.mark()]
+    await w.awaited("task extend", lambda: session.extend([value(w, m) for m in marks]), marks={key(session): marks})
+
+
+async def task_transaction(w, db, session):
+    page, entry = w.mark(), w.mark()
+
+    async def work():
+        async with db.transaction():
+            await session.pages.put(page, value(w, page))
+            await session.append(value(w, entry))
+
+    await w.awaited("task transaction", work, marks={key(session): [page, entry]})
+
+
+async def task_open(w, db, _):
+    id, mark, lease = w.random.choice(CLAIMED), w.mark(), SERVER_LEASE if w.setup.on_server else None
+    held = await w.awaited(
+        "task open",
+        lambda: db.open(id, scope="shared", create=True, wait=0.05),
+        lambda session: {"holds": ["shared", id], **returned(session)},
+        lease=lease,
+    )
+    under = w.last_id
+    try:
+        await w.awaited("task extend", lambda: held.extend([value(w, mark)]), **Target(held, under).marked(mark))
+    finally:
+        await w.awaited("task release", held.close, releases=under)
+
+
+async def attempt_in_task(operation, w, *given):
+    with contextlib.suppress(Failed):
+        await operation(w, *given)
+
+
+def in_tasks(w):
+    """Half of them are cancelled: before they begin, while they wait, or in the middle of a write."""
+    db, session = aio.Store(w.db), aio.Session(shared(w).session)
+
+    async def main():
+        tasks = []
+        for operation in w.random.choices((task_extend, task_transaction, task_open), k=4):
+            helper = w.helper()
+            tasks.append(asyncio.create_task(attempt_in_task(operation, helper, db, session)))
+            if helper.random.random() < 0.5:
+                helper.cancelled = True
+                asyncio.get_running_loop().call_later(helper.random.choice((0, 0.001, 0.01)), tasks[-1].cancel)
+        await asyncio.wait(tasks)
+        return [task.result() for task in tasks if not task.cancelled()]
+
+    asyncio.run(main())
+
+
+def abandon_in_a_task(w):
+    """As `abandon_in_a_thread`, where the next task gets the ended one's `id`."""
+    id, db, never = w.random.choice(NAMES[5:]), aio.Store(w.db), value(w, w.mark())
+    own, other = (aio.Session(shared(w, id).session) for _ in range(2))
+
+    async def stream():
+        async with db.transaction():
+            yield await own.append(never)
+
+    async def stranger(abandoned):
+        async def close():
+            await asyncio.sleep(STRANGERS_CHANCE)
+            await abandoned.aclose()
+
+        closing = asyncio.create_task(close())
+        await attempt_in_task(task_extend, w.helper(), db, other)
+        await closing
+
+    async def main():
+        async with contextlib.aclosing(stream()) as abandoned:
+            ended = await in_a_task_that_ends(w.helper().awaited("abandon in a task", lambda: anext(abandoned)))
+            await in_the_task_with_id(ended, lambda: stranger(abandoned))
+
+    asyncio.run(main())
+
+
 WEIGHTS = {
     write_unclaimed: 24,
     write_claimed: 14,
@@ -348,16 +472,23 @@ WEIGHTS = {
     glance: 3,
     reconnect: 2,
     fork_process: 2,
+    in_threads: 3,
+    in_tasks: 3,
+    abandon_in_a_thread: 2,
+    abandon_in_a_task: 2,
     backup: 1,
     read_all: 1,
     check: 1,
 }
 
 
-def step(w):
-    [operation] = w.random.choices(list(WEIGHTS), list(WEIGHTS.values()))
+def attempt(operation, w):
     with contextlib.suppress(Failed):
         operation(w)
+
+
+def step(w):
+    attempt(w.random.choices(list(WEIGHTS), list(WEIGHTS.values()))[0], w)
 
 
 def work(w):

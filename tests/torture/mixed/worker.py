@@ -1,6 +1,8 @@
 """One process of the load: it journals each call, and lets Ctrl-C land only inside one."""
 
+import asyncio
 import contextlib
+import copy
 import itertools
 import logging
 import os
@@ -50,7 +52,7 @@ class Worker:
         self.numbers = itertools.count()
         self.last_id, self.connected_at = None, datetime.now(UTC)
         self.owned = []
-        self.in_call = self.interrupted = self.finishing = False
+        self.in_call = self.interrupted = self.cancelled = self.finishing = False
 
     def live(self, work):
         """Runs `work` as the whole life of a forked process."""
@@ -77,9 +79,14 @@ class Worker:
     def mark(self):
         return f"{self.name}-{next(self.numbers)}"
 
+    def helper(self):
+        """For another thread or task of this process. Ctrl-C does not land in its calls."""
+        helper = copy.copy(self)
+        helper.random = random.Random(self.random.random())
+        return helper
+
     def call(self, op, action, report=lambda _: {}, **intent):
-        self.last_id = self.mark()
-        self.journal.write("begin", id=self.last_id, op=op, **intent)
+        id = self._begin(op, intent)
         try:
             try:
                 self.interrupted, self.in_call = False, True
@@ -87,18 +94,40 @@ class Worker:
             finally:
                 self.in_call = False
         except (sessiondb.SessionDBError, KeyboardInterrupt, Undone) as error:
-            self.journal.write("end", outcome=type(error).__name__)
-            if not self._may_raise(error):
-                raise
-            if isinstance(error, sessiondb.StorageError):
-                time.sleep(0.05)  # no progress: the server is down, and needs the processor to come back
-            else:
-                os.write(self.progress, b"failed\n")
+            self._failed(id, error)
         else:
-            self.journal.write("end", outcome="ok", **(fields := report(result)))
-            os.write(self.progress, b"failed\n" if fields.get("done") is False else f"{op}\n".encode())
-            return result
+            return self._succeeded(id, op, result, report)
         raise Failed
+
+    async def awaited(self, op, action, report=lambda _: {}, **intent):
+        """As `call`. One that is cancelled may have landed, whole."""
+        id = self._begin(op, intent)
+        try:
+            result = await action()
+        except (sessiondb.SessionDBError, asyncio.CancelledError, Undone) as error:
+            self._failed(id, error)
+        else:
+            return self._succeeded(id, op, result, report)
+        raise Failed
+
+    def _begin(self, op, intent):
+        self.last_id = self.mark()
+        self.journal.write("begin", id=self.last_id, op=op, **intent)
+        return self.last_id
+
+    def _succeeded(self, id, op, result, report):
+        self.journal.write("end", id=id, outcome="ok", **(fields := report(result)))
+        os.write(self.progress, b"failed\n" if fields.get("done") is False else f"{op}\n".encode())
+        return result
+
+    def _failed(self, id, error):
+        self.journal.write("end", id=id, outcome=type(error).__name__)
+        if not self._may_raise(error):
+            raise error
+        if isinstance(error, sessiondb.StorageError):
+            time.sleep(0.05)  # no progress: the server is down, and needs the processor to come back
+        else:
+            os.write(self.progress, b"cancelled\n" if isinstance(error, asyncio.CancelledError) else b"failed\n")
 
     def fault(self, text):
         self.journal.write("fault", text=text)
@@ -107,6 +136,8 @@ class Worker:
     def _may_raise(self, error):
         if isinstance(error, sessiondb.StorageError):
             return self.setup.on_server or (self.is_child and "fork" in str(error))
+        if isinstance(error, asyncio.CancelledError):
+            return self.cancelled
         return self.interrupted if isinstance(error, KeyboardInterrupt) else type(error).__name__ in journal.REFUSALS
 
     def _interrupt(self, *_):
