@@ -1,5 +1,6 @@
 import inspect
 import os
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 import sessiondb
 from sessiondb import CorruptError, ExistsError, InvalidInputError, NotFoundError, StorageError, VersionError
-from sessiondb.engine import mounts
+from sessiondb.engine import connection, mounts
 from tests.support import by_hand, bytes_on_disk, ids, unshare
 
 
@@ -156,6 +157,58 @@ def test_a_path_that_cannot_be_a_store_is_explained(tmp_path):
     for target in (tmp_path, tmp_path / "pipe", tmp_path / "file" / "state.db", tmp_path / ("x" * 300)):
         with pytest.raises(StorageError, match=tmp_path.name):
             sessiondb.connect(target)
+
+
+def test_a_sqlite_that_is_too_old_is_named_before_anything_is_made(connect, path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 23, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.23.1")
+    for target in (path, ":memory:"):
+        with pytest.raises(StorageError, match=r"needs SQLite 3\.24\.0 or later, and this Python has 3\.23\.1"):
+            connect(target)
+    assert not path.parent.exists()
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 24, 0))
+    connect().create()
+
+
+@pytest.mark.every_engine
+def test_a_lack_of_descriptors_is_named_wherever_it_strikes(db, crew):
+    child = crew.start("""
+        import contextlib, resource
+        def use():
+            with connect() as db, db.open() as session:
+                session.append(db.list(limit=1)[0].id)
+        use()  # for its imports
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        taken, errors = [], []
+        with contextlib.suppress(OSError):
+            while True:
+                taken.append(os.open(os.devnull, os.O_RDONLY))
+        while True:
+            try:
+                use()
+                break
+            except sessiondb.StorageError as error:
+                errors.append(str(error))
+            os.close(taken.pop())
+        say(errors)
+    """)
+    errors = child.hear()
+    assert errors and [error for error in errors if "no file descriptors left" not in error] == []
+    assert db.check() == []
+
+
+def test_a_refused_statement_is_not_blamed_on_the_disk(db, path):
+    by_hand(path, "CREATE TRIGGER mine BEFORE INSERT ON sessions BEGIN SELECT RAISE(ABORT, 'not today'); END")
+    with pytest.raises(StorageError, match="not today; run `sessiondb check`"):
+        db.create()
+
+
+def test_a_connection_whose_init_did_not_finish_is_dropped_in_silence(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", (complaints := []).append)
+    connection._Driver.__new__(connection._Driver)
+    with pytest.raises(sqlite3.OperationalError):
+        connection._Driver(tmp_path)
+    assert complaints == []
 
 
 def test_a_readonly_store_neither_creates_nor_writes(connect, path):

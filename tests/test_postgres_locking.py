@@ -101,6 +101,7 @@ def test_of_two_that_widen_at_once_one_lands_and_the_other_writes_nothing(db, th
     failures = {id: call.exception() for id, call in {id: threads.submit(work, id) for id in "ab"}.items()}
     [winner] = [id for id, failure in failures.items() if failure is None]
     assert {type(failure) for failure in failures.values()} == {BusyError, type(None)}
+    assert "deadlock" in str(next(filter(None, failures.values())))
     assert (ids(db.list(where={"done": True})), len(db.list())) == ([winner], 3)
 
 

@@ -1,12 +1,14 @@
 """What a URL means, and that its password stays in it."""
 
 import logging
+import socket
 import subprocess
 import sys
 import traceback
 from urllib.parse import quote
 
 import pytest
+import sqlalchemy as sa
 
 import sessiondb
 from sessiondb import InvalidInputError, SessionDBError, StorageError
@@ -41,6 +43,12 @@ WRONG = [
     "postgresql://{server}/postgres?user=tester&password=hush@hush/hush?hush",
     "postgresql://{server}/postgres?user=tester&password=hush&hush",
     "postgresql://{server}/postgres?user=tester&password=hush&sslpassword=hush",
+    "postgresql://{server}/postgres?user=tester&password=hush&hush=hush",
+    "postgresql://{server}/postgres?user=tester&pass%77ord=hush&sslmode=prefer&hush=hush",
+    "postgresql://{server}/postgres?user=tester&password=hush%zz",
+    "postgresql://{server}/x?hush=hush@{server}/postgres",
+    "postgresql+asyncpg://{server}/postgres?user=tester&password=hush&hush=hush",
+    "postgresql+asyncpg://tester:hush@hush@{server}/postgres?ssl=prefer",
     "postgresql://127.0.0.1?password=hush@{server}",
     "postgresql+psycopg2://tester:hush@{server}/postgres",
     "POSTGRESQL://tester:hush@{server}/postgres",
@@ -94,6 +102,47 @@ def test_a_password_works_encoded_in_either_place_or_from_the_environment(connec
     assert connect(f"postgresql+psycopg://{place}&user=me@work&password={encoded}").location == db.location
     monkeypatch.setenv("PGPASSWORD", password)
     assert ids(connect(db.location).list()) == ["a"]
+
+
+@pytest.mark.parametrize("driver", ["psycopg2", "asyncpg", "psycopg_async", "pg8000"])
+def test_a_url_for_any_of_sqlalchemys_drivers_names_the_same_store(db, connect, target, driver):
+    other = connect(target.replace("postgresql:", f"postgresql+{driver}:"))
+    assert (other.location, other.directory("a")) == (db.location, db.directory("a"))
+
+
+def test_asyncpgs_parameters_are_understood(db, connect, target):
+    url = target.replace("postgresql:", "postgresql+asyncpg:")
+    assert connect(f"{url}&prepared_statement_cache_size=0&statement_cache_size=0").location == db.location
+    assert connect(f"{url}&ssl=disable").location == f"{db.location}&sslmode=disable"
+    for mode in ("require", "verify-full", "verify_ca", "true"):  # the tests' server has no TLS
+        with pytest.raises(StorageError, match="server does not support SSL"):
+            connect(f"{url}&ssl={mode}")
+
+
+def test_a_url_that_sqlalchemy_wrote_means_what_it_does_there(connect, postgres, target):
+    postgres.sql("CREATE ROLE spaced SUPERUSER LOGIN PASSWORD 'a b+c@d'")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        query = {
+            "host": [f"127.0.0.1:{port}" for port in (closed.getsockname()[1], postgres.port, closed.getsockname()[1])],
+            "application_name": "my app+",
+            "schema": target.partition("schema=")[2],
+        }
+        url = sa.URL.create("postgresql+psycopg2", "spaced", "a b+c@d", database="postgres", query=query)
+        connect(url.render_as_string(hide_password=False))
+    assert postgres.sql("SELECT application_name FROM pg_stat_activity WHERE usename = 'spaced'") == [("my app+",)]
+
+
+@pytest.mark.parametrize(("parameters", "told"), [
+    ("pgbouncer=true", "unknown parameter 'pgbouncer'"),
+    ("user=me@work&sslmode=prefer&ssl_mode=require&password=hush", "unknown parameter 'ssl_mode'"),
+    ("ssl=require", "parameter 'ssl'"),
+    ("password=hush&nonsense=1", "unknown parameter after 'password'"),
+    ("options=-cjit=off", "parameter 'options' has no valid value"),
+])  # fmt: skip
+def test_the_parameter_that_is_wrong_is_named(connect, target, parameters, told):
+    with pytest.raises(InvalidInputError, match=told):
+        connect(f"{target}&{parameters}")
 
 
 def test_an_error_does_not_give_a_password_away_by_masking_it(connect, target):

@@ -1,22 +1,32 @@
 """One SQLite connection, with the driver's errors turned into ours."""
 
 import contextlib
+import errno
 import os
 import sqlite3
 import time
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from sessiondb.engine import callers
+from sessiondb.engine import callers, files
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 
 Row = tuple[Any, ...]
 
+# The first with INSERT ... ON CONFLICT.
+_OLDEST_SQLITE = (3, 24, 0)
 # SQLite sleeps through Ctrl-C, so it waits only this long at a time, and `patiently` does the rest.
 _BUSY_TIMEOUT = 0.05
 # Arguments are validated, so the last two come of damage: a stored number that overflows in arithmetic, and an error
 # message that quotes a schema which is no longer UTF-8.
 _FAILURES = (sqlite3.Error, OverflowError, UnicodeDecodeError)
+_OF_THE_DISK = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+)
 
 
 class AnyConnection(Protocol):
@@ -36,7 +46,7 @@ class AnyConnection(Protocol):
 class _Driver(sqlite3.Connection):
     def __del__(self) -> None:
         """No warning: an interrupt can drop one on its way to or from the pool, which is no fault of the program's."""
-        with contextlib.suppress(sqlite3.Error):  # it never opened
+        with contextlib.suppress(sqlite3.Error):  # its __init__ failed, or never ran
             self.close()
 
 
@@ -129,6 +139,14 @@ def _text_or_marked(raw: bytes) -> str:
         return raw.decode(errors="replace") + "\0"  # no valid name or JSON text has a NUL
 
 
+def require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StorageError(
+            f"sessiondb needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, and this Python has "
+            f"{sqlite3.sqlite_version}; use a Python with a newer one, or PostgreSQL"
+        )
+
+
 def translate(error: Exception, location: str) -> SessionDBError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
@@ -138,12 +156,25 @@ def translate(error: Exception, location: str) -> SessionDBError:
     damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_MISMATCH) or not isinstance(error, sqlite3.Error)
     if damaged or str(error).startswith(("no such ", "unsupported file format")):
         return CorruptError(f"{location!r} is damaged ({error}); run `sessiondb check`, and restore a backup")
+    if code == sqlite3.SQLITE_CANTOPEN and (shortage := out_of_descriptors(location)):
+        return shortage
     if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
         # Even a reader needs the WAL's index, and the folder to make it in.
         for path in (location + "-shm", location + "-wal", os.path.dirname(location), location):
             if os.path.exists(path) and not os.access(path, os.W_OK):
                 return StorageError(f"cannot use {location!r}: {path!r} is not writable; make it so, or use a backup")
-    return StorageError(f"cannot use {location!r}: {error}; check the disk, its free space and permissions")
+    advice = "check the disk, its free space and permissions" if code in _OF_THE_DISK else "run `sessiondb check`"
+    return StorageError(f"cannot use {location!r}: {error}; {advice}")
+
+
+def out_of_descriptors(location: str) -> StorageError | None:
+    """The error for that, if no file can be opened now. Libraries report it as a fault of the file or of the host."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            return files.failure(f"use {location!r}", OSError(error.errno, error.strerror))
+    return None
 
 
 def not_a_database(location: str) -> CorruptError:

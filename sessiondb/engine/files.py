@@ -13,9 +13,18 @@ from sessiondb.errors import StorageError
 
 def failure(action: str, error: OSError) -> StorageError:
     where = f" ({error.filename!r})" if error.filename else ""
-    return StorageError(
-        f"cannot {action}: {error.strerror or error}{where}; check the path, its permissions and free space"
-    )
+    match error.errno:
+        case errno.EMFILE:
+            advice = "this process has no file descriptors left, so close some or raise its limit (ulimit -n)"
+        case errno.ENFILE:
+            advice = "the system has no file descriptors left, so close some or raise its limit"
+        case errno.ENOMEM:
+            advice = "free some memory"
+        case errno.EIO:
+            advice = "check the disk"
+        case _:
+            advice = "check the path, its permissions and free space"
+    return StorageError(f"cannot {action}: {error.strerror or error}{where}; {advice}")
 
 
 @contextlib.contextmanager

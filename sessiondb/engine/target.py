@@ -4,7 +4,9 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from sessiondb.engine import files
 from sessiondb.engine.base import Engine, Settings
+from sessiondb.engine.connection import out_of_descriptors, require_recent_sqlite
 from sessiondb.engine.memory import MEMORY, MemoryEngine
 from sessiondb.engine.sqlite import SqliteEngine
 from sessiondb.errors import InvalidInputError, StorageError
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from sessiondb.engine.postgres.engine import PostgresEngine
 
 _SQLITE_URL = "sqlite:///"
-_POSTGRES_URL = r"postgres(ql)?(\+psycopg)?://"
+_POSTGRES_URL = r"postgres(ql)?(\+\w+)?://"  # SQLAlchemy's URLs name a driver
 # A URL behind a space, a quote or `jdbc:`, or libpq's keywords. As a path it would put a password in a file's name.
 _MEANT_FOR_POSTGRES = r"postgres(ql)?(\+\w+)?://|^\s*(host|hostaddr|port|dbname|user|password|service)=\S*\s+\w+="
 
@@ -42,7 +44,9 @@ def resolve_target(target: str | None) -> str:
 
 def open_engine(target: str, settings: Settings) -> Engine:
     if target == MEMORY:
-        return MemoryEngine(settings)
+        require_recent_sqlite()
+        with files.reporting("open a store in memory"):
+            return MemoryEngine(settings)
     engine = lasting_engine(target, settings)
     engine.open()
     return engine
@@ -50,11 +54,17 @@ def open_engine(target: str, settings: Settings) -> Engine:
 
 def lasting_engine(target: str, settings: Settings) -> "SqliteEngine | PostgresEngine":
     if not server_url(target):
-        return SqliteEngine(target, settings)
+        require_recent_sqlite()
+        with files.reporting(f"open {target!r}"):
+            return SqliteEngine(target, settings)
     try:
-        from sessiondb.engine.postgres.engine import PostgresEngine
+        with files.reporting("load psycopg"):
+            from sessiondb.engine.postgres.engine import PostgresEngine
     except ImportError as error:
-        raise StorageError("PostgreSQL needs psycopg 3; install sessiondb with its `postgres` extra") from error
+        cause = " ".join(str(error).split())
+        raise out_of_descriptors("PostgreSQL") or StorageError(
+            f"PostgreSQL needs psycopg 3 ({cause}); install sessiondb with its `postgres` extra"
+        ) from error
     return PostgresEngine(target, settings)
 
 

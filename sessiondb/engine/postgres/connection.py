@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+import socket
 import time
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -13,8 +14,8 @@ from psycopg import errors, waiting
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from sessiondb.engine import callers
-from sessiondb.engine.connection import Row, forked_in_use
+from sessiondb.engine import callers, files
+from sessiondb.engine.connection import Row, forked_in_use, out_of_descriptors
 from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.wire import Wire
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
@@ -29,10 +30,24 @@ _WATCH_THE_SOCKET = (
     "SET tcp_user_timeout = '20s'; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; "
     "SET tcp_keepalives_count = 2"
 )
+_ADVICE: dict[type[BaseException], str] = {
+    errors.QueryCanceled: "if the role or the database has a statement_timeout, raise it",
+    errors.InsufficientPrivilege: "grant the role that privilege",
+    errors.ReadOnlySqlTransaction: "connect to the primary server to write",
+    errors.IdleInTransactionSessionTimeout: "do not pause for long inside a transaction or a snapshot",
+}
 
 
 class ConnectionLost(StorageError):
     """Before a transaction has done anything, this is worth one more try."""
+
+
+class NoRoom(StorageError):
+    """The server takes no connection for now: it is starting, or it, the role or the database is at its limit."""
+
+
+class Cancelled(StorageError):
+    """The server ended a statement, at a statement_timeout or because an administrator asked."""
 
 
 class _Driver(psycopg.Connection[Row]):
@@ -51,7 +66,7 @@ class _Driver(psycopg.Connection[Row]):
             if self.pgconn.transaction_status == TransactionStatus.ACTIVE:
                 if not isinstance(error, errors.ConnectionTimeout):
                     # A backend that waits for a lock does not notice a closed socket, and would keep its place.
-                    with contextlib.suppress(psycopg.Error):
+                    with contextlib.suppress(psycopg.Error, OSError):
                         self.cancel_safe(timeout=_CANCEL_PATIENCE)
                 self.close()  # in the middle of a statement; the server rolls back
             raise
@@ -65,7 +80,7 @@ class _Driver(psycopg.Connection[Row]):
                 elif time.monotonic() - heard > self.longest_silence:
                     raise errors.ConnectionTimeout("the server did not answer in time")
                 elif self.cancellable and not callers.patience(math.inf):
-                    raise errors.QueryCanceled
+                    raise errors.LockNotAvailable  # the task was cancelled
                 wanted = gen.send(ready)
         except StopIteration as stop:
             return stop.value
@@ -128,7 +143,12 @@ class PostgresConnection:
     def translate(self, error: BaseException) -> SessionDBError:
         # Only the first line: the details may quote a row.
         cause = " ".join(str(error).partition("\n")[0].split())
-        if isinstance(error, errors.LockNotAvailable | errors.QueryCanceled | errors.DeadlockDetected):
+        if isinstance(error, errors.DeadlockDetected):
+            return BusyError(
+                f"this call and another writer of {self.location!r} were in a deadlock, each waiting for the other; "
+                "nothing was written, so try again"
+            )
+        if isinstance(error, errors.LockNotAvailable):
             return BusyError(
                 f"another writer kept {self.location!r} for longer than the timeout; nothing was written, so try again"
             )
@@ -136,9 +156,13 @@ class PostgresConnection:
             error, errors.UndefinedTable | errors.UndefinedColumn | errors.DataCorrupted | errors.IndexCorrupted
         ):
             return CorruptError(f"{self.location!r} is damaged ({cause}); restore a backup")
-        silent = isinstance(error, errors.ConnectionTimeout)
-        kind = ConnectionLost if hasattr(self, "driver") and self.driver.closed and not silent else StorageError
-        return kind(f"cannot use {self.location!r}: {cause}; check the server and the way to it, and try again")
+        kind, advice = StorageError, "see the server's log"
+        if self.driver.closed:
+            kind = StorageError if isinstance(error, errors.ConnectionTimeout) else ConnectionLost
+            advice = "check the server and the way to it, and try again"
+        elif isinstance(error, errors.QueryCanceled):
+            kind = Cancelled
+        return kind(f"cannot use {self.location!r}: {cause}; {_ADVICE.get(type(error), advice)}")
 
     def _status(self) -> int | None:
         return None if self.inherited else self.driver.pgconn.transaction_status
@@ -153,21 +177,42 @@ class PostgresConnection:
         raise failure  # with no chain: the driver's error carries the connection, and so the password
 
     def _connect(self, deadline: float) -> _Driver:
-        hosts = self._address.parameters.get("host", "").count(",") + 1  # each is given connect_timeout afresh
-        while True:
-            options: dict[str, Any] = {
-                "connect_timeout": min(math.ceil(max(1, (deadline - time.monotonic()) / hosts)), 3600),
-                "fallback_application_name": "sessiondb",
-                **self._address.parameters,
-                "client_encoding": "UTF8",
-            }
-            try:
-                return _Driver.connect(autocommit=True, prepare_threshold=None, **options)
-            except (psycopg.Error, UnicodeError) as error:
-                passing, failure = _WORTH_WAITING_OUT.search(str(error)), self.translate(error)
-            if not (passing and callers.patience(deadline)):
-                raise failure
-            time.sleep(_TICK)
+        hosts = self._address.parameters.get("host", "").split(",")  # each is given connect_timeout afresh
+        options: dict[str, Any] = {
+            "connect_timeout": min(math.ceil(max(1, (deadline - time.monotonic()) / len(hosts))), 3600),
+            "fallback_application_name": "sessiondb",
+            **self._address.parameters,
+            "client_encoding": "UTF8",
+        }
+        try:
+            return _Driver.connect(autocommit=True, prepare_threshold=None, **options)
+        except OSError as error:
+            failure = files.failure(f"use {self.location!r}", error)
+        except (psycopg.Error, UnicodeError) as error:
+            failure = out_of_descriptors(self.location) or self._not_connected(str(error), hosts)
+        raise failure  # with no chain, as in `_run`
+
+    def _not_connected(self, message: str, hosts: list[str]) -> StorageError:
+        # After several attempts psycopg gives the last failure, and then a list of all. Indented lines are hints.
+        lines = message.split("All failures were:\n")[-1].splitlines()
+        causes = [" ".join(line.removeprefix("- ").split()) for line in lines if not line.startswith("\t")]
+        if _WORTH_WAITING_OUT.search(message):
+            return NoRoom(f"cannot use {self.location!r}: {'; '.join(causes)}; try again later")
+        if len(hosts) > 1 and "hostaddr" not in self._address.parameters:
+            causes += (cause for cause in map(_lookup_failure, hosts) if cause and cause not in causes)
+        return StorageError(
+            f"cannot use {self.location!r}: {'; '.join(causes)}; check the URL, the server and the way to it"
+        )
+
+
+def _lookup_failure(host: str) -> str | None:
+    """Of several hosts, psycopg passes over one whose name it cannot look up, and does not say so."""
+    try:
+        if host and not (os.path.isabs(host) or host.startswith("@")):  # those are local sockets
+            socket.getaddrinfo(host, None)
+    except (OSError, UnicodeError) as error:
+        return f"failed to resolve host {host!r}: {error}"
+    return None
 
 
 _inherited: list[object] = []

@@ -8,17 +8,18 @@ locks' numbers are part of the format.
 import contextlib
 import hashlib
 import os
+import queue
 import time
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from sessiondb.engine import callers, forks, versions
+from sessiondb.engine import callers, files, forks, versions
 from sessiondb.engine.base import Engine, Settings, Sizes
 from sessiondb.engine.cleanup import guarded
 from sessiondb.engine.connection import Row
 from sessiondb.engine.postgres.address import Address
-from sessiondb.engine.postgres.connection import ConnectionLost, PostgresConnection
+from sessiondb.engine.postgres.connection import Cancelled, ConnectionLost, NoRoom, PostgresConnection
 from sessiondb.engine.transaction import Transaction
 from sessiondb.errors import InvalidInputError, SessionDBError, StorageError
 from sessiondb.records import SECOND, Name
@@ -26,6 +27,8 @@ from sessiondb.records import SECOND, Name
 T = TypeVar("T")
 
 _MOST_IDLE = 16
+_RETRY_PAUSE = 0.05  # between tries to connect to a server that has no room
+_TIMER_SLACK = 0.05  # by which the server's timer may be ahead of ours
 _SHORTEST_SILENCE, _GRACE = 2.0, 0.5
 # A write whose client has been quiet for `timeout`, within these bounds, is ended by the server. The upper one is less
 # than the default timeout, so that the writers behind it get through.
@@ -63,6 +66,8 @@ class PostgresEngine(Engine, forks.ForkAware):
         self._writing = writers._line
         self._idle: list[PostgresConnection] = []
         self._lent: dict[Transaction, PostgresConnection] = {}
+        # Those that wait for a connection to come back, oldest first, each with the queue that wakes it.
+        self._waiting: dict[Transaction, queue.SimpleQueue[None]] = {}
         self._clock_offset = time.time() - time.monotonic()
         self._store_lock = self._lock_number()
         forks.ForkAware.__init__(self)
@@ -86,7 +91,8 @@ class PostgresEngine(Engine, forks.ForkAware):
                 migrate.run(connection, self._address.schema, alembic_run)
 
         self._refuse_to_wait_for_self(callers.current())
-        self._unchecked(work, writes=True)
+        with files.reporting(f"migrate {self.location!r}"):  # it reads Alembic's modules and our revisions
+            self._unchecked(work, writes=True)
 
     def files_folder(self) -> str:
         import platformdirs
@@ -112,7 +118,7 @@ class PostgresEngine(Engine, forks.ForkAware):
     def after_fork(self) -> None:
         for connection in (*self._idle, *self._lent.values()):
             connection.disown()
-        self._idle, self._lent = [], {}
+        self._idle, self._lent, self._waiting = [], {}, {}
         self._writing.clear()
 
     def _microseconds(self, tx: Transaction | None) -> int:
@@ -145,6 +151,8 @@ class PostgresEngine(Engine, forks.ForkAware):
             raise
 
     def _release(self, tx: Transaction) -> None:
+        with forks.barrier:
+            self._waiting.pop(tx, None)  # if an interrupt ended its wait
         if connection := self._lent.get(tx):
             if not connection.is_idle:
                 with contextlib.suppress(SessionDBError):
@@ -156,7 +164,7 @@ class PostgresEngine(Engine, forks.ForkAware):
                 connection.close()
             with forks.barrier:
                 if self._lent.pop(tx, None) and reusable:
-                    self._idle.append(connection)
+                    self._pass_on(connection)
         if tx.writes:
             self._writing.discard(tx.caller)
         if self.closed:
@@ -169,18 +177,59 @@ class PostgresEngine(Engine, forks.ForkAware):
             self._writing.add(tx.caller)
             tx.exclusive = tx.name is None
         locks = self._locks(tx.name) if tx.writes else ""
-        with forks.barrier, contextlib.suppress(IndexError):
-            self._lent[tx] = self._idle.pop()
-        if connection := self._lent.get(tx):
-            tx.connection = connection
+        while True:
+            is_new = self._borrow(tx, deadline)
+            connection = tx.connection = self._lent[tx]
             try:
                 return self._wait_for_locks(connection, deadline, self._opening(connection, tx.writes), locks, last)
             except ConnectionLost:  # while it lay idle, as have the others; nothing has been written yet
+                if is_new:
+                    raise
                 self._close_idle()
-        connection = tx.connection = self._lent[tx] = PostgresConnection(self._address, deadline)
-        connection.driver.longest_silence = _silence(deadline - time.monotonic())
-        connection.set_up(self._settings())
-        return self._wait_for_locks(connection, deadline, self._opening(connection, tx.writes), locks, last)
+                del self._lent[tx]
+
+    def _borrow(self, tx: Transaction, deadline: float) -> bool:
+        """Lend `tx` a connection, and return whether that is new.
+
+        If the server has no room, it gets whichever comes first: room, or a connection that another call is done with.
+        """
+        pause = min(_RETRY_PAUSE, callers.patience(deadline)) if self._waiting else 0.0  # others found it full
+        while not self._reuse(tx, pause):
+            try:
+                connection = tx.connection = self._lent[tx] = PostgresConnection(self._address, deadline)
+            except NoRoom:
+                if not (pause := min(_RETRY_PAUSE, callers.patience(deadline))):
+                    raise
+            else:
+                connection.driver.longest_silence = _silence(deadline - time.monotonic())
+                connection.set_up(self._settings())
+                return True
+        return False
+
+    def _reuse(self, tx: Transaction, wait: float) -> bool:
+        """Lend `tx` an idle connection, or one that comes back within `wait` seconds."""
+        with forks.barrier:
+            if self._idle:
+                self._lent[tx] = self._idle.pop()
+                return True
+            if not wait:
+                return False
+            woken = self._waiting[tx] = queue.SimpleQueue()
+        with contextlib.suppress(queue.Empty):
+            woken.get(timeout=wait)
+        with forks.barrier:
+            self._waiting.pop(tx, None)
+            return tx in self._lent
+
+    def _pass_on(self, connection: PostgresConnection) -> None:
+        """Call inside the barrier. Were it left idle, a busy thread would take it back before one that waits woke."""
+        if not self._waiting:
+            self._idle.append(connection)
+            return
+        oldest = next(iter(self._waiting))
+        woken = self._waiting.pop(oldest)
+        self._lent[oldest] = connection
+        woken.put(None)
 
     def _wait_for_locks(
         self, connection: PostgresConnection, deadline: float, opening: str, locks: str, last: str
@@ -194,6 +243,10 @@ class PostgresEngine(Engine, forks.ForkAware):
         driver.cancellable, driver.longest_silence = True, _silence(left)
         try:
             return connection.script(opening + locks + last)
+        except Cancelled:
+            if locks and time.monotonic() > deadline - _TIMER_SLACK:  # by the statement_timeout set above
+                raise self._busy() from None
+            raise
         finally:
             driver.cancellable, driver.longest_silence = False, _silence(self.settings.timeout)
 
