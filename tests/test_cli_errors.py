@@ -1,5 +1,6 @@
 """An error is one line and a documented status, whatever its cause."""
 
+import errno
 import os
 import signal
 from importlib.metadata import version
@@ -39,6 +40,21 @@ def test_a_wrong_command_line_is_one_line_and_status_2(path, db, arguments):
     outcome = call(path, *arguments)
     assert outcome.error(2).isprintable()
     assert outcome.out == ""
+
+
+def test_clicks_list_of_choices_is_one_plain_sentence(path):
+    assert call(path, "export", "x").error(2) == (
+        "sessiondb: Missing option '--format'. Choose from: pi, pi-v4, json. See `sessiondb export --help`."
+    )
+    assert r"(a\n\tb). See" in call(path, "list", "a\n\tb").error(2)
+
+
+def test_a_lack_of_descriptors_is_not_blamed_on_the_output(path, db, monkeypatch):
+    def fail(self):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    monkeypatch.setattr("sessiondb.Store.stats", fail)
+    assert "no file descriptors are left" in call(path, "stats").error(1)
 
 
 def test_no_arguments_bring_the_help():

@@ -8,7 +8,8 @@ import stat
 
 import pytest
 
-from sessiondb import Liveness
+import sessiondb
+from sessiondb import Liveness, NotFoundError
 from tests.support import ROOT, by_hand
 from tests.test_cli_support import call, shell, spawn
 
@@ -78,6 +79,71 @@ def test_bad_files_are_named_and_fail_the_import_but_do_not_stop_it(path, db, tm
     assert [(session.scope, session.id) for session in db.list()] == [pi_name("v3-cli")]
 
 
+@pytest.mark.every_engine
+@pytest.mark.parametrize(("arguments", "status", "told"), [
+    (["restore", "missing"], 3, "there is no dump"),
+    (["restore", "."], 1, "not a regular file"),
+    (["restore", "cut"], 1, "truncated"),
+    (["restore", pi("linear")], 1, "dump"),
+    (["restore", "whole", "--policy", "policy.toml"], 1, "the policy's rule"),
+    (["import", "missing", "nor this"], 1, "nor this: cannot be read"),
+    (["import", ""], 2, "empty"),
+    (["import", "folder"], 1, "holds no session"),
+    (["import", "cut"], 1, "truncated"),
+    (["import", pi("corrupt-middle")], 1, "not valid JSON"),
+    (["import", pi("future-version")], 1, "version"),
+])  # fmt: skip
+def test_a_command_that_brings_no_session_in_makes_no_store(
+    target, connect, tmp_path, monkeypatch, arguments, status, told
+):
+    monkeypatch.chdir(tmp_path)
+    lines = shutil.copy(SAMPLES / "dump" / "version-1.jsonl", tmp_path / "whole").read_bytes().splitlines(True)
+    (tmp_path / "cut").write_bytes(b"".join(lines[:-1]))
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "policy.toml").write_text("refuse.all = '.'")
+    before = set(tmp_path.iterdir())
+    outcome = call(target, *arguments)
+    assert (outcome.status, outcome.err.count(told) > 0) == (status, True), outcome.err
+    assert set(tmp_path.iterdir()) == before
+    with pytest.raises(NotFoundError):
+        connect(readonly=True)
+
+
+def test_one_good_file_after_bad_ones_makes_the_store_and_each_error_is_told_once(path, connect, tmp_path):
+    outcome = call(path, "import", tmp_path / "missing", pi("linear"))
+    assert "missing: cannot be read" in outcome.error(1)
+    assert len(connect().list()) == 1
+
+
+def test_a_dump_too_large_to_try_in_memory_is_restored_whole(path, db, connect, tmp_path, monkeypatch):
+    monkeypatch.setattr("sessiondb.cli.importing._LARGEST_TRIAL", 200_000)
+    db.create("long").extend(["x" * 1000] * 500)
+    call(path, "dump", "-o", file := tmp_path / "dump")
+    assert call(other := tmp_path / "other.db", "restore", file).status == 0
+    assert list(connect(other).get("long").entries()) == list(db.get("long").entries())
+
+
+def test_a_dump_that_is_cut_after_its_trial_is_checked_again(path, db, connect, tmp_path, monkeypatch):
+    db.create("a"), db.create("b")
+    call(path, "dump", "-o", file := tmp_path / "dump")
+    other, real_connect = tmp_path / "other.db", sessiondb.connect
+
+    def cut_before_creating(target, **options):
+        if target == str(other) and not options.get("readonly"):
+            file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:-1]))
+        return real_connect(target, **options)
+
+    monkeypatch.setattr(sessiondb, "connect", cut_before_creating)
+    assert "truncated" in call(other, "restore", file).error(1)
+    assert connect(other).list() == []
+
+
+def test_an_empty_dump_restores_to_an_empty_store(path, db, connect, tmp_path):
+    call(path, "dump", "-o", file := tmp_path / "dump")
+    assert call(other := tmp_path / "other.db", "restore", file).status == 0
+    assert connect(other, readonly=True).list() == []
+
+
 def test_format_overrides_detection(path, db):
     assert call(path, "import", pi("linear"), "--format", "dump").status == 1
     assert db.list() == []
@@ -139,12 +205,12 @@ def test_export_saves_a_dead_owners_session(path, db, dead):
     assert "last words" in call(path, *EXPORT).out
 
 
-def test_a_dump_restores_to_a_new_store_and_a_truncated_one_does_not(path, chat, connect, tmp_path):
+def test_a_dump_restores_to_a_new_store_and_a_truncated_one_does_not(path, chat, tmp_path):
     (whole := tmp_path / "whole").write_bytes(call(path, "dump").out.encode())
     (cut := tmp_path / "cut").write_bytes(b"".join(whole.read_bytes().splitlines(keepends=True)[:-1]))
     other = tmp_path / "other.db"
     assert str(cut) in call(other, "restore", cut).error(1)
-    assert connect(other).list() == []
+    assert list(tmp_path.glob("other.db*")) == []
     restored = call(other, "restore", whole)
     assert restored == (
         0,

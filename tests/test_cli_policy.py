@@ -70,6 +70,11 @@ def test_run_does_not_run_under_a_refused_name(path, db, policy, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_run_that_the_policy_refuses_makes_no_store(path, policy):
+    assert "rule 'flower'" in spawn(path, "run", "--policy", policy, "--id", "tulip", "true").error(125)
+    assert not path.parent.exists()
+
+
 def test_an_import_goes_on_past_a_refusal(path, db, policy, tmp_path):
     (folder := tmp_path / "pi").mkdir()
     write(folder / "1.jsonl", V3_HEADER | {"id": "one"}, node("a", None, message=user("a\nb")))

@@ -102,6 +102,19 @@ def test_a_command_that_cannot_start_leaves_no_session(path, db, command, status
     assert (db.list(dead=True), db.claims()) == ([], [])
 
 
+@pytest.mark.parametrize(("arguments", "status"), [
+    (["no-such-program"], 127),
+    ([""], 127),
+    ([os.devnull], 126),
+    (["/"], 126),
+    (["--id", "", "true"], 2),
+    (["--scope", "x" * 3000, "true"], 2),
+])  # fmt: skip
+def test_a_refused_run_makes_no_store(path, arguments, status):
+    spawn(path, "run", *arguments).error(status)
+    assert not path.parent.exists()
+
+
 def test_without_a_usable_store_the_command_is_not_run(tmp_path):
     outcome = spawn(tmp_path, "run", "echo", "ran")
     assert "not a regular file" in outcome.error(125)

@@ -1,5 +1,6 @@
 """The `sessiondb` command."""
 
+import errno
 import signal
 import sys
 from typing import NoReturn
@@ -40,6 +41,8 @@ def _explain(error: BaseException) -> Failure:
             return Failure("interrupted", Status.INTERRUPTED)
         case BrokenPipeError():
             return Failure("the output was cut short, because its reader closed the pipe", Status.BROKEN_PIPE)
+        case OSError(errno=errno.EMFILE | errno.ENFILE):  # as when a module is imported
+            return Failure(f"no file descriptors are left: {error.strerror}; raise the limit (ulimit -n)")
         case OSError(filename=None):  # the library raises none, and other files have names
             return Failure(f"cannot write the output: {error.strerror or error}")
     if sys.flags.dev_mode:

@@ -50,7 +50,7 @@ def dispatch(arguments: list[str]) -> int:
         return Status.USAGE
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "sessiondb"
-        message, status = f"{error.format_message()} See `{command} --help`.", Status.USAGE
+        message, status = f"{_sentence(error)} See `{command} --help`.", Status.USAGE
     except SessionDBError as error:
         message, status = str(error), status_of(error)
     except Failure as error:
@@ -62,3 +62,11 @@ def dispatch(arguments: list[str]) -> int:
 
         message = scrubbed_error(policy, message, [*arguments, *(word.partition("=")[2] for word in arguments)])
     raise Failure(message, status)
+
+
+def _sentence(error: click.UsageError) -> str:
+    message = error.format_message()
+    # Click lists the choices a line each. In its other messages a line break is the user's, and is shown escaped.
+    if isinstance(error, click.MissingParameter):
+        message = " ".join(message.split())
+    return message if message.endswith((".", "?", "?)")) else f"{message}."

@@ -1,16 +1,25 @@
 """`import` and `restore`: sessions from files. They load the formats late, so that other commands need not."""
 
+import contextlib
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
-from sessiondb import InvalidInputError
+from sessiondb import InvalidInputError, Store
 from sessiondb.cli import options, output, progress, stores, words
 from sessiondb.cli.exits import Failure, Status
 
 if TYPE_CHECKING:
     from sessiondb.formats import ImportReport
+    from sessiondb.formats.progress import Progress
+
+_LARGEST_TRIAL = 8 * 1024 * 1024
+
+
+class _TriedEnough(Exception):
+    """Ends the trial of an import, which goes well so far."""
 
 
 @click.command("import")
@@ -32,9 +41,10 @@ def import_(paths: tuple[str, ...], format: str | None, local_pids: bool) -> Non
     """
     from sessiondb import formats
 
-    with stores.to_fill(options.target()) as db, progress.showing("Importing") as tell:
-        report = formats.import_files(db, *paths, format=format, local_pids=local_pids, progress=tell)
-    _finish(report, "Imported")
+    def load(db: Store, tell: "Progress | None") -> "ImportReport":
+        return formats.import_files(db, *paths, format=format, local_pids=local_pids, progress=tell)
+
+    _fill(load, "Importing", "Imported")
 
 
 @click.command()
@@ -45,14 +55,39 @@ def restore(file: str) -> None:
 
     A name that exists is left as it is, and a truncated dump is refused. The store is created if there is none.
     """
-    from sessiondb import formats
+    from sessiondb.formats import restoring
 
-    with stores.to_fill(options.target()) as db, progress.showing("Restoring") as tell:
+    verified: restoring.Verified = {}  # checking a dump is much of the work, which a trial must not double
+
+    def load(db: Store, tell: "Progress | None") -> "ImportReport":
         try:
-            report = formats.restore(db, file, progress=tell)
+            return restoring.restore_with_cache(db, file, tell, verified)
         except InvalidInputError as error:  # the file is wrong, not the command line
             raise Failure(str(error)) from error
-    _finish(report, "Restored")
+
+    _fill(load, "Restoring", "Restored")
+
+
+def _fill(load: "Callable[[Store, Progress | None], ImportReport]", doing: str, did: str) -> None:
+    def try_out(trial: Store) -> None:
+        """Ends the command if there would be errors and no session."""
+
+        def watch(done: int, total: int) -> None:
+            if tell:
+                tell(done, total)
+            so_far = trial.stats()
+            if so_far.sessions > 1 or so_far.file_bytes > _LARGEST_TRIAL:  # the newest session may yet be rolled back
+                raise _TriedEnough
+
+        with contextlib.suppress(_TriedEnough):
+            with progress.showing("Checking") as tell:
+                report = load(trial, watch)
+            if report.errors and not report.imported:
+                _finish(report, did)
+
+    with stores.to_fill(options.target(), try_out) as db, progress.showing(doing) as tell:
+        report = load(db, tell)
+    _finish(report, did)
 
 
 def _finish(report: "ImportReport", did: str) -> None:

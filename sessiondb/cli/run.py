@@ -1,14 +1,26 @@
 """`run`: a command as the owner of a session."""
 
 import contextlib
+import errno
 import os
+import shutil
 import sys
 import time
 
 import click
 
 import sessiondb
-from sessiondb import Claim, ClaimedError, ExistsError, NotFoundError, ProcessId, Session, SessionDBError, Store
+from sessiondb import (
+    Claim,
+    ClaimedError,
+    ExistsError,
+    NotFoundError,
+    ProcessId,
+    Session,
+    SessionDBError,
+    Store,
+    VersionError,
+)
 from sessiondb.cli import options, output, stores, words
 from sessiondb.cli.exits import Failure, Status, status_of
 
@@ -49,18 +61,40 @@ def run(id: str | None, scope: str, wait: float, command: tuple[str, ...]) -> No
 def _run(command: tuple[str, ...], id: str | None, scope: str, wait: float) -> int:
     child = Child(command)
     with contextlib.ExitStack() as afterwards:
-        db = sessiondb.connect(options.target(), policy=options.policy())
+        db = _connect(command[0], id, scope)
         with db, _reserve(db, id, scope, wait) as claim:
             # A path is made absolute, so it holds wherever the command goes. A URL needs its password.
             location = stores.server_url() or db.location
             child.start({**os.environ, "SESSIONDB": location, "SESSIONDB_ID": claim.id, "SESSIONDB_SCOPE": scope})
             afterwards.callback(child.close)
             if owner := _identify(child.pid):
-                # Arguments are left out: they often hold tokens and passwords.
-                claim.publish({"program": os.path.basename(command[0])}, owner=owner)
+                claim.publish(_data(command[0]), owner=owner)
                 afterwards.callback(_delete_own, location, claim.id, scope, owner)
         # From here the session keeps the name, and the command is free to write to it.
         return child.run()
+
+
+def _connect(program: str, id: str | None, scope: str) -> Store:
+    """A store is created, or migrated, only once nothing else is known to be wrong."""
+    with contextlib.suppress(VersionError):
+        return sessiondb.connect(options.target(), migrate=False, policy=options.policy())
+    with stores.in_memory() as trial, trial.claim(id, scope=scope) as claim:
+        claim.publish(_data(program))
+    _require_executable(program)
+    return sessiondb.connect(options.target(), policy=options.policy())
+
+
+def _data(program: str) -> dict[str, str]:
+    """Arguments are left out: they often hold tokens and passwords."""
+    return {"program": os.path.basename(program)}
+
+
+def _require_executable(program: str) -> None:
+    path = os.pathsep.join(folder or os.curdir for folder in os.get_exec_path())
+    if not shutil.which(program, path=path):
+        exists = shutil.which(program, os.F_OK, path) or (os.path.dirname(program) and os.path.exists(program))
+        number = errno.EACCES if exists else errno.ENOENT
+        raise OSError(number, os.strerror(number))
 
 
 def _identify(pid: int) -> ProcessId | None:

@@ -1,5 +1,7 @@
 """Ways to open a store that never migrate one. Those that write do so under `--policy`."""
 
+from collections.abc import Callable
+
 import sessiondb
 from sessiondb import NotFoundError, Store
 from sessiondb.cli import options
@@ -18,12 +20,20 @@ def to_change(target: str | None, *, timeout: float = TIMEOUT) -> Store:
     return sessiondb.connect(target, migrate=False, auto_prune=False, timeout=timeout, policy=options.policy())
 
 
-def to_fill(target: str | None) -> Store:
-    """As `to_change`, but a missing store is created."""
+def to_fill(target: str | None, try_out: Callable[[Store], object]) -> Store:
+    """As `to_change`, but a missing store is created, unless `try_out` raises when it is given one in memory."""
     try:
         return to_change(target)
     except NotFoundError:
-        return sessiondb.connect(target, auto_prune=False, timeout=TIMEOUT, policy=options.policy())
+        pass
+    with in_memory() as trial:
+        try_out(trial)
+    return sessiondb.connect(target, auto_prune=False, timeout=TIMEOUT, policy=options.policy())
+
+
+def in_memory() -> Store:
+    """For finding a refusal before a store is created. Deleting one afterwards could cost another process its work."""
+    return sessiondb.connect(":memory:", auto_prune=False, policy=options.policy())
 
 
 def server_url() -> str | None:

@@ -17,6 +17,9 @@ from sessiondb.process import ProcessId
 from sessiondb.records import to_datetime
 from sessiondb.store import Store
 
+# What `dump_reading.verify` returned, by the device, inode, size and last change of the file.
+Verified = dict[tuple[int, int, int, int], list[tuple[datetime, int]]]
+
 
 def restore(db: Store, path: str | os.PathLike[str], *, progress: Progress | None = None) -> ImportReport:
     """Add a dump's sessions as they were, owners included. Names that are taken are reported and left alone.
@@ -24,6 +27,13 @@ def restore(db: Store, path: str | os.PathLike[str], *, progress: Progress | Non
     Raises `InvalidInputError` if the dump is truncated or damaged, and `VersionError` if it is of a newer version.
     Either way nothing was written. A session that the policy refuses is an error in the report.
     """
+    return restore_with_cache(db, path, progress, {})
+
+
+def restore_with_cache(
+    db: Store, path: str | os.PathLike[str], progress: Progress | None, verified: Verified
+) -> ImportReport:
+    """As `restore`. Calls that share `verified` check a file once, as long as it does not change."""
     file, report = arguments.path(path, "path"), ImportReport([], [], [], [])
     shown = Mask(db).path(file)
     if not os.path.exists(file):
@@ -33,7 +43,7 @@ def restore(db: Store, path: str | os.PathLike[str], *, progress: Progress | Non
     try:
         size = os.path.getsize(file)
         with Meter(progress, size).file(size) as on_read:
-            _load(Job(db, file, report, on_read=on_read), lambda session: session.owner)
+            _load(Job(db, file, report, on_read=on_read), lambda session: session.owner, verified)
     except OSError as error:  # which has the path as it is
         raise files.failure(f"read {shown!r}", OSError(error.errno, error.strerror)) from None
     except BadInput as error:
@@ -52,15 +62,17 @@ def load(job: Job) -> None:
             return owner  # what was recorded tells a reused pid better than any guess could
         return owners.identify(job, session.id, owner.pid, seen_at=session.updated_at)
 
-    _load(job, owner_of)
+    _load(job, owner_of, {})
 
 
-def _load(job: Job, owner_of: OwnerOf) -> None:
+def _load(job: Job, owner_of: OwnerOf, verified: Verified) -> None:
     tell, discreet = job.on_read, job.db._core.policy is not None
     with text.open_text(job.file) as file:  # once, so that both passes read the same file even if it is replaced
-        size = os.fstat(file.fileno()).st_size
-        written = dump_reading.verify(text.lines_of(file, lambda read: tell(read // 2)), discreet=discreet)
-        earlier = _out_of_the_future(written, to_datetime(job.db._core.engine.now()))
+        status = os.fstat(file.fileno())
+        size = status.st_size
+        if (key := (status.st_dev, status.st_ino, size, status.st_ctime_ns)) not in verified:
+            verified[key] = dump_reading.verify(text.lines_of(file, lambda read: tell(read // 2)), discreet=discreet)
+        earlier = _out_of_the_future(verified[key], to_datetime(job.db._core.engine.now()))
         lines = text.lines_of(file, lambda read: tell((size + read) // 2))
         records = dump_reading.read(lines, discreet=discreet)
         # What a landing leaves unread of its family is passed over here.
