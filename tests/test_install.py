@@ -1,4 +1,4 @@
-"""What users install works away from the checkout: a wheel, a source distribution, and a git URL."""
+"""What users install works away from the checkout: a wheel, a source distribution, a git URL, and each extra."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
@@ -22,6 +23,34 @@ with sessiondb.connect("state.db") as db, db.open("chat", create=True) as chat:
 print(sessiondb.__file__)
 """
 
+# What a user of each extra does first. Each has `db`, and prints the text that it wrote and read back.
+FIRST_STEPS = {
+    "postgres": """
+db.create("chat").append("hello")
+print(next(db.get("chat").entries()).data)
+""",
+    "openai-agents": """
+from sessiondb.integrations.openai_agents import SessionDBSession
+asyncio.run(SessionDBSession("chat", db).add_items([{"role": "user", "content": "hello"}]))
+print(asyncio.run(SessionDBSession("chat", db).get_items())[0]["content"])
+""",
+    "langgraph": """
+from sessiondb.integrations.langgraph import SessionDBSaver
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.base import empty_checkpoint
+config = {"configurable": {"thread_id": "chat"}}
+state = {"channel_values": {"said": [HumanMessage("hello")]}, "channel_versions": {"said": 1}}
+SessionDBSaver(db).put(config, {**empty_checkpoint(), **state}, {}, {"said": 1})
+print(SessionDBSaver(db).get(config)["channel_values"]["said"][0].content)
+""",
+    "claude": """
+from sessiondb.integrations.claude import SessionDBStore
+key = {"project_key": "garden", "session_id": "chat"}
+asyncio.run(SessionDBStore(db).append(key, [{"type": "user", "uuid": "a", "message": {"content": "hello"}}]))
+print(asyncio.run(SessionDBStore(db).load(key))[0]["message"]["content"])
+""",
+}
+
 
 def run(*command, cwd):
     # PYTHONPATH could lead back to the checkout, and so could git's variables when tests run from a hook.
@@ -31,15 +60,24 @@ def run(*command, cwd):
     return result.stdout
 
 
-@pytest.fixture
-def source(tmp_path):
+def copy_source(to):
     """A copy of the tree as it is now, committed or not."""
     by_name = shutil.ignore_patterns(".git", ".hypothesis", ".*_cache", ".coverage*", "__pycache__", "dist", "scratch")
 
     def leave_out(folder, names):
         return {*by_name(folder, names), *(name for name in names if Path(folder, name, "pyvenv.cfg").exists())}
 
-    return shutil.copytree(ROOT, tmp_path / "source", ignore=leave_out)
+    return shutil.copytree(ROOT, to / "source", ignore=leave_out)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return copy_source(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_wheel(tmp_path_factory):
+    return build_wheel(copy_source(tmp_path_factory.mktemp("wheel")), "--wheel")
 
 
 def build_wheel(source, *options):
@@ -48,11 +86,15 @@ def build_wheel(source, *options):
     return wheel
 
 
-def install(requirement, home):
-    """Into a new environment, which borrows its dependencies from this one instead of downloading them."""
+def create_environment(home, *requirements):
     venv.create(home, symlinks=True)
     pip = sys.executable, "-m", "pip", "--python", home / "bin" / "python", "--disable-pip-version-check"
-    run(*pip, "install", "--no-deps", "--no-compile", requirement, cwd=home)
+    run(*pip, "install", "--no-compile", *requirements, cwd=home)
+
+
+def install(requirement, home):
+    """Into a new environment, which borrows its dependencies from this one instead of downloading them."""
+    create_environment(home, "--no-deps", requirement)
     # The .pth files of a borrowed folder are not read, so an editable install of the checkout stays out of reach.
     (packages,) = home.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
@@ -99,3 +141,18 @@ def test_an_install_from_a_git_url_works(source, tmp_path):
 
     shutil.rmtree(source)
     assert_library_and_command_work(home)
+
+
+def test_every_extra_that_is_for_users_has_first_steps():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras.keys() - {"test", "test-extras", "torture", "bench", "lint"} == FIRST_STEPS.keys()
+
+
+@pytest.mark.parametrize("extra", FIRST_STEPS)
+def test_an_extra_works_installed_by_itself(shared_wheel, extra, tmp_path, request):
+    home = tmp_path / "home"
+    location = request.getfixturevalue("postgres").new_url() if extra == "postgres" else "state.db"
+    create_environment(home, f"{shared_wheel}[{extra}]")
+    program = f"import asyncio, sys, sessiondb\ndb = sessiondb.connect(sys.argv[1]){FIRST_STEPS[extra]}db.close()"
+    assert run(home / "bin" / "python", "-c", program, location, cwd=home) == "hello\n"
+    shutil.rmtree(home)  # up to hundreds of megabytes, which pytest would keep

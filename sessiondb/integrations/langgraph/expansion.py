@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from langgraph.types import Send
-
 # The store's documented limits on a value.
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 200
@@ -60,7 +58,8 @@ def _parts(value: Any) -> Iterable[Any]:
 
 @functools.lru_cache(maxsize=256)
 def _fields(kind: type) -> tuple[str, ...]:
-    if issubclass(kind, Send):
+    # By name: `Send` is in the package `langgraph`, which the extra does not install.
+    if any((base.__module__, base.__name__) == ("langgraph.types", "Send") for base in kind.__mro__):
         return ("arg",)
     if isinstance(fields := getattr(kind, "__pydantic_fields__", None), dict):
         return tuple(name for name, field in fields.items() if not field.exclude)
