@@ -1,17 +1,21 @@
 import asyncio
 import json
+import signal
 import threading
-import typing
+import time
+from types import SimpleNamespace
 
 import pytest
-from agents import Agent, RunConfig, Runner, SessionSettings, function_tool, set_tracing_disabled
-from agents.memory import Session
-from agents.testing import ScriptedModel, assistant_message, function_call
-from openai.types.responses import ResponseInputItemParam
+from agents import Agent, RunConfig, Runner, SessionSettings, SQLiteSession, function_tool, set_tracing_disabled
+from agents.extensions.memory import EncryptedSession
+from agents.memory import OpenAIResponsesCompactionSession, Session
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sessiondb import ClaimedError, InvalidInputError, Policy, RefusedError, aio
 from sessiondb.integrations.openai_agents import SessionDBSession
-from tests.support import bytes_on_disk
+from tests.support import ROOT, bytes_on_disk
 from tests.test_aio import on_a_loop
 from tests.test_cli_support import call as command
 
@@ -22,12 +26,17 @@ REPLY = {"type": "message", "role": "assistant", "id": "msg_1", "content": "hell
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
 
 
-def call(id, type="function_call", **more):
-    return {"type": type, "call_id": id, **more}
+def turn(n):
+    return [
+        {"role": "user", "content": f"question {n}"},
+        {"type": "function_call", "call_id": f"c{n}", "name": "weather", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": f"c{n}", "output": "Rain"},
+        {"role": "assistant", "content": f"answer {n}"},
+    ]
 
 
-def output(id, type="function_call_output", **more):
-    return {"type": type, "call_id": id, **more}
+HISTORY = [item for n in range(25) for item in turn(n)]
+SUMMARY = {"type": "compaction", "encrypted_content": "the gist"}
 
 
 @function_tool
@@ -129,74 +138,304 @@ async def test_scopes_keep_conversations_apart(db, tmp_path):
 async def test_a_limit_keeps_the_newest_and_defaults_to_the_settings(db):
     items = [{"role": "user", "content": str(n)} for n in range(5)]
     session = await holding(db, items)
-    for limit, expected in [(2, items[3:]), (5, items), (2**70, items), (0, []), (-1, [])]:
+    for limit, expected in [(2, items[3:]), (5, items), (2**70, items), (0, []), (-1, items)]:
         assert await session.get_items(limit) == expected
     session.session_settings = SessionSettings(limit=1)
     assert (await session.get_items(), await session.get_items(3)) == (items[4:], items[2:])
 
 
-def kinds_of_output():
-    """From the SDK's own types, so that a new kind is tested as soon as it exists."""
-    types = set()
-    for member in typing.get_args(ResponseInputItemParam):
-        hint = typing.get_type_hints(member).get("type")
-        types |= {name for name in typing.get_args(hint) if isinstance(name, str)}
-    outputs = sorted(name for name in types if name.endswith("_output"))
-    return [(next(c for c in (o[:-7], o[:-7] + "_call") if c in types), o) for o in outputs]
-
-
-@on_a_loop
-async def test_a_limited_history_never_begins_with_an_output_whose_call_was_cut_off(db):
-    pairs = [(call("c", asks), output("c", answers)) for asks, answers in kinds_of_output()]
-    assert len(pairs) >= 11
-    pairs += [
-        (call(None, "tool_search_call"), output(None, "tool_search_output")),
-        (call("c", "local_shell_call"), {"type": "local_shell_call_output", "id": "c"}),
-        ({"type": "mcp_approval_request", "id": "r"}, {"type": "mcp_approval_response", "approval_request_id": "r"}),
-    ]
-    for asked, answered in pairs:
-        session = await holding(db, [USER, asked, answered, REPLY])
-        assert [await session.get_items(n) for n in (2, 3)] == [[REPLY], [asked, answered, REPLY]]
-        await session.pop_item()
-        assert await session.get_items(1) == []
-
-
-PROGRAM = {"caller": {"type": "program", "caller_id": "p"}}
-CUTS = {
-    "parallel calls": ([call("a")], [call("b"), output("a"), output("b")], [REPLY]),
-    "interleaved calls": ([call("a"), output("z")], [call("b"), output("a"), output("b")], [REPLY]),
-    "a call without its reasoning": ([REASONING], [call("a"), output("a")], [REASONING, REPLY]),
-    "a call whose reasoning is further back": ([REASONING, REPLY], [call("a"), output("a")], [REPLY]),
-    "a hosted call without its reasoning": ([REASONING], [{"type": "web_search_call", "id": "w"}, REPLY], [USER]),
-    "a program's calls": (
-        [call("p", "program"), call("a", **PROGRAM), output("a", **PROGRAM)],
-        [call("b", **PROGRAM), output("b", **PROGRAM), output("p", "program_output")],
-        [REPLY],
-    ),
-    "an id that is used again": ([call("a")], [output("a")], [call("a"), output("a"), REPLY]),
-    "reasoning with its call": ([USER], [], [REASONING, call("a"), output("a"), REPLY]),
-    "a message, which the runner can replay by value": ([REASONING], [], [REPLY, USER, REPLY]),
-    "a late output": ([call("a"), REPLY], [], [USER, REPLY, output("a"), REPLY]),
-    "a turn in progress": ([call("a")], [], [call("b"), output("a")]),
-    "values that are not items": ([1], [], ["text", None]),
-}
-
-
-@pytest.mark.parametrize(("outside", "dropped", "kept"), CUTS.values(), ids=CUTS)
-def test_a_limited_history_begins_where_a_model_can_follow_it(db, outside, dropped, kept):
-    session = asyncio.run(holding(db, outside + dropped + kept))
-    assert asyncio.run(session.get_items(len(dropped + kept))) == kept
-    assert asyncio.run(session.get_items()) == outside + dropped + kept
+LIMITS = st.none() | st.integers(-2, 9) | st.sampled_from([2**31 - 1, 2**31, 2**63 - 1, -(2**63)])
+ITEMS = st.lists(st.sampled_from([*turn(0), *turn(1), REASONING, None, {}, "text", 0]), max_size=6)
+STEPS = st.one_of(
+    st.tuples(st.just("add_items"), ITEMS),
+    st.tuples(st.just("get_items"), LIMITS),
+    st.sampled_from([("pop_item",), ("get_items",), ("clear_session",)]),
+)
 
 
 @pytest.mark.every_engine
+@settings(max_examples=60)
+@given(ITEMS, LIMITS, st.lists(STEPS, max_size=10))
+def test_any_calls_give_what_they_give_on_sqlitesession(db, items, default, steps):
+    async def results(session):
+        session.session_settings = SessionSettings(limit=default)
+        calls = [("clear_session",), ("add_items", items), *steps, *(("get_items", n) for n in (None, -1, 0, 1, 2, 3))]
+        return [await getattr(session, name)(*arguments) for name, *arguments in calls]
+
+    assert_alike(db, results)
+
+
+def assert_alike(db, scenario):
+    """Runs it on the SDK's own session and on ours, and returns what both gave."""
+    reference = SQLiteSession("chat")
+    try:
+        expected = asyncio.run(scenario(reference))
+    finally:
+        reference.close()
+    assert asyncio.run(scenario(SessionDBSession("chat", db))) == expected
+    return expected
+
+
+class Compactor:
+    """In place of the service. `meanwhile` runs during the call."""
+
+    def __init__(self, meanwhile=None, output=(SUMMARY,)):
+        self.responses, self.inputs, self.meanwhile, self.output = self, [], meanwhile, list(output)
+
+    async def compact(self, *, model, input):
+        self.inputs.append(input)
+        if self.meanwhile:
+            await self.meanwhile()
+        return SimpleNamespace(output=self.output, usage=None)
+
+
+def compacting(session, compactor=None, **options):
+    client = compactor or Compactor()
+    return OpenAIResponsesCompactionSession("chat", session, client=client, compaction_mode="input", **options)
+
+
+def encrypted(session):
+    return EncryptedSession("chat", session, encryption_key="made up for tests", ttl=600)
+
+
+async def run(session, config=None):
+    """One turn. Returns what the model was sent."""
+    replier = agent(ModelStep(output=[assistant_message("Yes.")], response_id="resp_1"))
+    await Runner.run(replier, "Next?", session=session, run_config=config)
+    return replier.model.calls[0].input
+
+
+async def by_force(session):
+    await session.run_compaction({"force": True})
+
+
+def limited(n):
+    return RunConfig(session_settings=SessionSettings(limit=n))
+
+
+WRAPPERS = {
+    "compacting": compacting,
+    "compacting-encrypted": lambda session, compactor: compacting(encrypted(session), compactor),
+    "encrypted-compacting": lambda session, compactor: encrypted(compacting(session, compactor)),
+}
+
+
+@pytest.mark.parametrize("limit_in", ["config", "session", "callback"])
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+@pytest.mark.every_engine
+def test_compaction_replaces_only_what_the_model_saw_as_on_sqlitesession(db, wrap, limit_in):
+    async def scenario(inner):
+        outcomes = []
+        for n in (20, 21, 22, 23, 200):
+            session = wrap(inner, compactor := Compactor())
+            await session.clear_session()
+            await session.add_items(HISTORY)
+            inner.session_settings = SessionSettings(limit=n if limit_in == "session" else None)
+            callback = RunConfig(session_input_callback=lambda old, new, n=n: old[-n:] + new)
+            sent = await run(session, {"config": limited(n), "callback": callback}.get(limit_in))
+            outcomes.append((sent, compactor.inputs, await session.get_items(1000)))
+        return outcomes
+
+    for _, [summarised], left in assert_alike(db, scenario):
+        assert left == [*HISTORY[: len(HISTORY) + 2 - len(summarised)], SUMMARY]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+@pytest.mark.parametrize("output", [[SUMMARY], []])
+@pytest.mark.every_engine
+def test_manual_compaction_replaces_everything_as_on_sqlitesession(db, wrap, output):
+    async def scenario(inner):
+        session = wrap(inner, compactor := Compactor(output=output))
+        await session.add_items(HISTORY)
+        await by_force(session)
+        return compactor.inputs, await session.get_items()
+
+    assert assert_alike(db, scenario) == ([HISTORY], output)
+
+
+def test_a_history_over_the_rollback_budget_is_kept_as_on_sqlitesession(db):
+    async def scenario(session):
+        await session.add_items(HISTORY)
+        with pytest.raises(ValueError, match="max_rollback_items"):
+            await by_force(compacting(session, max_rollback_items=9))
+        return await session.get_items()
+
+    assert assert_alike(db, scenario) == HISTORY
+
+
+@pytest.mark.parametrize("expired", [8, 90])
+@pytest.mark.every_engine
+def test_compaction_frees_expired_items_as_on_sqlitesession(db, monkeypatch, expired):
+    async def scenario(inner):
+        session = encrypted(compacting(inner, should_trigger_compaction=lambda _: True))
+        cipher, long_ago = session.cipher, int(time.time()) - 6000
+        with monkeypatch.context() as patch:
+            patch.setattr(session, "cipher", SimpleNamespace(encrypt=lambda b: cipher.encrypt_at_time(b, long_ago)))
+            await session.add_items(HISTORY[:expired])
+        await session.add_items(HISTORY[expired:])
+        await run(session, limited(8))
+        return await session.get_items(), len(await inner.get_items())
+
+    assert assert_alike(db, scenario) == ([*HISTORY[expired:92], SUMMARY], 93 - expired)
+
+
+@pytest.mark.parametrize("write", ["append", "pop", "pop and append the same", "clear"])
+@pytest.mark.every_engine
+def test_a_write_during_automatic_compaction_wins_as_on_sqlitesession(db, write):
+    async def scenario(session):
+        other, written = session if isinstance(session, SQLiteSession) else SessionDBSession("chat", db), []
+
+        async def meanwhile():
+            if write == "clear":
+                await other.clear_session()
+            item = await other.pop_item() if "pop" in write else USER
+            if "append" in write:
+                await other.add_items([item])
+            written.append(await other.get_items())
+
+        await session.add_items(HISTORY)
+        await run(compacting(session, Compactor(meanwhile)))
+        assert written == [await session.get_items()]
+        return written
+
+    assert_alike(db, scenario)
+
+
+@pytest.mark.every_engine
+def test_manual_compaction_overwrites_another_writer_as_on_sqlitesession(db):
+    async def scenario(session):
+        await session.add_items(HISTORY)
+        await by_force(compacting(session, Compactor(lambda: session.add_items([USER]))))
+        return await session.get_items()
+
+    assert assert_alike(db, scenario) == [SUMMARY]
+
+
+@pytest.mark.parametrize("compact", [run, by_force])
+@pytest.mark.every_engine
 @on_a_loop
-async def test_the_runner_sends_no_orphan_even_through_an_input_callback(db):
-    session = await holding(db, [USER, call("a"), call("b"), output("a"), output("b"), REPLY])
-    again = agent([assistant_message("Yes.")])
-    config = RunConfig(session_settings=SessionSettings(limit=4), session_input_callback=lambda old, new: old + new)
-    await Runner.run(again, "Sure?", session=session, run_config=config)
-    assert gist(again.model.calls[0].input) == ["assistant", "user"]
+async def test_compaction_writes_under_its_own_claim_and_not_under_anothers(db, compact):
+    session, other = await holding(db, HISTORY), SessionDBSession("chat", db)
+    claim = other.claim()
+    with pytest.raises(ClaimedError):
+        await compact(compacting(session, Compactor(claim.__aenter__)))
+    await claim.__aexit__()
+    assert (await session.get_items())[:100] == HISTORY
+
+    async def intrude():
+        with pytest.raises(ClaimedError):
+            await other.add_items([USER])
+
+    async with session.claim():
+        await compact(compacting(session, Compactor(intrude)))
+    assert await other.get_items() == [SUMMARY]
+
+
+@pytest.mark.parametrize(("compact", "count"), [(run, 102), (by_force, 100)])
+@pytest.mark.every_engine
+def test_a_summary_that_cannot_be_written_leaves_the_history_as_on_sqlitesession(db, compact, count):
+    async def scenario(session):
+        await session.add_items(HISTORY)
+        with pytest.raises((TypeError, InvalidInputError), match="JSON"):
+            await compact(compacting(session, Compactor(output=[SUMMARY, {"type": "compaction", "x": object()}])))
+        return await session.get_items()
+
+    left = assert_alike(db, scenario)
+    assert (left[:100], len(left)) == (HISTORY, count)
+    assert db.prune().entries == 0  # never cleared and written back
+
+
+@pytest.mark.parametrize(("compact", "count"), [("run", 102), ("by_force", 100)])
+@pytest.mark.every_engine
+def test_a_kill_while_the_summary_is_written_leaves_the_history(db, crew, tmp_path, compact, count):
+    """It fails too if the SDK stops calling a hook, since it then clears the session before it adds the summary."""
+    code = """
+        import asyncio
+        from tests import test_openai_agents as t
+
+        def die(*_):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        (compact, file), summary = args, {"role": "user", "content": "the gist"}
+        if file:
+            session = t.SQLiteSession("chat", file)
+            insert = session._insert_items
+            session._insert_items = lambda connection, items: (die if summary in items else insert)(connection, items)
+        else:  # the policy sees the summary after the old items have been taken off the branch
+            policy = sessiondb.Policy(redact={"x": "the gist"}, on_decision=die)
+            session = t.SessionDBSession("chat", connect(policy=policy))
+        asyncio.run(session.add_items(t.HISTORY))
+        asyncio.run(getattr(t, compact)(t.compacting(session, t.Compactor(output=[summary]))))
+    """
+    for file in ("", tmp_path / "theirs.db"):
+        assert crew.start(code, compact, file, cwd=ROOT).process.wait() == -signal.SIGKILL
+    left, reference = asyncio.run(SessionDBSession("chat", db).get_items()), SQLiteSession("chat", file)
+    theirs = asyncio.run(reference.get_items())
+    reference.close()
+    assert (left[:100], len(left)) == (HISTORY, count)
+    assert theirs == (left if compact == "run" else [])  # SQLiteSession has no hook for manual compaction
+
+
+@pytest.mark.parametrize(("compact", "hook"), [(run, "_get_compaction_snapshot"), (by_force, "_atomic_replace_items")])
+@on_a_loop
+async def test_the_sdk_still_calls_the_hooks_by_these_names(db, monkeypatch, compact, hook):
+    session, real, calls = await holding(db, HISTORY), getattr(SessionDBSession, hook), []
+    monkeypatch.setattr(SessionDBSession, hook, lambda *args: calls.append(hook) or real(*args))
+    monkeypatch.setattr(session, "clear_session", lambda: pytest.fail("the SDK cleared the session by itself"))
+    await compact(compacting(session))
+    assert (calls, await session.get_items()) == ([hook], [SUMMARY])
+
+
+@on_a_loop
+async def test_the_runner_still_learns_of_a_limit_through_a_wrapper(db):
+    session = await holding(db, HISTORY)
+    session.session_settings = SessionSettings(limit=2)
+    assert gist(await session.get_items()) == ["function_call_output", "assistant"]
+    assert gist(await run(compacting(session))) == ["assistant", "user"]
+
+
+@pytest.mark.parametrize("compact", [run, by_force])
+@on_a_loop
+async def test_compaction_does_not_go_around_a_subclass(db, compact):
+    class Boxing(SessionDBSession):
+        async def add_items(self, items):
+            await super().add_items([{"box": item} for item in items])
+
+        async def get_items(self, limit=None):
+            return [item["box"] for item in await super().get_items(limit)]
+
+    session = Boxing("chat", db)
+    await session.add_items(HISTORY)
+    await compact(compacting(session))
+    assert await session.get_items() == [SUMMARY]
+
+
+@pytest.mark.parametrize("compact", [run, by_force])
+@pytest.mark.every_engine
+@on_a_loop
+async def test_a_summary_passes_the_policy_and_a_fork_keeps_what_it_replaced(connect, compact):
+    db = connect(policy=Policy(redact={"city": "Oslo"}, refuse={"classified": "TOP SECRET"}))
+    session = await holding(db, [{"role": "user", "content": "Oslo"}, *HISTORY])
+    before = await session.get_items()
+    db.get("chat").fork("before").close()
+    with pytest.raises(RefusedError):
+        await compact(compacting(session, Compactor(output=[{"role": "user", "content": "TOP SECRET"}])))
+    assert (await session.get_items())[:101] == before
+    await compact(compacting(session, Compactor(output=[{"role": "user", "content": "Oslo"}, SUMMARY])))
+    assert await session.get_items() == [{"role": "user", "content": "[REDACTED:city]"}, SUMMARY]
+    db.prune()
+    assert await SessionDBSession("before", db).get_items() == before
+    assert len(list(db.get("chat").entries(None))) == 2
+
+
+@on_a_loop
+async def test_a_turn_that_was_redacted_puts_off_automatic_compaction_until_the_next(connect):
+    session = await holding(connect(policy=Policy(redact={"x": "Oslo"})), HISTORY)
+    replier = agent(ModelStep(output=[assistant_message("Wet.")], response_id="resp_0"))
+    await Runner.run(replier, "Oslo?", session=compacting(session))
+    assert len(await session.get_items()) == 102
+    await run(compacting(session))
+    assert await session.get_items() == [SUMMARY]
 
 
 @pytest.mark.parametrize("landed", [False, True])

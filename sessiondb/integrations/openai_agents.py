@@ -1,27 +1,35 @@
 """`SessionDBSession`: conversation history for the OpenAI Agents SDK.
 
-A conversation is the main branch of one session, an entry an item.
+A conversation is the main branch of one session, an entry an item. It behaves as the SDK's `SQLiteSession` does,
+which takes three hooks that the SDK keeps private: see `get_items` and the two methods for compaction.
 """
 
 import itertools
 import os
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
-from sessiondb import Session, Store, aio
+from sessiondb import Entry, Session, Store, aio
 from sessiondb.integrations.claims import Claiming, Sessions, needs_extra
 
 with needs_extra("openai-agents", "agents"):
     from agents import TResponseInputItem
-    from agents.memory import SessionSettings, resolve_session_limit
+    from agents.memory import SessionABC, SessionSettings, resolve_session_limit
 
 __all__ = ["SessionDBSession"]
-
-_Item = dict[str, Any]
 
 _MORE_THAN_A_BRANCH_HOLDS = 2**31
 
 
-class SessionDBSession:
+class _Snapshot(NamedTuple):
+    """The newest items, as the SDK's compaction wants them."""
+
+    items: list[Any]
+    complete: bool  # nothing is older
+    replace_suffix: Callable[[int, list[Any]], Awaitable[bool]]
+
+
+class SessionDBSession(SessionABC):
     """For `Runner.run(agent, text, session=...)`. The session is created by its first item."""
 
     def __init__(self, session_id: str, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "") -> None:
@@ -38,22 +46,15 @@ class SessionDBSession:
         return self._sessions.claim(self.session_id, scope=self._scope, wait=wait, lease=lease)
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        """The newest `limit` items, oldest first; fewer if they would begin with something cut off from its start."""
+        """The newest `limit` items, oldest first. None leaves it to `session_settings`; a negative one means all."""
         limit = resolve_session_limit(limit, self.session_settings)
-        wanted = _MORE_THAN_A_BRANCH_HOLDS if limit is None else min(limit, _MORE_THAN_A_BRANCH_HOLDS)
+        # Through a wrapper, this is how the runner learns of a limit, and so drops outputs whose calls were cut off.
+        if window := getattr(self, "_take_history_window", lambda: None)():
+            window.limit = limit
+        last = None if limit is None or not 0 <= limit < _MORE_THAN_A_BRANCH_HOLDS else limit
+        return await self._read(lambda session: _items(session, last))
 
-        def read(session: Session) -> list[Any]:
-            items = [entry.data for entry in session.entries(last=None if limit is None else wanted + 1)]
-            if len(items) <= wanted:
-                return items
-            before, *window = [item if isinstance(item, dict) else {} for item in items]
-            return items[1 + _start(before, window) :]
-
-        def work() -> list[Any]:
-            with self._sessions.db.snapshot():
-                return self._sessions.read(self.session_id, read, scope=self._scope) or []
-
-        return await self._sessions.aio.run(work, writes=False) if wanted > 0 else []
+    _windowed_get_items = get_items
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Append all of them, or none."""
@@ -72,12 +73,66 @@ class SessionDBSession:
         """Remove every item, as `pop_item` does. The session stays, with its data and pages."""
         await self._sessions.aio.run(lambda: self._sessions.change(self.session_id, _clear, scope=self._scope))
 
+    async def _get_compaction_snapshot(
+        self, limit: int, *, prune_prefix: Callable[[Any], bool] | None = None
+    ) -> _Snapshot | None:
+        """For automatic compaction. `prune_prefix` comes from `EncryptedSession`, and tells which items expired."""
+        if self._is_customized():
+            return None
+        found = await self._read(lambda session: list(session.entries(last=limit)))
+
+        async def replace_suffix(start: int, items: list[Any]) -> bool:
+            def replace(session: Session) -> bool:
+                return _replace_suffix(session, found[start:], items, prune_prefix)
+
+            return bool(
+                await self._sessions.aio.run(lambda: self._sessions.change(self.session_id, replace, scope=self._scope))
+            )
+
+        return _Snapshot([entry.data for entry in found], not found or found[0].parent is None, replace_suffix)
+
+    async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
+        """For manual compaction: replace the whole history in one transaction. False leaves it to the SDK."""
+
+        def work() -> None:
+            with self._sessions.db.transaction():
+                self._sessions.change(self.session_id, _clear, scope=self._scope)
+                if items:
+                    self._sessions.write(self.session_id, lambda session: session.extend(items), scope=self._scope)
+
+        if self._is_customized():
+            return False
+        await self._sessions.aio.run(work)
+        return True
+
+    def _is_customized(self) -> bool:
+        """Whether a subclass has its own way to read or write items, which compaction must not go around."""
+        names = "get_items", "add_items", "clear_session"
+        return any(getattr(type(self), name) is not getattr(SessionDBSession, name) for name in names)
+
+    async def _read(self, read: Callable[[Session], list[Any]]) -> list[Any]:
+        def work() -> list[Any]:
+            with self._sessions.db.snapshot():
+                return self._sessions.read(self.session_id, read, scope=self._scope) or []
+
+        return await self._sessions.aio.run(work, writes=False)
+
+
+def _items(session: Session, last: int | None) -> list[Any]:
+    """As for `SQLiteSession`, a JSON null is no item, and does not count towards `last`."""
+    found = [entry.data for entry in session.entries(last=last)]
+    if None not in found:
+        return found
+    newest_first = (entry.data for entry in session.entries(reverse=True) if entry.data is not None)
+    return list(itertools.islice(newest_first, last))[::-1]
+
 
 def _pop(session: Session) -> Any:
-    for entry in session.entries(last=1):
-        session.set_branch("main", entry.parent)
+    while last := next(session.entries(last=1), None):
+        session.set_branch("main", last.parent)
         session.trim()
-        return entry.data
+        if last.data is not None:
+            return last.data
     return None
 
 
@@ -86,63 +141,17 @@ def _clear(session: Session) -> None:
     session.trim()
 
 
-def _start(before: _Item, window: list[_Item]) -> int:
-    """Where a history that a model will accept begins, in a window that was cut off from the item `before`."""
-    start, calls = _split_response(before, window), set[str]()
-    for index, item in itertools.islice(enumerate(window), start, None):
-        if _is_prompt(item):  # a late output is not worth the turns before it; the runner drops that one alone
-            break
-        if _calls_needed(item) <= calls:
-            calls |= _calls_made(item)
-        else:
-            start, calls = index + 1, set()
-    if start < len(window):
-        return start
-    # The runner also reads a short tail in mid-turn, to tell whether an interrupted write landed. Leave it all we can.
-    return len(list(itertools.takewhile(_calls_needed, window)))
-
-
-def _split_response(before: _Item, window: list[_Item]) -> int:
-    """How many leading items are calls, or come with calls, whose reasoning may have been cut off.
-
-    The service refuses those. A message alone can stay, as the runner then sends it without its id.
-    """
-    rest = list(itertools.takewhile(_is_from_model, window)) if _is_from_model(before) else []
-    return len(rest) if any("role" not in item and item["type"] != "reasoning" for item in rest) else 0
-
-
-def _is_prompt(item: _Item) -> bool:
-    return item.get("role") not in (None, "assistant")
-
-
-def _is_from_model(item: _Item) -> bool:
-    if "role" in item:
-        return not _is_prompt(item)
-    return _type(item).endswith("_call") or _type(item) in ("reasoning", "program", "mcp_approval_request")
-
-
-def _calls_made(item: _Item) -> set[str]:
-    if _type(item) == "mcp_approval_request":
-        return _ids(item.get("id"))
-    if _type(item) == "tool_search_call":
-        return _ids(item.get("call_id") or "tool_search")
-    return _ids(item.get("call_id")) if _is_from_model(item) else set()
-
-
-def _calls_needed(item: _Item) -> set[str]:
-    """The ids of the calls, approval requests and programs that must come before the item."""
-    caller = item.get("caller")
-    needed = _ids(item.get("approval_request_id"), caller.get("caller_id") if isinstance(caller, dict) else None)
-    if _type(item) == "tool_search_output":  # a search that the service ran has no id
-        return needed | _ids(item.get("call_id") or "tool_search")
-    if _type(item) == "local_shell_call_output":  # the service has its call's id in `id`, the runner in `call_id`
-        return needed | _ids(item.get("call_id") or item.get("id"))
-    return needed | _ids(item.get("call_id")) if _type(item).endswith("_output") else needed
-
-
-def _type(item: _Item) -> str:
-    return str(item.get("type", ""))
-
-
-def _ids(*values: object) -> set[str]:
-    return {value for value in values if isinstance(value, str)}
+def _replace_suffix(
+    session: Session, suffix: list[Entry], items: list[Any], is_expired: Callable[[Any], bool] | None
+) -> bool:
+    """False, and nothing changes, unless the conversation still ends with `suffix`."""
+    if not suffix or list(session.entries(last=len(suffix))) != suffix:
+        return False
+    session.set_branch("main", suffix[0].parent)
+    if is_expired and (oldest := next(session.entries(), None)) and is_expired(oldest.data):
+        # A branch cannot lose its start, so what outlives the expired items is written again.
+        items = [*itertools.dropwhile(is_expired, (entry.data for entry in session.entries())), *items]
+        session.set_branch("main", None)
+    session.extend(items)
+    session.trim()
+    return True
