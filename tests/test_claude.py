@@ -4,11 +4,14 @@ import uuid
 
 import claude_agent_sdk as sdk
 import pytest
+from claude_agent_sdk._internal.session_resume import materialize_resume_session
 from claude_agent_sdk.testing import run_session_store_conformance
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from sessiondb import DEFAULT_KEEP, ClaimedError, InvalidInputError, Policy, RefusedError, aio
+from sessiondb import DEFAULT_KEEP, ClaimedError, InvalidInputError, Policy, RefusedError, aio, formats
 from sessiondb.integrations.claude import SessionDBStore
-from tests.support import bytes_on_disk, ids
+from tests.support import ROOT, bytes_on_disk, ids
 from tests.test_aio import on_a_loop
 from tests.test_cli_support import call as command
 
@@ -77,12 +80,190 @@ async def test_the_sdks_own_functions_list_read_rename_fork_and_delete(store, tm
 
 
 @on_a_loop
-async def test_a_repeated_uuid_is_dropped_and_not_folded_again(store):
+async def test_a_repeat_is_dropped_and_not_folded_again_but_a_new_version_is(store):
     old, new = ({"type": "custom-title", "uuid": title, "customTitle": title} for title in ("old", "new"))
-    await store.append(KEY, [old, old, new, {**old, "customTitle": "changed"}])
-    await store.append(KEY, [new, old])
-    assert await store.load(KEY) == [old, new]
-    assert (await summaries(store))[ID]["custom_title"] == "new"
+    await store.append(KEY, [old, old, new])
+    await store.append(KEY, [new, dict(reversed(old.items()))])
+    assert (await store.load(KEY), (await summaries(store))[ID]["custom_title"]) == ([old, new], "new")
+    changed = {**old, "customTitle": "changed"}
+    await store.append(KEY, [changed, new])
+    assert (await store.load(KEY), (await summaries(store))[ID]["custom_title"]) == ([old, new, changed], "changed")
+
+
+A, C = said("Which bean?", "a", parentUuid=None), said("Thanks.", "c", parentUuid="b")
+B1, B2 = (said(text, "b", parentUuid="a") for text in ("Run", "Runner beans."))
+SIBLING, ASIDE = said("Broad beans.", "s", parentUuid="a"), said("Psst.", "x", parentUuid=None, isSidechain=True)
+HOOK = {"type": "system", "uuid": "h", "parentUuid": "b"}
+BATCHES = {
+    "a uuid with new content": ([[A, B1, B2, C]], [A, B1, B2, C]),
+    "a uuid with a new parent": ([[A, B1, C], [{**C, "parentUuid": "a"}]], [A, B1, C, {**C, "parentUuid": "a"}]),
+    "a return to older content": ([[A, B1], [B2], [B1]], [A, B1, B2, B1]),
+    "a return within a batch": ([[A, B1, B2, B1]] * 2, [A, B1, B2, B1]),
+    "a retried batch": ([[A], [B1, B2, C], [B1, B2, C]], [A, B1, B2, C]),
+    "a retry that goes further": ([[A, B1], [A, B1, B2, C]], [A, B1, B2, C]),
+    "a second import": ([[A, B1, B2], [C]] * 2, [A, B1, B2, C]),
+    "a repeated ancestor": ([[A, B1, C], [B1]], [A, B1, C]),
+    "a return to an abandoned leaf": ([[A, B1, SIBLING], [B1], [B1]], [A, B1, SIBLING, B1]),
+    "a leaf under a system line": ([[A, B1, HOOK, SIBLING], [B1]], [A, B1, HOOK, SIBLING, B1]),
+    "an import that fills a gap": ([[A, SIBLING], [A, B1, SIBLING]], [A, SIBLING, B1, SIBLING]),
+    "a retried side message": ([[A], [ASIDE], [ASIDE]], [A, ASIDE]),
+}
+
+
+@pytest.mark.parametrize(("batches", "stored"), BATCHES.values(), ids=BATCHES)
+@pytest.mark.every_engine
+def test_only_true_repeats_are_dropped(store, batches, stored):
+    for batch in batches:
+        asyncio.run(store.append(KEY, batch))
+    assert (asyncio.run(store.load(KEY)), asyncio.run(summaries(store))) == (stored, {ID: folded(stored)})
+
+
+@on_a_loop
+async def test_values_that_only_python_takes_for_equal_are_versions(store):
+    for value in (1, True, 1):
+        await store.append(KEY, [{**A, "n": value}])
+    assert json.dumps([entry["n"] for entry in await store.load(KEY)]) == "[1, true, 1]"
+
+
+class Mirror:
+    """Writes lines to disk as the CLI does, and to the store, and reads both with the SDK."""
+
+    def __init__(self, store, home):
+        self.store, self.id, self.where = store, str(uuid.uuid4()), {"directory": str(home)}
+        key = {"project_key": sdk.project_key_for_directory(home), "session_id": self.id}
+        folder = home / "projects" / key["project_key"]
+        (folder / self.id / "subagents").mkdir(parents=True)
+        self.transcripts = [
+            (folder / f"{self.id}.jsonl", key),
+            (folder / self.id / "subagents/agent-1.jsonl", {**key, "subpath": "subagents/agent-1"}),
+        ]
+
+    async def write(self, batch, tries=1):
+        for file, key in self.transcripts:
+            with file.open("a") as opened:
+                opened.writelines(json.dumps(line, separators=(",", ":")) + "\n" for line in batch)
+            await self.store.append(key, batch)
+            for _ in range(tries - 1):
+                before = await self.store.load(key)
+                await self.store.append(key, batch)
+                assert await self.store.load(key) == before
+
+    async def assert_both_read_alike(self):
+        store, id, where = self.store, self.id, self.where
+        assert await sdk.get_session_messages_from_store(store, id, **where) == sdk.get_session_messages(id, **where)
+        subagent = await sdk.get_subagent_messages_from_store(store, id, "1", **where)
+        assert subagent == sdk.get_subagent_messages(id, "1", **where)
+        listed = [info.summary for info in await sdk.list_sessions_from_store(store, **where) if info.session_id == id]
+        assert listed == [sdk.get_session_info(id, **where).summary]
+        return subagent
+
+
+@pytest.fixture
+def mirror(store, db, tmp_path, monkeypatch):
+    def begin():
+        for session in db.list():
+            session.delete()
+        return Mirror(store, tmp_path)
+
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
+    return begin
+
+
+def lines(types, sidechain=(False,)):
+    """Few uuids and texts, so that most lines are versions or repeats of others."""
+
+    def line(n, up, text, type, is_sidechain):
+        parent = f"u{n - up}" if n >= up else "a"
+        return said(text, f"u{n}", parentUuid=parent, type=type, isSidechain=is_sidechain)
+
+    choices = range(4), (1, 2), "xy", types, sidechain
+    return st.builds(line, *map(st.sampled_from, choices))
+
+
+ANY_LINE = lines(["user", "assistant", "progress"], (False, False, True))
+
+
+@pytest.mark.every_engine
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(st.lists(ANY_LINE, min_size=1, max_size=5), st.integers(1, 2)), max_size=6), st.integers(0, 3)
+)
+def test_any_batches_and_retries_leave_what_the_sdk_reads_from_disk(mirror, batches, parent):
+    async def main():
+        both = mirror()
+        for batch, tries in [([A], 1), *batches, ([said("Go on.", "z", parentUuid=f"u{parent}")], 1)]:
+            await both.write(batch, tries)
+        assert await both.assert_both_read_alike()
+        await sdk.import_session_to_store(both.id, both.store, batch_size=3, **both.where)
+        await both.assert_both_read_alike()
+
+    asyncio.run(main())
+
+
+@settings(max_examples=40)
+@given(st.lists(lines(["user"]), min_size=4, max_size=12))
+def test_after_each_message_the_conversation_ends_where_it_does_on_disk(mirror, written):
+    async def main():
+        both = mirror()
+        for line in [A, *written, *written[:3]]:
+            await both.write([line])
+            assert await both.assert_both_read_alike()
+
+    asyncio.run(main())
+
+
+@on_a_loop
+async def test_versions_are_compared_as_the_policy_leaves_them_and_ids_tell_nothing_of_them(connect, path):
+    db = connect(policy=Policy(redact={"pin": r"PIN \d{4}"}, withhold={"medical": "diagnosis"}))
+    store, drafts = SessionDBStore(db), ["PIN 1234", "PIN 1234!", "PIN 9999!"]
+    for text in drafts:
+        for _ in range(2):
+            await store.append(KEY, [said(text, "b", note="diagnosis")])
+    assert await store.load(KEY) == [said("[REDACTED:pin]", "b"), said("[REDACTED:pin]!", "b")]
+    assert [word for word in (b"PIN 1234", b"PIN 9999", b"diagnosis") if word in bytes_on_disk(path.parent)] == []
+
+    await store.append({**KEY, "session_id": "other"}, [B1, B2])
+    assert ids(db.get(ID, scope="garden").entries()) == ids(db.get("other", scope="garden").entries())
+
+
+@on_a_loop
+async def test_a_tightened_policy_makes_no_version_of_a_repeat(store, connect):
+    await store.append(KEY, [A, B1])
+    await SessionDBStore(connect(policy=Policy(redact={"x": "bean"}))).append(KEY, [A, B1])
+    assert await store.load(KEY) == [A, B1]
+
+
+@pytest.mark.parametrize("trim", [False, True])
+@on_a_loop
+async def test_versions_that_a_rewind_left_behind_can_be_written_again(store, db, trim):
+    await store.append(KEY, [A, B1, B2])
+    session = db.get(ID, scope="garden")
+    session.set_branch("main", next(session.entries()).id)
+    if trim:
+        session.trim()
+    for line in (B2, B2, B1, B1):
+        await store.append(KEY, [line])
+    assert await store.load(KEY) == [A, B2, B1]
+
+
+@pytest.mark.every_engine
+@on_a_loop
+async def test_what_the_first_release_stored_reads_resumes_and_has_its_repeats_dropped(store, db, monkeypatch):
+    """In the session that was rewound, that release gave the lines that came again ids of the store's own."""
+    formats.restore(db, ROOT / "tests/samples/claude/first-release.jsonl")
+    for key in (KEY, SUB, {**KEY, "session_id": "rewound"}):
+        assert await store.load(key) == [A, B1, C]
+        for batch in ([A, B1, C], [C], [B2], [B2]):
+            await store.append(key, batch)
+        assert await store.load(key) == [A, B1, C, B2]
+    assert await summaries(store) == dict.fromkeys([ID, "rewound"], folded([A]))
+
+    monkeypatch.setattr("claude_agent_sdk._internal.session_resume.project_key_for_directory", lambda _: "garden")
+    monkeypatch.setattr("claude_agent_sdk._internal.session_resume._copy_auth_files", lambda *_, **__: None)
+    resumed = await materialize_resume_session(sdk.ClaudeAgentOptions(session_store=store, resume=ID))
+    files = [list(map(json.loads, file.read_text().splitlines())) for file in resumed.config_dir.rglob("*.jsonl")]
+    await resumed.cleanup()
+    assert files == [[A, B1, C, B2]] * 2
 
 
 @on_a_loop
@@ -305,3 +486,5 @@ def test_the_stored_format_is_fixed_and_legible_in_show(store, db, path):
         "subpath/n6s8.v8p6.l1g3.i8l9.z3w7": {"subpath": "main"},
     }
     assert json.dumps(entry) in command(path, "show", ID, "--scope", "garden").out
+    asyncio.run(store.append(KEY, [said("Which bean?", "u1")]))
+    assert session.branches()["main"] == "q2p1.n8n4.q7t6.y5j7.r1n0"

@@ -6,16 +6,15 @@ The SDK drops a batch that keeps failing, so a key that cannot be a name gets a 
 
 import asyncio
 import contextlib
-import hashlib
-import json
 import os
 import re
 import weakref
 from collections.abc import Callable, Container, Iterator
 from typing import Any, TypeVar
 
-from sessiondb import ClaimedError, Entry, ExistsError, InvalidInputError, RefusedError, Session, Store, aio
+from sessiondb import ClaimedError, InvalidInputError, RefusedError, Session, Store, aio
 from sessiondb.integrations.claims import Claiming, Name, Sessions, needs_extra
+from sessiondb.integrations.claude_lines import STAND_IN, append_lines, stand_in
 
 with needs_extra("claude", "claude_agent_sdk"):
     from claude_agent_sdk import (
@@ -37,7 +36,6 @@ _MAIN = "main"
 _SUMMARY = "summary"
 _LONGEST_NAME = 512
 _LONGEST_SCOPE = 2000
-_STAND_IN = re.compile(r"(?:[g-z][0-9]){2}(?:\.(?:[g-z][0-9]){2}){4}")
 
 
 class SessionDBStore(SessionStore):
@@ -69,11 +67,11 @@ class SessionDBStore(SessionStore):
         return Claiming(self._sessions, lambda: self._find(key) or self._new_name(key), wait, lease)
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        """Store a batch whole, less the entries whose `uuid` the transcript has, and bring the summary up to date."""
+        """Store a batch whole, less what only repeats the transcript, and bring the summary up to date."""
 
         def work() -> None:
             scope, id = self._find(key) or self._new_name(key)
-            self._sessions.write(id, lambda session: _append(session, key, entries), scope=scope)
+            self._sessions.write(id, lambda session: _append(self._db, session, key, entries), scope=scope)
 
         if entries:
             await self._write(key, work)
@@ -108,7 +106,7 @@ class SessionDBStore(SessionStore):
                 session.delete()
             elif branch := _branch(session.branches(), subpath):
                 session.delete_branch(branch)
-                session.pages.delete(f"subpath/{_stand_in(subpath)}")
+                session.pages.delete(f"subpath/{stand_in(subpath)}")
                 session.trim()
 
         def work() -> None:
@@ -169,38 +167,18 @@ class SessionDBStore(SessionStore):
                     yield id, session, tip
 
 
-def _append(session: Session, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+def _append(db: Store, session: Session, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
     subpath = key.get("subpath")
     tips = session.branches()
     branch = _branch(tips, subpath) or _new_branch(session, subpath)
     if session.id != key["session_id"]:
         _keep_original(session, key["session_id"], "sessionId")
-    tip = tips.get(branch)
-    summary = _summary(session, tip) if subpath is None else None
-    added = []
-    for entry in entries:
-        stored = _append_once(session, branch, entry)
-        if stored.parent == tip:  # else it was there already
-            added.append(stored.data)
-            tip = stored.id
+    summary = _summary(session, tips.get(branch)) if subpath is None else None
+    added = append_lines(db, session, branch, entries)
     if summary is not None and added:
         # Folding joins lines, which can make a match that no entry has. The page is only a cache, so do without it.
         with contextlib.suppress(RefusedError):
-            session.pages[_SUMMARY] = {"tip": tip, "data": _fold(summary, added)}
-
-
-def _append_once(session: Session, branch: str, entry: SessionStoreEntry) -> Entry:
-    """The entry as the policy left it, or the earlier one with its `uuid`."""
-    uuid = entry.get("uuid")
-    if uuid and isinstance(uuid, str):
-        try:
-            # Not the uuid itself: a subagent's transcript may repeat it, and a rule may match it.
-            return session.append(entry, branch=branch, id=_stand_in(branch, uuid), exist_ok=True)
-        except (ExistsError, RefusedError):  # the id is on a rewound path, or a rule matches even that
-            for earlier in session.entries(branch, reverse=True):
-                if isinstance(earlier.data, dict) and earlier.data.get("uuid") == uuid:
-                    return earlier
-    return session.append(entry, branch=branch)
+            session.pages[_SUMMARY] = {"tip": added[-1].id, "data": _fold(summary, [entry.data for entry in added])}
 
 
 def _summary(session: Session, tip: str | None) -> dict[str, Any]:
@@ -234,7 +212,7 @@ def _new_branch(session: Session, subpath: str | None) -> str:
             session.set_branch(subpath, None)
             return subpath
     _keep_original(session, subpath, "subpath")
-    return _stand_in(subpath)
+    return stand_in(subpath)
 
 
 def _branch_names(subpath: str | None) -> list[str]:
@@ -250,32 +228,20 @@ def _spellings(text: str, longest: int) -> list[str]:
     """The names that a part of a key may be stored under, the better first."""
     if not isinstance(text, str):
         raise InvalidInputError(f"each part of a session key must be a str, not {type(text).__name__}")
-    is_odd = re.search("[\0\ud800-\udfff]", text) or _STAND_IN.fullmatch(text)
-    return [_stand_in(text)] if is_odd or not 0 < len(text.encode()) <= longest else [text, _stand_in(text)]
-
-
-def _stand_in(*texts: str) -> str:
-    """76 bits of a digest, such as `k3w8.r1x5.g0t2.z7h4.m9p6`: no word, number or hex for a rule to match.
-
-    It is part of the stored format.
-    """
-    number, pairs = int.from_bytes(hashlib.sha256(json.dumps(texts).encode()).digest()), []
-    for _ in range(10):
-        number, pair = divmod(number, 200)
-        pairs.append(f"{chr(ord('g') + pair // 10)}{pair % 10}")
-    return ".".join(first + second for first, second in zip(pairs[::2], pairs[1::2], strict=True))
+    is_odd = re.search("[\0\ud800-\udfff]", text) or STAND_IN.fullmatch(text)
+    return [stand_in(text)] if is_odd or not 0 < len(text.encode()) <= longest else [text, stand_in(text)]
 
 
 def _keep_original(session: Session, text: str, field: str) -> None:
     """For listings. It is a value like any other, so the policy decides whether it survives."""
     with contextlib.suppress(RefusedError):
-        session.pages.setdefault(f"{field}/{_stand_in(text)}", {field: text})
+        session.pages.setdefault(f"{field}/{stand_in(text)}", {field: text})
 
 
 def _original(session: Session, name: str, field: str) -> str | None:
     """What a stored name stands for. None if the policy did not let that be kept."""
-    if not _STAND_IN.fullmatch(name):
+    if not STAND_IN.fullmatch(name):
         return name
     page = session.pages.get(f"{field}/{name}")
     text = page.get(field) if isinstance(page, dict) else None
-    return text if isinstance(text, str) and _stand_in(text) == name else None
+    return text if isinstance(text, str) and stand_in(text) == name else None
