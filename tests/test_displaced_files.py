@@ -144,7 +144,8 @@ def test_the_log_of_a_database_that_was_moved_without_it_is_kept(db, connect, cr
 
 def test_a_process_that_has_dropped_its_locks_keeps_what_it_wrote_from_being_mixed_up(db, connect, crew, path):
     db.close()
-    careless = crew.ready(WRITER.replace("db.create(id)", "db.create(id); open(path).close(); db.get(id)"))
+    drop_locks = "open(path).close(); open(path + '-shm').close()"  # recent SQLites look at both
+    careless = crew.ready(WRITER.replace("db.create(id)", f"db.create(id); {drop_locks}; db.get(id)"))
     assert careless.ask("first") == "ok"
     connect().close()  # takes itself for the last, and deletes the log
     with pytest.raises(StorageError, match="close the store in every process"):

@@ -61,7 +61,7 @@ def test_the_api_page_has_every_public_name_and_argument():
             assert shown, f"{name}.{member}"
             if inspect.isfunction(value) and any(shown):
                 arguments = [a for a in inspect.signature(value).parameters if a != "self"]
-                assert arguments in [re.findall(r"(?:\(|, )(\w+)", call) for call in shown], f"{name}.{member}"
+                assert arguments in [re.findall(r"(?:\(|, )\**(\w+)", call) for call in shown], f"{name}.{member}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

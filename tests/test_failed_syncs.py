@@ -11,8 +11,9 @@ from tests.support import ids, need
 
 
 def failing_syncs(tmp_path, which):
-    injection = f"inject=fdatasync:error=EIO:when={which}"
-    return need("strace"), "-f", "-o", tmp_path / "calls", "-e", "trace=fdatasync", "-e", injection
+    calls = "fdatasync,fsync"  # which of them SQLite uses depends on its build
+    injection = f"inject={calls}:error=EIO:when={which}"
+    return need("strace"), "-f", "-o", tmp_path / "calls", "-e", f"trace={calls}", "-e", injection
 
 
 @pytest.mark.parametrize("durability", ["full", "group"])

@@ -45,6 +45,7 @@ STORES_NO_TEXT = {
 }
 # Special methods that cannot be a way to write. Any other counts as public.
 PLAIN = {"__post_init__", "__class_getitem__", "__getitem__", "__contains__", "__iter__", "__len__", "__replace__"}
+PLAIN |= {"__annotate_func__"}  # since Python 3.14
 
 
 class World:

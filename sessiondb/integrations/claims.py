@@ -1,7 +1,7 @@
 """What the integrations share: a store in both forms, the claims held for runs, and the handle for a name."""
 
 import contextlib
-import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -57,8 +57,9 @@ class Sessions:
         self.aio = db if isinstance(db, aio.Store) else aio.Store(db)
         self.db = self.aio.sync
         self._protocol = protocol
-        self._held: dict[Name, _Held] = {}
-        self._changing_hands = threading.Lock()
+        # A waiter may get a name before its last holder is forgotten. This way neither needs a lock.
+        self._held: set[_Held] = set()
+        self._last_held: weakref.WeakValueDictionary[Name, _Held] = weakref.WeakValueDictionary()
         self._handles: dict[Name, Session] = {}
 
     def claim(self, id: str, *, scope: str, wait: float, lease: float | None) -> "Claiming":
@@ -104,23 +105,24 @@ class Sessions:
 
     def hold(self, claim: Claim) -> _Held:
         """For `Claiming`: write under `claim` until `forget`."""
-        with self._changing_hands:
-            held = self._held[Name(claim.scope, claim.id)] = _Held(claim)
+        self._held.add(held := _Held(claim))
+        self._last_held[Name(claim.scope, claim.id)] = held
         return held
 
     def forget(self, held: _Held) -> None:
-        name = Name(held.claim.scope, held.claim.id)
-        with self._changing_hands:
-            if self._held.get(name) is held:  # else a waiter has the name already
-                del self._held[name]
+        self._held.discard(held)
+
+    def _claim_on(self, name: Name) -> _Held | None:
+        held = self._last_held.get(name)
+        return held if held in self._held else None
 
     def _kept_writer(self, name: Name) -> Session | None:
-        held = self._held.get(name)
+        held = self._claim_on(name)
         return held.handle if held else self._handles.get(name)
 
     def _writer(self, name: Name) -> Session | None:
         """Inside a transaction, so that a claim which is found cannot be released before it is used."""
-        if held := self._held.get(name):
+        if held := self._claim_on(name):
             try:
                 held.handle = held.claim.session()
                 return held.handle
@@ -131,7 +133,7 @@ class Sessions:
         return self._keep(name, self.db.get(name.id, scope=name.scope))
 
     def _create(self, name: Name, data: dict[str, Any] | None) -> Session:
-        if held := self._held.get(name):
+        if held := self._claim_on(name):
             held.handle = created = held.claim.publish(data, protocol=self._protocol)
         else:
             self._keep(name, created := self.db.create(name.id, scope=name.scope, data=data, protocol=self._protocol))

@@ -45,9 +45,9 @@ class _Writers:
     """The callers in this process that are writing to a store, or waiting to."""
 
     def __init__(self) -> None:
-        self._line: set[int] = set()
+        self._line: set[callers.Caller] = set()
 
-    def is_in_line(self, caller: int | None = None) -> bool:
+    def is_in_line(self, caller: callers.Caller | None = None) -> bool:
         return (caller or callers.current()) in self._line
 
 
