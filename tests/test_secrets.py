@@ -68,6 +68,70 @@ TOKENS = [
     ("jwt", jwt()),
     ("jwt", ".".join([jwt().split(".")[0], "", chars(16, URLSAFE), chars(80, URLSAFE), chars(22, URLSAFE)])),
 ]
+DIGITS, LOWER = string.digits, string.ascii_lowercase + string.digits
+
+
+def shaped(label, *shapes):
+    """A shape is its parts in order: text as it is, a count of letters and digits, or a count and an alphabet."""
+
+    def part(each):
+        return each if isinstance(each, str) else chars(each) if isinstance(each, int) else chars(*each)
+
+    return [(label, "".join(map(part, shape))) for shape in shapes]
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+# Several of these are told from other text by their length, so they are not tested joined to one another.
+MORE_TOKENS = [
+    *shaped("aws-access-key", *((prefix, (16, UPPER)) for prefix in ("ABIA", "ACCA", "A3TX"))),
+    *shaped("google-api-key", ("AIza", (35, URLSAFE)), ("AQ.Ab8RN6", (44, URLSAFE)), ("AQ.", (50, URLSAFE))),
+    *shaped("google-oauth-token", ("1//0", (99, URLSAFE))),
+    *shaped(
+        "azure-key",
+        (52, "JQQJ99BD", 16, "AAAB", "ACOG", 4), ("n", 51, "JQQJ9H", 26), (52, "JQQJ99", 28, "=="),
+        ((76, BASE64), "+ASt", 6, "=="), ((76, BASE64), "ACDb", 6, "=="), ((33, BASE64), "+ASb", 6, "="),
+    ),
+    *shaped("gitlab-token", ("GR1348941", (20, URLSAFE))),
+    *shaped("slack-token", ("xoxo-", (10, DIGITS), "-", (10, DIGITS), "-", (10, DIGITS), "-", (10, HEX))),
+    *shaped("stripe-key", ("rk_prod_", 24)),
+    *shaped("anthropic-key", ("sk-ant-usr-", (93, URLSAFE), "AA")),
+    *shaped(
+        "ai-service-key",
+        ("gsk_", 52), ("xai-", 80), ("pplx-", 48), ("csk-", (48, LOWER)), ("llx-", 48), ("rpa_", 46), ("fw_", 24),
+        ("cog_", (52, LOWER)), ("apify_api_", 36), ("sk-kimi-", 64), ("tvly-", 32), ("tvly-dev-", 32), ("r8_", 37),
+        ("nvapi-", (64, URLSAFE)), ("tgp_v1_", (43, URLSAFE)), ("sk-api-", (119, URLSAFE)), ("vck_", 56),
+        ("pcsk_", 6, "_", 63), ("wandb_v1_", 27, "_", 49), ("sk-or-v1-", (64, HEX)), ("jina_", (32, HEX), 28),
+        ("lsv2_pt_", (32, HEX), "_", (10, HEX)), ("e2b_", (40, HEX)), ("sk-lf-", str(uuid.UUID(chars(32, HEX)))),
+        ("sk_car_", 22), ("sk-", (32, HEX)), ("sk_", (48, HEX)),
+    ),
+    *shaped("vault-token", ("hvs.", 24), ("hvs.CAES", (91, URLSAFE)), ("hvb.", (140, URLSAFE)), ("hvr.", 24)),
+    *shaped(
+        "service-token",
+        ("cfut_", 48), ("napi_", 64), ("ddp_", 36), ("pnu_", 36), ("AstraCS:", 24, ":", (64, HEX)), ("vcp_", 56),
+        ("HRKU-AA", (58, URLSAFE)), ("pscale_pw_", (43, URLSAFE)), ("mdb_sa_sk_", (40, URLSAFE)), ("rnd_", 28),
+        ("CCDB1_", 22, "_", 40), ("SWMTKN-1-", (50, LOWER), "-", (25, LOWER)), ("sha256~", (43, URLSAFE)),
+        ("sb_secret_", (31, URLSAFE)), ("tskey-auth-", 17, "-", 32), ("dapi", (32, HEX), "-2"), ("pul-", (40, HEX)),
+        ("sbp_", (40, HEX)), ("LTAI5t", 18), ("fm2_lJ", (200, BASE64), "=="), ("essu_", (90, BASE64), "="),
+        ("dckr_pat_", (27, URLSAFE)), ("CCIPAT_", 22, "_", (40, HEX)), ("bkua_", (40, HEX)), ("CLOJARS_", (60, HEX)),
+        ("rubygems_", (48, HEX)), ("sgp_", (16, HEX), "_", (40, HEX)), ("AKCp8", 68), ("cmVmdGtuOj", 54),
+        ("oy2a", (42, LOWER)), ("ATATT3", (177, URLSAFE), "=", (8, HEX)), ("BBDC-", (44, BASE64)),
+        ("dp.pt.", 43), ("dp.st.dev.", 43), (14, ".atlasv1.", 67), ("glsa_", 32, "_", (8, HEX)),
+        ("A3-", (6, UPPER), "-", (11, UPPER), *("-", (5, UPPER)) * 3), ("sntryu_", (64, HEX)), ("phx_", 47),
+        ("NRAK-", (27, UPPER)), ("dt0c01.", (24, UPPER), ".", (64, UPPER)), ("ops_eyJ", (300, BASE64)),
+        ("glc_eyJ", (120, BASE64), "="), ("sntrys_eyJ", (120, BASE64), "=_", (43, BASE64)), ("eyJrIjoi", (90, BASE64)),
+        ("lin_api_", 40), ("ntn_", (11, DIGITS), 35), ("shpat_", (32, HEX)), ("xkeysib-", (64, HEX), "-", 16),
+        ("mlsn.", (64, HEX)), ("figd_", (40, URLSAFE)), ("PMAK-", (24, HEX), "-", (34, HEX)), ("polar_oat_", 43),
+        ("sq0atp-", (22, URLSAFE)), ("pdl_live_apikey_", (26, LOWER), "_", 22, "_", 3), ("pat", 14, ".", (64, HEX)),
+        ("SG.", (22, URLSAFE), ".", (43, URLSAFE)), ("re_", 8, "_", 24), ("SK", (32, HEX)),
+        ((10, DIGITS), ":AA", (33, URLSAFE)),
+    ),
+    *shaped("private-key", ("AGE-SECRET-KEY-1", (58, UPPER))),
+    *(("private-key", encoded(f"-----BEGIN {kind}PRIVATE KEY-----\n{chars(200)}")) for kind in ("", "OPENSSH ")),
+]  # fmt: skip
+ALL_TOKENS = [*TOKENS, *MORE_TOKENS]
 PLACES = [
     "@", "one\n@\ntwo", "one\r\n@\r\n", '"@"', "'@'", "`@`", "(@)", "It is @.", "x=@&y=1", "-@", "+@", "é@é", "鍵@",
     r'{"out": "one\n@\n\t@\"@\" \u003e@"}', r"one\\n@\\n", "\x1b[1;31m@\x1b[0m", "\x1b[m\x1b[K@",
@@ -76,17 +140,18 @@ PLACES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("label", "token"), TOKENS, ids=[label for label, _ in TOKENS])
+@pytest.mark.parametrize(("label", "token"), ALL_TOKENS, ids=[label for label, _ in ALL_TOKENS])
 def test_a_token_goes_whole_wherever_it_is(label, token):
     for place in PLACES:
         check(place.replace("@", token), place.replace("@", f"[REDACTED:{label}]"))
 
 
 def test_tokens_side_by_side_all_go():
-    for one, first in TOKENS:
-        for other, second in TOKENS:
+    for one, first in ALL_TOKENS:
+        for other, second in ALL_TOKENS:
             assert redact(f"{first} {second}") == f"[REDACTED:{one}] [REDACTED:{other}]"
-        assert redact(first * 3) == f"[REDACTED:{one}]"
+    for label, token in TOKENS:
+        assert redact(token * 3) == f"[REDACTED:{label}]"
 
 
 PASSWORD = "tr0ub4dor" + chars(3)
@@ -103,6 +168,9 @@ IN_CONTEXT = [
     ("basic-auth", "Proxy-Authorization: Basic §\n", base64.b64encode(b"me:tulips").decode()),
     ("url-password", "postgres://me:§@db:5432/app", PASSWORD),
     ("url-password", "redis://:§@cache and amqp://a:§@b", "p@ss:w0rd!"),
+    ("url-token", "git clone https://§@host/me/repo.git", chars(40, HEX)),
+    ("url-token", "https://§:@host and https://§:x@host", chars(52, LOWER)),
+    ("discord-webhook", f"https://discord.com/api/webhooks/{10**18}/§", chars(68, URLSAFE)),
     ("env-secret", "A=1\nDB_PASSWORD=§\nAPI_TOKEN=§\nB=2", PASSWORD),
     ("env-secret", "docker run -e PGPASSWORD=§ db", "tulip"),
     ("env-secret", 'export CLIENT_SECRET="§"\n', chars(20)),
@@ -143,6 +211,46 @@ def test_only_the_secret_goes_however_its_context_is_encoded(label, place, secre
 ], ids=range(15))  # fmt: skip
 def test_awkward_values_leave_no_tail(label, place, secret):
     check(place.replace("§", secret), place.replace("§", f"[REDACTED:{label}]"))
+
+
+IN_COMMANDS = [
+    *(("basic-auth", place, "tulip") for place in (
+        "curl -u me:§ https://host", "curl -sSu me:§", "curl -ume:§ x", "curl.exe --user me@x.org:§ x", "curl -u :§ x",
+        "curl -u 'me:§' x", 'curl -u "me:§" x', 'curl -u "$USER":§ x', "curl -U a:§ -u b:§ x",
+        "curl --proxy-user a:§ --user b:§ x", "curl -u a:§ x && curl -u b:§ y",
+        "curl 'https://host?a=1&b=2' \\\n  -H 'Content-Type: text/plain; charset=utf-8' \\\n  -u me:§\nls",
+    )),
+    ("basic-auth", "curl -u 'me:§' x", "two words; a|b"),
+    ("basic-auth", "curl -u me:§ x", "'two words'"),
+    ("basic-auth", "curl -u me:§ x", "p@ss:w/rd!"),
+    ("basic-auth", "curl -u §: https://host", chars(32)),
+    ("basic-auth", 'curl -u "§:X" https://host', chars(32)),
+    *(("connection-password", place, "tulip") for place in (
+        "host=db user=me password=§ dbname=shop", 'connect("dbname=shop connect_timeout=3 password=§")',
+        "dsn: password=§ host=db", "Server=db,1433;User Id=sa;Password=§;Encrypt=true",
+        "Data Source=db; Password=§\nnext",
+        "Driver={ODBC Driver 18};Uid=sa;Pwd=§;", "Password=§;Server=db", "jdbc:sqlserver://db;password=§",
+        "jdbc:mysql://db/shop?user=me&password=§&ssl=true", "postgres://db/shop?password=§",
+    )),
+    ("connection-password", "host=db password=§ port=1", "'two words'"),
+    ("connection-password", "host=db password=§ port=1", "a;b,c&d/e"),
+    *(("connection-password", "Server=db;Pwd=§;A=1", secret) for secret in ("two words", '"a;b c"', "{a;b!}", "TULIP")),
+    ("secret-setting", "tool login --token § --verbose", chars(32, HEX)),
+    ("secret-setting", 'tool --db-password "§"', chars(24)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("label", "place", "secret"), IN_COMMANDS, ids=range(len(IN_COMMANDS)))
+def test_a_password_goes_from_a_command_or_a_connection_string(label, place, secret):
+    for encode in (str, json.dumps, lambda text: f"\x1b[32m{text}\x1b[0m"):
+        expected = encode(place.replace("§", "HOLE")).replace("HOLE", f"[REDACTED:{label}]")
+        check(encode(place.replace("§", secret)), expected)
+
+
+def test_a_token_before_a_stand_in_password_goes():
+    token = chars(40, HEX)
+    for text in (f"https://{token}:x-oauth-basic@host", f"curl -u {token}:x-oauth-basic host"):
+        assert token not in redact(text)
 
 
 def key_lines(kind="RSA ", suffix="", headers=()):
@@ -190,6 +298,22 @@ HARMLESS = [
     "ssh://git@host:22/repo", "git@host:me/repo.git", "eyJ" + chars(30) + ".json",
     f'BEGIN = "{KEYS[0][0]}"\nlongEnoughVariableNameForARun()\nEND = "{KEYS[0][-1]}"',
     f"{KEYS[0][0]}\n...\n{KEYS[0][-1]}", "\n".join(KEYS[0]).replace("PRIVATE", "PUBLIC"),
+    *(encoded(f"-----BEGIN {kind}-----\n{chars(200)}") for kind in ("CERTIFICATE", "PUBLIC KEY")),
+    "ACCA" + chars(16, "ACGT"), "ACCA" + chars(16, "0123456789ABCDEF"), "sk-ant-usr-" + "key_for_the_unit_tests",
+    "napi_create_threadsafe_function", "napi_CreateThreadsafeFunctionWithCallback", "fw_updateFirmwareVersionNow",
+    "vcr_cassette_for_testing_the_login_flow_v2", "hvs.read_secret_version_metadata", "gsk_" + "x" * 52,
+    "nvapi-" + "put-the-key-from-the-settings-page-in-this-place", "sb_publishable_" + chars(31), "phc_" + chars(43),
+    *(prefix + chars(48, HEX) for prefix in ("msg_", "rs_", "fc_", "resp_", "call_", "toolu_", "run-")),
+    "ssh://deployment-service-account@host", "https://firstname.lastname2024@host", "tool --token-file /run/token",
+    "tool --token $GITHUB_TOKEN_FOR_RELEASES", "curl -u user:password x", 'curl -u "$USER:$PASS" x',
+    "curl -u me https://host:8080", "curl --negotiate -u : https://host", "curl --url https://host",
+    *(f"curl -s x{then}docker run -u 1000:1000 app" for then in ("\n", r"\n", " | ", " && ", "; ")),
+    "date -u +%H:%M:%S", "curl -u me:API_KEY x", "curl -u <me>:<token>", "re_" + chars(24),
+    "connect(host=host, user=user, password=stored)", 'f"host={host} password={stored}"', '"user=%s password=%s"',
+    '"host=db password=" + stored + " port=1"', "\"user=me password='\" + stored + \"'\"", "user=$1; password=$2",
+    "Server=myServer;User Id=myUser;Password=myPassword;", "Uid=me;Pwd={your_password};", "port = 0; pwd = current;",
+    "USER=me;PWD=/home/me", "<Login user={user} password={stored} />", "host=localhost user=baz password=foo",
+    "username=foo&password=bar", "?user=${user}&password=${password}",
 ]  # fmt: skip
 
 
@@ -220,10 +344,17 @@ def test_megabytes_of_base64_are_left_alone(alphabet):
     assert Review(POLICY._in_force("")).value(raw, "value")[1] == []
 
 
-@pytest.mark.parametrize("prefix", ["ghp_", "npm_", "hf_", "-ghs_"])
+@pytest.mark.parametrize("prefix", ["ghp_", "npm_", "hf_", "-ghs_", "gsk_", "xai-", "vcp_", "figd_", "AIza"])
 def test_a_prefix_that_base64url_has_by_chance_is_left_alone(prefix):
     line = (prefix + chars(76))[:76]
     for text in (*(chars(50) + before + line for before in "a-_"), f"{chars(76)}\n{line}\n{chars(76)}"):
+        assert redact(text) == text
+
+
+@pytest.mark.parametrize("piece", ["AIza" + chars(35), "1//0" + chars(90), "ACCA" + chars(16, UPPER)], ids=range(3))
+def test_a_shape_that_base64_has_by_chance_is_left_alone(piece):
+    for sign in "+/":
+        text = sign.join([chars(50), piece, chars(50)])
         assert redact(text) == text
 
 
@@ -235,7 +366,8 @@ def test_ordinary_source_code_is_left_alone():
 
 
 def test_redacting_twice_changes_nothing():
-    pieces = [token for _, token in TOKENS] + [place.replace("§", secret) for _, place, secret in IN_CONTEXT]
+    pieces = [token for _, token in ALL_TOKENS]
+    pieces += [place.replace("§", secret) for _, place, secret in IN_CONTEXT + IN_COMMANDS]
     pieces += [*HARMLESS, *KEYS[0], "TOKEN=", "Bearer ", "://me:", "password: ", "[REDACTED:jwt]", PASSWORD]
     choose = random.Random(2)
     for _ in range(3000):
@@ -270,13 +402,13 @@ def test_a_match_across_two_strings_is_none():
 
 def test_no_token_reaches_the_disk(connect, path):
     session = connect(policy=POLICY).create()
-    for _, token in TOKENS:
+    for _, token in ALL_TOKENS:
         session.append({"content": [{"text": f"found\n{token}"}]})
         for value in ({token: 1}, b"\xff" + token.encode()):
             with pytest.raises(RefusedError):
                 session.append(value)
     stored = bytes_on_disk(path, path.with_name("state.db-wal"))
-    assert [label for label, token in TOKENS if token[-16:].encode() in stored] == []
+    assert [label for label, token in ALL_TOKENS if token[-16:].encode() in stored] == []
 
 
 def test_the_page_lists_every_label():

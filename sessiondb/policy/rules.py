@@ -40,6 +40,7 @@ class Rule(NamedTuple):
     pattern: str
     part: str | int = 0  # the group that is the secret, where the rest of a match is only its context
     check: Callable[[bytes], bool] | None = None  # whether that part really is a secret
+    hint: str = ""  # a simpler pattern that every match contains, for the pass that looks for all rules at once
 
     @property
     def is_built_in(self) -> bool:
@@ -112,7 +113,7 @@ class Rules:
         # that always matches.
         self._any = re2.Set.SearchSet(_options())
         try:
-            for pattern in (*(rule.pattern for rule in rules), r"\A"):
+            for pattern in (*(rule.hint or rule.pattern for rule in rules), r"\A"):
                 self._any.Add(utf8(pattern))
             self._any.Compile()
         except re2.error:
