@@ -28,7 +28,7 @@ def theirs(url: str, name: str) -> Write:
 
 def appends(_: Path) -> Iterator[Row]:
     sys.path.append(str(Path(__file__).parent.parent))
-    with importlib.import_module("tests.postgres").Server(settings={}) as server:
+    with importlib.import_module("tests.support.postgres").Server(settings={}) as server:
         for size in WRITERS:
             peer, own = race([partial(side, server.url) for side in (theirs, ours)], size, ROUNDS, SECONDS)
             yield rate_row(str(size), peer, own, TARGET)

@@ -8,8 +8,8 @@ from alembic.util import CommandError
 
 from sessiondb.engine import resolve_target
 from sessiondb.engine.base import Settings
-from sessiondb.engine.memory import MEMORY
 from sessiondb.engine.schema import metadata
+from sessiondb.engine.sqlite.memory import MEMORY
 from sessiondb.engine.target import lasting_engine
 from sessiondb.errors import SessionDBError
 

@@ -3,6 +3,7 @@
 The names here are the public API. Every module below them is private.
 """
 
+import importlib as _importlib
 import typing as _typing
 
 from sessiondb.claim import Claim
@@ -28,15 +29,22 @@ from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, SaveRe
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
 
+__version__ = "0.1.0"
+
 if _typing.TYPE_CHECKING:
-    from sessiondb.lazy import DEFAULT_KEEP, Autosave, Draft, DraftSession, Policy, Prepared, ProjectPolicy
+    from sessiondb.draft import Autosave, Draft, DraftSession, Prepared
+    from sessiondb.policy import DEFAULT_KEEP, Policy, ProjectPolicy
 else:
-    from sessiondb import lazy as _lazy
+    # Imported on first use, as a short command needs none of them.
+    _HOMES = {
+        **dict.fromkeys(("Autosave", "Draft", "DraftSession", "Prepared"), "sessiondb.draft"),
+        **dict.fromkeys(("DEFAULT_KEEP", "Policy", "ProjectPolicy"), "sessiondb.policy"),
+    }
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(name, getattr(_lazy, name))
+        return globals().setdefault(name, getattr(_importlib.import_module(_HOMES[name]), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

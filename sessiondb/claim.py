@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 from sessiondb import arguments
-from sessiondb.core import Core, find_visible, insert_session, taken
+from sessiondb.core.claims import Grip, Hold
+from sessiondb.core.shared import Core, find_visible, insert_session, taken
 from sessiondb.engine import Transaction
-from sessiondb.holds import Grip, Hold
 from sessiondb.process import ProcessId
 from sessiondb.session import Session
 

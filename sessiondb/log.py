@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
-from sessiondb.admission import NOTHING_NEW, Admission
+from sessiondb.core.admission import NOTHING_NEW, Admission
+from sessiondb.core.handle import Handle, Write
+from sessiondb.core.history import changes, reading, tree
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
-from sessiondb.handle import Handle, Write
-from sessiondb.history import changes, reading, tree
 from sessiondb.records import ANY, Entry, Unconditional, as_record, to_datetime
 from sessiondb.rows import branches
 from sessiondb.rows.entries import NewEntry

@@ -4,10 +4,10 @@ from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from typing import Any
 
 from sessiondb import arguments, values
-from sessiondb.admission import NOTHING_NEW
+from sessiondb.core.admission import NOTHING_NEW
+from sessiondb.core.handle import Handle, Write
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
-from sessiondb.handle import Handle, Write
 from sessiondb.records import ANY, Page, Unconditional, as_record
 from sessiondb.rows import pages
 from sessiondb.rows.pages import PageRow

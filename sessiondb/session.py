@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sessiondb import arguments
-from sessiondb.admission import NOTHING_NEW, Admission
-from sessiondb.core import find_visible, insert_session, new_name, require_unreserved, taken
+from sessiondb.core.admission import NOTHING_NEW, Admission
+from sessiondb.core.handle import Write
+from sessiondb.core.history import changes
+from sessiondb.core.shared import find_visible, insert_session, new_name, require_unreserved, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
-from sessiondb.handle import Write
-from sessiondb.history import changes
 from sessiondb.log import Log
 from sessiondb.pages import Pages
 from sessiondb.records import Name

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from sessiondb import arguments, lazy, values
-from sessiondb.admission import NOTHING_NEW, Admission
+from sessiondb import arguments, values
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
-from sessiondb.core import Core, find_visible, insert_session, name_to_lock, new_name, require_unreserved, taken
-from sessiondb.engine import Transaction, callers, open_engine, resolve_target, versions
+from sessiondb.core.admission import NOTHING_NEW, Admission
+from sessiondb.core.shared import Core, find_visible, insert_session, name_to_lock, new_name, require_unreserved, taken
+from sessiondb.engine import Transaction, open_engine, resolve_target, versions
 from sessiondb.engine.base import Settings
 from sessiondb.errors import (
     ClaimedError,
@@ -31,6 +31,15 @@ from sessiondb.rows import claims, database, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
+from sessiondb.system import callers, lazy
+
+if TYPE_CHECKING:
+    import pathlib
+
+    from sessiondb import draft as drafts
+    from sessiondb import policy as policies
+else:
+    pathlib, drafts, policies = map(lazy.LazyModule, ("pathlib", "sessiondb.draft", "sessiondb.policy"))
 
 T = TypeVar("T")
 
@@ -40,7 +49,7 @@ def connect(
     *,
     durability: Literal["full", "group", "normal"] = "full",
     timeout: float = 30.0,
-    policy: "lazy.Policy | lazy.ProjectPolicy | None" = None,
+    policy: "policies.Policy | policies.ProjectPolicy | None" = None,
     readonly: bool = False,
     migrate: bool = True,
     auto_prune: bool = True,
@@ -57,7 +66,7 @@ def connect(
         raise InvalidInputError("durability must be 'full', 'group' or 'normal'")
     if clock is not None and not callable(clock):
         raise InvalidInputError("clock must be a function that returns seconds since the epoch")
-    if policy is not None and not isinstance(policy, lazy.Policy | lazy.ProjectPolicy):
+    if policy is not None and not isinstance(policy, policies.Policy | policies.ProjectPolicy):
         raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
     settings = Settings(durability, arguments.seconds(timeout, "timeout"), readonly, migrate, clock)
     location = resolve_target(None if target is None else arguments.path(target, "target"))
@@ -248,27 +257,27 @@ class Store:
 
     def snapshot(self) -> AbstractContextManager[None]:
         """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write."""
-        return self._core.engine.block(writes=False)
+        return self._core.snapshot()
 
     def draft(
-        self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: "lazy.Autosave | None" = None
-    ) -> "lazy.Draft":
+        self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: "drafts.Autosave | None" = None
+    ) -> "drafts.Draft":
         """Load a scope's sessions, or those of them in `ids`, into memory, to be changed there and saved by merging."""
         if ids is not None and (isinstance(ids, str) or not isinstance(ids, Iterable)):
             raise InvalidInputError("ids must be a list of ids")
-        if autosave is not None and not isinstance(autosave, lazy.Autosave):
+        if autosave is not None and not isinstance(autosave, drafts.Autosave):
             raise InvalidInputError("autosave must be an Autosave, such as Autosave(changes=5, seconds=60)")
         named = None if ids is None else [arguments.id(id) for id in ids]
-        return lazy.Draft(self._core, arguments.scope(scope), named, autosave)
+        return drafts.Draft(self._core, arguments.scope(scope), named, autosave)
 
-    def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> "lazy.Path":
+    def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> "pathlib.Path":
         """A private folder for the name's files, made if need be. It outlives the session.
 
         Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
         """
         name = arguments.name(scope, id)
         make, admission = self._core.directories.make, self._admit_name(*name)
-        return lazy.Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), admission, name))
+        return pathlib.Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), admission, name))
 
     def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""
@@ -290,7 +299,7 @@ class Store:
         `keep_latest` newest. With `scrub`, clear deleted content from the file even if it is so large that writers
         will notice the wait.
         """
-        from sessiondb.prune import explicit
+        from sessiondb.core.prune import explicit
 
         if older_than is not None and not (isinstance(older_than, timedelta) and older_than >= timedelta(0)):
             raise InvalidInputError("older_than must be a timedelta, and not a negative one")
@@ -311,7 +320,7 @@ class Store:
 
     def check(self) -> builtins.list[str]:
         """Read everything, and describe each piece of damage. An empty list means none was found."""
-        from sessiondb import check
+        from sessiondb.core import check
 
         try:
             return self._core.read(check.find_problems)

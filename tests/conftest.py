@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import sessiondb
-from tests.support import Clock, Crew
+from tests.support import ROOT, Clock, Crew
 
 # The install tests need the package index, and a good part of the three minutes that `make test` may take.
-NEED_EXTRAS = ("test_install", "test_claude", "test_integrations", "test_langgraph", "test_openai", "test_postgres")
+NEED_EXTRAS = [ROOT / "tests" / part for part in ("project/test_install.py", "integrations", "engine/postgres")]
 
 # The tests start a thousand processes, and each would otherwise compile the package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -38,7 +38,7 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.getoption("part") == "core" and collection_path.name.startswith(NEED_EXTRAS)) or None
+    return (config.getoption("part") == "core" and any(map(collection_path.is_relative_to, NEED_EXTRAS))) or None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -47,7 +47,9 @@ def pytest_collection_modifyitems(config, items):
         named = {
             value.name if isinstance(value, Path) else value for value in given or () if isinstance(value, str | Path)
         }
-        return item.path.name.startswith(NEED_EXTRAS) or bool(named & {"postgres", "load_postgres", "frameworks.md"})
+        return any(map(item.path.is_relative_to, NEED_EXTRAS)) or bool(
+            named & {"postgres", "load_postgres", "frameworks.md"}
+        )
 
     if part := config.getoption("part"):
         items[:] = [item for item in items if needs_extras(item) == (part == "extras")]
@@ -67,7 +69,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def postgres():
-    from tests.postgres import Server
+    from tests.support.postgres import Server
 
     with Server() as server:
         yield server

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 import pytest
 
 from sessiondb import ClaimedError, ClaimLostError, ExistsError, Liveness, ProcessId
-from sessiondb.engine import presence, sqlite
+from sessiondb.engine.sqlite import engine as sqlite
+from sessiondb.engine.sqlite import presence
 from sessiondb.rows import claims
 from tests.support import by_hand, eventually, ids, unshare
 

@@ -5,9 +5,8 @@ import os
 import pytest
 
 from sessiondb import ClaimedError, CorruptError, ExistsError, NotFoundError
-from sessiondb.history import garbage
-from tests.support import by_hand, bytes_on_disk, ids
-from tests.test_log import grow, said
+from sessiondb.core.history import garbage
+from tests.support import by_hand, bytes_on_disk, grow, ids, said
 
 pytestmark = pytest.mark.every_engine
 

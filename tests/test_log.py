@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sessiondb import BusyError, ClaimedError, ConflictError, ExistsError, InvalidInputError, NotFoundError
-from tests.support import eventually, ids
+from tests.support import eventually, grow, ids, said
 
 pytestmark = pytest.mark.every_engine
 
@@ -13,16 +13,6 @@ pytestmark = pytest.mark.every_engine
 @pytest.fixture
 def chat(connect):
     return connect(durability="normal").create("chat")
-
-
-def said(entries):
-    return [entry.data for entry in entries]
-
-
-def grow(session, text, **options):
-    """An entry for each letter, which is its id too."""
-    for letter in text:
-        session.append(letter, id=letter, **options)
 
 
 def test_entries_read_back_in_append_order_whatever_the_clock_does(connect, clock):

@@ -17,12 +17,12 @@ from hypothesis.stateful import (
 
 import sessiondb
 from sessiondb.engine import schema
-from tests.machine.base import CLAIMANTS, is_postgres
-from tests.machine.choices import HOUR
-from tests.machine.drafts import DraftMachine
-from tests.machine.log import LogMachine
-from tests.machine.sessions import SessionMachine
 from tests.support import by_hand
+from tests.support.machine.base import CLAIMANTS, is_postgres
+from tests.support.machine.choices import HOUR
+from tests.support.machine.drafts import DraftMachine
+from tests.support.machine.log import LogMachine
+from tests.support.machine.sessions import SessionMachine
 
 
 @pytest.fixture
@@ -47,10 +47,10 @@ def test_any_history_of_calls_goes_as_in_the_model(machine, target, new_database
     # Left alone, Hypothesis would go on shortening a failed history until the test timed out and hid it.
     monkeypatch.setattr("hypothesis.internal.conjecture.engine.MAX_SHRINKING_SECONDS", 45, raising=False)
     # So that logs of a few entries are read and swept in several steps, as long ones are.
-    monkeypatch.setattr("sessiondb.history.reading.ENTRIES_PER_STEP", 5)
-    monkeypatch.setattr("sessiondb.history.garbage._ENTRIES_PER_STEP", 2)
+    monkeypatch.setattr("sessiondb.core.history.reading.ENTRIES_PER_STEP", 5)
+    monkeypatch.setattr("sessiondb.core.history.garbage._ENTRIES_PER_STEP", 2)
     # Renewals come due in real time, which the model does not have: on a slow machine one would move a default lease.
-    monkeypatch.setattr("sessiondb.holds._next_renewal", lambda lease: time.monotonic() + HOUR)
+    monkeypatch.setattr("sessiondb.core.claims._next_renewal", lambda lease: time.monotonic() + HOUR)
     phases = [Phase.generate, Phase.shrink]
     # A statement costs ten times as much on PostgreSQL.
     histories, floor = (4, 1) if is_postgres(target) else (10, 5)

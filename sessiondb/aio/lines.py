@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from sessiondb.aio.workers import Lane, Workers, caller
-from sessiondb.engine.callers import Caller
 from sessiondb.errors import BusyError, SessionDBError, log_failure
+from sessiondb.system.callers import Caller
 
 T = TypeVar("T")
 

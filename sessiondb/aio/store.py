@@ -20,10 +20,10 @@ from sessiondb.aio.threads import Threads
 from sessiondb.aio.workers import Lane, caller, workers_of
 from sessiondb.arguments import Owner, Scope
 from sessiondb.draft import Autosave
-from sessiondb.engine.callers import Errand, pauses
 from sessiondb.errors import ClaimedError, InvalidInputError
 from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.records import ANY, ClaimRecord, PruneReport, Stats, Unconditional
+from sessiondb.system.callers import Errand, pauses
 
 T = TypeVar("T")
 

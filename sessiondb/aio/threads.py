@@ -12,7 +12,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from sessiondb.engine.mutex import Mutex
+from sessiondb.system.mutex import Mutex
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from sessiondb.aio.threads import Job, Threads
-from sessiondb.core import Core
-from sessiondb.engine import callers, forks
-from sessiondb.engine.callers import Caller, Errand
+from sessiondb.core.shared import Core
+from sessiondb.system import atfork, callers
+from sessiondb.system.callers import Caller, Errand
 
 T = TypeVar("T")
 
@@ -38,14 +38,14 @@ _by_core: "weakref.WeakKeyDictionary[Core, Workers]" = weakref.WeakKeyDictionary
 
 def workers_of(core: Core) -> "Workers":
     """One set for a store, however often it is wrapped and from however many loops."""
-    with forks.barrier:
+    with atfork.barrier:
         if core not in _by_core:
             workers = _by_core[core] = Workers(core)
             core.after_close.append(workers.dismiss)
         return _by_core[core]
 
 
-class Workers(forks.ForkAware):
+class Workers(atfork.ForkAware):
     def __init__(self, core: Core) -> None:
         self.engine = core.engine
         self._pools = _new_pools()

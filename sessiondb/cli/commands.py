@@ -58,7 +58,7 @@ def dispatch(arguments: list[str]) -> int:
     else:
         return Status.OK
     if policy:  # errors quote the command line
-        from sessiondb.scanning import scrubbed_error
+        from sessiondb.core.scanning import scrubbed_error
 
         message = scrubbed_error(policy, message, [*arguments, *(word.partition("=")[2] for word in arguments)])
     raise Failure(message, status)

@@ -11,7 +11,7 @@ from sessiondb.cli import options, output, stores, words
 from sessiondb.cli.exits import Failure, Status
 
 if TYPE_CHECKING:
-    from sessiondb.scanning import Finding, Gap, Whose
+    from sessiondb.core.scanning import Finding, Gap, Whose
 
 
 @click.command()
@@ -24,10 +24,10 @@ def scan(scope: str | None, as_json: bool) -> None:
     It prints where each is and which rule matches, never the text, and changes nothing. The exit status is 4 if
     anything was found.
     """
-    from sessiondb import scanning
+    from sessiondb.core import scanning
 
     policy, tally = options.policy() or Policy(secrets=True), _Tally()
-    with stores.to_read(options.target()) as db, contextlib.closing(scanning.scan(db, policy, scope)) as results:
+    with stores.to_read(options.target()) as db, contextlib.closing(scanning.scan(db._core, policy, scope)) as results:
         findings = tally.findings(results)
         if as_json:
             output.say_json_streaming({}, "findings", map(_fields, findings))
@@ -52,7 +52,7 @@ class _Tally:
 
     def findings(self, results: Iterable["Finding | Gap"]) -> Iterator["Finding"]:
         """Gaps go to stderr as they come."""
-        from sessiondb.scanning import Gap
+        from sessiondb.core.scanning import Gap
 
         for result in results:
             if isinstance(result, Gap):

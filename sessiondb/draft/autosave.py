@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sessiondb import arguments
-from sessiondb.core import Core
-from sessiondb.engine import forks
-from sessiondb.engine.turns import Bell
+from sessiondb.core.shared import Core
 from sessiondb.errors import InvalidInputError, log_failure
+from sessiondb.system import atfork
+from sessiondb.system.turns import Bell
 
 _FIRST_RETRY = 0.25
 
@@ -40,7 +40,7 @@ class Saved(Protocol):
     def _end_abandoned_edit(self) -> None: ...
 
 
-class Saver(forks.ForkAware):
+class Saver(atfork.ForkAware):
     """Until it is stopped, it also saves when the store is closed and when the program exits."""
 
     def __init__(self, core: Core, when: Autosave, draft: Saved) -> None:

@@ -6,18 +6,19 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from sessiondb import arguments, values
-from sessiondb.core import Core, find_visible
+from sessiondb.core.shared import Core, find_visible
 from sessiondb.draft import copies
 from sessiondb.draft.autosave import Autosave, Saver
 from sessiondb.draft.copies import Base, Copy, DraftSession, Slot
 from sessiondb.draft.saving import Ledger, Prepared, Superseded
-from sessiondb.engine import Transaction, callers
-from sessiondb.engine.cleanup import Section
-from sessiondb.engine.turns import Turns
+from sessiondb.engine import Transaction
 from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, log_failure
 from sessiondb.process import Judge
 from sessiondb.records import Name, SaveReport
 from sessiondb.rows import sessions
+from sessiondb.system import callers
+from sessiondb.system.cleanup import Section
+from sessiondb.system.turns import Turns
 
 
 class Draft(MutableMapping[str, DraftSession]):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sessiondb.core import Core, find_visible, insert_session
+from sessiondb.core.shared import Core, find_visible, insert_session
 from sessiondb.draft.copies import Base, Copy, Slot
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, SessionDBError

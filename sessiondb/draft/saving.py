@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from sessiondb import values
-from sessiondb.admission import Admission
-from sessiondb.core import Core
+from sessiondb.core.admission import Admission
+from sessiondb.core.handle_lock import HandleTurns
+from sessiondb.core.shared import Core
 from sessiondb.draft import copies
 from sessiondb.draft.copies import Copy, Slot
 from sessiondb.draft.merge import Change, Merge
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
-from sessiondb.mutation import HandleTurns
 from sessiondb.process import Judge, ProcessId
 from sessiondb.records import Name, SaveReport
 from sessiondb.rows import sessions

@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
-from sessiondb.engine import callers
-from sessiondb.engine.callers import Caller
-from sessiondb.engine.cleanup import Section
-from sessiondb.engine.connection import AnyConnection
-from sessiondb.engine.presence import Presence
+from sessiondb.engine.sqlite.connection import AnyConnection
+from sessiondb.engine.sqlite.presence import Presence
 from sessiondb.engine.transaction import Savepoint, Transaction
 from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError
 from sessiondb.records import SECOND, Name
+from sessiondb.system import callers
+from sessiondb.system.callers import Caller
+from sessiondb.system.cleanup import Section
 
 T = TypeVar("T")
 

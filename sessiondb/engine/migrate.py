@@ -8,13 +8,14 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-from sessiondb.engine import forks, versions
-from sessiondb.engine.connection import Connection, Row, translate
-from sessiondb.engine.mutex import Mutex
+from sessiondb.engine import versions
+from sessiondb.engine.sqlite.connection import Connection, Row, translate
 from sessiondb.errors import CorruptError
+from sessiondb.system import atfork
+from sessiondb.system.mutex import Mutex
 
 
-class _OneAtATime(forks.ForkAware):
+class _OneAtATime(atfork.ForkAware):
     """Alembic keeps its context in module globals, so it is not thread-safe even on separate databases."""
 
     lock = Mutex()
@@ -28,7 +29,7 @@ alembic = _OneAtATime()
 
 def scripts_folder() -> Path:
     """Inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parents[1]
     inside = package / "migrations"
     return inside if inside.is_dir() else package.parent / "migrations"
 

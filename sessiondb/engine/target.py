@@ -4,12 +4,12 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from sessiondb.engine import files
 from sessiondb.engine.base import Engine, Settings
-from sessiondb.engine.connection import out_of_descriptors, require_recent_sqlite
-from sessiondb.engine.memory import MEMORY, MemoryEngine
-from sessiondb.engine.sqlite import SqliteEngine
+from sessiondb.engine.sqlite.connection import out_of_descriptors, require_recent_sqlite
+from sessiondb.engine.sqlite.engine import SqliteEngine
+from sessiondb.engine.sqlite.memory import MEMORY, MemoryEngine
 from sessiondb.errors import InvalidInputError, StorageError
+from sessiondb.system import files
 
 if TYPE_CHECKING:
     from sessiondb.engine.postgres.engine import PostgresEngine

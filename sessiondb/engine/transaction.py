@@ -7,10 +7,10 @@ again if an interrupt cut it short.
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from sessiondb.engine.callers import Caller
-from sessiondb.engine.connection import AnyConnection, Row, forked_in_use
+from sessiondb.engine.sqlite.connection import AnyConnection, Row, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
 from sessiondb.records import Name
+from sessiondb.system.callers import Caller
 
 
 class Source(Protocol):

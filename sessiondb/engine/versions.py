@@ -1,8 +1,8 @@
 """Which schema a database has, found with plain SQL so that opening it needs no Alembic."""
 
-from sessiondb.engine import truncation
 from sessiondb.engine.base import Settings
-from sessiondb.engine.connection import AnyConnection, Connection, Row
+from sessiondb.engine.sqlite import truncation
+from sessiondb.engine.sqlite.connection import AnyConnection, Connection, Row
 from sessiondb.errors import CorruptError, NotFoundError, VersionError
 
 # Oldest first. A test holds this equal to the chain in migrations/.

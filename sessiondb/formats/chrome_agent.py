@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
+from sessiondb.core.loading import Description, SessionLoader
 from sessiondb.errors import InvalidInputError
 from sessiondb.formats import fields, owners, text
 from sessiondb.formats.report import Job
-from sessiondb.loading import Description, SessionLoader
 
 
 def recognises(document: dict[str, Any]) -> bool:

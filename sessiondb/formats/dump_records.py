@@ -9,7 +9,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
-from sessiondb import arguments, loading, values
+from sessiondb import arguments, values
+from sessiondb.core import loading
 from sessiondb.formats import fields, text
 from sessiondb.formats.report import BadInput, NewerFormat
 from sessiondb.process import ProcessId

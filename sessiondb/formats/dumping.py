@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from sessiondb import values
+from sessiondb.core.history import reading, tree
+from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, NotFoundError
 from sessiondb.formats import dump_records, output
 from sessiondb.formats.dump_records import Record
-from sessiondb.history import reading, tree
-from sessiondb.history.tree import Stretch
 from sessiondb.records import to_datetime
 from sessiondb.rows import branches, pages, runs, sessions
 from sessiondb.rows.sessions import SessionRow

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from sessiondb import arguments
+from sessiondb.core.loading import Description, SessionLoader
 from sessiondb.formats import fields, owners, text
 from sessiondb.formats.report import BadInput, Job
-from sessiondb.loading import Description, SessionLoader
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FILETIME_EPOCH = datetime(1601, 1, 1, tzinfo=UTC)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
+from sessiondb.core.loading import Description, FamilyLoader, load_family
 from sessiondb.errors import ExistsError, PolicyChangedError, RefusedError
 from sessiondb.formats.dump_records import Branch, Entry, LooseTip, Page, Record, Session
 from sessiondb.formats.numbered import Numbered
 from sessiondb.formats.report import Job
-from sessiondb.loading import Description, FamilyLoader, load_family
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 
@@ -45,7 +45,7 @@ class Landing:
 
     def land(self, records: Iterator[tuple[int, Record]]) -> None:
         try:
-            with load_family(self._job.db) as self._loader:
+            with load_family(self._job.db._core) as self._loader:
                 for line, record in records:
                     if not (self._members or isinstance(record, Session)):
                         break

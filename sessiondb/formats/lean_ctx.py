@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from sessiondb import values
+from sessiondb.core.loading import Description, SessionLoader
 from sessiondb.formats import fields, text
 from sessiondb.formats.report import BadInput, Job
-from sessiondb.loading import Description, SessionLoader
 
 
 def recognises(document: dict[str, Any]) -> bool:

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 
-from sessiondb import scanning
+from sessiondb.core import scanning
+from sessiondb.core.loading import GENERATED_ID
 from sessiondb.errors import RefusedError
-from sessiondb.loading import GENERATED_ID
 from sessiondb.policy.policies import InForce
 from sessiondb.store import Store
 

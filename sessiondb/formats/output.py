@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import BinaryIO, TypeAlias
 
 from sessiondb import arguments
-from sessiondb.engine import files
 from sessiondb.errors import ExistsError, InvalidInputError
 from sessiondb.formats.own_files import belongs_to_store
 from sessiondb.store import Store
+from sessiondb.system import files
 
 Target: TypeAlias = str | os.PathLike[str] | BinaryIO
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from sessiondb.core.loading import SessionLoader, load_session
 from sessiondb.errors import ExistsError, InvalidInputError, PolicyChangedError, RefusedError, VersionError
 from sessiondb.formats.masking import Mask
-from sessiondb.loading import SessionLoader, load_session
 from sessiondb.records import to_datetime
 from sessiondb.store import Store
 
@@ -95,7 +95,7 @@ class Job:
         """Land one session, whole or not at all. If the name is taken, that is reported and `fill` is not called."""
         shown = self.mask.enter(scope, id)
         try:
-            with load_session(self.db, scope, id) as loader:
+            with load_session(self.db._core, scope, id) as loader:
                 fill(loader)
         except ExistsError:
             self.skip(shown)

@@ -5,7 +5,6 @@ import os
 from datetime import datetime, timedelta
 
 from sessiondb import arguments
-from sessiondb.engine import files
 from sessiondb.errors import InvalidInputError, NotFoundError, VersionError
 from sessiondb.formats import dump_reading, own_files, owners, text
 from sessiondb.formats.dump_records import End, Family, Session
@@ -16,6 +15,7 @@ from sessiondb.formats.report import BadInput, ImportReport, Job, NewerFormat, P
 from sessiondb.process import ProcessId
 from sessiondb.records import to_datetime
 from sessiondb.store import Store
+from sessiondb.system import files
 
 # What `dump_reading.verify` returned, by the device, inode, size and last change of the file.
 Verified = dict[tuple[int, int, int, int], list[tuple[datetime, int]]]

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.engine.presence import Mark
+from sessiondb.engine.sqlite.presence import Mark
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.rows.columns import from_process, process_columns

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import sessiondb
 from sessiondb import ProcessId, SessionDBError, formats
-from sessiondb.engine.pool import PAGE_BYTES
+from sessiondb.engine.sqlite.pool import PAGE_BYTES
 from tests.support import Clock, by_hand
 
 DAY, PAGE = 86400, PAGE_BYTES

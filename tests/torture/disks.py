@@ -13,7 +13,8 @@ from alembic import command
 from alembic.config import Config
 
 import sessiondb
-from sessiondb.engine import versions, wal
+from sessiondb.engine import versions
+from sessiondb.engine.sqlite import wal
 from tests.support import ROOT
 from tests.torture import tracing
 from tests.torture.platter import Platter, dropped, landed, torn

@@ -4,7 +4,7 @@ import os
 import signal
 from unittest import mock
 
-from tests.postgres import Server
+from tests.support.postgres import Server
 from tests.torture.mixed import supervisor
 from tests.torture.mixed.supervisor import Plan
 from tests.torture.mixed.worker import DURABILITIES, Setup

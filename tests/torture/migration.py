@@ -229,7 +229,7 @@ def on_postgres(choose):
     import pytest
 
     try:
-        from tests.postgres import Server, program
+        from tests.support.postgres import Server, program
 
         program("initdb")
     except (ImportError, pytest.skip.Exception) as missing:

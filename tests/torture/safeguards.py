@@ -34,11 +34,16 @@ def run(seed, folder, long):
             if module == "torture":
                 assert (ROOT / "tests" / "torture" / f"{function}.py").exists(), f"no part {function}"
             else:
-                assert f"def test_{function}(" in (ROOT / "tests" / f"test_{module}.py").read_text(), f"no test {test}"
+                assert f"def test_{function}(" in (ROOT / file_of(module)).read_text(), f"no test {test}"
     if not long:
         return {"mutations that still apply (none was run)": len(MUTATIONS)}
     with closing(Tree(folder / "tree")) as tree:
         return take_out_each(tree)
+
+
+def file_of(module):
+    [found] = (ROOT / "tests").rglob(f"test_{module}.py")
+    return found.relative_to(ROOT)
 
 
 def take_out_each(tree):
@@ -101,13 +106,13 @@ class Tree:
         report = self.root.parent / "report.xml"
         report.unlink(missing_ok=True)
         modules, functions = zip(*(test.split("::") for test in tests), strict=True)
-        files = [f"tests/test_{module}.py" for module in sorted(set(modules))]
+        files = [str(file_of(module)) for module in sorted(set(modules))]
         options = [f"--junitxml={report}", f"--basetemp={self.root.parent / 'tmp'}", "--disable-plugin-autoload"]
         options += ["-p", "pytest_timeout", "--part=core", "-k", " or ".join(functions)]
         assert self.runner.ask(options + files) in (0, 1), (self.root / "output").read_text()
         outcomes = {test: set() for test in tests}
         for case in ElementTree.parse(report).iter("testcase"):
-            module, function = case.get("classname").split(".")[1], case.get("name").partition("[")[0]
+            module, function = case.get("classname").split(".")[-1], case.get("name").partition("[")[0]
             test = f"{module.removeprefix('test_')}::{function.removeprefix('test_')}"
             outcomes.get(test, set()).update(
                 {part.tag for part in case} & {"failure", "error", "skipped"} or {"passed"}

@@ -14,11 +14,11 @@ from psycopg import errors, waiting
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from sessiondb.engine import callers, files
-from sessiondb.engine.connection import Row, forked_in_use, out_of_descriptors
 from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.wire import Wire
+from sessiondb.engine.sqlite.connection import Row, forked_in_use, out_of_descriptors
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
+from sessiondb.system import callers, files
 
 _TICK = 0.05
 _CANCEL_PATIENCE = 1.0

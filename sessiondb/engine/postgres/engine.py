@@ -14,15 +14,16 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from sessiondb.engine import callers, files, forks, versions
+from sessiondb.engine import versions
 from sessiondb.engine.base import Engine, Settings, Sizes
-from sessiondb.engine.cleanup import guarded
-from sessiondb.engine.connection import Row
 from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.connection import Cancelled, ConnectionLost, NoRoom, PostgresConnection
+from sessiondb.engine.sqlite.connection import Row
 from sessiondb.engine.transaction import Transaction
 from sessiondb.errors import InvalidInputError, SessionDBError, StorageError
 from sessiondb.records import SECOND, Name
+from sessiondb.system import atfork, callers, files
+from sessiondb.system.cleanup import guarded
 
 T = TypeVar("T")
 
@@ -54,13 +55,13 @@ class _Writers:
 _writers_by_store: "weakref.WeakValueDictionary[str, _Writers]" = weakref.WeakValueDictionary()
 
 
-class PostgresEngine(Engine, forks.ForkAware):
+class PostgresEngine(Engine, atfork.ForkAware):
     default_lease = 30.0  # there is no telling whether a holder on another host lives
     many_hosts = True
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._address = Address(url)
-        with forks.barrier:
+        with atfork.barrier:
             writers = _writers_by_store.setdefault(self._address.identity, _Writers())
         Engine.__init__(self, self._address.location, settings, writers)
         self._writing = writers._line
@@ -70,7 +71,7 @@ class PostgresEngine(Engine, forks.ForkAware):
         self._waiting: dict[Transaction, queue.SimpleQueue[None]] = {}
         self._clock_offset = time.time() - time.monotonic()
         self._store_lock = self._lock_number()
-        forks.ForkAware.__init__(self)
+        atfork.ForkAware.__init__(self)
 
     def open(self) -> None:
         try:
@@ -151,7 +152,7 @@ class PostgresEngine(Engine, forks.ForkAware):
             raise
 
     def _release(self, tx: Transaction) -> None:
-        with forks.barrier:
+        with atfork.barrier:
             self._waiting.pop(tx, None)  # if an interrupt ended its wait
         if connection := self._lent.get(tx):
             if not connection.is_idle:
@@ -162,7 +163,7 @@ class PostgresEngine(Engine, forks.ForkAware):
             reusable = connection.is_idle and len(self._idle) < _MOST_IDLE
             if not reusable:
                 connection.close()
-            with forks.barrier:
+            with atfork.barrier:
                 if self._lent.pop(tx, None) and reusable:
                     self._pass_on(connection)
         if tx.writes:
@@ -208,7 +209,7 @@ class PostgresEngine(Engine, forks.ForkAware):
 
     def _reuse(self, tx: Transaction, wait: float) -> bool:
         """Lend `tx` an idle connection, or one that comes back within `wait` seconds."""
-        with forks.barrier:
+        with atfork.barrier:
             if self._idle:
                 self._lent[tx] = self._idle.pop()
                 return True
@@ -217,7 +218,7 @@ class PostgresEngine(Engine, forks.ForkAware):
             woken = self._waiting[tx] = queue.SimpleQueue()
         with contextlib.suppress(queue.Empty):
             woken.get(timeout=wait)
-        with forks.barrier:
+        with atfork.barrier:
             self._waiting.pop(tx, None)
             return tx in self._lent
 
@@ -310,7 +311,7 @@ class PostgresEngine(Engine, forks.ForkAware):
         return versions.identify_by_names(connection, {name for (name,) in relations}, marked=False)
 
     def _close_idle(self) -> None:
-        with forks.barrier:
+        with atfork.barrier:
             idle, self._idle = self._idle, []
             for connection in idle:
                 connection.close()

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from sessiondb.core.loading import Description, SessionLoader
 from sessiondb.formats.fields import without
 from sessiondb.formats.pi import wire
 from sessiondb.formats.pi.headers import Header, Origin, usable_id
 from sessiondb.formats.pi.wire import Record
 from sessiondb.formats.report import BadInput, Job, at_line
 from sessiondb.formats.text import Line, parse_time
-from sessiondb.loading import Description, SessionLoader
 
 _REFERENCES = ("targetId", "fromId", "firstKeptEntryId")
 

@@ -4,13 +4,13 @@ from array import array
 from collections.abc import Iterator
 
 from sessiondb import arguments
+from sessiondb.core.loading import Description, SessionLoader
 from sessiondb.formats.fields import without
 from sessiondb.formats.pi import pages, wire
 from sessiondb.formats.pi.headers import Header, Origin, usable_id
 from sessiondb.formats.pi.wire import Record
 from sessiondb.formats.report import BadInput, Job, at_line
 from sessiondb.formats.text import Line
-from sessiondb.loading import Description, SessionLoader
 
 
 class JournalReader:

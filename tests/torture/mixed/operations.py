@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from sessiondb import Liveness, ProcessId, Session, aio
-from tests.support import in_a_task_that_ends, in_the_task_with_id
+from tests.support.aio import in_a_task_that_ends, in_the_task_with_id
 from tests.torture.mixed.journal import IDLE, SCRATCH, UNIQUE, contents, describe, key, survey
 from tests.torture.mixed.worker import Failed, Undone, Worker
 

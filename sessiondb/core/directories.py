@@ -1,0 +1,165 @@
+"""The private folder of each name, inside `<database>-files`."""
+
+import contextlib
+import os
+import re
+import stat
+
+from sessiondb.core.claims import Holds
+from sessiondb.engine import Engine, Transaction
+from sessiondb.errors import InvalidInputError, StorageError, log_failure
+from sessiondb.records import SECOND, Name
+from sessiondb.rows import directories
+from sessiondb.system import files
+
+IDLE_SECONDS = 24 * 60 * 60
+
+# Once its deletion has committed a folder is renamed inside the gate, which is instant, and emptied outside it.
+_TRASH = ".deleted-"
+_TEMPORARY = ".temporary"
+
+
+class Directories:
+    def __init__(self, engine: Engine, holds: Holds) -> None:
+        self._engine = engine
+        self._holds = holds
+        self._doomed: set[str] = set()  # by the transaction that is open
+        self.has_trash = False
+
+    def path(self, name: Name) -> str:
+        """The id is there for people. The digest keeps names apart, and keeps users' text out of the path."""
+        import hashlib
+
+        digest = hashlib.sha256(f"{name.scope}\0{name.id}".encode()).hexdigest()[:32]
+        return os.path.join(self._root(), f"{re.sub('[^A-Za-z0-9_]+', '_', name.id)[:24]}-{digest}")
+
+    def make(self, tx: Transaction, name: Name, *, temporary: bool) -> str:
+        """A folder that was ever asked for as lasting stays so."""
+        with files.reporting(f"make the directory of {name}"):
+            path = self.path(name)
+            _refuse_link(path)
+            if path in self._doomed:
+                raise InvalidInputError(f"this transaction deletes the directory of {name}; ask for it afterwards")
+            if not temporary:
+                directories.forget(tx, name)
+            elif not os.path.exists(path):
+                directories.mark_temporary(tx, name)
+            if self._engine.many_hosts:
+                _note_locally(path, temporary=temporary)
+            files.make_folders(path, self._engine.file)
+            if temporary:  # asking for it is using it
+                try:
+                    os.utime(path, (tx.now() / SECOND,) * 2)
+                except PermissionError:  # another member of the group made it, and only they may choose its time
+                    os.utime(path)
+        return path
+
+    def delete(self, tx: Transaction, name: Name) -> bool:
+        claim = self._holds.standing(tx, name)
+        if claim and not self._holds.is_own(claim):
+            self._holds.require_unclaimed(tx, name)
+        directories.forget(tx, name)
+        path = self.path(name)
+        if path in self._doomed or not os.path.lexists(path):
+            return False
+        tx.on_rollback(lambda: self._doomed.discard(path))
+        tx.on_commit(lambda: self._move_to_trash(path))
+        self._doomed.add(path)
+        return True
+
+    def last_change(self, name: Name, now: int) -> int | None:
+        """The folder's own modification time, if nothing in it has changed for a day. In doubt, None."""
+        try:
+            top = os.lstat(path := self.path(name))
+            if self._engine.many_hosts and not os.path.exists(path + _TEMPORARY):
+                return None
+            cutoff = now / SECOND - IDLE_SECONDS
+            idle = stat.S_ISDIR(top.st_mode) and top.st_mtime < cutoff and not os.path.ismount(path)
+            return top.st_mtime_ns if idle and _all_older(path, cutoff, top.st_dev) else None
+        except (OSError, StorageError):
+            return None
+
+    def is_unchanged(self, name: Name, last_change: int) -> bool:
+        try:
+            return os.lstat(self.path(name)).st_mtime_ns == last_change
+        except OSError:
+            return False
+
+    def empty_trash(self) -> None:
+        """Also finishes the deletions of processes that died midway."""
+        self.has_trash = False
+        try:
+            root = self._root()
+            trash = [os.path.join(root, entry) for entry in os.listdir(root) if entry.startswith(_TRASH)]
+        except (OSError, StorageError):
+            return
+        for path in trash:
+            try:
+                _remove(path)
+            except (OSError, RecursionError) as error:
+                log_failure(f"{path!r} could not be removed, and is left for the next prune", error)
+
+    def _move_to_trash(self, path: str) -> None:
+        self._doomed.discard(path)
+        self.has_trash = True
+        try:
+            _note_locally(path, temporary=False)
+            os.rename(path, os.path.join(os.path.dirname(path), _TRASH + os.urandom(8).hex()))
+        except OSError as error:
+            log_failure(f"{path!r} could not be deleted", error)
+
+    def _root(self) -> str:
+        root = self._engine.files_folder()
+        _refuse_link(root)
+        return root
+
+
+def _note_locally(path: str, *, temporary: bool) -> None:
+    """Hosts share the row that calls a directory temporary, but not the folder; so each needs a file of its own too."""
+    with contextlib.suppress(FileNotFoundError, FileExistsError):
+        if not temporary:
+            os.unlink(path + _TEMPORARY)
+        elif not os.path.exists(path):
+            files.make_folders(os.path.dirname(path))
+            files.create(path + _TEMPORARY)
+
+
+def _refuse_link(path: str) -> None:
+    if os.path.islink(path):
+        raise StorageError(f"{path!r} is a symbolic link, which the store does not follow; remove the link")
+
+
+def _all_older(top: str, cutoff: float, device: int) -> bool:
+    pending = [top]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                status = os.lstat(entry)
+                if status.st_mtime >= cutoff:
+                    return False
+                if stat.S_ISDIR(status.st_mode):
+                    if status.st_dev != device:  # something is mounted here
+                        return False
+                    pending.append(entry.path)
+    return True
+
+
+def _remove(path: str) -> None:
+    """Never follows a link. Another process may be removing it too."""
+    import shutil
+
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.islink(path) or not os.path.isdir(path):
+            os.unlink(path)
+            return
+        _make_writable(path)
+        for parent, children, _ in os.walk(path):
+            for child in children:
+                _make_writable(os.path.join(parent, child))
+        shutil.rmtree(path)
+
+
+def _make_writable(folder: str) -> None:
+    """Nothing can be removed from a read-only folder."""
+    if not os.path.islink(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(folder, 0o700)

@@ -1,0 +1,72 @@
+"""The changes that can be made to one session's log, each inside a write that has passed the session's checks."""
+
+import os
+from collections.abc import Sequence
+
+from sessiondb.core.history import tree
+from sessiondb.engine import Transaction
+from sessiondb.errors import InvalidInputError
+from sessiondb.records import as_record
+from sessiondb.rows import branches, entries, families, runs, sessions
+from sessiondb.rows.entries import NewEntry
+
+Batch = Sequence[tuple[str | None, str | bytes]]  # each an id, or None for a new one, and a stored value
+
+
+def new_id(seq: int) -> str:
+    """The seq makes it unique in its session, and keeps the index of ids compact."""
+    return f"{seq:08x}{os.urandom(4).hex()}"
+
+
+def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry) -> int:
+    """Returns its key. It continues its parent's run if nothing else has, even a run that a fork began."""
+    if parent and parent & runs.MAX_DEPTH == runs.MAX_DEPTH:
+        raise InvalidInputError(f"a branch holds at most {runs.MAX_DEPTH:,} entries; continue on an empty one")
+    if parent is not None and entries.insert(tx, parent + 1, family, entry):
+        return parent + 1
+    key = runs.start(tx, family, parent)
+    if not entries.insert(tx, key, family, entry):
+        raise tree.broken()
+    return key
+
+
+def append(
+    tx: Transaction, session: int, head: sessions.Head, branch: str, kind: str, now: int, items: Batch
+) -> tuple[list[NewEntry], int | None]:
+    """Returns the branch's new tip too. The caller moves `last_seq` on."""
+    if not isinstance(head.last_seq, int):
+        raise tree.broken()
+    added, tip = [], head.tip
+    for seq, (id, stored) in enumerate(items, head.last_seq + 1):
+        added.append(entry := as_record(NewEntry, (id or new_id(seq), seq, kind, now, stored)))
+        tip = add_entry(tx, head.family, tip, entry)
+    branches.put(tx, session, branch, tip)
+    return added, tip
+
+
+def keep_loose(tx: Transaction, session: int, tip: int | None) -> None:
+    """Go on seeing the path to `tip`, which a branch is leaving."""
+    if tip is not None:
+        state = sessions.log_state(tx, session)
+        head = branches.push_loose(tx, state.family, tip, state.loose_tips)
+        sessions.set_log_state(tx, session, state._replace(loose_tips=head))
+
+
+def trim(tx: Transaction, session: int) -> int:
+    state = sessions.log_state(tx, session)
+    loose = tree.loose_tips(tx, state.loose_tips)
+    forgotten = sum(stretch.size for stretch in tree.reach(tx, loose, but_not=branches.tips(tx, session)))
+    if forgotten:
+        sessions.set_log_state(tx, session, state._replace(loose_tips=None))
+        families.mark_unswept(tx, state.family)
+    return forgotten
+
+
+def share_tree(tx: Transaction, source: int, fork: int) -> None:
+    sessions.set_log_state(tx, fork, sessions.log_state(tx, source))
+    branches.copy_all(tx, source, fork)
+
+
+def share_path(tx: Transaction, source: int, fork: int, branch: str, tip: int | None) -> None:
+    sessions.set_log_state(tx, fork, sessions.log_state(tx, source)._replace(loose_tips=None))
+    branches.put(tx, fork, branch, tip)

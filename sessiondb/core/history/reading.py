@@ -1,0 +1,239 @@
+"""Streams entries in steps, each step a transaction of its own."""
+
+import heapq
+import itertools
+import operator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from sessiondb import values
+from sessiondb.core.history import tree
+from sessiondb.core.history.tree import Stretch
+from sessiondb.engine import Transaction
+from sessiondb.errors import ConflictError, CorruptError, NotFoundError, SessionDBError
+from sessiondb.records import Entry, Name, as_record, to_datetime
+from sessiondb.rows import branches, entries, housekeeping, runs
+from sessiondb.rows.entries import EntryRow, Streamed
+from sessiondb.rows.runs import depth_of, run_of
+
+ENTRIES_PER_STEP = 256
+
+_stored = operator.itemgetter(-1)
+_chained = itertools.chain.from_iterable
+
+
+class Query(NamedTuple):
+    branch: str | None
+    last: int | None
+    after: str | None
+    kind: str | None
+    reverse: bool
+
+
+class Reader:
+    """The entries that answered a query when it was made. Later appends and rewinds do not change them."""
+
+    _tx: Transaction  # that of the current step, through which the generators below read
+
+    def __init__(self, read: Callable[[Callable[[Transaction], Any]], Any], session: int, name: Name, query: Query):
+        self._read, self._session, self._name, self._query = read, session, name, query
+        self._keys: Iterator[int] | None = None
+        self._deletions: object = None
+        self._rolled_back = False
+
+    def stream(self) -> Iterator[Entry]:
+        """The first step is taken now, so that a bad query fails at the call."""
+        return self._entries(self._read(self._step))
+
+    def _entries(self, rows: list[Streamed]) -> Iterator[Entry]:
+        wanted, last_time, moment = self._query.kind, None, None
+        while True:
+            for key, id, parent, kind, created_at, stored in rows:
+                if wanted is None or kind == wanted:
+                    if stored is None:
+                        stored = self._value(key)
+                    try:
+                        data = stored if isinstance(stored, bytes) else values.decode_json(stored)
+                    except ValueError:
+                        raise _damaged(self._name, id) from None
+                    if created_at != last_time or moment is None:  # a batch has one time
+                        last_time, moment = created_at, to_datetime(created_at)
+                    yield as_record(Entry, (id, parent, kind, data, moment))
+            if len(rows) < ENTRIES_PER_STEP:
+                return
+            rows = self._read(self._step)
+
+    def _step(self, tx: Transaction) -> list[Streamed]:
+        self._tx = tx
+        self._require_standing()
+        if self._keys is None:
+            return self._first_step(tx)
+        try:
+            return self._rows(list(itertools.islice(self._keys, ENTRIES_PER_STEP)), self._query.kind)
+        except CorruptError:
+            raise self._missing(tx) from None
+
+    def _first_step(self, tx: Transaction) -> list[Streamed]:
+        if self._session in tx.sessions_written:  # the keys of entries that are rolled back are given out again
+            tx.on_rollback(lambda: setattr(self, "_rolled_back", True))
+        self._keys = self._plan()
+        rows = self._step(tx)
+        if len(rows) == ENTRIES_PER_STEP or None in map(_stored, rows):  # a prune could come before the rest is read
+            self._deletions = housekeeping.deletions(tx)
+        return rows
+
+    def _rows(self, keys: list[int], kind: str | None) -> list[Streamed]:
+        if not keys:
+            return []
+        low, high = sorted((keys[0], keys[-1]))
+        # A run's keys come in order, so these ends leave no room for another's.
+        if low < high == low + len(keys) - 1:
+            rows = entries.read_range(self._tx, low, high, kind)[:: 1 if keys[0] == low else -1]
+        else:
+            found = entries.read(self._tx, keys, kind)
+            rows = [(r.key, r.id, r.parent_id, r.kind, r.created_at, r.stored) for r in map(found.get, keys) if r]
+        if len(rows) != len(keys):
+            raise tree.broken()
+        return rows
+
+    def _value(self, key: int) -> object:
+        def work(tx: Transaction) -> object:
+            self._require_standing()
+            found = entries.value(tx, key)
+            if found is None:
+                raise self._missing(tx)
+            return found[0]
+
+        return self._read(work)
+
+    def _require_standing(self) -> None:
+        if self._rolled_back:
+            raise ConflictError(f"this read of {self._name} began in a transaction that was rolled back; read again")
+
+    def _missing(self, tx: Transaction) -> SessionDBError:
+        if self._deletions is None or housekeeping.deletions(tx) == self._deletions:
+            return tree.broken()
+        return ConflictError(
+            f"entries of {self._name} were trimmed and pruned while they were being read; "
+            "read again, or read inside snapshot()"
+        )
+
+    def _plan(self) -> Iterator[int]:
+        """The keys to read, in order. Unless `last` is given, they are not yet filtered by kind."""
+        branch, last, _, kind, reverse = self._query
+        if branch is not None and kind is None:
+            return self._path(branch, reverse)  # which stops at the depth that `last` gives
+        # `last` is found from the newest end.
+        newest_first = reverse or last is not None
+        keys = self._whole_tree(newest_first) if branch is None else self._path(branch, newest_first)
+        if last is None:
+            return keys
+        keys = itertools.islice(keys if kind is None else self._of_kind(keys, kind), last)
+        return keys if reverse else reversed(array("q", keys))
+
+    def _of_kind(self, keys: Iterator[int], kind: str) -> Iterator[int]:
+        size = 16
+        while batch := list(itertools.islice(keys, size)):
+            yield from (key for key, _, _, its, _, _ in self._rows(batch, "") if its == kind)  # "" matches no value
+            size = ENTRIES_PER_STEP
+
+    def _after(self) -> int | None:
+        after = self._query.after
+        key = None if after is None else tree.find(self._tx, self._session, after)
+        if after is not None and key is None:
+            raise no_entry(self._name, after)
+        return key
+
+    def _path(self, branch: str, newest_first: bool) -> Iterator[int]:
+        found = branches.find(self._tx, self._session, branch)
+        if found is None:
+            return iter(())
+        if found.key is not None and found.id is None:
+            raise tree.broken()
+        after = self._after()
+        if after is not None and not tree.is_on_path(self._tx, after, found.key):
+            raise NotFoundError(
+                f"entry {self._query.after!r} is not on branch {branch!r} of {self._name}, which may have been "
+                "rewound; read the branch from its start"
+            )
+        lowest = depth_of(after) + 1
+        if self._query.last is not None and self._query.kind is None:
+            lowest = max(lowest, depth_of(found.key) - self._query.last + 1)
+        stretches = self._stretches_down(found.key, lowest)
+        if newest_first:
+            return _chained(range(high, low - 1, -1) for low, high in stretches)
+        ends = array("q", _chained(stretches))  # compact: there may be a run an entry
+        return _chained(range(ends[at], ends[at + 1] + 1) for at in range(len(ends) - 2, -1, -2))
+
+    def _stretches_down(self, tip: int | None, lowest: int) -> Iterator[Stretch]:
+        limit = 1  # most paths are one run, which takes no recursive query
+        while tip is not None and depth_of(tip) >= lowest:
+            lineage = runs.lineage(self._tx, run_of(tip), down_to_depth=lowest, limit=limit)
+            for link in lineage or [(0, None)]:
+                assert tip is not None
+                parent = tree.parent_of_run([link], run_of(tip))
+                yield Stretch(runs.key_at(run_of(tip), max(lowest, depth_of(parent) + 1)), tip)
+                tip = parent
+            limit = min(limit * 64, 1024)
+
+    def _whole_tree(self, newest_first: bool) -> Iterator[int]:
+        after = self._after()
+        floor = 0 if after is None else entries.sequence(self._tx, after, after)[0][0]
+        stretches = tree.reach(self._tx, tree.all_tips(self._tx, self._session))
+        merged = heapq.merge(*(self._sequenced(stretch, newest_first) for stretch in stretches), reverse=newest_first)
+        past: Iterable[tuple[int, int]] = (
+            itertools.takewhile(lambda pair: pair[0] > floor, merged)
+            if newest_first
+            else itertools.dropwhile(lambda pair: pair[0] <= floor, merged)
+        )
+        return (key for _, key in past)
+
+    def _sequenced(self, stretch: Stretch, newest_first: bool) -> Iterator[tuple[int, int]]:
+        low, high = stretch
+        size = 1  # the merge holds the first of every run at once
+        while low <= high:
+            size = min(size, high - low + 1)
+            start = high - size + 1 if newest_first else low
+            pairs = entries.sequence(self._tx, start, start + size - 1)
+            if len(pairs) != size or not all(isinstance(seq, int) for seq, _ in pairs):
+                raise tree.broken()
+            yield from reversed(pairs) if newest_first else pairs
+            low, high = (low, high - size) if newest_first else (low + size, high)
+            size = min(size * 8, ENTRIES_PER_STEP)
+
+
+def read_one(tx: Transaction, key: int) -> EntryRow:
+    row = entries.read(tx, [key]).get(key)
+    if row is None:
+        raise tree.broken()
+    return whole(tx, row)
+
+
+def read_stretch(tx: Transaction, stretch: Stretch) -> Iterator[EntryRow]:
+    """Within one transaction."""
+    for start in range(stretch.low, stretch.high + 1, ENTRIES_PER_STEP):
+        keys = range(start, min(start + ENTRIES_PER_STEP, stretch.high + 1))
+        found = entries.read(tx, keys)
+        if len(found) != len(keys):
+            raise tree.broken()
+        yield from (whole(tx, found[key]) for key in keys)
+
+
+def whole(tx: Transaction, row: EntryRow) -> EntryRow:
+    return row if row.stored is not None else row._replace(stored=(entries.value(tx, row.key) or (None,))[0])
+
+
+def to_entry(row: EntryRow, name: Name) -> Entry:
+    try:
+        return Entry(row.id, row.parent_id, row.kind, values.decode(row.stored), to_datetime(row.created_at))
+    except ValueError:
+        raise _damaged(name, row.id) from None
+
+
+def _damaged(name: Name, id: str) -> CorruptError:
+    return CorruptError(f"entry {id!r} of {name} is damaged; read past it with `after`, or restore a backup")
+
+
+def no_entry(name: Name, id: str) -> NotFoundError:
+    return NotFoundError(f"session {name} has no entry {id!r}; entries(None) lists those it has")

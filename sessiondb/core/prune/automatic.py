@@ -1,0 +1,63 @@
+"""The small pass that writers share. It follows a user's write, so its work must not grow with the store."""
+
+from sessiondb.core.claims import Holds
+from sessiondb.core.directories import Directories
+from sessiondb.engine import Engine
+from sessiondb.errors import log_failure
+from sessiondb.records import SECOND
+from sessiondb.rows import claims, directories, housekeeping, sessions
+
+_INTERVAL = 60 * SECOND
+_PATIENCE = 0.1
+_SESSIONS = _CLAIMS = 500
+_FAMILIES = 100
+_STEPS = 500
+_ROWS_SCANNED = 5_000  # of each table
+_DIRECTORIES_EXAMINED = 20
+_DIRECTORIES_REMOVED = 3
+
+
+class Pruner:
+    def __init__(self, engine: Engine, holds: Holds, folders: Directories) -> None:
+        self._engine = engine
+        self._holds = holds
+        self._folders = folders
+        self._last_pass: int | None = None
+
+    def prune_if_due(self) -> None:
+        """It follows a write that has landed, so it never raises."""
+        try:
+            now = self._engine.now()
+            if self._last_pass is None or _is_due(now, self._last_pass):
+                self._last_pass = now
+                last = self._engine.read(housekeeping.read)
+                if _is_due(now, last.pruned_at):
+                    self._run(now, last)
+                else:
+                    self._last_pass = last.pruned_at
+        except Exception as error:
+            log_failure("the automatic prune was skipped", error)
+
+    def _run(self, now: int, last: housekeeping.Housekeeping) -> None:
+        from sessiondb.core.prune.sweep import Sweep  # most short commands find no pass due
+
+        engine = self._engine
+        # Each pass goes on where the last stopped, so that many living owners do not hide the dead.
+        batch = engine.read(lambda tx: sessions.by_key(tx, None, last.pruned_through, _SESSIONS, owned=True))
+        through = batch[-1].key if len(batch) == _SESSIONS else 0
+        if not engine.write(lambda tx: housekeeping.begin_pass(tx, last.pruned_at, now, through), _PATIENCE):
+            return
+        sweep = Sweep(engine, self._holds, self._folders, timeout=_PATIENCE)
+        sweep.claims(engine.read(lambda tx: claims.sample(tx, _CLAIMS)))
+        sweep.sessions(batch)
+        sweep.entries(most_families=_FAMILIES, most_steps=_STEPS, most_rows=_ROWS_SCANNED)
+        names = engine.read(lambda tx: directories.temporary(tx, None, _DIRECTORIES_EXAMINED))
+        sweep.directories(names, most=_DIRECTORIES_REMOVED)
+        if self._folders.has_trash:
+            self._folders.empty_trash()
+        engine.shrink(_PATIENCE)
+
+
+def _is_due(now: int, last: int) -> bool:
+    # Either way round, or a clock that was once far ahead would end pruning.
+    return abs(now - last) >= _INTERVAL

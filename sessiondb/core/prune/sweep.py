@@ -1,0 +1,185 @@
+"""The steps that both kinds of prune are made of."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from sessiondb.core.claims import Holds
+from sessiondb.core.directories import Directories
+from sessiondb.core.history import garbage
+from sessiondb.engine import Engine, Transaction
+from sessiondb.errors import CorruptError, log_failure
+from sessiondb.process import Judge, Liveness
+from sessiondb.records import Name, PruneReport, is_time
+from sessiondb.rows import claims, directories, families, housekeeping, sessions
+from sessiondb.rows.claims import ClaimRow
+from sessiondb.rows.sessions import SessionRow
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+ROWS_PER_BATCH = 500
+_SECONDS_PER_BATCH = 0.03  # inside the gate
+
+
+class Sweep:
+    """One pass, and what it found."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        holds: Holds,
+        folders: Directories,
+        *,
+        dry_run: bool = False,
+        idle_before: int | None = None,
+        keep_latest: int = 0,
+        timeout: float | None = None,
+        after_deleting: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._engine, self._holds, self._folders = engine, holds, folders
+        self._dry_run = dry_run
+        self._idle_before = idle_before
+        self._keep_latest = keep_latest
+        self._timeout = timeout
+        self._after_deleting = after_deleting
+        self._judge = Judge()
+        self._found = PruneReport([], [], 0, 0, False, [], [])
+        self._directories = self._entries = 0
+        # What a dry run must imagine: the sessions that would be gone, and the families that would be unswept.
+        self._imagined_gone: set[int] = set()
+        self._imagined_unswept: set[int] = set()
+
+    def report(self, *, scrubbed: bool) -> PruneReport:
+        return self._found._replace(entries=self._entries, directories=self._directories, scrubbed=scrubbed)
+
+    def claims(self, rows: list[ClaimRow]) -> None:
+        verdicts = [(row, self._holds.liveness(row)) for row in rows]
+        self._found.unknown_claims.extend(_pairs(r.name for r, verdict in verdicts if verdict is Liveness.UNKNOWN))
+        gone = self.delete_each(
+            [row for row, verdict in verdicts if verdict is Liveness.DEAD],
+            lambda tx, row: self._dry_run or claims.delete(tx, row.name, row.token),
+        )
+        for batch in gone:
+            self._found.claims.extend(_pairs(row.name for row, _ in batch))
+
+    def sessions(self, rows: list[SessionRow]) -> None:
+        doomed = []
+        for row in rows:
+            verdict = row.owner and self._judge.liveness(row.owner)
+            if verdict is Liveness.UNKNOWN:
+                self._found.unknown_sessions.extend(_pairs([row.name]))
+            elif verdict is Liveness.DEAD or (row.owner is None and self._is_idle(row)):
+                doomed.append(row)
+        newest: dict[tuple[Transaction, str], set[int]] = {}
+
+        def delete(tx: Transaction, row: SessionRow) -> bool:
+            if self._holds.standing(tx, row.name):
+                return False
+            if row.owner is None:
+                # Asked in the deleting transaction: the scope's newer sessions may have gone since.
+                if (tx, row.name.scope) not in newest:
+                    newest[tx, row.name.scope] = self._newest_keys(tx, row.name.scope)
+                if row.key in newest[tx, row.name.scope]:
+                    return False
+            if not self._dry_run:
+                return sessions.delete(tx, row)
+            if (log := sessions.log_state(tx, row.key)).last_seq:
+                self._imagined_gone.add(row.key)
+                self._imagined_unswept.add(log.family)
+            return True
+
+        for batch in self.delete_each(doomed, delete):
+            self._found.sessions.extend(_pairs(row.name for row, _ in batch))
+
+    def orphans(self) -> None:
+        """What a deletion by hand left. It tells nothing of the session's family, so all are looked at."""
+        keys = self._engine.read(housekeeping.orphaned_keys)
+        if keys and self._dry_run:
+            self._imagined_unswept.update(self._engine.read(families.with_entries))
+        elif keys:
+            self._engine.write(families.mark_all_unswept)
+            list(self.delete_each(keys, housekeeping.delete_orphans))
+
+    def entries(
+        self, *, most_families: int | None = None, most_steps: int | None = None, most_rows: int | None = None
+    ) -> None:
+        """`most_rows` bounds each scan of a table."""
+        unswept: dict[int, int | None] = dict.fromkeys(self._imagined_unswept)
+        unswept.update(self._engine.read(lambda tx: families.unswept(tx, most_rows)[:most_families]))
+        pointers = self._engine.read(lambda tx: families.pointers_into_unswept(tx, most_rows)) if unswept else {}
+        steps = itertools.islice(self._planned(unswept, pointers), most_steps)
+
+        def run(tx: Transaction, step: garbage.Step) -> int:
+            return step.entries if self._dry_run else step.run(tx) or 0
+
+        while some := list(itertools.islice(steps, ROWS_PER_BATCH)):
+            for batch in self.delete_each(some, run):
+                self._entries += sum(count for _, count in batch)
+
+    def _planned(self, stamps: dict[int, int | None], pointers: dict[int, set[int | None]]) -> Iterator[garbage.Step]:
+        """Small families share a read, which would otherwise cost as much as their plans."""
+        pending = list(reversed(stamps))
+        steps: list[garbage.Step] = []
+
+        def plan_some(tx: Transaction) -> None:
+            while pending and len(steps) < ROWS_PER_BATCH:
+                family = pending[-1]
+                steps.extend(garbage.plan(tx, family, stamps[family], pointers.get(family, ()), self._imagined_gone))
+                pending.pop()
+
+        while pending:
+            try:
+                self._engine.read(plan_some)
+            except CorruptError as error:
+                log_failure("entries were kept, as there is no telling who sees them", error)
+                del pending[-1:]
+            yield from steps
+            steps.clear()
+
+    def directories(self, names: list[Name], most: int | None = None) -> None:
+        pruned = set(self._found.sessions) if self._dry_run else set()
+
+        def is_unused(tx: Transaction, name: Name) -> bool:
+            vacant = name in pruned or sessions.find(tx, name) is None
+            return vacant and self._holds.standing(tx, name) is None and directories.is_temporary(tx, name)
+
+        def delete(tx: Transaction, judged: tuple[Name, int]) -> bool:
+            still = is_unused(tx, judged[0]) and self._folders.is_unchanged(*judged)
+            return still and (self._dry_run or self._folders.delete(tx, judged[0]))
+
+        unused = self._engine.read(lambda tx: [name for name in names if is_unused(tx, name)])
+        changes = ((name, self._folders.last_change(name, self._engine.now())) for name in unused)
+        idle = ((name, change) for name, change in changes if change is not None)
+        for batch in self.delete_each(list(itertools.islice(idle, most)), delete):
+            self._directories += len(batch)
+
+    def delete_each(self, items: list[T], delete: Callable[[Transaction, T], R]) -> Iterator[list[tuple[T, R]]]:
+        """In short transactions. As each commits, yields the items for which `delete` said yes, with its answers."""
+        pending = items[::-1]
+
+        def batch(tx: Transaction) -> list[tuple[T, R]]:
+            done, stop = [], time.monotonic() + _SECONDS_PER_BATCH
+            while pending:
+                if answer := delete(tx, item := pending.pop()):
+                    done.append((item, answer))
+                if time.monotonic() > stop:
+                    break
+            return done
+
+        while pending:
+            yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, self._timeout)
+        if items:
+            self._after_deleting()
+
+    def _is_idle(self, row: SessionRow) -> bool:
+        return self._idle_before is not None and is_time(row.updated_at) and row.updated_at < self._idle_before
+
+    def _newest_keys(self, tx: Transaction, scope: str) -> set[int]:
+        visible = (row.key for row in sessions.newest_first(tx, scope) if not self._judge.is_dead(row.owner))
+        return set(itertools.islice(visible, self._keep_latest))
+
+
+def _pairs(names: Iterable[Name]) -> list[tuple[str, str]]:
+    return [(scope, id) for scope, id in names]

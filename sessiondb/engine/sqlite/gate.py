@@ -1,0 +1,215 @@
+"""The write gate: one writer of a file at a time, in turn, each with a deadline.
+
+SQLite's own lock would do for exclusion, but its waiters poll, and some starve. And up to 3.51.2 it can lose
+a commit that resets the WAL while another connection starts a checkpoint; so every commit and every checkpoint
+runs inside the gate.
+
+The gate is a lock on `<database>-gate`. On the way to it a writer holds the lock on `<database>-queue`, so one
+that has just left cannot keep slipping in ahead of one that waits. Both names and this order are part of the format.
+"""
+
+import os
+import threading
+import time
+import weakref
+
+from sessiondb.engine.sqlite.folder import Folder
+from sessiondb.engine.sqlite.pace import Pace
+from sessiondb.system import atfork, callers, file_locks, files
+from sessiondb.system.mutex import Mutex
+from sessiondb.system.turns import Bell, Turns
+
+SUFFIX = "-gate"
+
+# The queue only orders writers. If its holder is stopped, the others find the gate free by trying it now and then.
+# That also cuts a running turn short, so a writer first waits twice as long as the queue last took.
+_FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
+
+_GREENLET_POLL = 0.002
+
+_let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
+_turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDictionary()
+
+
+class Gate(atfork.ForkAware):
+    """Call `leave` after every `enter`, whether that succeeded, ran out or was interrupted."""
+
+    _waiter: "_Waiter | None" = None  # for `__del__`, which also runs if `__init__` was interrupted
+
+    def __init__(self, database: str, pace: Pace) -> None:
+        self._database = database
+        self._files: _LockFiles | None = None
+        self._last_wait = 0.0  # that ended in turn
+        self.pace = pace
+        self.folder = Folder(os.path.dirname(database))
+        self.sync_has_failed = False  # in any process, as of entering; see wal.py
+        with atfork.barrier:
+            self.turns = _turns_by_path.setdefault(database, Turns())
+        super().__init__()
+
+    def enter(self, caller: callers.Caller, deadline: float) -> bool:
+        if not self.turns.join(caller) and not self.turns.wait(deadline):
+            return False
+        try:
+            while held := self._lock(deadline):
+                self.folder.look()
+                if self.folder[held.gate.path] == held.gate.inode:  # else its lock excludes nobody
+                    self.sync_has_failed = os.lseek(held.gate.fd, 0, os.SEEK_END) > 0
+                    return True
+                self.close_files()
+        except OSError as error:
+            raise files.failure(f"lock {self._database!r}", error) from error
+        return False
+
+    def leave(self, caller: callers.Caller) -> None:
+        if self.turns.has_turn(caller):
+            self._unlock()
+            self.pace.depart()
+        self.turns.leave(caller)
+
+    def close_files(self) -> None:
+        """For the thread that has the turn. They are opened again when needed."""
+        self._unlock()
+        if self._waiter:
+            self._waiter.stop()
+        self._files = self._waiter = None
+
+    def after_fork(self) -> None:
+        self._files = self._waiter = None
+
+    def __del__(self) -> None:
+        if self._waiter:
+            self._waiter.stop()
+
+    def _lock(self, deadline: float) -> "_LockFiles | None":
+        own = self._files = self._files or _LockFiles(self._database)
+        if until := self.pace.arrive():
+            while not (entered := file_locks.try_lock(own.gate.fd)) and time.monotonic() < min(until, deadline):
+                _let_others_run()
+            if entered:
+                return own
+        if own.try_in_turn():
+            self.pace.enter(in_turn=True)
+            return own
+        held = self._wait(own, deadline)
+        self.pace.enter(in_turn=held is not own)
+        return held
+
+    def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
+        interval = min(max(_FIRST_BYPASS, 2 * self._last_wait), _SLOWEST_BYPASS)
+        since, self._last_wait = time.monotonic(), 0.0
+        bypass_at = since + interval
+        while left := callers.patience(deadline):
+            waiter = self._waiter = self._waiter or _Waiter(self._database)
+            if waiter.wait(min(left, bypass_at - time.monotonic()), self.pace.head_start()):
+                self._last_wait = time.monotonic() - since
+                return waiter.files
+            if time.monotonic() >= bypass_at:
+                if file_locks.try_lock(own.gate.fd):
+                    return own
+                interval = min(interval * 2, _SLOWEST_BYPASS)
+                bypass_at = time.monotonic() + interval
+        return own if file_locks.try_lock(own.gate.fd) else None
+
+    def _unlock(self) -> None:
+        if self._waiter:
+            self._waiter.withdraw()
+        if self._files:
+            self._files.unlock()
+
+
+class _LockFiles:
+    def __init__(self, database: str) -> None:
+        self.gate = files.SideFile(database, SUFFIX)
+        self.queue = files.SideFile(database, "-queue")
+        self._may_hold_queue = False
+
+    def try_in_turn(self) -> bool:
+        self._may_hold_queue = True
+        entered = file_locks.try_lock(self.queue.fd) and file_locks.try_lock(self.gate.fd)
+        file_locks.unlock(self.queue.fd)
+        self._may_hold_queue = False
+        return entered
+
+    def unlock(self) -> None:
+        if self._may_hold_queue:  # interrupted between the two locks
+            file_locks.unlock(self.queue.fd)
+        file_locks.unlock(self.gate.fd)
+
+
+class _Waiter:
+    """A thread that blocks on the gate for another, as a kernel lock has no timeout and polling is slow.
+
+    It has descriptors of its own, so a lock that arrives too late can be dropped without touching anyone else's.
+    """
+
+    def __init__(self, database: str) -> None:
+        self.files = _LockFiles(database)
+        self._mutex = Mutex()
+        self._asked, self._answered = Bell(), Bell()
+        self._wanted = self._holding = self._stopped = False
+        self._head_start = 0.0
+        self._error: OSError | None = None
+        self._started_from = threading.get_native_id()
+        try:
+            threading.Thread(target=self._run, name="sessiondb-gate", daemon=True).start()
+        except RuntimeError:
+            self._stopped = True  # no new threads, as at exit: the caller's own tries remain
+
+    def wait(self, timeout: float, head_start: float) -> bool:
+        """Once it has the gate it keeps the queue for `head_start` seconds, in which the others stay asleep."""
+        if not self._wanted:
+            self._head_start = head_start
+            self._wanted = True
+            self._asked.ring()
+        self._answered.wait(timeout)
+        if self._error:
+            error, self._error = self._error, None
+            raise error
+        return self._holding
+
+    def withdraw(self) -> None:
+        with self._mutex:
+            self._wanted = False
+            if self._holding:
+                self.files.unlock()
+                self._holding = False
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._asked.ring()
+
+    def _run(self) -> None:
+        while not self._stopped:
+            self._asked.wait()
+            with self._mutex:
+                if self._holding or not self._wanted:
+                    continue
+            try:
+                self._lock(self.files.queue.fd)
+                try:
+                    self._take_gate()
+                finally:
+                    file_locks.unlock(self.files.queue.fd)
+            except OSError as error:
+                self._error = error
+                self._answered.ring()
+
+    def _lock(self, fd: int) -> None:
+        if threading.get_native_id() != self._started_from:
+            file_locks.lock(fd)
+            return
+        # Under gevent this thread is a greenlet. Blocking would stop all the others, the one with the deadline too.
+        while not self._stopped and not file_locks.try_lock(fd):
+            time.sleep(_GREENLET_POLL)
+
+    def _take_gate(self) -> None:
+        self._lock(self.files.gate.fd)
+        with self._mutex:
+            self._holding = self._wanted and not self._stopped
+            if not self._holding:
+                self.files.unlock()
+                return
+        self._answered.ring()
+        if self._head_start:
+            time.sleep(self._head_start)

@@ -1,0 +1,241 @@
+"""What all the framework integrations promise. None of this imports a framework."""
+
+import ast
+import asyncio
+import importlib
+import re
+import sys
+import threading
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import sessiondb
+from sessiondb import ClaimedError, ClaimLostError, InvalidInputError, aio
+from sessiondb.integrations.claims import Sessions, needs_extra
+from tests.support import ROOT
+from tests.support.aio import on_a_loop
+
+PACKAGE = ROOT / "sessiondb"
+MODULES = sorted((PACKAGE / "integrations").rglob("*.py"))
+PUBLIC = {"sessiondb": {*sessiondb.__all__, "aio"}, "sessiondb.aio": set(aio.__all__)}
+
+
+@pytest.fixture(scope="module")
+def private():
+    """The private names that the rest of the package gives to methods and attributes."""
+    source = "".join(file.read_text() for file in set(PACKAGE.rglob("*.py")) - set(MODULES))
+    return set(re.findall(r"(?:^ +def |^ +async def |\bself\.)(_[a-z]\w*)", source, re.M))
+
+
+def trespasses(source, private):
+    def is_public(dotted):
+        module, _, name = dotted.rpartition(".")
+        ours = dotted.partition(".")[0] in ("sessiondb", "")
+        return not ours or dotted in PUBLIC or name in PUBLIC.get(module, ()) or "sessiondb.integrations" in dotted
+
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(names):
+                used = [alias.name for alias in names]
+            case ast.ImportFrom(module, names, level):
+                used = [f"{'.' * level}{module}.{alias.name}" for alias in names]
+            case ast.Attribute(ast.Name("self"), _):
+                used = []
+            case ast.Attribute(_, name) | ast.Call(ast.Name("getattr"), [_, ast.Constant(name), *_]) if name in private:
+                used = [f".{name}"]
+            case ast.Attribute(ast.Name("sessiondb" | "aio" as module), name):
+                used = [f"sessiondb.aio.{name}" if module == "aio" else f"sessiondb.{name}"]
+            case _:
+                used = []
+        yield from (name for name in used if not is_public(name))
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: str(module.relative_to(PACKAGE / "integrations")))
+def test_integrations_use_the_public_api_alone(module, private):
+    assert list(trespasses(module.read_text(), private)) == []
+
+
+def test_the_check_on_the_public_api_sees_each_way_around_it(private):
+    for source in (
+        "import sessiondb.core.shared",
+        "from sessiondb import values",
+        "from sessiondb.errors import BusyError",
+        "from sessiondb.aio import workers",
+        "from ..core import Core",
+        "sessiondb.arguments.id(1)",
+        "aio.workers",
+        "self.db._core",
+        "getattr(db, '_core')",
+    ):
+        assert list(trespasses(source, private)), source
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "package"),
+    [
+        ("openai_agents", "openai-agents", "agents"),
+        ("claude", "claude", "claude_agent_sdk"),
+        ("langgraph", "langgraph", "langgraph"),
+    ],
+)
+def test_a_missing_extra_is_named(monkeypatch, module, extra, package):
+    for name in [name for name in sys.modules if name.startswith(f"sessiondb.integrations.{module}")]:
+        monkeypatch.delitem(sys.modules, name)
+    for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(ImportError, match=rf"'{extra}' extra") as error:
+        importlib.import_module(f"sessiondb.integrations.{module}")
+    assert "pip" not in str(error.value)
+    assert extra in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+
+
+def test_another_missing_module_is_not_blamed_on_the_extra():
+    with pytest.raises(ImportError, match="No module named"), needs_extra("claude", "claude_agent_sdk"):
+        importlib.import_module("no_such_module")
+
+
+@pytest.fixture
+def sessions(connect):
+    return Sessions(connect(durability="normal"))
+
+
+def claim(sessions, id="chat", wait=0.0, lease=None):
+    return sessions.claim(id, scope="", wait=wait, lease=lease)
+
+
+def add(sessions, value):
+    sessions.write("chat", lambda session: session.append(value), scope="")
+
+
+def log(sessions):
+    return sessions.read("chat", lambda session: [entry.data for entry in session.entries()], scope="")
+
+
+def test_a_path_is_not_a_store_and_a_claim_needs_an_id(sessions, path):
+    with pytest.raises(InvalidInputError, match="connect first"):
+        Sessions(path)
+    with pytest.raises(InvalidInputError):
+        claim(sessions, None)
+
+
+@pytest.mark.every_engine
+def test_only_the_object_that_holds_a_claim_writes_under_it(sessions):
+    other = Sessions(sessions.db)
+    add(sessions, 1)
+    add(other, 2)
+    with pytest.raises(KeyError), claim(sessions):
+        add(sessions, 3)
+        with pytest.raises(ClaimedError):
+            add(other, "no")
+        assert log(other) == [1, 2, 3]
+        raise KeyError
+    add(other, 4)
+    add(sessions, 5)
+    assert (log(sessions), sessions.db.claims()) == ([1, 2, 3, 4, 5], [])
+
+
+@pytest.mark.every_engine
+def test_a_deleted_session_is_made_anew_also_under_a_claim(sessions, db):
+    add(sessions, 1)
+    db.delete("chat")
+    add(sessions, 2)
+    assert log(sessions) == [2]
+    with claim(sessions):
+        assert (sessions.delete("chat", scope=""), sessions.delete("chat", scope="")) == (True, False)
+        assert log(sessions) is None
+        add(sessions, 3)
+        assert (log(sessions), len(db.claims())) == ([3], 1)
+
+
+def test_a_kept_handle_does_not_show_a_dead_owners_session(sessions, crew):
+    owner = crew.sleeper()
+    sessions.db.create("chat", owner=owner.pid).append(1)
+    assert log(sessions) == [1]
+    owner.kill()
+    assert log(sessions) is None
+
+
+def test_a_new_session_has_the_protocol_also_under_a_claim(db):
+    sessions = Sessions(db, protocol=7)
+    add(sessions, 1)
+    with claim(sessions, "claimed"):
+        sessions.write("claimed", lambda session: session.append(1), scope="")
+    assert [session.protocol for session in db.list()] == [7, 7]
+
+
+@pytest.mark.every_engine
+def test_a_session_whose_creation_was_rolled_back_is_made_again(sessions):
+    with claim(sessions):
+        with pytest.raises(KeyError), sessions.db.transaction():
+            add(sessions, 1)
+            raise KeyError
+        add(sessions, 2)
+    assert log(sessions) == [2]
+
+
+@pytest.mark.every_engine
+def test_a_displaced_holder_reads_but_writes_nothing(connect, clock):
+    sessions, usurper = Sessions(connect(clock=clock)), Sessions(connect(clock=clock))
+    with claim(sessions, lease=600):
+        add(sessions, 1)
+        clock.now += 601
+        with claim(usurper):
+            add(usurper, 2)
+        for write in (lambda: add(sessions, "no"), lambda: sessions.delete("chat", scope="")):
+            with pytest.raises(ClaimLostError):
+                write()
+        assert log(sessions) == [1, 2]
+
+
+@pytest.mark.every_engine
+def test_threads_mix_transactions_and_plain_writes_on_one_handle(sessions):
+    def work(n):
+        if n % 2:
+            return add(sessions, n)
+        with sessions.db.transaction():
+            return add(sessions, n)
+
+    with claim(sessions), ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(200)))
+    assert sorted(log(sessions)) == list(range(200))
+
+
+@pytest.mark.every_engine
+def test_a_write_that_meets_the_end_of_its_claim_lands(sessions):
+    for n in range(50):
+        with ThreadPoolExecutor(1) as pool, claim(sessions):
+            write = pool.submit(add, sessions, n)
+        write.result()
+    assert log(sessions) == list(range(50))
+
+
+@on_a_loop
+async def test_tasks_that_share_an_object_take_turns_at_a_claim(sessions):
+    async def run(n):
+        async with claim(sessions, wait=60):
+            for _ in range(2):
+                await sessions.aio.run(lambda: add(sessions, n))
+
+    await asyncio.gather(*map(run, range(20)))
+    assert log(sessions)[::2] == log(sessions)[1::2]
+
+
+@pytest.mark.every_engine
+@on_a_loop
+async def test_a_cancelled_run_holds_nothing(sessions):
+    inside = threading.Event()
+
+    async def run():
+        async with claim(sessions, wait=60):
+            inside.set()
+            await asyncio.Event().wait()
+
+    tasks = [asyncio.create_task(run()) for _ in range(2)]
+    await asyncio.to_thread(inside.wait)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    assert sessions.db.claims() == []
+    add(sessions, 1)

@@ -1,0 +1,67 @@
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+
+import sessiondb
+from tests.support import ROOT, by_hand, need
+from tests.support.docs import blocks, own_members
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_a_pages_examples_run_as_one_program(page, tmp_path):
+    program = "\n".join(blocks(page, "python"))
+    run = subprocess.run([sys.executable, "-W", "error", "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+def test_every_sqlite3_recipe_finds_something(db, path):
+    with db.open("chat", create=True) as chat:
+        chat.replace({"state": "running"})
+        chat.pages["p"] = 1
+        chat.append({"content": "hi"})
+        for recipe in "".join(blocks(ROOT / "docs" / "schema.md", "sql")).split(";\n")[:-1]:
+            shell = subprocess.run(
+                [need("sqlite3"), "-readonly", path], input=recipe + ";", capture_output=True, text=True
+            )
+            assert (shell.stderr, bool(shell.stdout)) == ("", True), recipe
+
+
+def test_the_schema_page_has_every_table_view_and_view_column(db, path):
+    text = (ROOT / "docs" / "schema.md").read_text()
+    for kind, name in by_hand(
+        path, "SELECT type, name FROM sqlite_master WHERE type <> 'index' AND name NOT LIKE 'sqlite%'"
+    ):
+        [row] = re.findall(rf"^\| `{name}` .*", text, re.M)
+        columns = by_hand(path, "SELECT name FROM pragma_table_info(?)", name) if kind == "view" else []
+        assert [column for (column,) in columns if f"`{column}`" not in row] == []
+
+
+def test_the_api_page_has_every_public_name_and_argument():
+    text = (ROOT / "docs" / "api.md").read_text()
+    for name in sessiondb.__all__:
+        assert re.search(rf"\b{name}\b", text), name
+        thing = getattr(sessiondb, name)
+        members = own_members(thing) if inspect.isclass(thing) else [(name, thing)]
+        for member, value in members:
+            if member.startswith("_"):
+                continue
+            shown = re.findall(rf"`{member}(\(.*?\))?`", text)
+            assert shown, f"{name}.{member}"
+            if inspect.isfunction(value) and any(shown):
+                arguments = [a for a in inspect.signature(value).parameters if a != "self"]
+                assert arguments in [re.findall(r"(?:\(|, )\**(\w+)", call) for call in shown], f"{name}.{member}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

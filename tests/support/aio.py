@@ -1,0 +1,38 @@
+"""For tests that need an event loop."""
+
+import asyncio
+import functools
+
+from tests.support import eventually
+
+
+def on_a_loop(test):
+    @functools.wraps(test)
+    def run(**fixtures):
+        asyncio.run(test(**fixtures))
+
+    return run
+
+
+async def until(condition):
+    await asyncio.to_thread(eventually, condition)
+
+
+async def in_a_task_that_ends(coroutine):
+    """Returns the `id` that the task had."""
+    task = asyncio.create_task(coroutine)
+    await task
+    await asyncio.sleep(0)  # the loop lets go of it
+    return id(task)
+
+
+async def in_the_task_with_id(wanted, action):
+    """Awaits `action()` in a new task that has an ended one's `id`, or failing that in any new task."""
+
+    async def act_if_chosen():
+        return await action() if asyncio.current_task() is tasks[-1] else None
+
+    tasks = [asyncio.create_task(act_if_chosen())]
+    while id(tasks[-1]) != wanted and len(tasks) < 1000:
+        tasks.append(asyncio.create_task(act_if_chosen()))
+    return (await asyncio.gather(*tasks))[-1]
