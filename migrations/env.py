@@ -6,11 +6,10 @@ import sqlalchemy as sa
 from alembic import context
 from alembic.util import CommandError
 
-from sessiondb.engine import resolve_target
 from sessiondb.engine.base import Settings
 from sessiondb.engine.schema import metadata
 from sessiondb.engine.sqlite.memory import MEMORY
-from sessiondb.engine.target import lasting_engine
+from sessiondb.engine.target import lasting_engine, resolve_target
 from sessiondb.errors import SessionDBError
 
 

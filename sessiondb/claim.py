@@ -3,28 +3,28 @@
 from typing import Any, Self
 
 from sessiondb import arguments
-from sessiondb.core.claims import Grip, Hold
-from sessiondb.core.shared import Core, find_visible, insert_session, taken
+from sessiondb.core.claims import OwnClaim
+from sessiondb.core.lifecycle import find_visible, insert_session, taken
+from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.process import ProcessId
 from sessiondb.session import Session
 
 
 class Claim:
-    """From `Store.claim`. It lasts until it is released, the store is closed, or this process ends."""
+    """The exclusive right to a name, from `Store.claim`. It lasts until it is released, or its store ends."""
 
-    def __init__(self, core: Core, hold: Hold) -> None:
-        self._core = core
-        self._hold = hold
-        self._grip = Grip(core.holds, hold)
+    def __init__(self, core: Core, claim: OwnClaim) -> None:
+        self._core, self._claim = core, claim
+        core.claims.end_with(self, claim)
 
     @property
     def id(self) -> str:
-        return self._hold.name.id
+        return self._claim.name.id
 
     @property
     def scope(self) -> str:
-        return self._hold.name.scope
+        return self._claim.name.scope
 
     def publish(
         self, data: dict[str, Any] | None = None, *, owner: int | ProcessId | None = None, protocol: int = 0
@@ -37,30 +37,27 @@ class Claim:
         text = admission.data({} if data is None else data)
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
         admission.origin(process)
-        name = self._hold.name
-
-        def work(tx: Transaction) -> Session:
-            self._core.holds.require_held(tx, self._hold)
+        name = self._claim.name
+        with self._core.write(admission, name) as tx:
+            self._core.claims.require_held(tx, self._claim)
             if find_visible(tx, name):
                 raise taken(name)
             row = insert_session(tx, name, text, owner=process, parent=None, protocol=protocol)
-            return Session(self._core, tx, row, hold=self._hold)
-
-        return self._core.write(work, admission, name)
+            return Session(self._core, tx, row, claim=self._claim)
 
     def session(self) -> Session | None:
         """The session that the name has, if any, as a handle that writes under this claim like `publish`'s."""
 
         def work(tx: Transaction) -> Session | None:
-            self._core.holds.require_held(tx, self._hold)
-            row = find_visible(tx, self._hold.name)
-            return Session(self._core, tx, row, hold=self._hold) if row else None
+            self._core.claims.require_held(tx, self._claim)
+            row = find_visible(tx, self._claim.name)
+            return Session(self._core, tx, row, claim=self._claim) if row else None
 
         return self._core.read(work)
 
     def release(self) -> None:
         """End the claim. Doing so again, or after it was lost, does nothing."""
-        self._grip.release()
+        self._core.claims.release(self._claim)
 
     def __enter__(self) -> Self:
         return self
@@ -69,4 +66,4 @@ class Claim:
         self.release()
 
     def __repr__(self) -> str:
-        return f"<Claim {self._hold.name}{'' if self._hold.is_held else ', ended'}>"
+        return f"<Claim {self._claim.name}{'' if self._claim.is_held else ', ended'}>"

@@ -9,7 +9,7 @@ from sessiondb.core.handle import Handle, Write
 from sessiondb.core.history import changes, reading, tree
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
-from sessiondb.records import ANY, Entry, Unconditional, as_record, to_datetime
+from sessiondb.records import ANY, Entry, Unconditional, to_datetime
 from sessiondb.rows import branches
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.sessions import Head
@@ -18,7 +18,10 @@ IfTip = str | Unconditional | None
 
 
 class Log(Handle):
-    """With `if_tip`, a write raises `ConflictError` unless the branch ends at that entry; None means it is empty."""
+    """The part of `Session` that reads and writes its log.
+
+    With `if_tip`, a write raises `ConflictError` unless the branch ends at that entry; None means that it is empty.
+    """
 
     def append(
         self,
@@ -41,33 +44,27 @@ class Log(Handle):
             id = new_id = arguments.id(id, "entry id")
             admission.name(id, "the entry id", lambda tx: tree.find(tx, self._key, new_id))
         batch = [(id, admission.value(data, "data"))]
-
-        def change(tx: Transaction, write: Write) -> Entry | tuple[str | None, NewEntry]:
-            if id is not None and (key := tree.find(tx, self._key, id)):
-                if exist_ok and tree.is_on_path(tx, key, write.head.tip):
-                    return reading.to_entry(reading.read_one(tx, key), self._name)
+        with self._write(admission, branch) as write:
+            if id is not None and (key := tree.find(write.tx, self._key, id)):
+                if exist_ok and tree.is_on_path(write.tx, key, write.head.tip):
+                    return reading.to_entry(reading.read_one(write.tx, key), self._name)
                 elsewhere = f", not on branch {branch!r}" if exist_ok else ""
                 raise ExistsError(f"session {self._name} has an entry {id!r} already{elsewhere}; choose another id")
-            return write.head.tip_id, self._append(tx, write, branch, kind, batch, if_tip)[0]
-
-        result = self._write(change, admission, branch)
-        return result if isinstance(result, Entry) else _as_entry(*result)  # decoded once others can write again
+            [added] = self._append(write, branch, kind, batch, if_tip)
+        return _as_entry(write.head.tip_id, added)  # decoded once others can write again
 
     def extend(
         self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
     ) -> list[Entry]:
         """Append several entries, all or none."""
         branch, kind, if_tip = _destination(branch, kind, if_tip)
-        if type(items) is not list and (isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable)):
+        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise InvalidInputError(f"items must be a list of values, not {type(items).__name__}; append() takes one")
         admission = self._admit_names(branch, kind)
         batch = [(None, admission.value(item, f"items[{index}]")) for index, item in enumerate(items)]
-        parent, added = self._write(
-            lambda tx, write: (write.head.tip_id, self._append(tx, write, branch, kind, batch, if_tip)),
-            admission,
-            branch,
-        )
-        return list(map(_as_entry, [parent] + [entry.id for entry in added], added))
+        with self._write(admission, branch) as write:
+            added = self._append(write, branch, kind, batch, if_tip)
+        return list(map(_as_entry, [write.head.tip_id] + [entry.id for entry in added], added))
 
     def entries(
         self,
@@ -108,47 +105,35 @@ class Log(Handle):
     def set_branch(self, name: str, at: str | None, *, if_tip: IfTip = ANY) -> None:
         """Create or move a branch, to any entry of the session or to None. No entry is erased."""
         name, at, if_tip = _branch_name(name), arguments.optional_id(at, "at"), _condition(if_tip)
-
-        def change(tx: Transaction, write: Write) -> None:
-            self._require_tip(name, write.head, if_tip)
-            key = None if at is None else self._require_entry(tx, at)
-            if key != write.head.tip or not branches.find(tx, self._key, name):
-                changes.keep_loose(tx, self._key, write.head.tip)
-                branches.put(tx, self._key, name, key)
-
         # Moving a branch stores no text, so that what is to be trimmed needs no policy.
         is_new = self._core.policy and not self._read(lambda tx: branches.find(tx, self._key, name))
-        self._write(change, self._admit_names(name, None) if is_new else self._admission(), name)
+        with self._write(self._admit_names(name, None) if is_new else self._admission(), name) as write:
+            self._require_tip(name, write.head, if_tip)
+            key = None if at is None else self._require_entry(write.tx, at)
+            if key != write.head.tip or not branches.find(write.tx, self._key, name):
+                changes.keep_loose(write.tx, self._key, write.head.tip)
+                branches.put(write.tx, self._key, name, key)
 
     def delete_branch(self, name: str) -> bool:
         """Whether there was one. Its entries stay until `trim`."""
         name = _branch_name(name)
-
-        def change(tx: Transaction, _: Write) -> bool:
-            if tip := branches.find(tx, self._key, name):
-                changes.keep_loose(tx, self._key, tip.key)
-                branches.delete(tx, self._key, name)
-            return tip is not None
-
-        return self._write(change, NOTHING_NEW)
+        with self._write(NOTHING_NEW) as write:
+            if tip := branches.find(write.tx, self._key, name):
+                changes.keep_loose(write.tx, self._key, tip.key)
+                branches.delete(write.tx, self._key, name)
+        return tip is not None
 
     def trim(self) -> int:
         """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
-        return self._write(lambda tx, _: changes.trim(tx, self._key), NOTHING_NEW)
+        with self._write(NOTHING_NEW) as write:
+            return changes.trim(write.tx, self._key)
 
-    def _append(
-        self, tx: Transaction, write: Write, branch: str, kind: str, batch: changes.Batch, if_tip: IfTip
-    ) -> list[NewEntry]:
+    def _append(self, write: Write, branch: str, kind: str, batch: changes.Batch, if_tip: IfTip) -> list[NewEntry]:
         self._require_tip(branch, write.head, if_tip)
-        if not batch:
-            return []
-        added, tip = changes.append(tx, self._key, write.head, branch, kind, write.now, batch)
-        write.appended = branch, len(added), tip, added[-1].id
-        return added
+        write.appended = len(batch)
+        return changes.append(write.tx, write.head, branch, kind, write.now, batch) if batch else []
 
     def _admit_names(self, branch: str, kind: str | None) -> Admission:
-        if not self._core.policy:
-            return NOTHING_NEW
         admission = self._admission()
         admission.name(branch, "the branch name", lambda tx: branch == "main" or branches.find(tx, self._key, branch))
         admission.name(kind, "the kind", lambda tx: kind == "message")  # the defaults are the store's own words
@@ -170,13 +155,10 @@ class Log(Handle):
 
 
 def _as_entry(parent: str | None, added: NewEntry) -> Entry:
-    id, _, kind, created_at, stored = added
-    return as_record(Entry, (id, parent, kind, values.decode(stored), to_datetime(created_at)))
+    return Entry(added.id, parent, added.kind, values.decode(added.stored), to_datetime(added.created_at))
 
 
 def _destination(branch: object, kind: object, if_tip: object) -> tuple[str, str, IfTip]:
-    if branch == "main" and kind == "message" and if_tip is ANY:
-        return "main", "message", ANY
     return _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
 
 

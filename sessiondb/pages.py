@@ -5,10 +5,10 @@ from typing import Any
 
 from sessiondb import arguments, values
 from sessiondb.core.admission import NOTHING_NEW
-from sessiondb.core.handle import Handle, Write
+from sessiondb.core.handle import Handle
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
-from sessiondb.records import ANY, Page, Unconditional, as_record
+from sessiondb.records import ANY, Page, Unconditional
 from sessiondb.rows import pages
 from sessiondb.rows.pages import PageRow
 
@@ -40,9 +40,8 @@ class Pages(MutableMapping[str, Any]):
         """Whether a page was deleted: False if there is none, or it is not at `if_revision`."""
         name, expected = arguments.page_name(name), _condition(if_revision)
         revision = None if expected is ANY else expected
-        return self._session._write(
-            lambda tx, _: expected is not None and pages.delete(tx, self._key, name, revision), NOTHING_NEW
-        )
+        with self._session._write(NOTHING_NEW) as write:
+            return expected is not None and pages.delete(write.tx, self._key, name, revision)
 
     def scan(
         self, prefix: str = "", *, reverse: bool = False, after: str | None = None, limit: int | None = None
@@ -98,12 +97,9 @@ class Pages(MutableMapping[str, Any]):
         admission = self._session._admission()
         given = {arguments.page_name(name): value for name, value in dict(other, **more).items()}
         batch = [(name, admission.page(self._key, name, value)) for name, value in given.items()]
-
-        def change(tx: Transaction, write: Write) -> None:
+        with self._session._write(admission) as write:
             for name, stored in batch:
-                pages.put(tx, self._key, name, stored, write.revision, write.now)
-
-        self._session._write(change, admission)
+                pages.put(write.tx, self._key, name, stored, write.revision, write.now)
 
     def setdefault(self, name: str, default: Any = None, /) -> Any:
         while (page := self.read(name)) is None:
@@ -115,37 +111,34 @@ class Pages(MutableMapping[str, Any]):
 
     def pop(self, name: str, default: Any = ANY, /) -> Any:
         name = arguments.page_name(name)
-        page = self._session._write(lambda tx, _: self._take(tx, name), NOTHING_NEW)
+        with self._session._write(NOTHING_NEW) as write:
+            page = self._take(write.tx, name)
         if page is None and default is ANY:
             raise KeyError(name)
         return default if page is None else page.value
 
     def popitem(self) -> tuple[str, Any]:
-        def take_first(tx: Transaction, _: Write) -> Page | None:
-            return next((self._take(tx, name) for name in pages.names(tx, self._key, "", limit=1)), None)
-
-        page = self._session._write(take_first, NOTHING_NEW)
+        with self._session._write(NOTHING_NEW) as write:
+            page = next((self._take(write.tx, name) for name in pages.names(write.tx, self._key, "", limit=1)), None)
         if page is None:
             raise KeyError("there are no pages")
         return page.name, page.value
 
     def clear(self) -> None:
-        self._session._write(lambda tx, _: pages.delete_all(tx, self._key), NOTHING_NEW)
+        with self._session._write(NOTHING_NEW) as write:
+            pages.delete_all(write.tx, self._key)
 
     def _put(self, name: str, value: Any, expected: int | Unconditional | None) -> PageRow:
         name, admission = arguments.page_name(name), self._session._admission()
         stored = admission.page(self._key, name, value)
-
-        def change(tx: Transaction, write: Write) -> PageRow:
-            if expected is not ANY and (found := pages.revision(tx, self._key, name)) != expected:
+        with self._session._write(admission) as write:
+            if expected is not ANY and (found := pages.revision(write.tx, self._key, name)) != expected:
                 raise ConflictError(
                     f"page {name!r} of {self._session._name} is {_state(found)}, not {_state(expected)}; "
                     "read it again and retry"
                 )
-            pages.put(tx, self._key, name, stored, write.revision, write.now)
-            return as_record(PageRow, (name, stored, write.revision, write.now))
-
-        return self._session._write(change, admission)
+            pages.put(write.tx, self._key, name, stored, write.revision, write.now)
+        return PageRow(name, stored, write.revision, write.now)
 
     def _take(self, tx: Transaction, name: str) -> Page | None:
         row = pages.find(tx, self._key, name)
@@ -177,6 +170,8 @@ class Pages(MutableMapping[str, Any]):
 
 
 class _Items(ItemsView[str, Any]):
+    """`items()`, read by a scan."""
+
     _mapping: Pages
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
@@ -184,6 +179,8 @@ class _Items(ItemsView[str, Any]):
 
 
 class _Values(ValuesView[Any]):
+    """`values()`, read by a scan."""
+
     _mapping: Pages
 
     def __iter__(self) -> Iterator[Any]:

@@ -9,6 +9,8 @@ from sessiondb.process import Liveness, ProcessId
 
 
 class Unconditional(enum.Enum):
+    """The type of `ANY`."""
+
     ANY = "ANY"
 
     def __repr__(self) -> str:
@@ -17,10 +19,6 @@ class Unconditional(enum.Enum):
 
 ANY: Final = Unconditional.ANY
 """For an `if_...` argument: no condition. None there means "there is none"."""
-
-
-as_record: Final = tuple.__new__
-"""`as_record(Entry, fields)` is `Entry(*fields)` in a third of the time, for the paths that every call takes."""
 
 
 class Name(NamedTuple):
@@ -34,12 +32,16 @@ class Name(NamedTuple):
 
 
 class Page(NamedTuple):
+    """A named value of a session, and the revision at which it was written."""
+
     name: str
     value: Any
     revision: int
 
 
 class Entry(NamedTuple):
+    """One item of a session's log. `parent` is the id of the entry before it."""
+
     id: str
     parent: str | None
     kind: str
@@ -48,6 +50,8 @@ class Entry(NamedTuple):
 
 
 class ClaimRecord(NamedTuple):
+    """A claim as anyone sees it, from `Store.claims`."""
+
     id: str
     scope: str
     holder: ProcessId
@@ -69,7 +73,7 @@ class PruneReport(NamedTuple):
 
 
 class SaveReport(NamedTuple):
-    """Ids. `kept` are those that the draft deleted, but that someone had written or relaunched."""
+    """The ids that a draft's save acted on. `kept` are those that it deleted, but someone had written or relaunched."""
 
     written: list[str]
     deleted: list[str]

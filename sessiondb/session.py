@@ -6,9 +6,8 @@ from typing import Any
 
 from sessiondb import arguments
 from sessiondb.core.admission import NOTHING_NEW, Admission
-from sessiondb.core.handle import Write
 from sessiondb.core.history import changes
-from sessiondb.core.shared import find_visible, insert_session, new_name, require_unreserved, taken
+from sessiondb.core.lifecycle import find_visible, insert_session, new_name, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.log import Log
@@ -37,16 +36,13 @@ class Session(Log):
         """Store `data`. Raises `ConflictError` if another writer changed `data` since this handle read it."""
         expected, admission = self._known.data.revision, self._admission()
         text = admission.data(data)
-
-        def change(tx: Transaction, write: Write) -> None:
-            if sessions.data_revision(tx, self._key) != expected:
+        with self._write(admission) as write:
+            if sessions.data_revision(write.tx, self._key) != expected:
                 raise ConflictError(
                     f"the data of {self._name} has changed since this handle read it; "
                     "refresh() and retry, or use update() or modify()"
                 )
-            self._store_data(tx, write.revision, text)
-
-        self._write(change, admission)
+            self._store_data(write, text)
 
     def update(self, changes: Mapping[str, Any]) -> None:
         """Set top-level keys of the current data, and keep the others. None is a value like any other."""
@@ -59,29 +55,24 @@ class Session(Log):
 
         Other writers wait meanwhile, so keep `fn` short. If it raises, nothing is written.
         """
-
-        def modify() -> None:
-            with self._core.transaction(self._name):
-                data = self._write(lambda tx, _: self._decode(sessions.read_data(tx, self._key).text), NOTHING_NEW)
-                parts = _dicts_in(data)
-                result = fn(data)
-                if result is not None and any(result is part for part in parts + _dicts_in(data)):
-                    warnings.warn(_RETURNED_A_PART, RuntimeWarning, stacklevel=5)
-                admission = self._admission()
-                text = admission.data(data if result is None else result)
-                self._write(lambda tx, write: self._store_data(tx, write.revision, text), admission)
-
-        self._in_turn(modify)
+        with self._lock().held(), self._core.transaction(self._name):
+            with self._write(NOTHING_NEW) as write:  # so that `fn` is not called for a write that would be refused
+                data = self._decode(sessions.read_data(write.tx, self._key).text)
+            parts = _dicts_in(data)
+            result = fn(data)
+            if result is not None and any(result is part for part in parts + _dicts_in(data)):
+                warnings.warn(_RETURNED_A_PART, RuntimeWarning, stacklevel=2)
+            admission = self._admission()
+            text = admission.data(data if result is None else result)
+            with self._write(admission) as write:
+                self._store_data(write, text)
 
     def delete(self) -> bool:
         """Compare-and-delete. False if anyone else has written since this handle was fetched or refreshed."""
-
-        def work(tx: Transaction) -> bool:
+        with self._lock().held(), self._core.write(NOTHING_NEW, self._name) as tx:
             if self._check_claim(tx) is None:
                 return False
             return sessions.delete(tx, self._row._replace(revision=self._known.undisturbed_revision))
-
-        return self._in_turn(lambda: self._core.write(work, NOTHING_NEW, self._name))
 
     def fork(self, id: str | None = None, *, branch: str | None = None, at: str | None = None) -> "Session":
         """A new session in this scope that shares this one's entries so far. It is claimed until it is closed.
@@ -93,14 +84,13 @@ class Session(Log):
         branch, core = arguments.optional_id(branch, "branch name"), self._core
         admission = self._admission()
         admission.session_name(id)
-
-        def work(tx: Transaction) -> Session:
+        with core.write(admission) as tx:
             if not sessions.exists(tx, self._row):
                 raise self._deleted()
             name = new_name(tx, self.scope) if id is None else Name(self.scope, id)
             if find_visible(tx, name):
                 raise taken(name)
-            require_unreserved(tx, core.holds, name)
+            core.claims.require_unreserved(tx, name)
             if name == self._name:  # free, as its owner is dead; but making way would delete what is to be forked
                 raise taken(name)
             data = admission.data(self._decode(sessions.read_data(tx, self._key).text))
@@ -110,9 +100,7 @@ class Session(Log):
                 self._copy_pages(tx, row.key, admission)
             else:
                 changes.share_path(tx, self._key, row.key, branch or "main", self._fork_point(tx, branch, at))
-            return Session(core, tx, row, hold=core.holds.take(tx, name, None), owns_hold=True)
-
-        return core.write(work, admission)
+            return Session(core, tx, row, claim=core.claims.take(tx, name, None), owns_claim=True)
 
     def _copy_pages(self, tx: Transaction, fork: int, admission: Admission) -> None:
         """Unlike the entries, which are shared, these are new values, and the policy may have tightened."""

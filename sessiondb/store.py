@@ -14,9 +14,11 @@ from sessiondb import arguments, values
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
 from sessiondb.core.admission import NOTHING_NEW, Admission
-from sessiondb.core.shared import Core, find_visible, insert_session, name_to_lock, new_name, require_unreserved, taken
-from sessiondb.engine import Transaction, open_engine, resolve_target, versions
+from sessiondb.core.lifecycle import find_visible, insert_session, name_to_lock, new_name, taken
+from sessiondb.core.shared import Core
+from sessiondb.engine import Transaction, versions
 from sessiondb.engine.base import Settings
+from sessiondb.engine.target import open_engine, resolve_target
 from sessiondb.errors import (
     ClaimedError,
     CorruptError,
@@ -74,7 +76,7 @@ def connect(
 
 
 class Store:
-    """From `connect`. One object serves many threads, and forked children.
+    """An open store, from `connect`. One object serves many threads, and forked children.
 
     A `scope` given as a str is taken literally, and a path as its real absolute path. In a query None means all.
     """
@@ -109,13 +111,13 @@ class Store:
             name = new_name(tx, scope) if id is None else Name(scope, id)
             if row := find_visible(tx, name):
                 _require_protocol(row, protocol)
-            hold = self._core.holds.take(tx, name, lease)
+            claim = self._core.claims.take(tx, name, lease)
             if row is None:
                 if id is not None and not create:
                     cause = "its owner has died" if sessions.find(tx, name) else "check the scope"
                     raise NotFoundError(f"there is no session {name}: {cause}; pass create=True for a new one")
                 row = insert_session(tx, name, "{}", owner=None, parent=None, protocol=protocol or 0)
-            return Session(self._core, tx, row, hold=hold, owns_hold=True)
+            return Session(self._core, tx, row, claim=claim, owns_claim=True)
 
         return self._write_when_unclaimed(work, scope, id, name_to_lock(scope, id), arguments.wait(wait))
 
@@ -141,18 +143,15 @@ class Store:
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
         parent = arguments.optional_id(parent, "parent")
         admission.origin(process, parent)
-
-        def work(tx: Transaction) -> Session:
+        with self._core.write(admission, name_to_lock(scope, id)) as tx:
             name = new_name(tx, scope) if id is None else Name(scope, id)
             if row := find_visible(tx, name):
                 if not exist_ok:
                     raise taken(name)
             else:
-                require_unreserved(tx, self._core.holds, name)
+                self._core.claims.require_unreserved(tx, name)
                 row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol)
             return Session(self._core, tx, row)
-
-        return self._core.write(work, admission, name_to_lock(scope, id))
 
     def get(self, id: str, *, scope: Scope = "", protocol: int | None = None, dead: bool = False) -> Session | None:
         """The session, unclaimed, or None; with `dead`, also if its owner has died.
@@ -206,13 +205,10 @@ class Store:
         """Delete a session, with its pages and log. False if there is none, or `if_owner` is not its owner."""
         name = arguments.name(scope, id)
         is_expected = _owner_test(if_owner)
-
-        def work(tx: Transaction) -> bool:
-            self._core.holds.require_unclaimed(tx, name)
+        with self._core.write(NOTHING_NEW, name) as tx:
+            self._core.claims.require_unclaimed(tx, name)
             row = sessions.find(tx, name)
             return row is not None and is_expected(row.owner) and sessions.delete(tx, row)
-
-        return self._core.write(work, NOTHING_NEW, name)
 
     def claim(
         self,
@@ -228,17 +224,17 @@ class Store:
         `wait` and `lease` are as for `open`. With `if_free`, raises `ExistsError` once the name has a session.
         """
         scope, id = arguments.scope(scope), arguments.optional_id(id)
-        lease, holds = arguments.lease(lease), self._core.holds
+        lease = arguments.lease(lease)
 
         def work(tx: Transaction) -> Claim:
             if id is None:
                 numbers = (Name(scope, str(number)) for number in itertools.count(1))
-                name = next(n for n in numbers if not find_visible(tx, n) and holds.can_take(tx, n))
+                name = next(n for n in numbers if not find_visible(tx, n) and self._core.claims.can_take(tx, n))
             else:
                 name = Name(scope, id)
                 if if_free and find_visible(tx, name):
                     raise taken(name)
-            return Claim(self._core, holds.take(tx, name, lease))
+            return Claim(self._core, self._core.claims.take(tx, name, lease))
 
         return self._write_when_unclaimed(
             work, scope, id, None if id is None else Name(scope, id), arguments.wait(wait)
@@ -246,10 +242,10 @@ class Store:
 
     def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
         """Claims by name, those of dead holders included until they are taken or pruned."""
-        only, holds = arguments.scope_or_all(scope), self._core.holds
-        abandoned = holds.abandoned()
+        only = arguments.scope_or_all(scope)
+        abandoned = self._core.claims.abandoned()
         rows = self._core.read(lambda tx: claims.in_scope(tx, only))
-        return [_claim_record(row, holds.liveness(row)) for row in rows if row.token not in abandoned]
+        return [_claim_record(row, self._core.claims.liveness(row)) for row in rows if row.token not in abandoned]
 
     def transaction(self) -> AbstractContextManager[None]:
         """Make all of this thread's calls on the store one transaction. It nests. Other writers wait for it."""
@@ -276,13 +272,14 @@ class Store:
         Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
         """
         name = arguments.name(scope, id)
-        make, admission = self._core.directories.make, self._admit_name(*name)
-        return pathlib.Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), admission, name))
+        with self._core.write(self._admit_name(*name), name) as tx:
+            return pathlib.Path(self._core.directories.make(tx, name, temporary=temporary))
 
     def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""
         name = arguments.name(scope, id)
-        return self._core.write(lambda tx: self._core.directories.delete(tx, name), NOTHING_NEW, name)
+        with self._core.write(NOTHING_NEW, name) as tx:
+            return self._core.directories.delete(tx, name)
 
     def prune(
         self,
@@ -304,9 +301,7 @@ class Store:
         if older_than is not None and not (isinstance(older_than, timedelta) and older_than >= timedelta(0)):
             raise InvalidInputError("older_than must be a timedelta, and not a negative one")
         return explicit.prune(
-            self._core.engine,
-            self._core.holds,
-            self._core.directories,
+            self._core,
             scope=arguments.scope_or_all(scope),
             older_than=None if older_than is None else older_than // timedelta(microseconds=1),
             keep_latest=arguments.count(keep_latest, "keep_latest"),
@@ -354,10 +349,11 @@ class Store:
     ) -> T:
         # Inside a transaction the holder could not release it, however long we waited.
         for pause in callers.pauses(time.monotonic() + (0 if self._core.engine.in_block() else wait)):
-            with contextlib.suppress(ClaimedError):
-                return self._core.write(work, self._admit_name(scope, id), name)
+            with contextlib.suppress(ClaimedError), self._core.write(self._admit_name(scope, id), name) as tx:
+                return work(tx)
             time.sleep(pause)
-        return self._core.write(work, self._admit_name(scope, id), name)
+        with self._core.write(self._admit_name(scope, id), name) as tx:
+            return work(tx)
 
 
 def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:

@@ -9,8 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sessiondb import ClaimedError, ClaimLostError, ExistsError, Liveness, ProcessId
-from sessiondb.engine.sqlite import engine as sqlite
-from sessiondb.engine.sqlite import presence
+from sessiondb.engine.sqlite.presence import PresenceFile
 from sessiondb.rows import claims
 from tests.support import by_hand, eventually, ids, unshare
 
@@ -221,7 +220,7 @@ def test_a_dropped_claim_is_not_listed_while_its_row_is_being_removed(db, crew, 
     def overtaken(*arguments):
         (row,) = in_scope(*arguments)
         writer.say()
-        eventually(lambda: not db._core.holds.is_own(row))
+        eventually(lambda: not db._core.claims.is_own(row))
         return [row]
 
     monkeypatch.setattr(claims, "in_scope", overtaken)
@@ -240,7 +239,7 @@ def test_a_claim_ends_even_if_the_store_cannot_be_written(db, crew, connect):
 
 
 def test_a_claim_without_a_mark_ends_for_others_once_the_store_can_be_written(db, crew, connect, monkeypatch, caplog):
-    monkeypatch.setattr(sqlite, "presence_for", lambda _: presence.Presence())
+    monkeypatch.setattr(PresenceFile, "lock", lambda _: None)
     session = connect(timeout=0.2).open("a", create=True)
     writer = crew.ready("db = connect()\nwith db.transaction(): say(); hear()")
     with caplog.at_level(logging.DEBUG, "sessiondb"):
@@ -265,7 +264,7 @@ def test_a_deleted_presence_file_does_not_make_the_living_look_dead(db, crew, pa
 
 @pytest.mark.sqlite_only
 def test_without_presence_locks_the_holders_process_decides(connect, crew, monkeypatch):
-    monkeypatch.setattr(sqlite, "presence_for", lambda path: presence.Presence())
+    monkeypatch.setattr(PresenceFile, "lock", lambda _: None)
     db, holder = connect(), crew.ready(HOLDER)
     assert_claimed(db)
     holder.kill()
@@ -335,7 +334,7 @@ def test_a_long_transaction_renews_its_stores_leases_as_it_commits(connect, cloc
     db, other = connect(clock=clock), connect(clock=clock)
     with db.open("a", create=True, lease=0.03), db.transaction():
         clock.now += 60
-        eventually(lambda: len(db._core.engine._writers._line) == 2)  # the renewal is due, and cannot get in
+        eventually(lambda: len(db._core.engine._writers) == 2)  # the renewal is due, and cannot get in
         expiries = []
         db._core.engine.current_write().on_commit(lambda: expiries.append(other.claims()[0].expires_at))
     assert expiries[0].timestamp() > clock.now
@@ -357,10 +356,10 @@ def test_a_displaced_holder_does_not_renew_its_successors_claim(db, connect, clo
     later = connect(clock=clock)
     with db.claim("a", lease=3600), later.claim("a", lease=3600):
         before = later.claims()
-        db._core.holds._renewal_due = 0
+        db._core.claims._renewal_due = 0
         with db.transaction():
             db.create()
-        assert db._core.holds._renewal_due > 0
+        assert db._core.claims._renewal_due > 0
         assert later.claims() == before
 
 

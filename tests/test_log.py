@@ -169,7 +169,7 @@ def test_a_mutation_keeps_the_handle_and_others_follow_in_order(db, chat):
         chat.append("first")
         for count, (write, *given) in enumerate([*((chat.append, n) for n in range(5)), (chat.close,)], 2):
             pool.submit(write, *given)
-            eventually(lambda count=count: len(chat._turns()._line) == count)
+            eventually(lambda count=count: len(chat._lock()) == count)
         pool.submit(db.get("chat").append, "another handle").result()  # so no database lock is held
         with chat.mutation():
             chat.append("last")
@@ -195,7 +195,7 @@ def test_a_transaction_can_use_a_handle_that_other_threads_are_waiting_to_write_
     chat = db.create()
     with ThreadPoolExecutor() as pool, db.transaction():
         pool.submit(chat.append, "waited")
-        eventually(lambda: chat._turns()._line)
+        eventually(lambda: chat._lock())
         with chat.mutation():
             chat.append("inside")
     assert said(chat.entries()) == ["inside", "waited"]

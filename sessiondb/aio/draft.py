@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Self
 
 from sessiondb import draft
-from sessiondb.aio.lines import Line
-from sessiondb.aio.workers import Lane, Workers, workers_of
+from sessiondb.aio.task_lock import TaskLock
+from sessiondb.aio.workers import Pool, Workers, workers_of
 from sessiondb.arguments import Owner
 from sessiondb.draft import DraftSession
 from sessiondb.draft.saving import Superseded
@@ -33,7 +33,7 @@ class Draft(Mapping[str, DraftSession]):
     def __init__(self, sync: draft.Draft) -> None:
         self.sync = sync
         self._workers = workers_of(sync._core)
-        self._line = Line(self._workers, "this draft")
+        self._lock = TaskLock(self._workers, "this draft")
 
     @property
     def dirty(self) -> bool:
@@ -48,36 +48,36 @@ class Draft(Mapping[str, DraftSession]):
         return self.sync.last_error
 
     async def add(self, id: str, data: dict[str, Any] | None = None, *, owner: Owner | None = None) -> DraftSession:
-        return await self._line.run(Lane.READ, lambda: self.sync.add(id, data, owner=owner))
+        return await self._lock.run(Pool.READ, lambda: self.sync.add(id, data, owner=owner))
 
     async def delete(self, id: str) -> bool:
         """In place of `del`. Whether the draft had it."""
-        return await self._line.run(Lane.READ, lambda: self.sync.pop(id, None) is not None)
+        return await self._lock.run(Pool.READ, lambda: self.sync.pop(id, None) is not None)
 
     async def reload(self, id: str) -> None:
-        await self._line.run(Lane.WRITE, lambda: self.sync.reload(id))
+        await self._lock.run(Pool.WRITE, lambda: self.sync.reload(id))
 
     def edit(self) -> AbstractAsyncContextManager[None]:
-        return self._line.holding(self.sync.edit)
+        return self._lock.holding(self.sync.edit)
 
     async def prepare(self) -> Prepared:
-        return Prepared(await self._line.run(Lane.READ, self.sync.prepare), self._workers)
+        return Prepared(await self._lock.run(Pool.READ, self.sync.prepare), self._workers)
 
     async def save(self, *, overwrite: bool = False) -> SaveReport:
-        while True:  # as in the synchronous `save`, but with the line left free during the commit
+        while True:  # as in the synchronous `save`, but with the lock left free during the commit
             try:
                 return await (await self.prepare()).commit(overwrite=overwrite)
             except Superseded:
                 continue
 
     async def close(self) -> None:
-        await self._line.release(self.sync.close)
+        await self._lock.release(self.sync.close)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, failure: object, *_: object) -> None:
-        await self._line.release(lambda: self.sync.__exit__(failure))
+        await self._lock.release(lambda: self.sync.__exit__(failure))
 
     def __getitem__(self, id: str) -> DraftSession:
         return self.sync[id]

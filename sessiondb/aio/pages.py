@@ -4,16 +4,16 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from sessiondb import pages
-from sessiondb.aio.lines import Line
-from sessiondb.aio.workers import Lane, Workers
+from sessiondb.aio.task_lock import TaskLock
+from sessiondb.aio.workers import Pool, Workers
 from sessiondb.records import ANY, Page, Unconditional
 
 
 class Pages:
     """As `sessiondb.Pages`. `async for` yields the names."""
 
-    def __init__(self, sync: pages.Pages, workers: Workers, line: Line) -> None:
-        self._sync, self._workers, self._line = sync, workers, line
+    def __init__(self, sync: pages.Pages, workers: Workers, lock: TaskLock) -> None:
+        self._sync, self._workers, self._lock = sync, workers, lock
 
     async def get(self, name: str, default: Any = None) -> Any:
         return await self._workers.read(lambda: self._sync.get(name, default))
@@ -45,25 +45,25 @@ class Pages:
         return self._workers.stream(lambda: iter(self._sync))
 
     async def put(self, name: str, value: Any, *, if_revision: int | Unconditional | None = ANY) -> Page:
-        return await self._line.run(Lane.WRITE, lambda: self._sync.put(name, value, if_revision=if_revision))
+        return await self._lock.run(Pool.WRITE, lambda: self._sync.put(name, value, if_revision=if_revision))
 
     async def delete(self, name: str, *, if_revision: int | Unconditional | None = ANY) -> bool:
-        return await self._line.run(Lane.WRITE, lambda: self._sync.delete(name, if_revision=if_revision))
+        return await self._lock.run(Pool.WRITE, lambda: self._sync.delete(name, if_revision=if_revision))
 
     async def update(self, other: Any = (), /, **more: Any) -> None:
-        await self._line.run(Lane.WRITE, lambda: self._sync.update(other, **more))
+        await self._lock.run(Pool.WRITE, lambda: self._sync.update(other, **more))
 
     async def setdefault(self, name: str, default: Any = None, /) -> Any:
-        return await self._line.run(Lane.WRITE, lambda: self._sync.setdefault(name, default))
+        return await self._lock.run(Pool.WRITE, lambda: self._sync.setdefault(name, default))
 
     async def pop(self, name: str, default: Any = ANY, /) -> Any:
-        return await self._line.run(Lane.WRITE, lambda: self._sync.pop(name, default))
+        return await self._lock.run(Pool.WRITE, lambda: self._sync.pop(name, default))
 
     async def popitem(self) -> tuple[str, Any]:
-        return await self._line.run(Lane.WRITE, self._sync.popitem)
+        return await self._lock.run(Pool.WRITE, self._sync.popitem)
 
     async def clear(self) -> None:
-        await self._line.run(Lane.WRITE, self._sync.clear)
+        await self._lock.run(Pool.WRITE, self._sync.clear)
 
     def __repr__(self) -> str:
         return repr(self._sync)

@@ -6,10 +6,9 @@ from datetime import datetime
 from typing import Any, Self
 
 from sessiondb import session
-from sessiondb.aio.lines import Line
-from sessiondb.aio.opening import Opening
 from sessiondb.aio.pages import Pages
-from sessiondb.aio.workers import Lane, workers_of
+from sessiondb.aio.task_lock import TaskLock
+from sessiondb.aio.workers import Opening, Pool, workers_of
 from sessiondb.log import IfTip
 from sessiondb.process import ProcessId
 from sessiondb.records import ANY, Entry
@@ -21,7 +20,7 @@ class Session:
     def __init__(self, sync: session.Session) -> None:
         self.sync = sync
         self._workers = workers_of(sync._core)
-        self._line = Line(self._workers, f"this handle on {sync._name}")
+        self._lock = TaskLock(self._workers, f"this handle on {sync._name}")
 
     @property
     def id(self) -> str:
@@ -65,23 +64,23 @@ class Session:
 
     @property
     def pages(self) -> Pages:
-        return Pages(self.sync.pages, self._workers, self._line)
+        return Pages(self.sync.pages, self._workers, self._lock)
 
     async def refresh(self) -> None:
         await self._workers.read(self.sync.refresh)
 
     async def replace(self, data: dict[str, Any]) -> None:
-        await self._line.run(Lane.WRITE, lambda: self.sync.replace(data))
+        await self._lock.run(Pool.WRITE, lambda: self.sync.replace(data))
 
     async def update(self, changes: Mapping[str, Any]) -> None:
-        await self._line.run(Lane.WRITE, lambda: self.sync.update(changes))
+        await self._lock.run(Pool.WRITE, lambda: self.sync.update(changes))
 
     async def modify(self, fn: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
         """`fn` is a plain function, and runs on a worker thread."""
-        await self._line.run(Lane.WRITE, lambda: self.sync.modify(fn))
+        await self._lock.run(Pool.WRITE, lambda: self.sync.modify(fn))
 
     async def delete(self) -> bool:
-        return await self._line.run(Lane.WRITE, self.sync.delete)
+        return await self._lock.run(Pool.WRITE, self.sync.delete)
 
     async def append(
         self,
@@ -93,16 +92,16 @@ class Session:
         exist_ok: bool = False,
         if_tip: IfTip = ANY,
     ) -> Entry:
-        return await self._line.run(
-            Lane.WRITE,
+        return await self._lock.run(
+            Pool.WRITE,
             lambda: self.sync.append(data, branch=branch, kind=kind, id=id, exist_ok=exist_ok, if_tip=if_tip),
         )
 
     async def extend(
         self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
     ) -> list[Entry]:
-        return await self._line.run(
-            Lane.WRITE, lambda: self.sync.extend(items, branch=branch, kind=kind, if_tip=if_tip)
+        return await self._lock.run(
+            Pool.WRITE, lambda: self.sync.extend(items, branch=branch, kind=kind, if_tip=if_tip)
         )
 
     def entries(
@@ -126,13 +125,13 @@ class Session:
         return await self._workers.read(self.sync.branches)
 
     async def set_branch(self, name: str, at: str | None, *, if_tip: IfTip = ANY) -> None:
-        await self._line.run(Lane.WRITE, lambda: self.sync.set_branch(name, at, if_tip=if_tip))
+        await self._lock.run(Pool.WRITE, lambda: self.sync.set_branch(name, at, if_tip=if_tip))
 
     async def delete_branch(self, name: str) -> bool:
-        return await self._line.run(Lane.WRITE, lambda: self.sync.delete_branch(name))
+        return await self._lock.run(Pool.WRITE, lambda: self.sync.delete_branch(name))
 
     async def trim(self) -> int:
-        return await self._line.run(Lane.WRITE, self.sync.trim)
+        return await self._lock.run(Pool.WRITE, self.sync.trim)
 
     def fork(self, id: str | None = None, *, branch: str | None = None, at: str | None = None) -> "Opening[Session]":
         async def fork() -> Session:
@@ -144,10 +143,10 @@ class Session:
 
     def mutation(self) -> AbstractAsyncContextManager[None]:
         """Keep this handle to this task until the block ends."""
-        return self._line.holding(self.sync.mutation)
+        return self._lock.holding(self.sync.mutation)
 
     async def close(self) -> None:
-        await self._line.release(self.sync.close)
+        await self._lock.release(self.sync.close)
 
     async def __aenter__(self) -> Self:
         return self

@@ -7,6 +7,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from pathlib import Path
@@ -14,16 +15,14 @@ from typing import Any, Literal, Self, TypeVar
 
 from sessiondb import arguments, claim, session, store
 from sessiondb.aio.draft import Draft
-from sessiondb.aio.opening import Opening
 from sessiondb.aio.session import Session
-from sessiondb.aio.threads import Threads
-from sessiondb.aio.workers import Lane, caller, workers_of
+from sessiondb.aio.workers import Opening, Pool, caller, finished, finished_despite_cancellation, submit, workers_of
 from sessiondb.arguments import Owner, Scope
 from sessiondb.draft import Autosave
 from sessiondb.errors import ClaimedError, InvalidInputError
 from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.records import ANY, ClaimRecord, PruneReport, Stats, Unconditional
-from sessiondb.system.callers import Errand, pauses
+from sessiondb.system.callers import Call, pauses
 
 T = TypeVar("T")
 
@@ -54,16 +53,17 @@ def connect(
         )
 
     async def opening() -> Store:
-        errand, pool = Errand(caller()), Threads(1)
-        job = pool.submit(lambda: errand.run(open_store))
+        call, executor = Call(caller()), ThreadPoolExecutor(1, "sessiondb-aio")
+        job = submit(executor, call, open_store)
         try:
-            await job.wait()
+            await finished(job)
         except asyncio.CancelledError:
-            errand.cancelled = True
-            await pool.submit(lambda: job.result().close()).wait_despite_cancellation()
+            call.cancelled = True
+            await finished_despite_cancellation(job)
+            await finished_despite_cancellation(submit(executor, Call(caller()), lambda: job.result().close()))
             raise
         finally:
-            pool.dismiss()
+            executor.shutdown(wait=False)
         return Store(job.result())
 
     return Opening(opening())
@@ -204,11 +204,11 @@ class Store:
 
     def transaction(self) -> AbstractAsyncContextManager[None]:
         """Make all of this task's calls one transaction. The writes of other tasks, its own children too, wait."""
-        return self._workers.within(Lane.WRITE, self.sync.transaction)
+        return self._workers.within(Pool.WRITE, self.sync.transaction)
 
     def snapshot(self) -> AbstractAsyncContextManager[None]:
         """Make all of this task's reads see one commit."""
-        return self._workers.within(Lane.READ, self.sync.snapshot)
+        return self._workers.within(Pool.READ, self.sync.snapshot)
 
     def draft(
         self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: Autosave | None = None
@@ -216,7 +216,7 @@ class Store:
         async def opening() -> Draft:
             return Draft(
                 await self._workers.run(
-                    Lane.READ,
+                    Pool.READ,
                     lambda: self.sync.draft(scope=scope, ids=ids, autosave=autosave),
                     lambda loaded: loaded.__exit__(asyncio.CancelledError),
                 )
@@ -240,7 +240,7 @@ class Store:
         scrub: bool = False,
     ) -> PruneReport:
         return await self._workers.run(
-            Lane.READ if dry_run else Lane.WRITE,
+            Pool.READ if dry_run else Pool.WRITE,
             lambda: self.sync.prune(
                 scope=scope, older_than=older_than, keep_latest=keep_latest, dry_run=dry_run, scrub=scrub
             ),
@@ -260,7 +260,7 @@ class Store:
 
         With `writes=False` it does not queue behind writers.
         """
-        return await self._workers.run(Lane.WRITE if writes else Lane.READ, work)
+        return await self._workers.run(Pool.WRITE if writes else Pool.READ, work)
 
     async def close(self) -> None:
         await self._workers.release(self.sync.close)
@@ -282,10 +282,10 @@ class Store:
         if not wait or id is None or self._workers.is_inside():
             return await self._workers.write(attempt, let_go)
         deadline = time.monotonic() + wait
-        line = _waiting.setdefault((asyncio.get_running_loop(), self._workers, str(scope), str(id)), asyncio.Lock())
+        lock = _waiting.setdefault((asyncio.get_running_loop(), self._workers, str(scope), str(id)), asyncio.Lock())
         try:
             async with asyncio.timeout(wait):
-                await line.acquire()
+                await lock.acquire()
         except TimeoutError:
             return await self._workers.write(attempt, let_go)
         try:
@@ -295,7 +295,7 @@ class Store:
                 await asyncio.sleep(pause)
             return await self._workers.write(attempt, let_go)
         finally:
-            line.release()
+            lock.release()
 
 
 _waiting: "weakref.WeakValueDictionary[object, asyncio.Lock]" = weakref.WeakValueDictionary()

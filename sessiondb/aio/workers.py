@@ -5,25 +5,27 @@ import contextlib
 import contextvars
 import enum
 import functools
+import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, TypeVar
 
-from sessiondb.aio.threads import Job, Threads
 from sessiondb.core.shared import Core
 from sessiondb.system import atfork, callers
-from sessiondb.system.callers import Caller, Errand
+from sessiondb.system.callers import Call, Caller
 
 T = TypeVar("T")
+Closing = TypeVar("Closing", bound=AbstractAsyncContextManager[Any, None])
 
-_ITEMS_PER_HOP = 256
-_SECONDS_PER_HOP = 0.01  # which also bounds the memory that large items take
+_ITEMS_PER_BATCH = 256
+_SECONDS_PER_BATCH = 0.01  # which also bounds the memory that large items take
 
 
-class Lane(enum.IntEnum):
-    """Each has threads of its own, so that calls which wait cannot keep out those that would end the wait."""
+class Pool(enum.Enum):
+    """Each kind of call has threads of its own, so that calls which wait cannot keep out those that end the wait."""
 
     READ = enum.auto()
     WRITE = enum.auto()
@@ -31,24 +33,18 @@ class Lane(enum.IntEnum):
     INSIDE = enum.auto()  # of a transaction or a snapshot
 
 
-_THREADS = {Lane.READ: 8, Lane.WRITE: 8, Lane.RELEASE: 4, Lane.INSIDE: 32}
+_THREADS = {Pool.READ: 8, Pool.WRITE: 8, Pool.RELEASE: 4, Pool.INSIDE: 32}
 
 _by_core: "weakref.WeakKeyDictionary[Core, Workers]" = weakref.WeakKeyDictionary()
+_by_task: "weakref.WeakKeyDictionary[asyncio.Task[Any], Caller]" = weakref.WeakKeyDictionary()
 
 
-def workers_of(core: Core) -> "Workers":
-    """One set for a store, however often it is wrapped and from however many loops."""
-    with atfork.barrier:
-        if core not in _by_core:
-            workers = _by_core[core] = Workers(core)
-            core.after_close.append(workers.dismiss)
-        return _by_core[core]
+class Workers(atfork.Hooks):
+    """A store's threads. There is one set, however often the store is wrapped and from however many loops."""
 
-
-class Workers(atfork.ForkAware):
     def __init__(self, core: Core) -> None:
         self.engine = core.engine
-        self._pools = _new_pools()
+        self._executors = _new_executors()
         super().__init__()
 
     def is_inside(self) -> bool:
@@ -56,35 +52,37 @@ class Workers(atfork.ForkAware):
         return self.engine.in_block(caller())
 
     async def read(self, work: Callable[[], T]) -> T:
-        return await self.run(Lane.READ, work)
+        return await self.run(Pool.READ, work)
 
     async def write(self, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
-        return await self.run(Lane.WRITE, work, undo)
+        return await self.run(Pool.WRITE, work, undo)
 
     async def release(self, work: Callable[[], object]) -> None:
-        await self.run(Lane.RELEASE, work)
+        await self.run(Pool.RELEASE, work)
 
-    async def run(self, lane: Lane, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+    async def run(self, pool: Pool, work: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
         """On cancellation `work` stops waiting for locks; should it succeed anyway, `undo` gets its result."""
-        errand = Errand(caller())
-        if lane is Lane.RELEASE:
-            errand.asked_at = None
-        job = self._submit(Lane.INSIDE if self.engine.in_block(errand.caller) else lane, errand, work)
+        call = Call(caller())
+        if pool is Pool.RELEASE:
+            call.asked_at = None
+        job = submit(self._executors[Pool.INSIDE if self.engine.in_block(call.caller) else pool], call, work)
         try:
-            await job.wait()
+            await finished(job)
+            return job.result()
         except asyncio.CancelledError:
-            if lane is not Lane.RELEASE:
-                errand.cancelled = True
+            if pool is not Pool.RELEASE:
+                call.cancelled = True
                 job.cancel()
-            await job.wait_despite_cancellation()
-            if undo and job.has_succeeded:
-                await self.release(lambda: undo(job.result()))
+            await finished_despite_cancellation(job)
+            if undo and not job.cancelled() and job.exception() is None:
+                await self.release(functools.partial(undo, job.result()))
             raise
-        return job.result()
+        finally:
+            del job  # its error's traceback leads here, and that cycle would keep handles alive
 
     @contextlib.asynccontextmanager
-    async def within(self, lane: Lane, make: Callable[[], AbstractContextManager[object]]) -> AsyncIterator[None]:
-        """A block of the synchronous API, entered and left for the current task."""
+    async def within(self, pool: Pool, make: Callable[[], AbstractContextManager[object]]) -> AsyncIterator[None]:
+        """A `with` block of the synchronous API, entered and left for the current task."""
 
         def enter() -> AbstractContextManager[object]:
             block = make()
@@ -94,31 +92,31 @@ class Workers(atfork.ForkAware):
         def abandon(block: AbstractContextManager[object]) -> None:
             block.__exit__(asyncio.CancelledError, None, None)
 
-        block = await self.run(lane, enter, abandon)
-        owner = caller()  # another task may be the one to leave, as when an async generator is closed
-
-        async def leave(failure: type[BaseException] | None) -> None:
-            job = self._submit(Lane.INSIDE, Errand(owner), lambda: block.__exit__(failure, None, None))
-            if cancelled := await job.wait_despite_cancellation():
+        async def leave(work: Callable[[], object]) -> None:
+            # Another task may be the one to leave, by closing a generator. It waits for the owner's call to finish
+            # before it ends a transaction, but not before it releases a lock, which that call may be waiting behind.
+            job = submit(self._executors[Pool.INSIDE], Call(caller() if pool is Pool.INSIDE else owner), work)
+            if cancelled := await finished_despite_cancellation(job):
                 raise cancelled
             job.result()
 
+        owner, block = caller(), await self.run(pool, enter, abandon)
         try:
             yield
-        except BaseException as error:
-            await leave(type(error))
+        except BaseException:
+            await leave(lambda: abandon(block))
             raise
-        await leave(None)
+        await leave(lambda: block.__exit__(None, None, None))
 
     async def stream(self, start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
         iterator: Iterator[T] | None = None
 
-        def hop(items: list[T]) -> bool:
+        def fetch(items: list[T]) -> bool:
             nonlocal iterator
-            iterator, stop = iterator or start(), time.monotonic() + _SECONDS_PER_HOP
+            iterator, stop = iterator or start(), time.monotonic() + _SECONDS_PER_BATCH
             for item in iterator:
                 items.append(item)
-                if len(items) == _ITEMS_PER_HOP or time.monotonic() > stop:
+                if len(items) == _ITEMS_PER_BATCH or time.monotonic() > stop:
                     return True
             return False
 
@@ -127,7 +125,7 @@ class Workers(atfork.ForkAware):
             items: list[T] = []
             failure = None
             try:
-                more = await self.read(functools.partial(hop, items))
+                more = await self.read(functools.partial(fetch, items))
             except Exception as error:
                 failure = error  # after the items that came before it
             for item in items:
@@ -135,19 +133,43 @@ class Workers(atfork.ForkAware):
             if failure:
                 raise failure
 
-    def dismiss(self) -> None:
-        for pool in self._pools.values():
-            pool.dismiss()
+    def shut_down(self) -> None:
+        for executor in self._executors.values():
+            executor.shutdown(wait=False)
 
     def after_fork(self) -> None:
-        self._pools = _new_pools()
+        self._executors = _new_executors()
 
-    def _submit(self, lane: Lane, errand: Errand, work: Callable[[], T]) -> Job[T]:
-        context = contextvars.copy_context()
-        return self._pools[lane].submit(lambda: context.run(errand.run, work))
+
+class Opening(Coroutine[Any, Any, Closing]):
+    """A coroutine that `async with` takes as it is: await it, or enter it to have its result closed afterwards."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Closing]) -> None:
+        self._coroutine = coroutine
+
+    def __await__(self) -> Generator[Any, None, Closing]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    async def __aenter__(self) -> Closing:
+        self._opened = await self._coroutine
+        return self._opened
+
+    async def __aexit__(self, *failure: Any) -> None:
+        await self._opened.__aexit__(*failure)
 
 
 class _TaskCaller(Caller):
+    """An asyncio task."""
+
     def __init__(self, task: asyncio.Task[Any]) -> None:
         super().__init__()
         self._task = weakref.ref(task)
@@ -157,15 +179,67 @@ class _TaskCaller(Caller):
         return task is not None and not task.done() and task.get_loop().is_running()
 
 
-_callers: "weakref.WeakKeyDictionary[asyncio.Task[Any], Caller]" = weakref.WeakKeyDictionary()
-
-
 def caller() -> Caller:
     task = asyncio.current_task()
     if task is None:  # a coroutine that is stepped by hand
         return callers.current()
-    return _callers.get(task) or _callers.setdefault(task, _TaskCaller(task))
+    return _by_task.get(task) or _by_task.setdefault(task, _TaskCaller(task))
 
 
-def _new_pools() -> dict[Lane, Threads]:
-    return {lane: Threads(limit) for lane, limit in _THREADS.items()}
+def workers_of(core: Core) -> Workers:
+    with atfork.barrier:
+        if core not in _by_core:
+            workers = _by_core[core] = Workers(core)
+            core.after_close.append(workers.shut_down)
+        return _by_core[core]
+
+
+def submit(executor: ThreadPoolExecutor, call: Call, work: Callable[[], T]) -> Future[T]:
+    """As `executor.submit`, which refuses once the main thread has ended. Other threads' loops must still be served."""
+    job: Future[T] = Future()
+    unclaimed = [contextvars.copy_context()]  # an executor that could start no thread has queued the job all the same
+
+    def run() -> None:
+        with contextlib.suppress(IndexError):
+            context = unclaimed.pop()
+            if job.set_running_or_notify_cancel():
+                try:
+                    job.set_result(context.run(lambda: call.run(work)))
+                except BaseException as error:
+                    job.set_exception(error)
+
+    try:
+        executor.submit(run)
+    except RuntimeError:
+        try:
+            threading.Thread(target=run, name="sessiondb-aio").start()
+        except RuntimeError:  # newer Pythons start no thread in an exit handler
+            run()
+    return job
+
+
+async def finished(job: Future[Any]) -> None:
+    """Being cancelled here leaves the job alone."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def tell(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    job.add_done_callback(tell)
+    await done.wait()
+
+
+async def finished_despite_cancellation(job: Future[Any]) -> asyncio.CancelledError | None:
+    """Returns the cancellation that came meanwhile, for the caller to raise."""
+    cancelled = None
+    while not job.done():
+        try:
+            await finished(job)
+        except asyncio.CancelledError as error:
+            cancelled = error
+    return cancelled
+
+
+def _new_executors() -> dict[Pool, ThreadPoolExecutor]:
+    return {pool: ThreadPoolExecutor(size, "sessiondb-aio") for pool, size in _THREADS.items()}

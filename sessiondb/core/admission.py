@@ -1,8 +1,9 @@
 """The first step of every write: its values and names become what may be stored, before any lock is taken."""
 
 import contextlib
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sessiondb import values
 from sessiondb.engine import Transaction
@@ -20,7 +21,7 @@ IsStored = Callable[[Transaction], object]
 
 
 class Admission:
-    """For a store with no policy, where values are only validated."""
+    """Turns the names and values of one write into what is stored. This one, for no policy, only validates them."""
 
     changes_values = False
 
@@ -51,6 +52,8 @@ class Admission:
 
 
 class PolicyAdmission(Admission):
+    """An admission that also applies the store's policy, and checks at the write that it has not changed."""
+
     changes_values = True
 
     def __init__(self, policy: "Policy | ProjectPolicy", scope: str) -> None:
@@ -90,7 +93,7 @@ class PolicyAdmission(Admission):
             self.name(self._scope, "the scope", lambda tx: next(sessions.newest_first(tx, self._scope), None))
             self.name(id, "the id", is_stored)
         except RefusedError as refusal:  # a session whose project is gone can still be opened, to be deleted
-            self._unless_stored.append((is_stored, _raiser(refusal)))
+            self._unless_stored.append((is_stored, functools.partial(_raise, refusal)))
 
     def origin(self, owner: ProcessId | None, parent: str | None = None) -> None:
         self.name(parent, "the parent", lambda tx: sessions.find(tx, Name(self._scope, parent or "")))
@@ -122,11 +125,8 @@ class PolicyAdmission(Admission):
         return self._made_review
 
 
-def _raiser(error: Exception) -> Callable[[], Any]:
-    def raise_it() -> None:
-        raise error
-
-    return raise_it
+def _raise(error: Exception) -> None:
+    raise error
 
 
 NOTHING_NEW = Admission()

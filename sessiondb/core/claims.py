@@ -10,48 +10,61 @@ import weakref
 from typing import Any
 
 from sessiondb.engine import Engine, Transaction
-from sessiondb.engine.sqlite.presence import Mark
-from sessiondb.errors import BusyError, ClaimedError, ClaimLostError, SessionDBError, StorageError, log_failure
+from sessiondb.engine.base import PresenceLock
+from sessiondb.errors import (
+    BusyError,
+    ClaimedError,
+    ClaimLostError,
+    ExistsError,
+    SessionDBError,
+    StorageError,
+    log_failure,
+)
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.records import SECOND, Name, is_time
-from sessiondb.rows import claims
+from sessiondb.rows import claims as claim_rows
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.system import atfork
-from sessiondb.system.background import BackgroundThread
+from sessiondb.system.threads import BackgroundThread
 
-# Lifting the mark is what ends a claim. Removing its row is tidiness, and not worth delaying Ctrl-C for.
-_TIDYING_PATIENCE = 0.5
+# A claim with a presence lock is over as soon as that is unlocked. Its row can then stay behind harmlessly, so we wait
+# only this long to remove it, and do not hold up Ctrl-C.
+_REMOVAL_TIMEOUT = 0.5
 _RENEWALS_PER_LEASE = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 
 
-class State(enum.Enum):
+class _State(enum.Enum):
+    """Where an own claim is in its life."""
+
     HELD = enum.auto()
     RELEASING = enum.auto()  # by a transaction that may yet roll back
     ENDED = enum.auto()
 
 
-class Hold:
-    """One claim, apart from its handle so that the handle can be garbage collected."""
+class OwnClaim:
+    """A claim that this store has taken. It is apart from its handle, so that the handle can be garbage collected."""
 
     def __init__(self, name: Name, lease: float | None) -> None:
         self.name = name
         self.lease = lease
         self.token = os.urandom(16).hex()
-        self.mark: Mark | None = None
-        self.state = State.HELD
+        self.presence: PresenceLock | None = None
+        self.state = _State.HELD
         self.on_drop: weakref.finalize[Any, Any] | None = None
 
     @property
     def is_held(self) -> bool:
         """As far as this process knows: only a transaction can tell whether it has been displaced."""
-        return self.state is State.HELD
+        return self.state is _State.HELD
 
 
-class Holds(atfork.ForkAware):
+class Claims(atfork.Hooks):
+    """The claims of one store, and its view of everyone else's."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._holds: dict[str, Hold] = {}  # by token; those that have ended stay while their rows may
+        self._own: dict[str, OwnClaim] = {}  # by token; those that have ended stay while their rows may
         self._renewer = BackgroundThread("sessiondb-leases", self._renew)
         self._remover = BackgroundThread("sessiondb-claims", self._remove_abandoned)
         self._removal_pause = _FIRST_PAUSE
@@ -61,142 +74,161 @@ class Holds(atfork.ForkAware):
         super().__init__()
 
     def liveness(self, claim: ClaimRow) -> Liveness:
-        if own := self._holds.get(claim.token):
-            return Liveness.DEAD if own.state is State.ENDED else Liveness.ALIVE
-        marked = self._engine.presence.is_held(claim.mark) if claim.mark else None
-        if marked is False:
+        if own := self._own.get(claim.token):
+            return Liveness.DEAD if own.state is _State.ENDED else Liveness.ALIVE
+        presence = self._engine.presence
+        locked = presence.is_locked(claim.presence) if presence and claim.presence else None
+        if locked is False:
             return Liveness.DEAD
-        # A child forked without our hooks keeps the mark, so a holder that is provably dead outweighs it.
+        # A child forked without our hooks keeps the lock, so a holder that is provably dead outweighs it.
         verdict = claim.holder.liveness()
-        return Liveness.ALIVE if marked and verdict is Liveness.UNKNOWN else verdict
+        return Liveness.ALIVE if locked and verdict is Liveness.UNKNOWN else verdict
 
-    def standing(self, tx: Transaction, name: Name) -> ClaimRow | None:
+    def in_force(self, tx: Transaction, name: Name) -> ClaimRow | None:
         """The claim on `name`, unless its holder is dead."""
-        claim = claims.find(tx, name)
+        claim = claim_rows.find(tx, name)
         return claim if claim and self.liveness(claim) is not Liveness.DEAD else None
 
-    def in_the_way(self, tx: Transaction, name: Name) -> ClaimRow | None:
-        """For a write. Once its lease has run out, a holder that cannot be seen is displaced, or it would never be."""
-        claim = self.standing(tx, name)
+    def blocking(self, tx: Transaction, name: Name) -> ClaimRow | None:
+        """The claim that keeps a write out. A lapsed one whose holder is UNKNOWN is removed, as no prune ever would."""
+        claim = self.in_force(tx, name)
         if claim and _has_expired(claim, tx.now()) and self.liveness(claim) is Liveness.UNKNOWN:
-            claims.delete(tx, name, claim.token)
+            claim_rows.delete(tx, name, claim.token)
             return None
         return claim
 
     def is_own(self, claim: ClaimRow) -> bool:
-        return claim.token in self._holds
+        return claim.token in self._own
 
     def abandoned(self) -> set[str]:
         """The tokens of ended claims whose rows may remain. Ask before reading rows, as they go in the background."""
-        return {hold.token for hold in list(self._holds.values()) if hold.state is State.ENDED}
+        return {own.token for own in list(self._own.values()) if own.state is _State.ENDED}
 
     def can_take(self, tx: Transaction, name: Name) -> bool:
-        claim = self.standing(tx, name)
+        claim = self.in_force(tx, name)
         return claim is None or _has_expired(claim, tx.now())
 
     def require_unclaimed(self, tx: Transaction, name: Name) -> None:
-        if claim := self.in_the_way(tx, name):
+        if claim := self.blocking(tx, name):
             raise _claimed(claim, tx.now())
 
-    def require_held(self, tx: Transaction, hold: Hold) -> None:
-        claim = claims.find(tx, hold.name)
-        if not (hold.is_held and claim and claim.token == hold.token):
-            raise lost(hold.name)
+    def require_unreserved(self, tx: Transaction, name: Name) -> None:
+        """As `require_unclaimed`, for a name that is to get a session."""
+        if claim := self.blocking(tx, name):
+            raise ExistsError(f"{name} is reserved by process {claim.holder.pid}; wait, or choose another id")
 
-    def take(self, tx: Transaction, name: Name, lease: float | None) -> Hold:
+    def require_held(self, tx: Transaction, own: OwnClaim) -> None:
+        claim = claim_rows.find(tx, own.name)
+        if not (own.is_held and claim and claim.token == own.token):
+            raise lost(own.name)
+
+    def take(self, tx: Transaction, name: Name, lease: float | None) -> OwnClaim:
         now, lease = tx.now(), lease or self._engine.default_lease
-        if claim := claims.find(tx, name):
+        if claim := claim_rows.find(tx, name):
             if self.liveness(claim) is not Liveness.DEAD and not _has_expired(claim, now):
                 raise _claimed(claim, now)
-            claims.delete(tx, name, claim.token)
-        hold = Hold(name, lease)
-        tx.on_rollback(lambda: self.abandon(hold) if tx.may_have_landed and hold.is_held else self._end(hold))
-        tx.if_unconfirmed += (lambda: self.abandon(hold),)
-        self._holds[hold.token] = hold
-        hold.mark = self._engine.presence.place()
-        claims.insert(tx, ClaimRow(name, hold.token, now, _expiry(now, lease), hold.mark, ProcessId.current()))
+            claim_rows.delete(tx, name, claim.token)
+        own = OwnClaim(name, lease)
+        tx.on_rollback(lambda: self.abandon(own) if tx.may_have_landed and own.is_held else self._end(own))
+        tx.if_not_durable.append(lambda: self.abandon(own))
+        self._own[own.token] = own
+        own.presence = self._engine.presence.lock() if self._engine.presence else None
+        claim_rows.insert(tx, ClaimRow(name, own.token, now, _expiry(now, lease), own.presence, ProcessId.current()))
         if lease:
             self._keep_alive(lease)
-        return hold
+        return own
 
-    def release(self, hold: Hold) -> None:
+    def release(self, own: OwnClaim) -> None:
         """Ends the claim even if the store cannot be written just now."""
 
         def unrelease() -> None:
-            if hold.state is State.RELEASING:
-                hold.state = State.HELD
-                if hold.on_drop and not hold.on_drop.alive:
-                    self.abandon(hold)
+            if own.state is _State.RELEASING:
+                own.state = _State.HELD
+                if own.on_drop and not own.on_drop.alive:
+                    self.abandon(own)
 
-        def work(tx: Transaction) -> None:
-            tx.on_rollback(unrelease)
-            hold.state = State.RELEASING
-            claims.delete(tx, hold.name, hold.token)
-            tx.on_commit(lambda: self._end(hold))
-
+        timeout = _REMOVAL_TIMEOUT if own.presence else None
         try:
-            if hold.is_held:
-                with contextlib.suppress(SessionDBError):
-                    self._engine.write(work, _TIDYING_PATIENCE if hold.mark else None, name=hold.name)
+            if own.is_held:
+                with contextlib.suppress(SessionDBError), self._engine.write(own.name, timeout=timeout) as tx:
+                    tx.on_rollback(unrelease)
+                    own.state = _State.RELEASING
+                    claim_rows.delete(tx, own.name, own.token)
+                    tx.on_commit(lambda: self._end(own))
         finally:
-            if hold.is_held:
-                self.abandon(hold)
+            if own.is_held:
+                self.abandon(own)
 
-    def abandon(self, hold: Hold) -> None:
+    def end_with(self, handle: object, own: OwnClaim) -> None:
+        """End the claim, with a warning, if `handle` becomes garbage first."""
+        own.on_drop = weakref.finalize(handle, self._dropped, own)
+        own.on_drop.atexit = False
+
+    def abandon(self, own: OwnClaim) -> None:
         """End a claim without waiting for anything, as a finalizer must. Its row goes in the background."""
-        if hold.is_held:
-            self._lift(hold)
+        if own.is_held:
+            self._unlock(own)
             with contextlib.suppress(RuntimeError):  # no new threads at exit
                 self._remover.wake()
 
     def close(self) -> None:
-        remaining = list(self._holds.values())
+        remaining = list(self._own.values())
         if remaining and not self._engine.is_writing():
-            marked = all(hold.mark for hold in remaining)
-            self._remove_rows(remaining, _TIDYING_PATIENCE if marked else None, self._own_name)
+            timeout = _REMOVAL_TIMEOUT if all(own.presence for own in remaining) else None
+            self._remove_rows(remaining, self._own_name, timeout)
         self._engine.closed = True  # first, so that no write under these claims can commit after they end
-        for hold in remaining:
-            self._end(hold)
+        for own in remaining:
+            self._end(own)
         self._renewer.stop()
         self._remover.stop()
 
     def after_fork(self) -> None:
-        for hold in self._holds.values():
-            hold.state, hold.mark = State.ENDED, None
-        self._holds = {}
+        for own in self._own.values():
+            own.state, own.presence = _State.ENDED, None
+        self._own = {}
 
-    def _lift(self, hold: Hold) -> None:
-        hold.state = State.ENDED
-        if hold.mark:
-            self._engine.presence.lift(hold.mark)
-        if hold.on_drop:
-            hold.on_drop.detach()  # Ctrl-C that lands in a finalizer is lost
+    def _dropped(self, own: OwnClaim) -> None:
+        if own.is_held:
+            self.abandon(own)
+            message = f"the claim on {own.name} ended because its handle was dropped; close it, or use `with`"
+            warnings.warn(message, ResourceWarning, stacklevel=3)
 
-    def _end(self, hold: Hold) -> None:
-        self._lift(hold)
-        self._holds.pop(hold.token, None)
+    def _unlock(self, own: OwnClaim) -> None:
+        own.state = _State.ENDED
+        if own.presence and self._engine.presence:
+            self._engine.presence.unlock(own.presence)
+        if own.on_drop:
+            own.on_drop.detach()  # it need not run now, and a Ctrl-C that came while it did would be lost
 
-    def _remove_rows(self, holds: list[Hold], timeout: float | None, name: Name | None) -> SessionDBError | None:
+    def _end(self, own: OwnClaim) -> None:
+        """For a claim whose row is gone, or never landed."""
+        self._unlock(own)
+        self._own.pop(own.token, None)
+
+    def _remove_rows(self, ended: list[OwnClaim], name: Name, timeout: float | None = None) -> SessionDBError | None:
         try:
-            self._engine.write(lambda tx: [claims.delete(tx, h.name, h.token) for h in holds], timeout, name=name)
+            with self._engine.write(name, timeout=timeout) as tx:
+                for own in ended:
+                    claim_rows.delete(tx, own.name, own.token)
         except SessionDBError as error:
             log_failure("the row of an ended claim was not removed", error)
             return error
-        for hold in holds:
-            self._end(hold)
+        for own in ended:
+            self._end(own)
         return None
 
     def _remove_abandoned(self) -> float:
         """Returns the seconds until the next try."""
-        ended = [hold for hold in list(self._holds.values()) if hold.state is State.ENDED]
-        # Under a lock that covers their names, so as to come after a commit of one that is still on its way.
-        failure = ended and self._remove_rows(ended, None, ended[0].name if len(ended) == 1 else None)
-        # With no mark to lift, others take the row for a live claim for as long as it and this process last.
-        if isinstance(failure, BusyError | StorageError) and not all(hold.mark for hold in ended):
-            pause, self._removal_pause = self._removal_pause, min(self._removal_pause * 2, _LONGEST_PAUSE)
-            return pause
-        self._removal_pause = _FIRST_PAUSE
-        return math.inf
+        must_retry = False
+        for own in list(self._own.values()):
+            if own.state is _State.ENDED and not self._engine.closed:
+                # Under the claim's own name, so as to come after a commit of it that is still on its way.
+                failure = self._remove_rows([own], own.name)
+                # With no presence lock to go by, others take the row for a live claim while this process lasts.
+                must_retry |= isinstance(failure, BusyError | StorageError) and not own.presence
+        pause = self._removal_pause if must_retry else math.inf
+        self._removal_pause = min(pause * 2, _LONGEST_PAUSE) if must_retry else _FIRST_PAUSE
+        return pause
 
     def _keep_alive(self, lease: float) -> None:
         # Renewals ride on any write, so that a long transaction does not cost this store its own leases.
@@ -208,9 +240,10 @@ class Holds(atfork.ForkAware):
         """Returns the seconds until the next renewal."""
         if time.monotonic() >= self._renewal_due:
             # Short enough that a connection which has gone silent leaves time for another try.
-            interval = min((hold.lease or 0 for hold in self._leased()), default=1) / _RENEWALS_PER_LEASE
+            interval = min((own.lease or 0 for own in self._leased()), default=1) / _RENEWALS_PER_LEASE
             try:
-                self._engine.write(self._renew_if_due, max(interval, 1), name=self._own_name)
+                with self._engine.write(self._own_name, timeout=max(interval, 1)) as tx:
+                    self._renew_if_due(tx)
             except Exception as error:
                 log_failure("leases were not renewed this time", error)
                 return interval / _RENEWALS_PER_LEASE
@@ -221,32 +254,12 @@ class Holds(atfork.ForkAware):
             return
         due, leased = self._renewal_due, self._leased()
         tx.on_rollback(lambda: setattr(self, "_renewal_due", due))
-        for hold in leased:
-            claims.renew(tx, hold.name, hold.token, _expiry(tx.now(), hold.lease))
-        self._renewal_due = min((_next_renewal(hold.lease) for hold in leased), default=math.inf)
+        for own in leased:
+            claim_rows.renew(tx, own.name, own.token, _expiry(tx.now(), own.lease))
+        self._renewal_due = min((_next_renewal(own.lease) for own in leased), default=math.inf)
 
-    def _leased(self) -> list[Hold]:
-        return [hold for hold in list(self._holds.values()) if hold.lease and hold.state is not State.ENDED]
-
-
-class Grip:
-    """A handle's ownership of a hold. If it becomes garbage, the claim ends."""
-
-    def __init__(self, holds: Holds, hold: Hold) -> None:
-        self._holds, self._hold = holds, hold
-        hold.on_drop = weakref.finalize(self, _dropped, holds, hold)
-        hold.on_drop.atexit = False
-
-    def release(self) -> None:
-        self._holds.release(self._hold)
-
-
-def _dropped(holds: Holds, hold: Hold) -> None:
-    forgotten = hold.is_held
-    holds.abandon(hold)
-    if forgotten:
-        message = f"the claim on {hold.name} ended because its handle was dropped; close it, or use `with`"
-        warnings.warn(message, ResourceWarning, stacklevel=3)
+    def _leased(self) -> list[OwnClaim]:
+        return [own for own in list(self._own.values()) if own.lease and own.state is not _State.ENDED]
 
 
 def lost(name: Name) -> ClaimLostError:

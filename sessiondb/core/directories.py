@@ -5,7 +5,7 @@ import os
 import re
 import stat
 
-from sessiondb.core.claims import Holds
+from sessiondb.core.claims import Claims
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import InvalidInputError, StorageError, log_failure
 from sessiondb.records import SECOND, Name
@@ -20,10 +20,12 @@ _TEMPORARY = ".temporary"
 
 
 class Directories:
-    def __init__(self, engine: Engine, holds: Holds) -> None:
+    """Makes, judges and deletes the folders of one store."""
+
+    def __init__(self, engine: Engine, claims: Claims) -> None:
         self._engine = engine
-        self._holds = holds
-        self._doomed: set[str] = set()  # by the transaction that is open
+        self._claims = claims
+        self._to_delete: set[str] = set()  # by the transaction that is open
         self.has_trash = False
 
     def path(self, name: Name) -> str:
@@ -38,15 +40,15 @@ class Directories:
         with files.reporting(f"make the directory of {name}"):
             path = self.path(name)
             _refuse_link(path)
-            if path in self._doomed:
+            if path in self._to_delete:
                 raise InvalidInputError(f"this transaction deletes the directory of {name}; ask for it afterwards")
             if not temporary:
                 directories.forget(tx, name)
             elif not os.path.exists(path):
                 directories.mark_temporary(tx, name)
-            if self._engine.many_hosts:
+            if self._engine.directory_root().is_per_host:
                 _note_locally(path, temporary=temporary)
-            files.make_folders(path, self._engine.file)
+            files.make_folders(path, self._engine.directory_root().access_from)
             if temporary:  # asking for it is using it
                 try:
                     os.utime(path, (tx.now() / SECOND,) * 2)
@@ -55,23 +57,23 @@ class Directories:
         return path
 
     def delete(self, tx: Transaction, name: Name) -> bool:
-        claim = self._holds.standing(tx, name)
-        if claim and not self._holds.is_own(claim):
-            self._holds.require_unclaimed(tx, name)
+        claim = self._claims.in_force(tx, name)
+        if claim and not self._claims.is_own(claim):
+            self._claims.require_unclaimed(tx, name)
         directories.forget(tx, name)
         path = self.path(name)
-        if path in self._doomed or not os.path.lexists(path):
+        if path in self._to_delete or not os.path.lexists(path):
             return False
-        tx.on_rollback(lambda: self._doomed.discard(path))
+        tx.on_rollback(lambda: self._to_delete.discard(path))
         tx.on_commit(lambda: self._move_to_trash(path))
-        self._doomed.add(path)
+        self._to_delete.add(path)
         return True
 
     def last_change(self, name: Name, now: int) -> int | None:
         """The folder's own modification time, if nothing in it has changed for a day. In doubt, None."""
         try:
             top = os.lstat(path := self.path(name))
-            if self._engine.many_hosts and not os.path.exists(path + _TEMPORARY):
+            if self._engine.directory_root().is_per_host and not os.path.exists(path + _TEMPORARY):
                 return None
             cutoff = now / SECOND - IDLE_SECONDS
             idle = stat.S_ISDIR(top.st_mode) and top.st_mtime < cutoff and not os.path.ismount(path)
@@ -100,7 +102,7 @@ class Directories:
                 log_failure(f"{path!r} could not be removed, and is left for the next prune", error)
 
     def _move_to_trash(self, path: str) -> None:
-        self._doomed.discard(path)
+        self._to_delete.discard(path)
         self.has_trash = True
         try:
             _note_locally(path, temporary=False)
@@ -109,7 +111,7 @@ class Directories:
             log_failure(f"{path!r} could not be deleted", error)
 
     def _root(self) -> str:
-        root = self._engine.files_folder()
+        root = self._engine.directory_root().path
         _refuse_link(root)
         return root
 

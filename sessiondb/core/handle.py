@@ -7,16 +7,18 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from sessiondb import values
 from sessiondb.core.admission import Admission
-from sessiondb.core.claims import Grip, Hold, lost
-from sessiondb.core.handle_lock import HandleTurns
+from sessiondb.core.claims import OwnClaim, lost
+from sessiondb.core.handle_lock import HandleLock
+from sessiondb.core.lifecycle import record_write
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import ClosedError, NotFoundError
 from sessiondb.process import ProcessId
-from sessiondb.records import as_record, to_datetime
+from sessiondb.records import to_datetime
 from sessiondb.rows import sessions
 from sessiondb.rows.sessions import NEVER_STORED, Data, SessionRow
 from sessiondb.system import atfork
+from sessiondb.system.interrupts import Steps, contextmanager
 
 T = TypeVar("T")
 
@@ -40,30 +42,31 @@ class _Known(NamedTuple):
 
 
 class Write:
-    """One write to a session, which has passed its checks."""
+    """One write to a session that has passed its checks: its transaction, and the time and revision that it gives."""
 
-    def __init__(self, head: sessions.Head, now: int) -> None:
-        self.head, self.now = head, now
-        self.revision = head.revision + 1
-        self.appended = sessions.NOTHING_APPENDED
+    def __init__(self, tx: Transaction, head: sessions.Head) -> None:
+        self.tx, self.head = tx, head
+        self.now, self.revision = tx.now(), head.revision + 1
+        self.appended = 0  # entries
 
 
 class Handle:
-    """The base of `Session`."""
+    """The base of `Session`: its attributes, and the way that its reads and writes take."""
 
     def __init__(
-        self, core: Core, tx: Transaction, row: SessionRow, *, hold: Hold | None = None, owns_hold: bool = False
+        self, core: Core, tx: Transaction, row: SessionRow, *, claim: OwnClaim | None = None, owns_claim: bool = False
     ) -> None:
-        """Writes go under `hold`. A handle that owns it ends it on closing, and cannot write without it."""
+        """Writes go under `claim`. A handle that owns it ends it on closing, and cannot write without it."""
         self._core = core
         self._row = row  # as fetched
         self._key, self._name = row.key, row.name
-        self._hold = hold
-        self._grip = Grip(core.holds, hold) if hold and owns_hold else None
-        self._made_turns: HandleTurns | None = None
+        self._claim, self._owns_claim = claim, owns_claim
+        if claim and owns_claim:
+            core.claims.end_with(self, claim)
+        self._made_lock: HandleLock | None = None
         self._closed = False
         self._known = known = _read_known(tx, row)
-        if row.key in tx.sessions_written:
+        if row.key in tx.written:
             # What it has seen may be rolled back, and its revisions then given to other writes.
             unseen = _Copy(Data(NEVER_STORED, known.data.text))
             self._known = known._replace(undisturbed_revision=NEVER_STORED, data=unseen)
@@ -129,20 +132,19 @@ class Handle:
 
         Other threads' writes through it, and `close`, wait in the order they came. No database lock is held.
         """
-        return self._turns().mutation()
+        return self._lock().held(mutation=True)
 
     def close(self) -> None:
         """End the claim, if the handle came from `open` or `fork`. A closed handle can still read."""
-
-        def close() -> None:
+        owned = self._claim if self._owns_claim else None
+        if self._closed and not (owned and owned.is_held):  # an interrupt may have come between the two
+            return
+        with self._lock().held():
             if tx := self._core.engine.current_write():
                 tx.on_rollback(lambda: setattr(self, "_closed", False))
             self._closed = True
-            if self._grip:
-                self._grip.release()
-
-        if not self._closed or (self._grip and self._hold and self._hold.is_held):  # as after an interrupt
-            self._in_turn(close)
+            if owned:
+                self._core.claims.release(owned)
 
     def __enter__(self) -> Self:
         return self
@@ -155,10 +157,8 @@ class Handle:
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         def checked(tx: Transaction) -> T:
-            if tx.writes or tx.session_found is not self._row:  # what a snapshot has found stays there
-                if not sessions.exists(tx, self._row):
-                    raise self._deleted()
-                tx.session_found = self._row
+            if not sessions.exists(tx, self._row):
+                raise self._deleted()
             return work(tx)
 
         return self._core.read(checked, self._name)
@@ -166,52 +166,47 @@ class Handle:
     def _admission(self) -> Admission:
         return self._core.admission(self._name.scope)
 
-    def _write(self, change: Callable[[Transaction, Write], T], admission: Admission, branch: str | None = None) -> T:
-        """Run `change`, with the tip of `branch` at hand. If it changes any row, the session moves to its revision."""
-
-        def work(tx: Transaction) -> T:
+    @contextmanager
+    def _write(self, admission: Admission, branch: str | None = None) -> Steps[Write]:
+        """A write to this session, with the tip of `branch` at hand. It is recorded if the block changes any row."""
+        with self._lock().held(), self._core.write(admission, self._name) as tx:
             head = self._check_claim(tx, branch)
             if head is None:
                 raise self._deleted()
-            write, rows_changed = Write(head, tx.now()), tx.rows_changed
-            result = change(tx, write)
-            if tx.rows_changed != rows_changed:
-                now, known, revision = write.now, self._known, write.revision
-                sessions.advance(tx, self._row, head, now, write.appended)
-                undisturbed = revision if known.undisturbed_revision == head.revision else NEVER_STORED
-                self._learn(tx, as_record(_Known, (revision, now, undisturbed, known.data, known.owner)))
-            return result
+            write, changed_before = Write(tx, head), tx.rows_changed
+            yield write
+            if tx.rows_changed != changed_before:
+                record_write(tx, head, write.now, appended=write.appended)
+                known = self._known
+                undisturbed = write.revision if known.undisturbed_revision == head.revision else NEVER_STORED
+                self._learn(tx, _Known(write.revision, write.now, undisturbed, known.data, known.owner))
 
-        return (self._made_turns or self._turns()).run(lambda: self._core.write(work, admission, self._name))
-
-    def _in_turn(self, write: Callable[[], T]) -> T:
-        return self._turns().run(write)
-
-    def _turns(self) -> HandleTurns:
+    def _lock(self) -> HandleLock:
         # Made on first use, as most handles of a listing never write.
-        if self._made_turns is None:
+        if self._made_lock is None:
             with atfork.barrier:
-                self._made_turns = self._made_turns or HandleTurns(self._core.engine, f"this handle on {self._name}")
-        return self._made_turns
+                if self._made_lock is None:
+                    self._made_lock = HandleLock(self._core.engine, f"this handle on {self._name}")
+        return self._made_lock
 
     def _check_claim(self, tx: Transaction, branch: str | None = None) -> sessions.Head | None:
         """Raises unless this handle may write. None if the session is gone."""
         if self._closed:
             raise ClosedError(f"this handle on {self._name} is closed; open or get the session again")
         head = sessions.head(tx, self._row, branch)
-        if self._hold and self._hold.is_held:
-            if head is None or head.claim_token != self._hold.token:
-                self._core.holds.require_held(tx, self._hold)
+        if self._claim and self._claim.is_held:
+            if head is None or head.claim_token != self._claim.token:
+                self._core.claims.require_held(tx, self._claim)
         elif head is not None:
             if head.claim_token is not None:
-                self._core.holds.require_unclaimed(tx, self._name)
-            if self._grip:
+                self._core.claims.require_unclaimed(tx, self._name)
+            if self._owns_claim:
                 raise lost(self._name)
         return head
 
-    def _store_data(self, tx: Transaction, revision: int, text: str) -> None:
-        sessions.write_data(tx, self._key, revision, text)
-        self._learn(tx, self._known._replace(data=_Copy(Data(revision, text))))
+    def _store_data(self, write: Write, text: str) -> None:
+        sessions.write_data(write.tx, self._key, write.revision, text)
+        self._learn(write.tx, self._known._replace(data=_Copy(Data(write.revision, text))))
 
     def _learn(self, tx: Transaction, known: _Known) -> None:
         if tx.writes:

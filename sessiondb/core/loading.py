@@ -11,7 +11,8 @@ from sessiondb import arguments
 from sessiondb.core import check
 from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.core.history import changes
-from sessiondb.core.shared import Core, require_unreserved, taken
+from sessiondb.core.lifecycle import record_write, taken
+from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
 from sessiondb.policy import Policy
@@ -83,7 +84,7 @@ class FamilyLoader:
         given_uid = arguments.optional_id(uid, "uid")
         if sessions.find(tx, name):
             raise taken(name)
-        require_unreserved(tx, self._core.holds, name)
+        self._core.claims.require_unreserved(tx, name)
         if self._rows and name.scope != self._scope:
             raise InvalidInputError("sessions that share entries must be in one scope")
         if self._core.policy and not self._rows:
@@ -115,7 +116,10 @@ class FamilyLoader:
         with self._admitting() as admission:
             admission.origin(row.owner, _unless_generated(row.parent, GENERATED_ID))
             data = admission.data(given.data)
-        sessions.overwrite(self._tx, row)
+        sessions.set_origin(self._tx, row)
+        head = sessions.head(self._tx, row, None)
+        assert head is not None
+        record_write(self._tx, head, row.updated_at, revision=row.revision, order=row.write_order)
         sessions.write_data(self._tx, session, row.revision, data)
         self._rows[session] = row
 

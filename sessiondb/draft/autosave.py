@@ -1,23 +1,19 @@
 """Saves a draft in the background."""
 
 import atexit
-import contextlib
-import functools
 import sys
 import threading
-import weakref
 from dataclasses import dataclass
 from typing import Protocol
 
 from sessiondb import arguments
 from sessiondb.core.shared import Core
+from sessiondb.engine.base import last_at_exit
 from sessiondb.errors import InvalidInputError, log_failure
 from sessiondb.system import atfork
-from sessiondb.system.turns import Bell
+from sessiondb.system.threads import Wakeup
 
 _FIRST_RETRY = 0.25
-
-_savers: "weakref.WeakSet[Saver]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -40,95 +36,86 @@ class Saved(Protocol):
     def _end_abandoned_edit(self) -> None: ...
 
 
-class Saver(atfork.ForkAware):
-    """Until it is stopped, it also saves when the store is closed and when the program exits."""
+class Saver(atfork.Hooks):
+    """A draft's autosave. Until it is stopped, it also saves when the store is closed and when the program exits."""
 
     def __init__(self, core: Core, when: Autosave, draft: Saved) -> None:
         self._core, self._when, self._draft = core, when, draft
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._stopped = self._failing = False
         self._thread = threading.Thread(target=self._run, name="sessiondb-autosave", daemon=True)
         super().__init__()
         self._thread.start()
         core.before_close.append(self._finish)
         atexit.register(self._at_exit)
-        _savers.add(self)
-        if sys.version_info < (3, 13) and "multiprocessing.util" in sys.modules:
-            _watch_child_exit()
+        # Before Python 3.13, the children that `multiprocessing` forks run its finalizers, but not `atexit`.
+        if sys.version_info < (3, 13) and (util := sys.modules.get("multiprocessing.util")):
+            self._watch_child_exit()
+            util.register_after_fork(self, Saver._watch_child_exit)  # a child clears its finalizers as it starts
 
     def notice(self, pending: int) -> None:
-        if pending >= self._when.changes and not self._failing:
-            self._bell.ring()
+        """Call after each edit."""
+        if not self._stopped and _is_child() and sys.modules["multiprocessing.util"].is_exiting():
+            self._try_to_save()  # a thread that outlives the child's target gets no later chance
+        elif pending >= self._when.changes and not self._failing:
+            self._wakeup.set()
 
     def stop(self, *, wait: bool) -> None:
         if not self._stopped:
             self._stopped = True
             self._core.before_close.remove(self._finish)
             atexit.unregister(self._at_exit)
-            self._bell.ring()
+            self._wakeup.set()
         if wait and self._thread is not threading.current_thread():
             self._thread.join(self._core.engine.settings.timeout)
 
     def after_fork(self) -> None:
         self.stop(wait=False)  # the child's copy is the parent's to save
 
-    def _finish(self, *, exiting: bool = False) -> None:
-        engine = self._core.engine
-        self.stop(wait=False)
-        self._draft._end_abandoned_edit()
-        # A save made inside an open transaction has left the draft clean, and is about to be rolled back.
-        if self._draft._is_due() or engine.blocks:
-            engine.roll_back_abandoned(exiting=exiting)
-        self.stop(wait=not engine.is_writing())
-        self._save()
-
     def _at_exit(self) -> None:
-        if not self._stopped:
+        if self._core.engine.has_open_blocks() and not _is_child():
+            # An exit handler that is yet to run may commit them, so they are not rolled back before the last has.
+            last_at_exit.callback(self._finish, exiting=True)
+        else:
             self._finish(exiting=True)
 
-    def _save(self) -> None:
+    def _watch_child_exit(self) -> None:
+        if _is_child():
+            util = sys.modules["multiprocessing.util"]
+            util.Finalize(None, lambda: None if self._stopped else self._save_last(exiting=True), exitpriority=0)
+
+    def _finish(self, *, exiting: bool = False) -> None:
+        if not self._stopped:
+            self.stop(wait=False)
+            self._save_last(exiting=exiting)
+            self.stop(wait=not self._core.engine.is_writing())
+
+    def _save_last(self, *, exiting: bool) -> None:
+        self._draft._end_abandoned_edit()
+        self._core.engine.roll_back_abandoned(exiting=exiting)  # first, as that may undo an earlier save
         if self._draft._is_due():
             self._draft.save()
+
+    def _try_to_save(self) -> None:
+        try:
+            if self._draft._is_due():
+                self._draft.save()
+            self._failing = False
+        except Exception as error:
+            log_failure("a draft was not saved, and will be tried again", error, always_warn=True)
+            self._failing = True
 
     def _run(self) -> None:
         pause = self._when.seconds
         while True:
-            self._bell.wait(pause)
+            self._wakeup.wait(pause)
             if self._stopped:
                 return
-            try:
-                self._save()
-            except Exception as error:
-                log_failure("a draft was not saved, and will be tried again", error, always_warn=True)
-                pause = min(pause * 2 if self._failing else _FIRST_RETRY, self._when.seconds)
-                self._failing = True
-            else:
-                pause, self._failing = self._when.seconds, False
+            retry = pause * 2 if self._failing else _FIRST_RETRY
+            self._try_to_save()
+            pause = min(retry, self._when.seconds) if self._failing else self._when.seconds
 
 
-@functools.cache
-def _watch_child_exit() -> None:
-    """Before Python 3.13, the children that `multiprocessing` forks run its own finalizers, but not `atexit`."""
-    from multiprocessing import parent_process, util
-
-    def watch(_: object = None) -> None:
-        if parent_process():
-            util.Finalize(None, _start_last_saves, exitpriority=0)
-
-    watch()
-    util.register_after_fork(_savers, watch)  # each child starts with no finalizers
-
-
-def _start_last_saves() -> None:
-    """The child has yet to wait for its threads, which may still edit. So the saves are the last of those threads."""
-
-    def save_last() -> None:
-        me = threading.current_thread()
-        while others := [t for t in threading.enumerate() if t is not me and not t.daemon and t.is_alive()]:
-            others[0].join()
-        with contextlib.ExitStack() as stack:  # each runs, whatever the others raise
-            for saver in list(_savers):
-                stack.callback(saver._at_exit)
-
-    if _savers:
-        threading.Thread(target=save_last, name="sessiondb-autosave", daemon=False).start()
+def _is_child() -> bool:
+    """Whether `multiprocessing` started this process."""
+    return "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process() is not None

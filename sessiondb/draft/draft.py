@@ -1,24 +1,25 @@
 """`Draft`: a working copy of some sessions."""
 
 import time
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from sessiondb import arguments, values
-from sessiondb.core.shared import Core, find_visible
+from sessiondb.core.lifecycle import find_visible
+from sessiondb.core.shared import Core
 from sessiondb.draft import copies
 from sessiondb.draft.autosave import Autosave, Saver
 from sessiondb.draft.copies import Base, Copy, DraftSession, Slot
-from sessiondb.draft.saving import Ledger, Prepared, Superseded
+from sessiondb.draft.saving import Prepared, SaveState, Superseded
 from sessiondb.engine import Transaction
 from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, log_failure
 from sessiondb.process import Judge
 from sessiondb.records import Name, SaveReport
 from sessiondb.rows import sessions
 from sessiondb.system import callers
-from sessiondb.system.cleanup import Section
-from sessiondb.system.turns import Turns
+from sessiondb.system.interrupts import Steps, always, contextmanager
+from sessiondb.system.threads import FairLock
 
 
 class Draft(MutableMapping[str, DraftSession]):
@@ -29,12 +30,12 @@ class Draft(MutableMapping[str, DraftSession]):
 
     def __init__(self, core: Core, scope: str, ids: list[str] | None, autosave: Autosave | None) -> None:
         self._core = core
-        self._ledger = Ledger(core, scope, None if ids is None else set(ids))
-        self._lock = Turns()
+        self._state = SaveState(core, scope, None if ids is None else set(ids))
+        self._lock = FairLock()
         self._editing = False
         self._changes = 0
         self._slots = core.read(lambda tx: self._load(tx, ids))
-        self._ledger.stored = dict(self._slots)
+        self._state.stored = dict(self._slots)
         # An error's path could give away a key that the policy stops, and `prepare` may not consult the policy.
         self._hide = (lambda _: True) if core.policy else None
         self._saver = Saver(core, autosave, self) if autosave else None
@@ -46,18 +47,18 @@ class Draft(MutableMapping[str, DraftSession]):
             frozen = self._freeze()  # without the lock, so that asking never waits
         except (InvalidInputError, RuntimeError):  # not JSON, or being changed this instant
             return True
-        removed = any(slot not in frozen for slot in self._ledger.stored.values())
+        removed = any(slot not in frozen for slot in self._state.stored.values())
         return removed or any(copies.is_changed(slot.base, copy) for slot, copy in frozen.items() if not slot.pruned)
 
     @property
     def pending(self) -> int:
         """The edits, additions and deletions that no successful save has contained."""
-        return self._changes - self._ledger.changes_saved
+        return self._changes - self._state.changes_saved
 
     @property
     def last_error(self) -> Exception | None:
         """Why the last save failed, until one succeeds."""
-        return self._ledger.last_error
+        return self._state.last_error
 
     def add(self, id: str, data: dict[str, Any] | None = None, *, owner: arguments.Owner | None = None) -> DraftSession:
         """A new session, with a copy of `data`. Raises `ExistsError` if the draft has that id."""
@@ -73,7 +74,7 @@ class Draft(MutableMapping[str, DraftSession]):
 
     def reload(self, id: str) -> None:
         """Drop this draft's changes to one session, and take it as the store has it now, if it does."""
-        ledger, name = self._ledger, Name(self._ledger.scope, arguments.id(id))
+        state, name = self._state, Name(self._state.scope, arguments.id(id))
 
         def read(tx: Transaction) -> tuple[DraftSession, Base] | None:
             row = find_visible(tx, name)
@@ -81,14 +82,14 @@ class Draft(MutableMapping[str, DraftSession]):
 
         while True:
             # Read outside the draft's lock, and again if a save landed before that lock was had.
-            with ledger.turns.mutation():
-                generation, loaded = ledger.generation, self._core.read(read)
-            with self._locked(), ledger.turns.mutation():
-                if generation == ledger.generation:
-                    with ledger.changing():
+            with state.lock.held(mutation=True):
+                generation, loaded = state.generation, self._core.read(read)
+            with self._locked(), state.lock.held(mutation=True):
+                if generation == state.generation:
+                    with state.changing():
                         self._adopt(name.id, loaded)
                     if not self.dirty:
-                        ledger.set(ledger, "changes_saved", self._changes)
+                        state.set(state, "changes_saved", self._changes)
                     return
 
     def edit(self) -> AbstractContextManager[None]:
@@ -99,9 +100,9 @@ class Draft(MutableMapping[str, DraftSession]):
         """Copy the draft's memory, for `admit` and `commit` to save later. No I/O happens here."""
         try:
             with self._locked():
-                return Prepared(self._ledger, next(self._ledger.numbers), self._freeze(), self._changes)
+                return Prepared(self._state, next(self._state.numbers), self._freeze(), self._changes)
         except Exception as error:
-            self._ledger.last_error = error
+            self._state.last_error = error
             raise
 
     def save(self, *, overwrite: bool = False) -> SaveReport:
@@ -142,7 +143,7 @@ class Draft(MutableMapping[str, DraftSession]):
         if not isinstance(session, DraftSession):
             raise InvalidInputError(f"a draft holds DraftSession objects, not {type(session).__name__}; use add()")
         with self.edit():
-            known = (self._slots.get(id), self._ledger.stored.get(id))
+            known = (self._slots.get(id), self._state.stored.get(id))
             same = (slot for slot in known if slot and slot.session is session and not slot.pruned)
             self._slots[id] = next(same, None) or Slot(id, session)
 
@@ -173,15 +174,15 @@ class Draft(MutableMapping[str, DraftSession]):
 
     def _end_abandoned_edit(self) -> None:
         """As if it had raised. Else the last save would wait for a task whose loop has stopped."""
-        for caller in self._lock.callers():
+        for caller in self._lock:
             if not caller.is_running():
-                self._lock.leave(caller)
+                self._lock.release(caller)
 
     def _load(self, tx: Transaction, ids: list[str] | None) -> dict[str, Slot]:
-        scope, judge, slots = self._ledger.scope, Judge(), {}
+        scope, judge, slots = self._state.scope, Judge(), {}
         found = sessions.newest_first(tx, scope) if ids is None else (sessions.find(tx, Name(scope, id)) for id in ids)
         rows = [row for row in found if row]
-        self._ledger.watch(tx, rows)
+        self._state.watch(tx, rows)
         for row in (row for row in rows if not judge.is_dead(row.owner)):
             try:
                 slot = slots[row.name.id] = Slot(row.name.id, *copies.load(tx, row))
@@ -195,9 +196,9 @@ class Draft(MutableMapping[str, DraftSession]):
 
     def _adopt(self, id: str, loaded: tuple[DraftSession, Base] | None) -> None:
         """Like an edit, this is not taken back by a rollback."""
-        ledger, old = self._ledger, self._slots.get(id)
-        ledger.reloaded = ledger.reloads[id] = next(ledger.numbers)  # saves prepared before now hold what is dropped
-        stored = {other: slot for other, slot in ledger.stored.items() if other != id}
+        state, old = self._state, self._slots.get(id)
+        state.reloaded = state.reloads[id] = next(state.numbers)  # saves prepared before now hold what is dropped
+        stored = {other: slot for other, slot in state.stored.items() if other != id}
         if loaded is None:
             self._slots.pop(id, None)
         else:
@@ -206,43 +207,36 @@ class Draft(MutableMapping[str, DraftSession]):
                 old.session.data, old.session.pages, old.session.owner = session.data, session.pages, session.owner
             stored[id] = self._slots[id] = Slot(id, old.session if old else session, base)
             self._distrust_on_rollback(stored[id])
-        ledger.stored = stored
+        state.stored = stored
 
     def _distrust_on_rollback(self, slot: Slot) -> None:
         tx, base = self._core.engine.current_write(), slot.base
-        if tx and base and base.row.key in tx.sessions_written:
+        if tx and base and base.row.key in tx.written:
             tx.on_rollback(lambda: setattr(slot, "base", base.unseen()))
 
-    def _locked(self, *, counts: bool = False) -> Section[None]:
-        me, engine = callers.current(), self._core.engine
-        undo: list[Callable[[], object]] = []
-
-        def count() -> None:
-            if self._editing and self._lock.has_turn(me):
-                self._editing = False
-                self._changes += 1
-
-        def finish() -> None:  # not after an exception, when the edit may be half made
-            end()
-            if self._saver and count in undo:
-                self._saver.notice(self.pending)
+    @contextmanager
+    def _locked(self, *, counts: bool = False) -> Steps[None]:
+        caller, engine = callers.current(), self._core.engine
+        must_acquire, is_edit = caller not in self._lock, False
 
         def end() -> None:
-            for step in undo:
-                step()
+            if is_edit and self._editing and self._lock.is_held_by(caller):
+                self._editing = False
+                self._changes += 1
+            if must_acquire:
+                self._lock.release(caller)
 
-        def begin() -> None:
-            if not self._lock.is_in_line():
-                undo.append(lambda: self._lock.leave(me))
-                if not self._lock.wait(time.monotonic() + (0 if engine.is_writing() else engine.settings.timeout)):
-                    raise BusyError("another thread is inside this draft's edit(); try again once it has left")
-            if counts and not self._editing:
-                undo.insert(0, count)
+        with always(end):
+            timeout = 0 if engine.is_writing() else engine.settings.timeout
+            if must_acquire and not self._lock.acquire(caller, time.monotonic() + timeout):
+                raise BusyError("another thread is inside this draft's edit(); try again once it has left")
+            if is_edit := counts and not self._editing:
                 self._editing = True
-
-        return Section(begin, end, finish)
+            yield
+        if self._saver and is_edit:  # not after an exception, when the edit may be half made
+            self._saver.notice(self.pending)
 
     def _stop_saver(self) -> None:
         if self._saver:
             # It may be waiting for something that this thread holds.
-            self._saver.stop(wait=not (self._lock.is_in_line() or self._core.engine.is_writing()))
+            self._saver.stop(wait=not (callers.current() in self._lock or self._core.engine.is_writing()))

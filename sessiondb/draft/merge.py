@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sessiondb.core.shared import Core, find_visible, insert_session
+from sessiondb.core.lifecycle import find_visible, insert_session, next_order, record_write
+from sessiondb.core.shared import Core
 from sessiondb.draft.copies import Base, Copy, Slot
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, SessionDBError
@@ -23,8 +24,10 @@ class Change(NamedTuple):
 
 
 class Merge:
+    """Applies one save's changes in its transaction, and collects what the draft must learn once that commits."""
+
     def __init__(self, core: Core, tx: Transaction, scope: str, *, overwrite: bool) -> None:
-        self._holds, self._tx, self._scope, self._overwrite = core.holds, tx, scope, overwrite
+        self._claims, self._tx, self._scope, self._overwrite = core.claims, tx, scope, overwrite
         self._engine, self._judge = core.engine, Judge()
         self._deleted: list[SessionRow] = []
         self._written: dict[str, tuple[Change, Base]] = {}
@@ -32,13 +35,13 @@ class Merge:
         tx.on_commit(lambda: setattr(self, "_committed", True))
         self.report = SaveReport([], [], [], [])
         self.bases: dict[Slot, Base | None] = {}
-        self.over: list[Slot] = []  # to leave the draft: their owner died, and their name is free or another's now
+        self.ended: list[Slot] = []  # to leave the draft: their owner died, and their name is free or another's now
 
     def remove(self, slot: Slot, base: Base) -> None:
         self.bases[slot] = None
         row = sessions.find(self._tx, base.row.name)
         if row and (row.uid, row.revision) == (base.row.uid, base.row.revision):
-            self._holds.require_unclaimed(self._tx, row.name)
+            self._claims.require_unclaimed(self._tx, row.name)
         if sessions.delete(self._tx, base.row):
             self._deleted.append(base.row)
             self.report.deleted.append(slot.id)
@@ -61,10 +64,17 @@ class Merge:
                 if self._written.pop(id, None):
                     self.report.written.remove(id)
 
+    def find_ended(self, frozen: dict[Slot, Copy]) -> None:
+        """Add to `ended` the draft's sessions whose owner has died and whose row is gone, by this save or another."""
+        pruned, judge = set(self.report.pruned), Judge()
+        for slot, copy in frozen.items():
+            base = self.bases.get(slot, slot.base)
+            if base and (slot.id in pruned or judge.is_dead(copy.owner)) and not sessions.exists(self._tx, base.row):
+                self.ended.append(slot)
+
     def has_landed(self, failure: BaseException) -> bool:
         """An interrupt may have come during the commit or after it. In doubt, False."""
-        # A server is not asked: if it is silent, that would hold up Ctrl-C.
-        if self._committed or isinstance(failure, Exception) or not self._tx.may_have_landed or self._engine.many_hosts:
+        if self._committed or isinstance(failure, Exception) or not self._tx.may_have_landed:
             return self._committed
 
         def is_all_there(tx: Transaction) -> bool:
@@ -75,7 +85,7 @@ class Merge:
         for change, base in self._written.values():
             self.bases[change.slot] = base._replace(row=base.row._replace(revision=NEVER_STORED))
         try:
-            return self._engine.read(is_all_there)
+            return self._engine.read_at_once(is_all_there)
         except SessionDBError:
             return False
 
@@ -86,13 +96,13 @@ class Merge:
             if not self._overwrite:
                 raise _conflict(name, "another writer has added or changed it")
             if self._judge.is_dead(change.copy.owner):
-                self.over.append(change.slot)
+                self.ended.append(change.slot)
                 return
-            self._holds.require_unclaimed(tx, name)
+            self._claims.require_unclaimed(tx, name)
             # Written over theirs, not in its place: their other pages and their log are somebody's work.
             self._apply(change, theirs, Base(theirs._replace(revision=NEVER_STORED), change.copy, None, {}), owner=True)
             return
-        self._holds.require_unclaimed(tx, name)
+        self._claims.require_unclaimed(tx, name)
         row = insert_session(tx, name, change.data, owner=change.copy.owner, parent=None, protocol=0)
         revisions = self._write_pages(change, row.key, row.revision, {})
         self._saved(change, Base(row, change.copy, row.revision, revisions))
@@ -104,12 +114,12 @@ class Merge:
             raise ConflictError(f"session {name} was deleted or replaced since the draft loaded it; reload() it")
         new_owner = change.copy.owner != base.copy.owner
         if self._overwrite and new_owner and row.owner != base.copy.owner and self._judge.is_dead(change.copy.owner):
-            self.over.append(change.slot)
+            self.ended.append(change.slot)
             return
         if not new_owner and self._is_over(row):
             self.prune([change.slot.id])
             return
-        self._holds.require_unclaimed(tx, name)
+        self._claims.require_unclaimed(tx, name)
         if not self._overwrite:
             if new_owner and row.owner != base.copy.owner:
                 raise _conflict(name, "another writer has changed its owner")
@@ -122,13 +132,16 @@ class Merge:
         self._apply(change, row, base, owner=new_owner)
 
     def _apply(self, change: Change, row: SessionRow, base: Base, *, owner: bool) -> None:
-        tx, revision, now = self._tx, sessions.next_revision(row), self._tx.now()
+        tx, head, now = self._tx, sessions.head(self._tx, row, None), self._tx.now()
+        assert head is not None
+        revision = head.revision + 1
         if owner:
-            sessions.overwrite(tx, row._replace(owner=change.copy.owner))
+            sessions.set_origin(tx, row._replace(owner=change.copy.owner))
         if change.data is not None:
             sessions.write_data(tx, row.key, revision, change.data)
         revisions = self._write_pages(change, row.key, revision, base.page_revisions)
-        sessions.touch(tx, row.key, revision, sessions.next_order(sessions.newest_order(tx), now), now)
+        # Other drafts learn of a new owner by a new place in the order, so then it must not keep its old one.
+        record_write(tx, head, now, order=next_order(tx, now) if owner else None)
         undisturbed = row._replace(revision=revision if row.revision == base.row.revision else NEVER_STORED)
         data_revision = base.data_revision if change.data is None else revision
         self._saved(change, Base(undisturbed, change.copy, data_revision, revisions))
@@ -150,7 +163,7 @@ class Merge:
         self.report.written.append(change.slot.id)
 
     def _is_over(self, row: SessionRow) -> bool:
-        return self._judge.is_dead(row.owner) and self._holds.standing(self._tx, row.name) is None
+        return self._judge.is_dead(row.owner) and self._claims.in_force(self._tx, row.name) is None
 
 
 def _is_stored(tx: Transaction, change: Change, base: Base) -> bool:

@@ -1,4 +1,4 @@
-"""`Prepared`, a save in three steps, and the `Ledger` of what a draft has in the store."""
+"""`Prepared`, a save in three steps, and the `SaveState` that a draft's saves share."""
 
 import contextlib
 import itertools
@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from sessiondb import values
 from sessiondb.core.admission import Admission
-from sessiondb.core.handle_lock import HandleTurns
+from sessiondb.core.handle_lock import HandleLock
 from sessiondb.core.shared import Core
 from sessiondb.draft import copies
 from sessiondb.draft.copies import Copy, Slot
@@ -20,15 +20,18 @@ from sessiondb.rows import sessions
 
 
 class Superseded(ConflictError):
-    """A later save or a reload got there first."""
+    """A later save or a reload got there first, so this prepared save is out of date."""
 
 
-class Ledger:
-    """Changed only in `turns`, which is never held by someone who waits for the draft's own lock."""
+class SaveState:
+    """What a draft has in the store, and which of its saves and reloads have taken effect.
+
+    It is changed only under `lock`, which is never held by someone who waits for the draft's own lock.
+    """
 
     def __init__(self, core: Core, scope: str, ids: set[str] | None) -> None:
         self.core, self.scope, self.ids = core, scope, ids
-        self.turns = HandleTurns(core.engine, "this draft")
+        self.lock = HandleLock(core.engine, "this draft")
         self.stored: dict[str, Slot] = {}  # replaced, never changed in place
         self.numbers = itertools.count(1)  # of prepared saves and reloads, in the order of the memory they saw
         self.saved = self.reloaded = 0  # the numbers of the last to take effect
@@ -44,7 +47,7 @@ class Ledger:
         self._owners = {row.name.id: row.owner for row in rows if row.owner}
         self.set(self, "_seen_order", sessions.newest_order(tx))
 
-    def suspects(self, tx: Transaction, frozen: dict[Slot, Copy]) -> list[str]:
+    def seeming_dead(self, tx: Transaction, frozen: dict[Slot, Copy]) -> list[str]:
         """The names in reach whose owner seems dead. It reads only what was written since its last look."""
         if self.core.engine.settings.readonly:
             return []
@@ -59,7 +62,7 @@ class Ledger:
         return list(dict.fromkeys(id for id, owner in (*own, *self._owners.items()) if judge.is_dead(owner)))
 
     def keep_watching(self, owners: dict[str, ProcessId | None]) -> None:
-        """After a commit, with the owners that the suspects were then found to have."""
+        """After a commit, with the owners that those sessions were then found to have."""
         for id, owner in owners.items():
             if owner:
                 self._owners[id] = owner
@@ -104,6 +107,8 @@ class Ledger:
 
 
 class _Plan(NamedTuple):
+    """The changes of a prepared save, as the policy admitted them against one generation of the draft's bases."""
+
     generation: int
     admission: Admission
     changes: list[Change]
@@ -112,8 +117,8 @@ class _Plan(NamedTuple):
 class Prepared:
     """A draft's memory at one moment, from `Draft.prepare`. Edits made since are not in it, and stay pending."""
 
-    def __init__(self, ledger: Ledger, number: int, frozen: dict[Slot, Copy], changes: int) -> None:
-        self._ledger, self._number, self._frozen, self._changes = ledger, number, frozen, changes
+    def __init__(self, state: SaveState, number: int, frozen: dict[Slot, Copy], changes: int) -> None:
+        self._state, self._number, self._frozen, self._changes = state, number, frozen, changes
         self._plan: _Plan | None = None
 
     def admit(self) -> Self:
@@ -121,37 +126,37 @@ class Prepared:
         try:
             self._admitted()
         except Exception as error:
-            self._ledger.last_error = error
+            self._state.last_error = error
             raise
         return self
 
     def commit(self, *, overwrite: bool = False) -> SaveReport:
         """Write it. Raises `ConflictError` if it has been committed, or a later save or a reload came first."""
-        ledger = self._ledger
+        state = self._state
         try:
             while True:
                 plan = self._admitted()
-                with ledger.turns.mutation():
-                    if self._number <= max(ledger.saved, ledger.reloaded):
+                with state.lock.held(mutation=True):
+                    if self._number <= max(state.saved, state.reloaded):
                         raise Superseded(
                             "the draft has been saved or reloaded since this save was prepared; save again"
                         )
-                    if plan.generation == ledger.generation:  # else an earlier save landed meanwhile
+                    if plan.generation == state.generation:  # else an earlier save landed meanwhile
                         report = self._write(plan, overwrite)
-                        ledger.last_error = None
+                        state.last_error = None
                         return report
         except Exception as error:
             self._plan = None
             if not isinstance(error, Superseded):
-                ledger.last_error = error
+                state.last_error = error
             raise
 
     def _admitted(self) -> _Plan:
-        ledger = self._ledger
-        if self._plan is None or self._plan.generation != ledger.generation:
-            generation = ledger.generation
+        state = self._state
+        if self._plan is None or self._plan.generation != state.generation:
+            generation = state.generation
             # The same admission again, so that a policy that changed since `admit` is still noticed.
-            admission = self._plan.admission if self._plan else ledger.core.admission(ledger.scope)
+            admission = self._plan.admission if self._plan else state.core.admission(state.scope)
             changed = [
                 item for item in self._frozen.items() if not item[0].pruned and copies.is_changed(item[0].base, item[1])
             ]
@@ -159,55 +164,45 @@ class Prepared:
         return self._plan
 
     def _write(self, plan: _Plan, overwrite: bool) -> SaveReport:
-        ledger, core = self._ledger, self._ledger.core
-        removed = [slot for slot in ledger.stored.values() if slot not in self._frozen]
-        suspects = core.read(lambda tx: ledger.suspects(tx, self._frozen))
+        state, core = self._state, self._state.core
+        removed = [slot for slot in state.stored.values() if slot not in self._frozen]
+        seeming_dead = core.read(lambda tx: state.seeming_dead(tx, self._frozen))
         owners: dict[str, ProcessId | None] = {}
         merge: Merge | None = None
-
-        def work(tx: Transaction) -> Merge:
-            nonlocal merge
-            merge = Merge(core, tx, ledger.scope, overwrite=overwrite)
-            for slot in removed:
-                assert slot.base is not None
-                merge.remove(slot, slot.base)
-            for change in plan.changes:
-                merge.write(change)
-            merge.prune(suspects)
-            for id in suspects:
-                row = sessions.find(tx, Name(ledger.scope, id))
-                owners[id] = row.owner if row else None
-            judge, pruned = Judge(), set(merge.report.pruned)
-            doubtful = (s for s, copy in self._frozen.items() if s.id in pruned or judge.is_dead(copy.owner))
-            bases = {slot: merge.bases.get(slot, slot.base) for slot in doubtful}
-            merge.over += [slot for slot, base in bases.items() if base and not sessions.exists(tx, base.row)]
-            return merge
-
-        report = SaveReport([], [], [], [])
-        if removed or plan.changes or suspects or not ledger.is_synced:
+        if removed or plan.changes or seeming_dead or not state.is_synced:
             try:
-                done = core.write(work, plan.admission)
-                self._record(done, owners, is_synced=True)
+                with core.write(plan.admission) as tx:
+                    merge = Merge(core, tx, state.scope, overwrite=overwrite)
+                    for slot in removed:
+                        assert slot.base is not None
+                        merge.remove(slot, slot.base)
+                    for change in plan.changes:
+                        merge.write(change)
+                    merge.prune(seeming_dead)
+                    for id in seeming_dead:
+                        row = sessions.find(tx, Name(state.scope, id))
+                        owners[id] = row.owner if row else None
+                    merge.find_ended(self._frozen)
+                self._record(merge, owners, is_synced=True)
             except BaseException as failure:
                 if merge and merge.has_landed(failure):  # the next save must not take it for another's
                     self._record(merge, owners, is_synced=False)
                 raise
-            report = done.report
-        ledger.set(ledger, "saved", self._number)
-        ledger.set(ledger, "changes_saved", self._changes)
-        return report
+        state.set(state, "saved", self._number)
+        state.set(state, "changes_saved", self._changes)
+        return merge.report if merge else SaveReport([], [], [], [])
 
     def _record(self, merge: Merge, owners: dict[str, ProcessId | None], *, is_synced: bool) -> None:
-        ledger = self._ledger
-        ledger.set(ledger, "saved", self._number - 1)  # after a failure this one may be tried again, but no older one
-        ledger.keep_watching(owners)
-        with ledger.changing():
-            for slot in merge.over:
-                ledger.set(slot, "pruned", True)
-            for slot, base in {**merge.bases, **dict.fromkeys(merge.over)}.items():
-                ledger.set(slot, "base", base)
-            ledger.set_stored({slot.id: slot for slot in self._frozen if slot.base})
-        ledger.set(ledger, "is_synced", is_synced)
+        state = self._state
+        state.set(state, "saved", self._number - 1)  # after a failure this one may be tried again, but no older one
+        state.keep_watching(owners)
+        with state.changing():
+            for slot in merge.ended:
+                state.set(slot, "pruned", True)
+            for slot, base in {**merge.bases, **dict.fromkeys(merge.ended)}.items():
+                state.set(slot, "base", base)
+            state.set_stored({slot.id: slot for slot in self._frozen if slot.base})
+        state.set(state, "is_synced", is_synced)
 
 
 def _admit(admission: Admission, slot: Slot, copy: Copy) -> Change:

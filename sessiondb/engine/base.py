@@ -1,27 +1,27 @@
-"""What every engine does alike: run work in a transaction, and let a thread group its calls into one."""
+"""`Engine`: what the layers above ask of a database, and the part of that which is the same for all."""
 
 import abc
+import atexit
+import contextlib
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple, Protocol, TypeVar
 
-from sessiondb.engine.sqlite.connection import AnyConnection
-from sessiondb.engine.sqlite.presence import Presence
 from sessiondb.engine.transaction import Savepoint, Transaction
 from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError
-from sessiondb.records import SECOND, Name
+from sessiondb.records import SECOND, Name, is_time
 from sessiondb.system import callers
 from sessiondb.system.callers import Caller
-from sessiondb.system.cleanup import Section
+from sessiondb.system.interrupts import Steps, always, contextmanager
 
 T = TypeVar("T")
 
-_LAST_SECOND = 253_402_300_799  # of the year 9999
-
 
 class Settings(NamedTuple):
+    """The arguments of `connect` that concern the engine."""
+
     durability: str = "full"
     timeout: float = 30.0
     readonly: bool = False
@@ -30,9 +30,34 @@ class Settings(NamedTuple):
 
 
 class Sizes(NamedTuple):
+    """The room that a store takes."""
+
     file_bytes: int
     free_bytes: int
     wal_bytes: int
+
+
+class DirectoryRoot(NamedTuple):
+    """The folder that holds a store's directories. It need not exist yet."""
+
+    path: str
+    access_from: str | None = None  # a file whose owner and mode new folders take
+    is_per_host: bool = False  # other hosts share the store's rows, and each has a folder of its own
+
+
+class PresenceLock(NamedTuple):
+    """Which byte of which file a claim's holder has locked."""
+
+    inode: str  # if the file is deleted and made again, the living have no lock in the new one
+    byte: int
+
+
+class Presence(Protocol):
+    """Locks that end with their process, and so prove that a claim's holder lives."""
+
+    def lock(self) -> PresenceLock | None: ...
+    def unlock(self, lock: PresenceLock) -> None: ...
+    def is_locked(self, lock: PresenceLock) -> bool | None: ...
 
 
 class _Block(NamedTuple):
@@ -42,196 +67,160 @@ class _Block(NamedTuple):
     task: object
 
 
-class Writers(Protocol):
-    def is_in_line(self, caller: Caller | None = None) -> bool: ...
-
+# Registered as sessiondb is imported, so its callbacks run after the exit handlers of the program.
+last_at_exit = contextlib.ExitStack()
+atexit.register(last_at_exit.close)
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 class Engine(abc.ABC):
-    default_lease: float | None = None
-    many_hosts = False
-    file: str | None = None  # the store's, if it is one
-    presence = Presence()
+    """One store's way to its database. It runs each read and write in a transaction, or in its caller's open one."""
 
-    def __init__(self, location: str, settings: Settings, writers: Writers) -> None:
-        self.location = location
-        self.settings = settings
+    default_lease: float | None = None
+    presence: Presence | None = None
+
+    def __init__(self, location: str, settings: Settings, writers: Container[Caller]) -> None:
+        """`writers` are those in this process that write to the database or wait to, through any store."""
+        self.location, self.settings = location, settings
         self.closed = False
         self.before_commit: Callable[[Transaction], object] | None = None  # ends every exclusive write
-        self._writers = writers
         self.blocks: dict[Caller, _Block] = {}
+        self._writers = writers
+        self._is_closing = False
         _engines.add(self)
-
-    def now(self, tx: Transaction | None = None) -> int:
-        if not self.settings.clock:
-            return self._microseconds(tx)
-        seconds = self.settings.clock()
-        if not isinstance(seconds, int | float) or not 0 <= seconds <= _LAST_SECOND:
-            raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
-        return round(seconds * SECOND)
 
     def read(self, work: Callable[[Transaction], T], name: Name | None = None) -> T:
         """Run `work` on one snapshot. Give `name` if it concerns no other."""
-        me = callers.current()
-        if tx := self._joined(me):
-            self._cover(tx, name)
+        caller = callers.current()
+        if tx := self._open_transaction(caller):
+            tx.join(name)
             return work(tx)
-        tx = Transaction(self, me, writes=False)
-        return _run(tx, tx, work, None)
+        tx = self._new_transaction(caller, writes=False)
+        with always(tx.end):
+            tx.begin(self.deadline())
+            result = work(tx)
+            tx.commit()
+        return result
 
-    def write(self, work: Callable[[Transaction], T], timeout: float | None = None, *, name: Name | None = None) -> T:
-        """Run `work` in the exclusive section. It lands whole or not at all.
+    def read_at_once(self, work: Callable[[Transaction], T]) -> T:
+        """As `read`, for a handler of Ctrl-C. An engine whose reads can stall raises `BusyError` instead."""
+        return self.read(work)
+
+    @contextmanager
+    def write(self, name: Name | None = None, *, timeout: float | None = None) -> Steps[Transaction]:
+        """The exclusive section. What the block does lands whole, or if it raises not at all.
 
         If it concerns one `name` only, an engine may let writes to other names run meanwhile.
         """
-        unit, tx = self._new_write(name)
-        return _run(unit, tx, work, timeout)
+        caller = callers.current()
+        self.require_writable()
+        if tx := self._open_transaction(caller):
+            tx.join(name)
+            if not tx.writes:
+                raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
+            savepoint = Savepoint(tx)
+            with always(savepoint.end):
+                savepoint.begin()
+                yield tx
+                savepoint.commit()
+            return
+        self.refuse_to_wait_for_self(caller)
+        tx = self._new_transaction(caller, writes=True, name=name)
+        with always(tx.end):
+            tx.begin(self.deadline(timeout))
+            yield tx
+            tx.commit()
+        tx.confirm()
 
-    def block(
-        self, *, writes: bool, name: Name | None = None, then: Callable[[], object] | None = None
-    ) -> Section[None]:
-        """Make this thread's calls one transaction. `then` is called after it has ended well."""
-        unit: Transaction | Savepoint | None = None
+    @contextmanager
+    def transaction(self, name: Name | None = None) -> Steps[None]:
+        """A write that all the caller's reads and writes join."""
+        with self.write(name) as tx, self._as_block(tx):
+            yield
 
-        def begin() -> None:
-            nonlocal unit
-            if writes:
-                unit, tx = self._new_write(name)
-            elif self._joined(me := callers.current()):
-                return
-            else:
-                unit = tx = Transaction(self, me, writes=False)
-            unit.begin(None)
-            tx.is_block = True
-            self.blocks[tx.caller] = _Block(tx, _current_task())
-
-        def end() -> None:
-            if isinstance(unit, Transaction):
-                self._forget_block(unit)
-            if unit:
-                unit.end()
-
-        def commit() -> None:
-            if unit:
-                unit.commit()
-            end()
-            if unit:
-                unit.confirm()
-            if then:
-                then()
-
-        return Section(begin, end, commit)
+    @contextmanager
+    def snapshot(self) -> Steps[None]:
+        """A read that all the caller's reads join."""
+        caller = callers.current()
+        if tx := self._open_transaction(caller):
+            tx.require_open()
+            yield
+            return
+        tx = self._new_transaction(caller, writes=False)
+        with always(tx.end), self._as_block(tx):
+            tx.begin(self.deadline())
+            yield
+            tx.commit()
 
     def roll_back_abandoned(self, *, exiting: bool) -> None:
         """End the blocks that would keep a last write out, or swallow it: this caller's, and those of stopped ones.
 
         For when the store is closing, so that they could never commit. At exit that holds for every store on the file.
         """
-        for engine in list(_engines) if exiting else [self]:
-            if engine._writers is self._writers:
-                for caller, block in engine.blocks.copy().items():
-                    if callers.is_left_behind(caller):
-                        with caller.working:
-                            engine._forget_block(block.tx)
-                            block.tx.end()
+        engines = self._on_this_database() if exiting else [self]
+        for engine in engines:
+            engine._is_closing = True  # first, or a stopped task that waits to begin a block would be next
+        for engine in engines:
+            for caller, block in engine.blocks.copy().items():
+                if caller is callers.current() or not caller.is_running():
+                    with caller.working:
+                        engine._forget_block(block.tx)
+                        block.tx.end()
+
+    def has_open_blocks(self) -> bool:
+        """Through any store of this process on the database."""
+        return any(engine.blocks for engine in self._on_this_database())
 
     def is_writing(self) -> bool:
-        """Whether this thread is in the exclusive section of this file, through any store."""
-        return self._writers.is_in_line()
+        """Whether the caller is in the exclusive section of this database, through any store."""
+        return callers.current() in self._writers
 
     def in_block(self, caller: Caller | None = None) -> bool:
         return (caller or callers.current()) in self.blocks
 
     def current_write(self) -> Transaction | None:
         """The `transaction()` that the caller is in."""
-        block = self.blocks and self.blocks.get(callers.current())
+        block = self.blocks.get(callers.current())
         return block.tx if block and block.tx.writes and block.task is _current_task() else None
+
+    def now(self, tx: Transaction | None = None) -> int:
+        """In microseconds since the epoch."""
+        if not self.settings.clock:
+            return self._own_clock(tx)
+        seconds = self.settings.clock()
+        if not (isinstance(seconds, int | float) and 0 <= seconds < 1e12 and is_time(round(seconds * SECOND))):
+            raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
+        return round(seconds * SECOND)
+
+    def deadline(self, timeout: float | None = None) -> float:
+        limit = self.settings.timeout
+        return callers.deadline(limit if timeout is None else min(timeout, limit))
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise ClosedError(f"the store {self.location!r} is closed; connect again")
 
     def require_writable(self) -> None:
         self.require_open()
         if self.settings.readonly:
             raise StorageError(f"{self.location!r} was opened read-only; connect without `readonly` to write")
 
-    def require_open(self) -> None:
-        if self.closed:
-            raise ClosedError(f"the store {self.location!r} is closed; connect again")
-
-    def _forget_block(self, tx: Transaction) -> None:
-        if (block := self.blocks.get(tx.caller)) and block.tx is tx:
-            self.blocks.pop(tx.caller, None)
-
-    def _joined(self, caller: Caller) -> Transaction | None:
-        self.require_open()
-        block = self.blocks.get(caller)
-        if block is None:
-            return None
-        block.tx.require_open()
-        if block.task is not _current_task():
-            raise BusyError(
-                "another asyncio task has a transaction or snapshot open on this thread; do not await inside one"
-            )
-        return block.tx
-
-    def _new_write(self, name: Name | None) -> tuple[Transaction | Savepoint, Transaction]:
-        me = callers.current()
-        if self.closed or self.settings.readonly:
-            self.require_writable()
-        if self.blocks and (tx := self._joined(me)):
-            if not tx.writes:
-                raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
-            self._cover(tx, name)
-            return Savepoint(tx), tx
-        self._refuse_to_wait_for_self(me)
-        tx = Transaction(self, me, True, name)
-        return tx, tx
-
-    def _cover(self, tx: Transaction, name: Name | None) -> None:
-        if not tx.exclusive and name != tx.name:
-            self._widen(tx)
-
-    def _before_savepoint(self, tx: Transaction) -> None:  # noqa: B027 - only a file's log needs care
-        pass
-
-    def _widen(self, tx: Transaction) -> None:
-        """Make a transaction exclusive that was not."""
-        raise NotImplementedError
-
-    def _microseconds(self, tx: Transaction | None) -> int:
-        return time.time_ns() // 1000
-
-    def _refuse_to_wait_for_self(self, caller: Caller) -> None:
-        if self._writers.is_in_line(caller):
+    def refuse_to_wait_for_self(self, caller: Caller) -> None:
+        if caller in self._writers:
             raise BusyError(
                 f"this thread is already writing to {self.location!r}, so it would wait for itself; "
                 "use the store that began the transaction, or write after it"
             )
 
-    def _deadline(self, timeout: float | None = None) -> float:
-        limit = self.settings.timeout
-        return callers.deadline(limit if timeout is None else min(timeout, limit))
-
-    def _busy(self) -> BusyError:
+    def timed_out(self) -> BusyError:
         return BusyError(
             f"another writer kept {self.location!r} for longer than the timeout "
             f"({self.settings.timeout:g} s); nothing was written, so try again later"
         )
 
     @abc.abstractmethod
-    def _begin(self, tx: Transaction, timeout: float | None) -> None:
-        """Give `tx` a connection in a transaction, on a schema known to be current."""
-
-    @abc.abstractmethod
-    def _commit(self, tx: Transaction) -> None: ...
-
-    @abc.abstractmethod
-    def _release(self, tx: Transaction) -> None:
-        """Roll back and let go of whatever `_begin` got as far as taking."""
-
-    @abc.abstractmethod
-    def files_folder(self) -> str:
-        """Where the directories of names go. It need not exist yet."""
+    def directory_root(self) -> DirectoryRoot: ...
 
     @abc.abstractmethod
     def backup(self, destination: str) -> None: ...
@@ -239,35 +228,51 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def sizes(self) -> Sizes: ...
 
+    @abc.abstractmethod
     def shrink(self, timeout: float | None = None) -> bool:
         """Give a batch of free space back to the file system. Returns whether there may be more."""
-        return False
 
-    def rewrite(self) -> None:  # noqa: B027 - only a file can be rewritten
-        """Build the database afresh from its live rows. Writers wait meanwhile."""
+    @abc.abstractmethod
+    def scrub(self, record: Callable[[Transaction], object] | None, largest: float) -> bool:
+        """Clear deleted content from the files, unless they are over `largest` bytes. Returns whether none is left.
 
-    def empty_log(self) -> bool:
-        """Move the write-ahead log into the database and cut it to nothing. False if that cannot be done now."""
-        return False
+        `record` writes down that it was done. It is None if nothing has changed since the last time.
+        """
 
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    @abc.abstractmethod
+    def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction: ...
 
-def _run(unit: Transaction | Savepoint, tx: Transaction, work: Callable[[Transaction], T], timeout: float | None) -> T:
-    # As `guarded` does it, written out because every call passes here.
-    try:
-        try:
-            unit.begin(timeout)
-            result = work(tx)
-            unit.commit()
-        finally:
-            unit.end()
-    except BaseException:
-        unit.end()
-        raise
-    unit.confirm()
-    return result
+    def _on_this_database(self) -> list["Engine"]:
+        return [engine for engine in list(_engines) if engine._writers is self._writers]
+
+    def _own_clock(self, tx: Transaction | None) -> int:
+        return time.time_ns() // 1000
+
+    def _open_transaction(self, caller: Caller) -> Transaction | None:
+        self.require_open()
+        block = self.blocks.get(caller)
+        if block and block.task is not _current_task():
+            raise BusyError(
+                "another asyncio task has a transaction or snapshot open on this thread; do not await inside one"
+            )
+        return block.tx if block else None
+
+    @contextmanager
+    def _as_block(self, tx: Transaction) -> Steps[None]:
+        is_nested = tx.is_block
+        with always(lambda: is_nested or self._forget_block(tx)):
+            tx.is_block = True
+            self.blocks[tx.caller] = _Block(tx, _current_task())
+            if self._is_closing and not tx.caller.is_running():
+                raise ClosedError(f"the store {self.location!r} is closing")
+            yield
+
+    def _forget_block(self, tx: Transaction) -> bool:
+        block = self.blocks.get(tx.caller)  # it may be a later one, if this was rolled back as abandoned
+        return bool(block and block.tx is tx and self.blocks.pop(tx.caller, None))
 
 
 def _current_task() -> object:
@@ -276,10 +281,3 @@ def _current_task() -> object:
         return asyncio and asyncio.current_task()
     except RuntimeError:  # no loop runs on this thread
         return None
-
-
-def measure(connection: AnyConnection, wal_bytes: int) -> Sizes:
-    page_size, pages, free = (
-        connection.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count", "freelist_count")
-    )
-    return Sizes(pages * page_size, free * page_size, wal_bytes)

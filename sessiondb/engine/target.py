@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from sessiondb.engine.base import Engine, Settings
-from sessiondb.engine.sqlite.connection import out_of_descriptors, require_recent_sqlite
+from sessiondb.engine.sqlite.connection import require_recent_sqlite
 from sessiondb.engine.sqlite.engine import SqliteEngine
 from sessiondb.engine.sqlite.memory import MEMORY, MemoryEngine
 from sessiondb.errors import InvalidInputError, StorageError
@@ -62,7 +62,7 @@ def lasting_engine(target: str, settings: Settings) -> "SqliteEngine | PostgresE
             from sessiondb.engine.postgres.engine import PostgresEngine
     except ImportError as error:
         cause = " ".join(str(error).split())
-        raise out_of_descriptors("PostgreSQL") or StorageError(
+        raise files.out_of_descriptors("PostgreSQL") or StorageError(
             f"PostgreSQL needs psycopg 3 ({cause}); install sessiondb with its `postgres` extra"
         ) from error
     return PostgresEngine(target, settings)

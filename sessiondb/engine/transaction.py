@@ -1,58 +1,60 @@
 """A transaction, and the savepoints that nest in it.
 
-Both are used as begin, work, commit, end, confirm. `end` undoes whatever was not committed, and can be called
-again if an interrupt cut it short.
+Both are used as begin, work, commit, end. `end` undoes whatever was not committed, and can be called again if an
+interrupt cut it short.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import abc
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
-from sessiondb.engine.sqlite.connection import AnyConnection, Row, forked_in_use
 from sessiondb.errors import SessionDBError, StorageError
 from sessiondb.records import Name
 from sessiondb.system.callers import Caller
 
+if TYPE_CHECKING:
+    from sessiondb.engine.base import Engine
 
-class Source(Protocol):
-    """What a transaction needs of its engine."""
-
-    before_commit: Callable[["Transaction"], object] | None
-
-    def now(self, tx: "Transaction | None" = None) -> int: ...
-    def require_open(self) -> None: ...
-    def _begin(self, tx: "Transaction", timeout: float | None) -> None: ...
-    def _before_savepoint(self, tx: "Transaction") -> None: ...
-    def _commit(self, tx: "Transaction") -> None: ...
-    def _release(self, tx: "Transaction") -> None: ...
+Row = tuple[Any, ...]
+Action = Callable[[], object]
 
 
-class Transaction:
-    session_found: object = None  # the last that a read made sure of
+class Connection(Protocol):
+    """What a transaction needs of either engine's connection. Statements have `?` for their parameters."""
 
-    def __init__(self, engine: Source, caller: Caller, writes: bool, name: Name | None = None) -> None:
-        self._engine = engine
-        self._connection: AnyConnection | None = None
-        self.writes = writes
-        self.caller = caller  # a framework may end it from another thread
-        self.name = name  # the only one that it concerns, if there is one
-        self.exclusive = True  # no other write runs meanwhile, not even to another name
-        self.clock_offset = 0.0
-        self.may_have_landed = False
-        self.rows_changed = 0
-        self.is_block = False  # the caller's own code runs inside it
-        self.last_checks: dict[object, Callable[[], object]] = {}  # run just before the commit, and may raise
-        # What a write knows as it ends, for the next. Any change drops it, and an engine may carry it past a commit.
-        self.note: Any = None
-        self.sessions_written: set[int] = set()
-        self.flush: Callable[[], object] | None = None  # set by an engine whose commit is not durable yet
-        self.if_unconfirmed: tuple[Callable[[], object], ...] = ()  # run if that fails, so the caller gets no result
-        self._committed = self._ending = self._ended = self._broken = False
-        self._depth = 0
-        self._undo: list[Callable[[], object]] = []
-        self._afterwards: list[Callable[[], object]] = []
+    location: str
+    inherited: bool  # through `os.fork`
 
     @property
-    def connection(self) -> AnyConnection:
+    def in_transaction(self) -> bool: ...
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int: ...
+    def insert(self, sql: str, parameters: Sequence[object]) -> int: ...
+    def structural_faults(self) -> list[str]: ...
+
+
+class Transaction(abc.ABC):
+    """One database transaction, and what must happen in memory when it commits or rolls back."""
+
+    def __init__(self, engine: "Engine", caller: Caller, writes: bool) -> None:
+        self.caller = caller  # a framework may end it from another thread
+        self.writes = writes
+        self.exclusive = True  # no other write runs meanwhile, not even to another name
+        self.is_block = False  # the caller's own code runs inside it
+        self.may_have_landed = False
+        self.rows_changed = 0
+        self.written: set[Hashable] = set()  # the keys of what has been changed, for the layers above
+        self.last_checks: dict[object, Action] = {}  # run just before the commit, and may raise
+        self.if_not_durable: list[Action] = []  # run if it commits but its sync fails, so the caller gets no result
+        self._engine = engine
+        self._connection: Connection | None = None
+        self._committed = self._ending = self._ended = self._broken = False
+        self._depth = 0
+        self._on_rollback: list[Action] = []
+        self._on_commit: list[Action] = []
+
+    @property
+    def connection(self) -> Connection:
         """Refused once the transaction ends, which a generator's clean-up can bring about in the middle of a call."""
         if self._connection is None or self._ending:
             self._engine.require_open()
@@ -61,14 +63,6 @@ class Transaction:
                 "it open; nothing was written, so try again"
             )
         return self._connection
-
-    @connection.setter
-    def connection(self, connection: AnyConnection) -> None:
-        self._connection = connection
-
-    @property
-    def has_connection(self) -> bool:
-        return self._connection is not None
 
     def now(self) -> int:
         return self._engine.now(self)
@@ -82,30 +76,33 @@ class Transaction:
 
     def execute(self, sql: str, *parameters: object) -> int:
         """Returns the number of rows changed."""
-        self.note = None
         changed = self.connection.execute(sql, parameters)
         self.rows_changed += changed
         return changed
 
     def insert(self, sql: str, *parameters: object) -> int:
         """Insert one row into a table whose `key` the database chooses, and return that key."""
-        self.note = None
         self.rows_changed += 1
         return self.connection.insert(sql, parameters)
 
-    def on_rollback(self, undo: Callable[[], object]) -> None:
-        """For state in memory that must follow the database back. Runs inside the gate, last first.
+    def on_rollback(self, undo: Action) -> None:
+        """For state in memory that must follow the database back. Runs before others can write, last first.
 
         After an interrupt it may run twice.
         """
-        self._undo.append(undo)
+        self._on_rollback.append(undo)
 
-    def on_commit(self, action: Callable[[], object]) -> None:
-        """Runs after the outermost commit, inside the gate. It must not fail, and may run twice."""
-        self._afterwards.append(action)
+    def on_commit(self, action: Action) -> None:
+        """Runs after the outermost commit, before others can write. It must not fail, and may run twice."""
+        self._on_commit.append(action)
 
-    def begin(self, timeout: float | None) -> None:
-        self._engine._begin(self, timeout)
+    @abc.abstractmethod
+    def begin(self, deadline: float) -> None:
+        """Take the locks, and a connection in a transaction on a schema known to be current."""
+
+    def join(self, name: Name | None) -> None:
+        """Let another call run in it, which concerns only `name` if that is given."""
+        self.require_open()
 
     def commit(self) -> None:
         if self._ending and not self.writes:  # closing the store has ended this snapshot
@@ -116,77 +113,91 @@ class Transaction:
         if self.writes and self.exclusive and self._engine.before_commit:
             self._engine.before_commit(self)
         self.may_have_landed = True
-        self._engine._commit(self)
+        if self.writes:
+            self._engine.require_open()  # closing has ended the claims that this transaction checked
+        self._commit()
         self._committed = True
 
     def end(self) -> None:
         self._ending = True
         if not self._committed:
-            self._unwind(0, 0)
-        while self._afterwards:
-            self._afterwards[0]()
-            del self._afterwards[0]
+            self._undo(0, 0)
+        while self._on_commit:
+            self._on_commit[0]()
+            del self._on_commit[0]
         if not self._ended:
-            self._engine._release(self)
+            self._release()
             self._ended = True
 
     def confirm(self) -> None:
-        """After `end`, with no lock held."""
-        if self.flush:
-            try:
-                self.flush()
-            except BaseException:
-                for action in self.if_unconfirmed:
-                    action()
-                raise
+        """After `end`, with no lock held: return once the write is as durable as was asked for."""
+        try:
+            self._sync()
+        except BaseException:
+            for action in self.if_not_durable:
+                action()
+            raise
 
     def require_open(self) -> None:
         if self.connection.inherited:
-            raise forked_in_use(self.connection.location)
+            raise inherited_in_use(self.connection.location)
         # After some failures SQLite rolls back by itself, and would then commit each statement on its own.
         if self._broken or not self.connection.in_transaction:
             raise StorageError("an earlier failure rolled this whole transaction back; leave it and try again")
 
-    def _unwind(self, undo: int, afterwards: int) -> None:
-        self.note = None
-        del self._afterwards[afterwards:]
-        for step in reversed(self._undo[undo:]):
+    @abc.abstractmethod
+    def _commit(self) -> None: ...
+
+    @abc.abstractmethod
+    def _release(self) -> None:
+        """Roll back, and let go of whatever `begin` got as far as taking."""
+
+    @abc.abstractmethod
+    def _sync(self) -> None:
+        """Wait for the disk, if the commit did not."""
+
+    def _begin_savepoint(self, name: str) -> None:
+        self.connection.execute(f"SAVEPOINT {name}")
+
+    def _undo(self, rollbacks_kept: int, commits_kept: int) -> None:
+        del self._on_commit[commits_kept:]
+        for step in reversed(self._on_rollback[rollbacks_kept:]):
             step()
-        del self._undo[undo:]
+        del self._on_rollback[rollbacks_kept:]
 
 
 class Savepoint:
+    """A write inside an open transaction. If it fails, only its own changes are undone."""
+
     def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
-        self._depth = tx._depth
-        self._name = f"level_{tx._depth}"
-        self._marks = len(tx._undo), len(tx._afterwards)
+        self._tx, self._depth, self._name = tx, tx._depth, f"level_{tx._depth}"
+        self._earlier_actions = len(tx._on_rollback), len(tx._on_commit)
         self._open = False
 
-    def begin(self, timeout: float | None) -> None:
-        self._tx._engine._before_savepoint(self._tx)
-        self._tx.connection.execute(f"SAVEPOINT {self._name}")
+    def begin(self) -> None:
+        self._tx._begin_savepoint(self._name)
         self._open = True
         self._tx._depth = self._depth + 1
 
     def commit(self) -> None:
         self._tx.require_open()
         self._open = False
-        self._run(["RELEASE"])
+        self._tx.connection.execute(f"RELEASE {self._name}")
 
     def end(self) -> None:
         self._tx._depth = self._depth
         if self._open:
-            self._tx._unwind(*self._marks)
+            self._tx._undo(*self._earlier_actions)
             try:
-                self._run(["ROLLBACK TO", "RELEASE"])
+                for verb in ("ROLLBACK TO", "RELEASE"):
+                    self._tx.connection.execute(f"{verb} {self._name}")
             except SessionDBError:
                 self._tx._broken = True
             self._open = False
 
-    def confirm(self) -> None:
-        pass
 
-    def _run(self, verbs: Sequence[str]) -> None:
-        for verb in verbs:
-            self._tx.connection.execute(f"{verb} {self._name}")
+def inherited_in_use(location: str) -> StorageError:
+    return StorageError(
+        f"this process was forked while a connection to {location!r} was in use, so using it here could "
+        "corrupt it; fork outside transactions, or start the process with exec or the 'spawn' method"
+    )

@@ -1,8 +1,7 @@
 """Which schema a database has, found with plain SQL so that opening it needs no Alembic."""
 
 from sessiondb.engine.base import Settings
-from sessiondb.engine.sqlite import truncation
-from sessiondb.engine.sqlite.connection import AnyConnection, Connection, Row
+from sessiondb.engine.transaction import Connection, Row
 from sessiondb.errors import CorruptError, NotFoundError, VersionError
 
 # Oldest first. A test holds this equal to the chain in migrations/.
@@ -16,17 +15,8 @@ _SIGNATURE = {"alembic_version", "v_sessions", "v_claims"}
 _LEFT_BY_DOWNGRADE = {"alembic_version", "sqlite_sequence", "sqlite_autoindex_alembic_version_1"}
 
 
-def identify(connection: Connection, deadline: float) -> str | None:
-    """Our revision, or None for an empty database. Refuses all else. Call inside a transaction."""
-    names = {name for (name,) in connection.patiently("SELECT name FROM sqlite_master", deadline)}
-    marked = any(connection.query(f"PRAGMA {field}")[0][0] for field in ("application_id", "user_version"))
-    revision = identify_by_names(connection, names, marked=marked)
-    if revision:
-        truncation.require_whole_pages(connection)
-    return revision
-
-
-def identify_by_names(connection: AnyConnection, names: set[str], *, marked: bool) -> str | None:
+def identify(connection: Connection, names: set[str], *, marked: bool) -> str | None:
+    """Our revision, or None for an empty database. `marked` means that another program has put its id on it."""
     stamps = connection.query(READ_VERSION) if "alembic_version" in names else []
     if names >= _SIGNATURE:
         return _known(stamps, connection.location)

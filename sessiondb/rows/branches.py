@@ -6,13 +6,15 @@ from sessiondb.engine import Transaction
 
 
 class Tip(NamedTuple):
-    """Both are None for an empty branch."""
+    """The last entry of a branch. Both fields are None for an empty one."""
 
     key: int | None
     id: str | None
 
 
 class LooseTip(NamedTuple):
+    """A place where a branch once ended, as a link of a list."""
+
     key: int
     tip: int
     previous: int | None

@@ -3,18 +3,20 @@
 from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.engine.sqlite.presence import Mark
+from sessiondb.engine.base import PresenceLock
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.rows.columns import from_process, process_columns
 
 
 class ClaimRow(NamedTuple):
+    """A claim as it is stored. The token tells it from every other claim on that name."""
+
     name: Name
     token: str
     claimed_at: int
     expires_at: int | None
-    mark: Mark | None
+    presence: PresenceLock | None
     holder: ProcessId
 
 
@@ -24,8 +26,8 @@ _SELECT = f"SELECT {_COLUMNS} FROM claims"
 
 def _row(columns: tuple[Any, ...]) -> ClaimRow:
     scope, id, token, claimed_at, expires_at, inode, byte, *holder = columns
-    mark = Mark(inode, byte) if isinstance(byte, int) else None
-    return ClaimRow(Name(scope, id), token, claimed_at, expires_at, mark, ProcessId(*holder))
+    presence = PresenceLock(inode, byte) if isinstance(byte, int) else None
+    return ClaimRow(Name(scope, id), token, claimed_at, expires_at, presence, ProcessId(*holder))
 
 
 def find(tx: Transaction, name: Name) -> ClaimRow | None:
@@ -48,7 +50,7 @@ def insert(tx: Transaction, row: ClaimRow) -> None:
         row.token,
         row.claimed_at,
         row.expires_at,
-        *row.mark or (None, None),
+        *row.presence or (None, None),
         *from_process(row.holder),
     )
 

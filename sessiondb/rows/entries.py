@@ -12,6 +12,8 @@ LARGEST_IN_BATCH = 32 * 1024
 
 
 class NewEntry(NamedTuple):
+    """An entry that is about to be inserted."""
+
     id: str
     seq: int
     kind: str
@@ -20,6 +22,8 @@ class NewEntry(NamedTuple):
 
 
 class EntryRow(NamedTuple):
+    """An entry as it is stored, with its parent's id."""
+
     key: int
     id: str
     parent_id: str | None

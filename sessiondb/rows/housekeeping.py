@@ -10,6 +10,8 @@ _CHILD_TABLES = ("session_data", "pages", "branches")
 
 
 class Housekeeping(NamedTuple):
+    """When the last automatic prune and the last scrub happened."""
+
     pruned_at: int
     pruned_through: int
     deletions: int

@@ -13,6 +13,8 @@ _PUT_JSON, _PUT_BYTES = for_json_and_bytes(
 
 
 class PageRow(NamedTuple):
+    """A page as it is stored."""
+
     name: str
     stored: object
     revision: int

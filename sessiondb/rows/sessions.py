@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.process import ProcessId
-from sessiondb.records import Name, as_record
+from sessiondb.records import Name
 from sessiondb.rows import families, housekeeping
 from sessiondb.rows.columns import from_process, process_columns, to_process
 
 NEVER_STORED = -1  # a revision that nothing in the database has
 
 Position = tuple[int, int]  # write_order, then key
-Appended = tuple[str | None, int, int | None, str | None]  # to which branch, how many, and its new tip's key and id
-NOTHING_APPENDED: Appended = None, 0, None, None
 
 
 class SessionRow(NamedTuple):
+    """A session's own row, without its `data`."""
+
     key: int
     name: Name
     uid: str
@@ -35,21 +35,24 @@ class SessionRow(NamedTuple):
 
 
 class Data(NamedTuple):
-    """Both are None if the row is missing, which is damage."""
+    """A session's `data` as stored. Both fields are None if the row is missing, which is damage."""
 
     revision: int | None
     text: str | None
 
 
 class LogState(NamedTuple):
+    """A session's place in its family's history."""
+
     family: int
     last_seq: int
     loose_tips: int | None
 
 
 class Head(NamedTuple):
-    """All that a write must know first, from one statement."""
+    """All that a write must know of its session first, from one statement."""
 
+    key: int
     revision: int
     write_order: int
     others_newest_order: int
@@ -76,9 +79,6 @@ _HEAD = _HEAD_OF.format("NULL, NULL", "")
 _HEAD_AND_TIP = _HEAD_OF.format(
     "b.tip, e.id", "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip"
 )
-_TOUCH = "UPDATE sessions SET revision = ?, updated_at = ?, last_seq = last_seq + ? WHERE key = ?"
-_TOUCH_AND_MOVE = _TOUCH.replace(" WHERE", ", write_order = ? WHERE")
-_ORDER_SLACK = 10_000  # microseconds by which the newest session's order may lag behind its last write
 _BATCH = 200
 
 
@@ -99,34 +99,14 @@ def find_again(tx: Transaction, row: SessionRow) -> SessionRow | None:
 
 
 def exists(tx: Transaction, row: SessionRow) -> bool:
-    if tx.note and tx.note[0] is row:
-        return True
     return tx.one("SELECT 1 FROM sessions WHERE key = ? AND uid = ?", row.key, row.uid) is not None
 
 
 def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
-    if tx.note and tx.note[0] is row and branch in (tx.note[1], None):
-        noted: Head = tx.note[2]
-        return noted
     found = tx.all(_HEAD, row.key, row.uid) if branch is None else tx.all(_HEAD_AND_TIP, branch, row.key, row.uid)
     if found and not isinstance(found[0][0], int):
         raise _damaged()
-    return as_record(Head, found[0]) if found else None
-
-
-def advance(tx: Transaction, row: SessionRow, head: Head, now: int, appended: Appended) -> None:
-    """Ends a write that began with `head`. Notes the new one, which spares the next write its query."""
-    revision, order, others, token, family, last_seq, _, _ = head
-    branch, count, tip, tip_id = appended
-    # One that is first already keeps its place for a while, which spares a burst of writes two indexes.
-    if isinstance(order, int) and others < order < _LAST_ORDER and 0 <= now - order < _ORDER_SLACK:
-        tx.execute(_TOUCH, revision + 1, now, count, row.key)
-        tx.sessions_written.add(row.key)
-    else:
-        touch(tx, row.key, revision + 1, order := next_order(others, now), now, count)
-    if isinstance(last_seq, int):
-        fields = revision + 1, order, others, token, family, last_seq + count, tip, tip_id
-        tx.note = row, branch, as_record(Head, fields)
+    return Head(row.key, *found[0]) if found else None
 
 
 def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
@@ -184,17 +164,6 @@ def last_write(tx: Transaction) -> str:
     return ".".join(map(str, tx.one(sql) or ()))
 
 
-def next_revision(row: SessionRow) -> int:
-    if not isinstance(row.revision, int):
-        raise _damaged()
-    return row.revision + 1
-
-
-def next_order(newest: int, now: int) -> int:
-    """The time, unless the clock has stood still or gone back."""
-    return max(now, newest + 1)
-
-
 def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
     """Returns `row` with the key that it was given."""
     key = tx.insert(
@@ -204,14 +173,15 @@ def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
         *from_process(row.owner),
     )
     write_data(tx, key, row.revision, data)
-    tx.sessions_written.add(key)
+    tx.written.add(key)
     return row._replace(key=key)
 
 
-def overwrite(tx: Transaction, row: SessionRow) -> None:
-    """Everything but the key, the name and the uid."""
-    assignments = ", ".join(f"{column} = ?" for column in _COLUMNS.split(", ")[4:])
-    tx.execute(f"UPDATE sessions SET {assignments} WHERE key = ?", *row[3:-1], *from_process(row.owner), row.key)
+def set_origin(tx: Transaction, row: SessionRow) -> None:
+    """Its protocol, parent, time of creation and owner."""
+    columns = ["protocol", "parent", "created_at", *process_columns("owner").split(", ")]
+    sql = f"UPDATE sessions SET {', '.join(f'{column} = ?' for column in columns)} WHERE key = ?"
+    tx.execute(sql, row.protocol, row.parent, row.created_at, *from_process(row.owner), row.key)
 
 
 def free_order(tx: Transaction, wanted: int) -> int:
@@ -222,9 +192,12 @@ def free_order(tx: Transaction, wanted: int) -> int:
     return wanted
 
 
-def touch(tx: Transaction, key: int, revision: int, write_order: int, now: int, appended: int = 0) -> None:
-    tx.execute(_TOUCH_AND_MOVE, revision, now, appended, write_order, key)
-    tx.sessions_written.add(key)
+def touch(tx: Transaction, key: int, revision: int, updated_at: int, order: int | None, appended: int) -> None:
+    """With no `order` that column is not named, since SQLite would rewrite its indexes even for the same value."""
+    move, orders = ("", ()) if order is None else (", write_order = ?", (order,))
+    sql = f"UPDATE sessions SET revision = ?, updated_at = ?, last_seq = last_seq + ?{move} WHERE key = ?"
+    tx.execute(sql, revision, updated_at, appended, *orders, key)
+    tx.written.add(key)
 
 
 def delete(tx: Transaction, row: SessionRow) -> bool:

@@ -1,21 +1,23 @@
-"""Lets objects put themselves in order around fork(), which copies descriptors and locks but not threads."""
+"""Lets objects put themselves in order around `os.fork`, which copies descriptors and locks but not threads."""
 
 import os
 import time
 import weakref
 
-from sessiondb.system.mutex import Mutex
+from sessiondb.system.interrupts import Mutex
 
 # Held across a fork. Take it to acquire something that the child must know of in order to let go of it.
 barrier = Mutex()
 # Held from earlier on, while a fork waits for connections to come back. Take it to borrow one.
 lending = Mutex()
 
-_PATIENCE = 1.0
-_members: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()
+_TIMEOUT = 1.0
+_members: "weakref.WeakSet[Hooks]" = weakref.WeakSet()
 
 
-class ForkAware:
+class Hooks:
+    """The base of objects that must act before or after `os.fork`."""
+
     def __init__(self) -> None:
         with barrier:
             _members.add(self)
@@ -30,7 +32,7 @@ class ForkAware:
 def _before() -> None:
     with barrier:
         members = list(_members)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     for member in members:
         member.before_fork(deadline)
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from sessiondb.system.mutex import Mutex
+from sessiondb.system.interrupts import Mutex
 
 T = TypeVar("T")
 
@@ -32,17 +32,19 @@ class Caller(abc.ABC):
 
 
 class _ThreadCaller(Caller):
+    """A thread, and the call that it is making for another caller, if any."""
+
     def __init__(self, thread: threading.Thread) -> None:
         super().__init__()
         self._thread = weakref.ref(thread)
-        self.errand: Errand | None = None
+        self.call: Call | None = None
 
     def is_running(self) -> bool:
         return any(thread is self._thread() and thread.is_alive() for thread in threading.enumerate())
 
 
-class Errand:
-    """One call that a thread makes for another caller. Transactions and turns that it takes are that caller's."""
+class Call:
+    """One call that a thread makes for another caller. The transactions and locks that it takes are that caller's."""
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
@@ -51,16 +53,18 @@ class Errand:
 
     def run(self, work: Callable[[], T]) -> T:
         thread = this_thread()
-        before = thread.errand
+        before = thread.call
         try:
-            thread.errand = self
+            thread.call = self
             with self.caller.working:
                 return work()
         finally:
-            thread.errand = before
+            thread.call = before
 
 
 class _Local(threading.local):
+    """The callers of this thread. There is one, except under gevent."""
+
     def __init__(self) -> None:
         self.callers: weakref.WeakKeyDictionary[threading.Thread, _ThreadCaller] = weakref.WeakKeyDictionary()
 
@@ -77,34 +81,29 @@ def this_thread() -> _ThreadCaller:
 
 def current() -> Caller:
     thread = this_thread()
-    return thread.errand.caller if thread.errand else thread
-
-
-def is_left_behind(caller: Caller) -> bool:
-    """For a last write, on closing or at exit: whether waiting for what `caller` holds would be in vain."""
-    return caller is current() or not caller.is_running()
+    return thread.call.caller if thread.call else thread
 
 
 def deadline(timeout: float) -> float:
-    """By `time.monotonic`. The time that an errand spent queueing for a thread counts towards its first wait."""
-    errand = this_thread().errand
-    if errand and errand.asked_at is not None:
-        start, errand.asked_at = errand.asked_at, None
+    """By `time.monotonic`. The time that a call spent queueing for a thread counts towards its first wait."""
+    call = this_thread().call
+    if call and call.asked_at is not None:
+        start, call.asked_at = call.asked_at, None
         return start + timeout
     return time.monotonic() + timeout
 
 
-def patience(deadline: float) -> float:
-    """How long to wait before asking again. 0 means give up."""
-    left, errand = max(0.0, deadline - time.monotonic()), this_thread().errand
-    if errand is None:
+def next_wait(deadline: float) -> float:
+    """How long to wait before looking at the deadline, and for a cancellation, again. 0 means give up."""
+    left, call = max(0.0, deadline - time.monotonic()), this_thread().call
+    if call is None:
         return left
-    return 0.0 if errand.cancelled else min(left, _CANCELLATION_LATENCY)
+    return 0.0 if call.cancelled else min(left, _CANCELLATION_LATENCY)
 
 
 def pauses(deadline: float) -> Iterator[float]:
     """Between tries for a claim. Nothing announces that a holder has died, so waiting is polling."""
     pause = 0.002
-    while left := patience(deadline):
+    while left := next_wait(deadline):
         yield min(pause, left)
         pause = min(pause * 2, _LONGEST_POLL)

@@ -27,6 +27,16 @@ def failure(action: str, error: OSError) -> StorageError:
     return StorageError(f"cannot {action}: {error.strerror or error}{where}; {advice}")
 
 
+def out_of_descriptors(location: str) -> StorageError | None:
+    """The error for that, if no file can be opened now. Libraries report it as a fault of the file or of the host."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            return failure(f"use {location!r}", OSError(error.errno, error.strerror))
+    return None
+
+
 @contextlib.contextmanager
 def reporting(action: str) -> Iterator[None]:
     try:
@@ -85,8 +95,8 @@ def take_access(fd: int, store: str) -> None:
         if os.fstat(fd).st_gid != model.st_gid:
             shared &= 0o006
         mode = 0o600 | shared
-        if is_folder:  # searchable where readable, and what is made in it goes to its group
-            mode |= (mode & 0o444) >> 2 | (stat.S_ISGID if mode & 0o060 else 0)
+        if is_folder:  # open only to those who may write the store, and what is made in it goes to its group
+            mode = 0o700 | (0o070 | stat.S_ISGID if shared & 0o020 else 0) | (0o007 if shared & 0o002 else 0)
         if mode != stat.S_IMODE(own.st_mode):
             os.fchmod(fd, mode)
 
@@ -152,9 +162,11 @@ def inode(path: str) -> int | None:
         return os.stat(path).st_ino
     except FileNotFoundError:
         return None
+    except OSError as error:
+        raise failure(f"find {path!r}", error) from error
 
 
-class SideFile(atfork.ForkAware):
+class SideFile(atfork.Hooks):
     """A file beside the database that exists to be locked. It is never deleted."""
 
     fd = -1

@@ -24,7 +24,7 @@ def db(connect):
 
 
 async def writers_waiting(db, count):
-    await until(lambda: len(db._workers.engine._writers._line) >= count)
+    await until(lambda: len(db._workers.engine._writers) >= count)
 
 
 async def all_of(iterator):
@@ -340,3 +340,54 @@ async def test_a_close_that_a_mutation_outlasts_still_happens_and_hides_no_cance
         await asyncio.wait([task])
         assert (task.cancelled(), ids(await db.claims())) == (True, ["a"])
     await until(lambda: db.sync.claims() == [])
+
+
+@pytest.mark.parametrize("start", ["threading.Thread(target=late).start()", "atexit.register(work)"])
+def test_a_loop_is_served_after_the_main_thread_has_ended(db, crew, start):
+    crew.start(f"""
+        import asyncio, atexit, sessiondb.aio
+        async def main():
+            async with sessiondb.aio.connect(path) as db, db.transaction():
+                await (await db.create("late")).append(1)
+        def work():
+            asyncio.run(main())
+        def late():
+            threading.main_thread().join(); work()
+        {start}
+    """).finish()
+    assert [entry.data for entry in db.sync.get("late").entries()] == [1]
+
+
+def test_a_program_exits_once_the_write_of_a_stopped_loop_is_done(db, crew):
+    crew.start("""
+        import asyncio, sessiondb.aio
+        db, loop = sessiondb.aio.Store(connect()), asyncio.new_event_loop()
+        def slow():
+            loop.call_soon_threadsafe(loop.stop); time.sleep(0.2); db.sync.create("done")
+        task = loop.create_task(db.run(slow)); loop.run_forever()
+    """).finish()
+    assert ids(db.sync.list()) == ["done"]
+
+
+@on_a_loop
+async def test_a_task_in_a_transaction_can_close_a_generator_whose_task_waits_for_it(db):
+    chat, other, inside = await db.create("a"), await db.create("b"), asyncio.Event()
+
+    async def stream():
+        async with chat.mutation():
+            yield
+
+    async def owner():
+        await anext(generator)
+        await inside.wait()
+        await other.append("after the transaction")
+
+    generator = stream()
+    task = asyncio.create_task(owner())
+    await until(lambda: chat.sync._lock())
+    async with db.transaction():
+        inside.set()
+        await writers_waiting(db, 2)
+        await generator.aclose()
+    await task
+    assert len(await all_of(other.entries())) == 1

@@ -10,7 +10,7 @@ import pytest
 
 from sessiondb import BusyError, ClaimedError, ExistsError, NotFoundError, ProcessId
 from sessiondb.core.prune.sweep import Sweep
-from sessiondb.engine.sqlite.connection import Connection
+from sessiondb.engine.sqlite.connection import SqliteConnection
 from sessiondb.rows import sessions
 from tests.support import by_hand, bytes_on_disk, ids
 
@@ -240,7 +240,7 @@ def test_the_automatic_pass_collects_entries_at_a_cost_that_does_not_grow_with_t
     db, connect, clock, monkeypatch
 ):
     monkeypatch.setattr("sessiondb.core.prune.automatic._ROWS_SCANNED", 20)
-    writer, query, costs = connect(auto_prune=True, clock=clock), Connection.query, []
+    writer, query, costs = connect(auto_prune=True, clock=clock), SqliteConnection.query, []
 
     def counted(connection, *arguments):
         connection.driver.set_progress_handler(lambda: steps.append(1), 1)
@@ -253,7 +253,7 @@ def test_the_automatic_pass_collects_entries_at_a_cost_that_does_not_grow_with_t
         steps, before = [], db.stats().entries
         clock.now += 60
         with monkeypatch.context() as patch:
-            patch.setattr(Connection, "query", counted)
+            patch.setattr(SqliteConnection, "query", counted)
             writer.delete(f"{size}-0")
         costs.append(len(steps))
         assert db.stats().entries == before - 1
@@ -286,10 +286,10 @@ def test_a_prune_that_fails_midway_names_what_it_had_removed(db, connect, crew, 
     hasty, batches = connect(timeout=0.05), itertools.count()
     write = hasty._core.engine.write
 
-    def write_until_blocked(*arguments):
+    def write_until_blocked(**options):
         if next(batches) == removed:
             writer.ask()
-        return write(*arguments)
+        return write(**options)
 
     monkeypatch.setattr("sessiondb.core.prune.sweep._SECONDS_PER_BATCH", -1)  # a row a batch
     monkeypatch.setattr(hasty._core.engine, "write", write_until_blocked)

@@ -1,3 +1,4 @@
+import itertools
 import logging
 import os
 import sys
@@ -19,8 +20,8 @@ from sessiondb import (
     StorageError,
 )
 from sessiondb.draft.merge import Merge
-from sessiondb.engine.sqlite.connection import Connection
-from sessiondb.engine.sqlite.engine import SqliteEngine
+from sessiondb.engine.sqlite import engine as sqlite
+from sessiondb.engine.sqlite.connection import SqliteConnection
 from tests.support import by_hand, bytes_on_disk, eventually, ids
 
 pytestmark = pytest.mark.every_engine
@@ -295,7 +296,7 @@ def test_the_drafts_lock_is_free_while_a_save_is_admitted_or_waits_for_the_store
         with draft.edit():
             draft["a"].pages["q"] = "during admit"
         go_on.set()
-        eventually(lambda: store._core.engine._writers._line)
+        eventually(lambda: len(store._core.engine._writers))
         with draft.edit():
             draft["b"].pages["q"] = "during commit"
         writer.say()
@@ -322,7 +323,7 @@ def test_a_saves_database_work_does_not_grow_with_the_store(connect, tmp_path, m
         with db.transaction():
             for n in range(count):
                 db.create(str(n), owner=os.getpid()).pages.update({f"p{m}": m for m in range(3)})
-        draft, steps, begin = db.draft(), [], Connection.patiently
+        draft, steps, begin = db.draft(), [], SqliteConnection.retrying
         draft["0"].pages["p0"] = "changed"
 
         def counting(connection, *given):
@@ -330,7 +331,7 @@ def test_a_saves_database_work_does_not_grow_with_the_store(connect, tmp_path, m
             return begin(connection, *given)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Connection, "patiently", counting)
+            patch.setattr(SqliteConnection, "retrying", counting)
             draft.save()
         return len(steps)
 
@@ -391,7 +392,8 @@ def work():
 
     def outlive_the_target():
         threading.main_thread().join()
-        draft["b"].data["n"] = "thread"
+        with (late := load() if sys.argv[3] == "by a thread" else draft).edit():
+            late["b"].data["n"] = "thread"
 
     threading.Thread(target=outlive_the_target).start()
 
@@ -405,7 +407,8 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize(
-    ("method", "loaded"), [("fork", "late"), ("forkserver", "late"), ("spawn", "late"), ("spawn", "on import")]
+    ("method", "loaded"),
+    [*itertools.product(["fork", "forkserver", "spawn"], ["by the target", "by a thread"]), ("spawn", "on import")],
 )
 def test_autosave_saves_when_a_multiprocessing_child_ends(db, crew, target, tmp_path, method, loaded):
     (tmp_path / "program.py").write_text(IN_A_CHILD)
@@ -415,6 +418,7 @@ def test_autosave_saves_when_a_multiprocessing_child_ends(db, crew, target, tmp_
 
 LEFT_OPEN = {
     "a stopped loop's transaction": "in_a_task(aio.Store(db).transaction)",
+    "a stopped loop's transaction and those behind it": "in_a_task(aio.Store(db).transaction, behind=3)",
     "a stopped loop's edit": "in_a_task(aio.Draft(draft).edit)",
     "a generator's transaction": "next(kept := stream(db.transaction))",
     "a generator's transaction that saved": "next(kept := stream(db.transaction)); draft.save()",
@@ -441,17 +445,34 @@ def test_the_last_autosave_is_not_lost_to_a_block_that_was_left_open(db, crew, e
                 yield db.create("never") if block == db.transaction else None
         def in_a_thread(generator):
             thread = threading.Thread(target=next, args=[generator]); thread.start(); thread.join()
-        def in_a_task(block):
-            global task
+        def in_a_task(block, behind=0):
+            global tasks
             async def stay():
                 async with block():
+                    while len(db._core.engine._writers) < behind + bool(behind):
+                        await asyncio.sleep(0.001)
                     loop.stop(); await asyncio.Future()
-            loop = asyncio.new_event_loop(); task = loop.create_task(stay()); loop.run_forever()
-        db = connect(timeout=10**6); draft = db.draft(autosave=sessiondb.Autosave(seconds=10**6))
+            loop = asyncio.new_event_loop()
+            tasks = [loop.create_task(stay()) for _ in range(1 + behind)]
+            loop.run_forever()
+        # At exit Python first waits for the worker threads, so calls that wait behind a stopped task must time out.
+        db = connect(timeout={2 if "behind" in ending and "close" not in ending else 10**6})
+        draft = db.draft(autosave=sessiondb.Autosave(seconds=10**6))
         draft["a"].data["n"] = "saved"
         {ending}
     """).finish()
     assert (stored(db)[0], db.get("never")) == ({"n": "saved"}, None)
+
+
+def test_the_last_autosave_spares_a_transaction_that_an_exit_handler_commits(db, crew):
+    crew.start("""
+        import atexit, contextlib
+        stack = contextlib.ExitStack(); atexit.register(stack.close)
+        db = connect(); draft = db.draft(autosave=sessiondb.Autosave(seconds=10**6))
+        stack.enter_context(db.transaction())
+        db.create("work"); draft["a"].data["n"] = "saved"
+    """).finish()
+    assert (stored(db)[0], db.get("work").id) == ({"n": "saved"}, "work")
 
 
 @pytest.mark.parametrize("call", [
@@ -523,15 +544,15 @@ def test_an_edit_that_raises_does_not_wake_autosave(db, monkeypatch):
 def interrupt_a_save(draft, monkeypatch, *, landed):
     """Python raises a Ctrl-C that came during the commit's sync as soon as the commit returns."""
 
-    def commit(engine, tx, real=SqliteEngine._commit):
-        is_the_save = tx.writes and engine is draft._ledger.core.engine
+    def commit(tx, real=sqlite._Write._commit):
+        is_the_save = tx._engine is draft._state.core.engine
         if landed or not is_the_save:
-            real(engine, tx)
+            real(tx)
         if is_the_save:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(SqliteEngine, "_commit", commit)
+        patch.setattr(sqlite._Write, "_commit", commit)
         draft.save()
 
 

@@ -1,4 +1,4 @@
-"""A write that follows its handle's last need not read the session again. Whatever comes between must still count."""
+"""Whatever comes between two writes through one handle must count."""
 
 import contextlib
 
@@ -77,13 +77,3 @@ def test_a_write_notices_a_change_by_hand_after_the_last(db, path):
     for _ in range(2):
         with pytest.raises(VersionError):
             session.append("refused")
-
-
-@pytest.mark.sqlite_only
-def test_a_burst_reads_its_session_once(db):
-    session, statements = db.create("a"), []
-    session.append(0)
-    session.append(1)
-    db._core.engine._pool._writers[0].driver.set_trace_callback(statements.append)
-    session.append(2)
-    assert [sql.split()[0] for sql in statements] == ["BEGIN", "PRAGMA", "INSERT", "INSERT", "UPDATE", "COMMIT"]

@@ -106,7 +106,8 @@ def test_a_key_given_out_again_is_told_apart_by_its_uid(db):
     real = db.create("a")
     with pytest.raises(NotFoundError):
         ghost.pages["p"] = "ghost"
-    assert not db._core.engine.write(lambda tx: sessions.delete(tx, real._row._replace(uid=ghost.uid)))
+    with db._core.engine.write() as tx:
+        assert not sessions.delete(tx, real._row._replace(uid=ghost.uid))
 
 
 def test_a_handle_that_saw_rolled_back_writes_does_not_mistake_later_ones_for_them(store):

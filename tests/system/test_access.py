@@ -96,3 +96,8 @@ def test_lock_files_follow_a_store_that_is_opened_up_later(db, connect, path):
     path.chmod(0o660)
     connect().claim("a").release()
     assert {Path(f"{path}-{name}").stat().st_mode & 0o777 for name in ("gate", "queue", "presence")} == {0o660}
+
+
+def test_a_store_that_all_may_read_keeps_its_directories_private(db, path):
+    path.chmod(0o644)
+    assert stat.filemode(db.directory("a").stat().st_mode) == "drwx------"

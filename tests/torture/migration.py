@@ -140,6 +140,8 @@ def old_release(revision, folder):
         return None
     folder.mkdir()
     output("tar", "-xC", folder, input=archive)
+    for module in folder.glob("sessiondb/engine/connection.py"):  # Python 3.15 wants this argument by name
+        module.write_text(module.read_text().replace("(uri, _BUSY_TIMEOUT", "(uri, timeout=_BUSY_TIMEOUT"))
     return folder
 
 

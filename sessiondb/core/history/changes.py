@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from sessiondb.core.history import tree
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
-from sessiondb.records import as_record
 from sessiondb.rows import branches, entries, families, runs, sessions
 from sessiondb.rows.entries import NewEntry
 
@@ -30,18 +29,16 @@ def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry)
     return key
 
 
-def append(
-    tx: Transaction, session: int, head: sessions.Head, branch: str, kind: str, now: int, items: Batch
-) -> tuple[list[NewEntry], int | None]:
-    """Returns the branch's new tip too. The caller moves `last_seq` on."""
+def append(tx: Transaction, head: sessions.Head, branch: str, kind: str, now: int, items: Batch) -> list[NewEntry]:
+    """The caller moves `last_seq` on."""
     if not isinstance(head.last_seq, int):
         raise tree.broken()
     added, tip = [], head.tip
     for seq, (id, stored) in enumerate(items, head.last_seq + 1):
-        added.append(entry := as_record(NewEntry, (id or new_id(seq), seq, kind, now, stored)))
+        added.append(entry := NewEntry(id or new_id(seq), seq, kind, now, stored))
         tip = add_entry(tx, head.family, tip, entry)
-    branches.put(tx, session, branch, tip)
-    return added, tip
+    branches.put(tx, head.key, branch, tip)
+    return added
 
 
 def keep_loose(tx: Transaction, session: int, tip: int | None) -> None:

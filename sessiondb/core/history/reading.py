@@ -12,7 +12,7 @@ from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, CorruptError, NotFoundError, SessionDBError
-from sessiondb.records import Entry, Name, as_record, to_datetime
+from sessiondb.records import Entry, Name, to_datetime
 from sessiondb.rows import branches, entries, housekeeping, runs
 from sessiondb.rows.entries import EntryRow, Streamed
 from sessiondb.rows.runs import depth_of, run_of
@@ -24,6 +24,8 @@ _chained = itertools.chain.from_iterable
 
 
 class Query(NamedTuple):
+    """The arguments of `Session.entries`."""
+
     branch: str | None
     last: int | None
     after: str | None
@@ -32,7 +34,7 @@ class Query(NamedTuple):
 
 
 class Reader:
-    """The entries that answered a query when it was made. Later appends and rewinds do not change them."""
+    """Streams the entries that answered a query when it was made. Later appends and rewinds do not change them."""
 
     _tx: Transaction  # that of the current step, through which the generators below read
 
@@ -59,14 +61,14 @@ class Reader:
                         raise _damaged(self._name, id) from None
                     if created_at != last_time or moment is None:  # a batch has one time
                         last_time, moment = created_at, to_datetime(created_at)
-                    yield as_record(Entry, (id, parent, kind, data, moment))
+                    yield Entry(id, parent, kind, data, moment)
             if len(rows) < ENTRIES_PER_STEP:
                 return
             rows = self._read(self._step)
 
     def _step(self, tx: Transaction) -> list[Streamed]:
         self._tx = tx
-        self._require_standing()
+        self._require_not_rolled_back()
         if self._keys is None:
             return self._first_step(tx)
         try:
@@ -75,7 +77,7 @@ class Reader:
             raise self._missing(tx) from None
 
     def _first_step(self, tx: Transaction) -> list[Streamed]:
-        if self._session in tx.sessions_written:  # the keys of entries that are rolled back are given out again
+        if self._session in tx.written:  # the keys of entries that are rolled back are given out again
             tx.on_rollback(lambda: setattr(self, "_rolled_back", True))
         self._keys = self._plan()
         rows = self._step(tx)
@@ -99,7 +101,7 @@ class Reader:
 
     def _value(self, key: int) -> object:
         def work(tx: Transaction) -> object:
-            self._require_standing()
+            self._require_not_rolled_back()
             found = entries.value(tx, key)
             if found is None:
                 raise self._missing(tx)
@@ -107,7 +109,7 @@ class Reader:
 
         return self._read(work)
 
-    def _require_standing(self) -> None:
+    def _require_not_rolled_back(self) -> None:
         if self._rolled_back:
             raise ConflictError(f"this read of {self._name} began in a transaction that was rolled back; read again")
 

@@ -1,14 +1,15 @@
 """The small pass that writers share. It follows a user's write, so its work must not grow with the store."""
 
-from sessiondb.core.claims import Holds
+from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
 from sessiondb.engine import Engine
 from sessiondb.errors import log_failure
 from sessiondb.records import SECOND
-from sessiondb.rows import claims, directories, housekeeping, sessions
+from sessiondb.rows import claims as claim_rows
+from sessiondb.rows import directories, housekeeping, sessions
 
 _INTERVAL = 60 * SECOND
-_PATIENCE = 0.1
+_TIMEOUT = 0.1
 _SESSIONS = _CLAIMS = 500
 _FAMILIES = 100
 _STEPS = 500
@@ -18,9 +19,11 @@ _DIRECTORIES_REMOVED = 3
 
 
 class Pruner:
-    def __init__(self, engine: Engine, holds: Holds, folders: Directories) -> None:
+    """Runs a pass after a write, if no process has done so for a minute."""
+
+    def __init__(self, engine: Engine, claims: Claims, folders: Directories) -> None:
         self._engine = engine
-        self._holds = holds
+        self._claims = claims
         self._folders = folders
         self._last_pass: int | None = None
 
@@ -45,17 +48,18 @@ class Pruner:
         # Each pass goes on where the last stopped, so that many living owners do not hide the dead.
         batch = engine.read(lambda tx: sessions.by_key(tx, None, last.pruned_through, _SESSIONS, owned=True))
         through = batch[-1].key if len(batch) == _SESSIONS else 0
-        if not engine.write(lambda tx: housekeeping.begin_pass(tx, last.pruned_at, now, through), _PATIENCE):
-            return
-        sweep = Sweep(engine, self._holds, self._folders, timeout=_PATIENCE)
-        sweep.claims(engine.read(lambda tx: claims.sample(tx, _CLAIMS)))
+        with engine.write(timeout=_TIMEOUT) as tx:
+            if not housekeeping.begin_pass(tx, last.pruned_at, now, through):
+                return
+        sweep = Sweep(engine, self._claims, self._folders, timeout=_TIMEOUT)
+        sweep.claims(engine.read(lambda tx: claim_rows.sample(tx, _CLAIMS)))
         sweep.sessions(batch)
         sweep.entries(most_families=_FAMILIES, most_steps=_STEPS, most_rows=_ROWS_SCANNED)
         names = engine.read(lambda tx: directories.temporary(tx, None, _DIRECTORIES_EXAMINED))
         sweep.directories(names, most=_DIRECTORIES_REMOVED)
         if self._folders.has_trash:
             self._folders.empty_trash()
-        engine.shrink(_PATIENCE)
+        engine.shrink(_TIMEOUT)
 
 
 def _is_due(now: int, last: int) -> bool:

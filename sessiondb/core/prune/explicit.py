@@ -1,15 +1,17 @@
 """`Store.prune`: a sweep of everything, after which the file is shrunk and scrubbed."""
 
 import contextlib
+import functools
+import math
 
 from sessiondb import arguments
-from sessiondb.core.claims import Holds
-from sessiondb.core.directories import Directories
 from sessiondb.core.prune.sweep import ROWS_PER_BATCH, Sweep
+from sessiondb.core.shared import Core
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.records import Name, PruneReport
-from sessiondb.rows import claims, directories, housekeeping, sessions
+from sessiondb.rows import claims as claim_rows
+from sessiondb.rows import directories, housekeeping, sessions
 from sessiondb.rows.sessions import SessionRow
 
 _LARGEST_CHECKED = 16 * 1024 * 1024
@@ -19,9 +21,7 @@ _NAMES_IN_AN_ERROR = 20
 
 
 def prune(
-    engine: Engine,
-    holds: Holds,
-    folders: Directories,
+    core: Core,
     *,
     scope: str | None,
     older_than: int | None,
@@ -29,14 +29,15 @@ def prune(
     dry_run: bool,
     scrub: bool,
 ) -> PruneReport:
+    engine = core.engine
     if not dry_run:
         engine.require_writable()
         _require_sound(engine)
     commits = not dry_run and not engine.in_block()
     sweep = Sweep(
         engine,
-        holds,
-        folders,
+        core.claims,
+        core.directories,
         dry_run=dry_run,
         idle_before=None if older_than is None else engine.now() - older_than,
         keep_latest=keep_latest,
@@ -46,7 +47,7 @@ def prune(
         _sweep_all(engine, sweep, scope, owned=older_than is None)
         if not commits:
             return sweep.report(scrubbed=False)
-        folders.empty_trash()
+        core.directories.empty_trash()
         return sweep.report(scrubbed=_shrink_and_scrub(engine, however_large=scrub))
     except BaseException as error:
         if commits:
@@ -64,7 +65,7 @@ def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, *, owned: bool) 
     def sessions_after(key: int) -> list[SessionRow]:
         return engine.read(lambda tx: sessions.by_key(tx, scope, key, ROWS_PER_BATCH, owned=owned))
 
-    sweep.claims(engine.read(lambda tx: claims.in_scope(tx, scope)))
+    sweep.claims(engine.read(lambda tx: claim_rows.in_scope(tx, scope)))
     after = 0
     while batch := sessions_after(after):
         sweep.sessions(batch)
@@ -92,11 +93,7 @@ def _shrink_and_scrub(engine: Engine, *, however_large: bool) -> bool:
 
 
 def _scrub(engine: Engine, *, however_large: bool) -> bool:
-    """Whether deleted content is now in no byte of the database or its WAL.
-
-    secure_delete zeroes a row where it lies, but not the copies that rebalancing left in the unused parts of
-    other pages. Only a rewrite clears those.
-    """
+    """Whether deleted content is now in no byte of the database or its WAL."""
 
     def changes_since_scrub(tx: Transaction) -> str | None:
         record = housekeeping.read(tx)
@@ -104,14 +101,8 @@ def _scrub(engine: Engine, *, however_large: bool) -> bool:
         return None if state == record.scrubbed_state else state
 
     state = engine.read(changes_since_scrub)
-    emptied = engine.empty_log()
-    if state is None or not emptied:
-        return emptied
-    if engine.sizes().file_bytes > _LARGEST_REWRITE and not however_large:
-        return False
-    engine.rewrite()
-    engine.write(lambda tx: housekeeping.record_scrub(tx, state))
-    return engine.empty_log()
+    record = None if state is None else functools.partial(housekeeping.record_scrub, state=state)
+    return engine.scrub(record, math.inf if however_large else _LARGEST_REWRITE)
 
 
 def _tell_what_is_gone(error: BaseException, report: PruneReport) -> None:

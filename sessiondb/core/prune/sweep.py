@@ -5,14 +5,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from sessiondb.core.claims import Holds
+from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
 from sessiondb.core.history import garbage
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import CorruptError, log_failure
 from sessiondb.process import Judge, Liveness
 from sessiondb.records import Name, PruneReport, is_time
-from sessiondb.rows import claims, directories, families, housekeeping, sessions
+from sessiondb.rows import claims as claim_rows
+from sessiondb.rows import directories, families, housekeeping, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 
@@ -24,12 +25,12 @@ _SECONDS_PER_BATCH = 0.03  # inside the gate
 
 
 class Sweep:
-    """One pass, and what it found."""
+    """One pass of a prune, and what it found."""
 
     def __init__(
         self,
         engine: Engine,
-        holds: Holds,
+        claims: Claims,
         folders: Directories,
         *,
         dry_run: bool = False,
@@ -38,7 +39,7 @@ class Sweep:
         timeout: float | None = None,
         after_deleting: Callable[[], object] = lambda: None,
     ) -> None:
-        self._engine, self._holds, self._folders = engine, holds, folders
+        self._engine, self._claims, self._folders = engine, claims, folders
         self._dry_run = dry_run
         self._idle_before = idle_before
         self._keep_latest = keep_latest
@@ -55,27 +56,27 @@ class Sweep:
         return self._found._replace(entries=self._entries, directories=self._directories, scrubbed=scrubbed)
 
     def claims(self, rows: list[ClaimRow]) -> None:
-        verdicts = [(row, self._holds.liveness(row)) for row in rows]
+        verdicts = [(row, self._claims.liveness(row)) for row in rows]
         self._found.unknown_claims.extend(_pairs(r.name for r, verdict in verdicts if verdict is Liveness.UNKNOWN))
         gone = self.delete_each(
             [row for row, verdict in verdicts if verdict is Liveness.DEAD],
-            lambda tx, row: self._dry_run or claims.delete(tx, row.name, row.token),
+            lambda tx, row: self._dry_run or claim_rows.delete(tx, row.name, row.token),
         )
         for batch in gone:
             self._found.claims.extend(_pairs(row.name for row, _ in batch))
 
     def sessions(self, rows: list[SessionRow]) -> None:
-        doomed = []
+        over = []
         for row in rows:
             verdict = row.owner and self._judge.liveness(row.owner)
             if verdict is Liveness.UNKNOWN:
                 self._found.unknown_sessions.extend(_pairs([row.name]))
             elif verdict is Liveness.DEAD or (row.owner is None and self._is_idle(row)):
-                doomed.append(row)
+                over.append(row)
         newest: dict[tuple[Transaction, str], set[int]] = {}
 
         def delete(tx: Transaction, row: SessionRow) -> bool:
-            if self._holds.standing(tx, row.name):
+            if self._claims.in_force(tx, row.name):
                 return False
             if row.owner is None:
                 # Asked in the deleting transaction: the scope's newer sessions may have gone since.
@@ -90,7 +91,7 @@ class Sweep:
                 self._imagined_unswept.add(log.family)
             return True
 
-        for batch in self.delete_each(doomed, delete):
+        for batch in self.delete_each(over, delete):
             self._found.sessions.extend(_pairs(row.name for row, _ in batch))
 
     def orphans(self) -> None:
@@ -99,7 +100,8 @@ class Sweep:
         if keys and self._dry_run:
             self._imagined_unswept.update(self._engine.read(families.with_entries))
         elif keys:
-            self._engine.write(families.mark_all_unswept)
+            with self._engine.write() as tx:
+                families.mark_all_unswept(tx)
             list(self.delete_each(keys, housekeeping.delete_orphans))
 
     def entries(
@@ -143,7 +145,7 @@ class Sweep:
 
         def is_unused(tx: Transaction, name: Name) -> bool:
             vacant = name in pruned or sessions.find(tx, name) is None
-            return vacant and self._holds.standing(tx, name) is None and directories.is_temporary(tx, name)
+            return vacant and self._claims.in_force(tx, name) is None and directories.is_temporary(tx, name)
 
         def delete(tx: Transaction, judged: tuple[Name, int]) -> bool:
             still = is_unused(tx, judged[0]) and self._folders.is_unchanged(*judged)
@@ -169,7 +171,12 @@ class Sweep:
             return done
 
         while pending:
-            yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, self._timeout)
+            if self._dry_run:
+                done = self._engine.read(batch)
+            else:
+                with self._engine.write(timeout=self._timeout) as tx:
+                    done = batch(tx)
+            yield done
         if items:
             self._after_deleting()
 

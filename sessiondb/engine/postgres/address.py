@@ -34,6 +34,8 @@ _DRIVER_TUNING = (
 
 
 class Address:
+    """A URL as libpq's parameters, our schema, a `location` that is safe to show, and the store's identity."""
+
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
         if _password_may_spill(rest):

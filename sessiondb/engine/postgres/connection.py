@@ -16,12 +16,13 @@ from psycopg.pq.abc import PGresult
 
 from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.wire import Wire
-from sessiondb.engine.sqlite.connection import Row, forked_in_use, out_of_descriptors
+from sessiondb.engine.transaction import Row, inherited_in_use
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 from sessiondb.system import callers, files
 
 _TICK = 0.05
-_CANCEL_PATIENCE = 1.0
+_SHORTEST_SILENCE, _GRACE = 2.0, 0.5
+_CANCEL_TIMEOUT = 1.0
 _WORTH_WAITING_OUT = re.compile(
     "too many (clients|connections)|connection slots|no more connections|starting up|not yet accepting|in recovery mode"
 )
@@ -39,7 +40,7 @@ _ADVICE: dict[type[BaseException], str] = {
 
 
 class ConnectionLost(StorageError):
-    """Before a transaction has done anything, this is worth one more try."""
+    """The connection has ended. Before a transaction has done anything, this is worth one more try."""
 
 
 class NoRoom(StorageError):
@@ -51,7 +52,7 @@ class Cancelled(StorageError):
 
 
 class _Driver(psycopg.Connection[Row]):
-    """libpq waits for ever on a server that has gone silent, as behind a cut cable."""
+    """psycopg's connection with a limit on each wait. libpq would wait for ever on a server that has gone silent."""
 
     longest_silence = math.inf
     cancellable = False
@@ -67,7 +68,7 @@ class _Driver(psycopg.Connection[Row]):
                 if not isinstance(error, errors.ConnectionTimeout):
                     # A backend that waits for a lock does not notice a closed socket, and would keep its place.
                     with contextlib.suppress(psycopg.Error, OSError):
-                        self.cancel_safe(timeout=_CANCEL_PATIENCE)
+                        self.cancel_safe(timeout=_CANCEL_TIMEOUT)
                 self.close()  # in the middle of a statement; the server rolls back
             raise
 
@@ -79,7 +80,7 @@ class _Driver(psycopg.Connection[Row]):
                     heard = time.monotonic()
                 elif time.monotonic() - heard > self.longest_silence:
                     raise errors.ConnectionTimeout("the server did not answer in time")
-                elif self.cancellable and not callers.patience(math.inf):
+                elif self.cancellable and not callers.next_wait(math.inf):
                     raise errors.LockNotAvailable  # the task was cancelled
                 wanted = gen.send(ready)
         except StopIteration as stop:
@@ -87,6 +88,8 @@ class _Driver(psycopg.Connection[Row]):
 
 
 class PostgresConnection:
+    """A connection in autocommit mode, so that transactions begin only when we say."""
+
     def __init__(self, address: Address, deadline: float) -> None:
         self._address = address
         self.location = address.location
@@ -102,6 +105,11 @@ class PostgresConnection:
     @property
     def is_idle(self) -> bool:
         return self._status() == TransactionStatus.IDLE
+
+    def expect_answers_within(self, timeout: float, *, cancellable: bool = False) -> None:
+        """The server gets a little longer, so that it can say that a lock is busy."""
+        self.driver.longest_silence = max(timeout + _GRACE, _SHORTEST_SILENCE)
+        self.driver.cancellable = cancellable
 
     def set_up(self, settings: list[str]) -> None:
         """A direct connection gets `settings` for good."""
@@ -169,7 +177,7 @@ class PostgresConnection:
 
     def _run(self, sql: str, parameters: Sequence[object] | None) -> PGresult:
         if self.inherited:
-            raise forked_in_use(self.location)
+            raise inherited_in_use(self.location)
         try:
             return self._wire.script(sql) if parameters is None else self._wire.run(sql, parameters)
         except psycopg.Error as error:
@@ -189,7 +197,7 @@ class PostgresConnection:
         except OSError as error:
             failure = files.failure(f"use {self.location!r}", error)
         except (psycopg.Error, UnicodeError) as error:
-            failure = out_of_descriptors(self.location) or self._not_connected(str(error), hosts)
+            failure = files.out_of_descriptors(self.location) or self._not_connected(str(error), hosts)
         raise failure  # with no chain, as in `_run`
 
     def _not_connected(self, message: str, hosts: list[str]) -> StorageError:

@@ -13,12 +13,14 @@ from psycopg.pq import ExecStatus, Format
 from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import Int8BinaryDumper
 
-from sessiondb.engine.sqlite.connection import Row
+from sessiondb.engine.transaction import Row
 
 _FINE = (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK)
 
 
 class Wire:
+    """Sends statements and decodes rows. On a direct connection it prepares each statement once."""
+
     def __init__(self, driver: psycopg.Connection[Any]) -> None:
         driver.adapters.register_dumper(int, Int8BinaryDumper)  # one prepared statement for every size
         self._driver, self._libpq = driver, driver.pgconn

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 
-from sessiondb.engine.sqlite.connection import Connection, translate
+from sessiondb.engine.sqlite.connection import SqliteConnection, translate
 from sessiondb.engine.sqlite.pool import file_uri
 from sessiondb.errors import CorruptError, ExistsError
 from sessiondb.system import files
@@ -12,7 +12,7 @@ from sessiondb.system import files
 _PAGES_PER_STEP = 2000
 
 
-def copy(source: Connection, destination: str, partial: str | None = None) -> None:
+def copy(source: SqliteConnection, destination: str, partial: str | None = None) -> None:
     """A caller that excludes all others may name the `partial` file, so that one left by a kill is cleared.
 
     That is a migration, whose copy lies beside the store and takes its access. Any other copy is private.
@@ -44,8 +44,8 @@ def _remove(partial: str) -> None:
         files.remove(partial + suffix)
 
 
-def _fill(source: Connection, partial: str, destination: str) -> None:
-    with contextlib.closing(Connection(file_uri(partial), destination)) as target:
+def _fill(source: SqliteConnection, partial: str, destination: str) -> None:
+    with contextlib.closing(SqliteConnection(file_uri(partial), destination)) as target:
         target.script("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON")
         try:
             # In steps, with a callback, so that Ctrl-C is seen.

@@ -1,21 +1,19 @@
 """One SQLite connection, with the driver's errors turned into ours."""
 
 import contextlib
-import errno
 import os
 import sqlite3
 import time
 from collections.abc import Sequence
-from typing import Any, Protocol
 
+from sessiondb.engine.base import Sizes
+from sessiondb.engine.transaction import Connection, Row, inherited_in_use
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 from sessiondb.system import callers, files
 
-Row = tuple[Any, ...]
-
 # The first with INSERT ... ON CONFLICT.
 _OLDEST_SQLITE = (3, 24, 0)
-# SQLite sleeps through Ctrl-C, so it waits only this long at a time, and `patiently` does the rest.
+# SQLite sleeps through Ctrl-C, so it waits only this long at a time, and `retrying` does the rest.
 _BUSY_TIMEOUT = 0.05
 # Arguments are validated, so the last two come of damage: a stored number that overflows in arithmetic, and an error
 # message that quotes a schema which is no longer UTF-8.
@@ -29,28 +27,18 @@ _OF_THE_DISK = (
 )
 
 
-class AnyConnection(Protocol):
-    """What a transaction needs of either engine's. Statements have `?` for their parameters."""
-
-    location: str
-    inherited: bool  # from the parent of a fork
-
-    @property
-    def in_transaction(self) -> bool: ...
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
-    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int: ...
-    def insert(self, sql: str, parameters: Sequence[object]) -> int: ...
-    def structural_faults(self) -> list[str]: ...
-
-
 class _Driver(sqlite3.Connection):
+    """The driver's connection, without its warning about being dropped."""
+
     def __del__(self) -> None:
         """No warning: an interrupt can drop one on its way to or from the pool, which is no fault of the program's."""
         with contextlib.suppress(sqlite3.Error):  # its __init__ failed, or never ran
             self.close()
 
 
-class Connection:
+class SqliteConnection:
+    """A connection in autocommit mode, so that transactions begin only when we say."""
+
     def __init__(self, uri: str, location: str) -> None:
         self.location = location
         self.inherited = False
@@ -68,7 +56,7 @@ class Connection:
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """All rows at once: a cursor left open would pin a snapshot, and outlive `close`."""
         if self.inherited:
-            raise forked_in_use(self.location)
+            raise inherited_in_use(self.location)
         try:
             try:
                 return self.driver.execute(sql, parameters).fetchall()
@@ -82,7 +70,7 @@ class Connection:
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         """Returns the number of rows changed."""
         if self.inherited:
-            raise forked_in_use(self.location)
+            raise inherited_in_use(self.location)
         try:
             return self.driver.execute(sql, parameters).rowcount
         except _FAILURES as error:
@@ -102,13 +90,13 @@ class Connection:
         except _FAILURES as error:
             raise translate(error, self.location) from error
 
-    def patiently(self, sql: str, deadline: float) -> list[Row]:
+    def retrying(self, sql: str, deadline: float) -> list[Row]:
         """For a statement that may find the file locked by recovery, or by a program outside the gate."""
         while True:
             try:
                 return self.query(sql)
             except BusyError:
-                if not callers.patience(deadline):
+                if not callers.next_wait(deadline):
                     raise
                 time.sleep(0.002)
 
@@ -156,7 +144,7 @@ def translate(error: Exception, location: str) -> SessionDBError:
     damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_MISMATCH) or not isinstance(error, sqlite3.Error)
     if damaged or str(error).startswith(("no such ", "unsupported file format")):
         return CorruptError(f"{location!r} is damaged ({error}); run `sessiondb check`, and restore a backup")
-    if code == sqlite3.SQLITE_CANTOPEN and (shortage := out_of_descriptors(location)):
+    if code == sqlite3.SQLITE_CANTOPEN and (shortage := files.out_of_descriptors(location)):
         return shortage
     if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
         # Even a reader needs the WAL's index, and the folder to make it in.
@@ -167,22 +155,12 @@ def translate(error: Exception, location: str) -> SessionDBError:
     return StorageError(f"cannot use {location!r}: {error}; {advice}")
 
 
-def out_of_descriptors(location: str) -> StorageError | None:
-    """The error for that, if no file can be opened now. Libraries report it as a fault of the file or of the host."""
-    try:
-        os.close(os.open(os.devnull, os.O_RDONLY))
-    except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE):
-            return files.failure(f"use {location!r}", OSError(error.errno, error.strerror))
-    return None
-
-
 def not_a_database(location: str) -> CorruptError:
     return CorruptError(f"{location!r} is not a SQLite database; it was left unchanged, so check the path")
 
 
-def forked_in_use(location: str) -> StorageError:
-    return StorageError(
-        f"this process was forked while a connection to {location!r} was in use, so using it here could "
-        "corrupt it; fork outside transactions, or start the process with exec or the 'spawn' method"
+def measure(connection: Connection, wal_bytes: int) -> Sizes:
+    page_size, pages, free = (
+        connection.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count", "freelist_count")
     )
+    return Sizes(pages * page_size, free * page_size, wal_bytes)

@@ -1,48 +1,100 @@
 """The engine for a SQLite file that many processes share."""
 
-import atexit
 import contextlib
 import functools
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TypeVar, cast
 
 from sessiondb.engine import versions
-from sessiondb.engine.base import Engine, Settings, Sizes, measure
-from sessiondb.engine.sqlite import backup, creating
-from sessiondb.engine.sqlite.connection import Connection
-from sessiondb.engine.sqlite.file import DatabaseFile
+from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes, last_at_exit
+from sessiondb.engine.sqlite import backup
+from sessiondb.engine.sqlite.connection import measure
+from sessiondb.engine.sqlite.file import DatabaseFile, stamped
 from sessiondb.engine.sqlite.pool import FileConnection
-from sessiondb.engine.sqlite.presence import presence_for
+from sessiondb.engine.sqlite.presence import PresenceFile
 from sessiondb.engine.sqlite.wal import Wal
 from sessiondb.engine.transaction import Transaction
 from sessiondb.errors import SessionDBError
+from sessiondb.records import Name
 from sessiondb.system import callers, files, mounts
-from sessiondb.system.cleanup import Section
-
-T = TypeVar("T")
+from sessiondb.system.callers import Caller
+from sessiondb.system.interrupts import Steps, always, contextmanager
 
 _PAGES_PER_SHRINK, _SEARCHED_PER_SHRINK = 1000, 10_000_000
 _LARGEST_COPY_IN_MEMORY = 16 * 1024 * 1024
-_CLOSING_PATIENCE = 0.1
+_CLOSING_TIMEOUT = 0.1
 
 _open_engines: "weakref.WeakSet[SqliteEngine]" = weakref.WeakSet()
 
 
+class _Write(Transaction):
+    """BEGIN IMMEDIATE on the one writing connection, inside the gate."""
+
+    _engine: "SqliteEngine"
+    _writer: FileConnection
+    _wal: Wal  # kept for the sync, when the connection may be closed
+
+    def begin(self, deadline: float) -> None:
+        self._engine.enter_gate(self.caller, deadline)
+        writer = self._connection = self._writer = self._engine.file.lend_writer(self, deadline)
+        self._wal = writer.wal
+        writer.retrying("BEGIN IMMEDIATE", deadline)
+        writer.require_current_schema(deadline)
+
+    def _commit(self) -> None:
+        with self._engine.file.committing(self._writer):
+            self._writer.execute("COMMIT")
+
+    def _release(self) -> None:
+        self._engine.give_back(self)
+        self._engine.file.gate.leave(self.caller)
+
+    def _sync(self) -> None:
+        durability = self._engine.settings.durability
+        # One that changed nothing may have found its row already there, written by someone who has not synced.
+        if durability == "group" or (durability == "full" and not self.rows_changed):
+            self._wal.sync()
+            self._engine.file.gate.pace.depart()
+
+    def _begin_savepoint(self, name: str) -> None:
+        self._writer.stop_spilling()
+        super()._begin_savepoint(name)
+
+
+class _Read(Transaction):
+    """A snapshot on a read-only connection. It never touches the gate."""
+
+    _engine: "SqliteEngine"
+
+    def begin(self, deadline: float) -> None:
+        reader = self._connection = self._engine.file.lend_reader(self, deadline)
+        reader.execute("BEGIN")
+        reader.require_current_schema(deadline)
+
+    def _commit(self) -> None:
+        self.connection.execute("COMMIT")
+
+    def _release(self) -> None:
+        self._engine.give_back(self)
+
+    def _sync(self) -> None:
+        """It wrote nothing."""
+
+
 class SqliteEngine(Engine):
+    """Opens, migrates, shrinks and closes the file. Everything that changes it happens inside the gate."""
+
     def __init__(self, path: str, settings: Settings) -> None:
-        self._file = DatabaseFile(path, settings.durability)
-        self._gate, self._pool = self._file.gate, self._file.pool
-        super().__init__(path, settings, self._gate.turns)
-        self.file = path
-        if mounts.check_local(path):  # elsewhere an unseen lock would prove nothing
-            self.presence = presence_for(path)
+        self.file = DatabaseFile(path, settings.durability)
+        super().__init__(path, settings, self.file.gate.writers)
+        # On a network file system another host's lock may go unseen, so the lack of one would prove nothing.
+        self.presence = self._presence = PresenceFile(path) if mounts.check_local(path) else None
 
     def open(self) -> None:
         """An up-to-date file is only read. Anything else is looked at again, and put right, inside the gate."""
         with self._opening():
-            revision = self._file.identify(self._deadline(), in_gate=False)
+            revision = self.file.identify(self.deadline(), in_gate=False)
             if versions.needs_change(revision, self.location, self.settings):
                 self.change_schema(None)
 
@@ -51,26 +103,24 @@ class SqliteEngine(Engine):
         with self._opening():
             files.make_folders(os.path.dirname(self.location))
             with self._in_gate() as deadline:
-                before = self._file.identify(deadline, in_gate=True)
+                before = self.file.identify(deadline, in_gate=True)
                 if before == versions.HEAD and alembic_run is None:
                     return
                 if before is None:
-                    self._file.create(deadline)
+                    self.file.create(deadline)
                 # Imported only now, so that of many first opens one pays for it.
-                from sessiondb.engine import migrate
+                from sessiondb.engine.sqlite import migrate
 
-                back_up = functools.partial(self._back_up_before, before)
-                with self._file.borrow(deadline, writer=True) as writer:
-                    self._file.commit(writer, lambda _: migrate.run(writer, deadline, alembic_run, back_up))
+                with self.file.writer(deadline) as writer, self.file.committing(writer):
+                    migrate.run(writer, deadline, alembic_run, functools.partial(self._back_up_before, before))
 
-    def files_folder(self) -> str:
-        return self.location + "-files"
+    def directory_root(self) -> DirectoryRoot:
+        return DirectoryRoot(self.location + "-files", access_from=self.location)
 
     def backup(self, destination: str, partial: str | None = None) -> None:
         self.require_open()
-        with self._file.borrow(self._deadline(), writer=False) as reader:
-            reader.execute("BEGIN")
-            versions.identify(reader, self._deadline())
+        with self.file.reader(self.deadline()) as reader:
+            self.file.read_revision(reader, self.deadline())
             backup.copy(reader, destination, partial)
 
     def sizes(self) -> Sizes:
@@ -78,107 +128,87 @@ class SqliteEngine(Engine):
             return self.read(lambda tx: measure(tx.connection, files.size(self.location + "-wal")))
 
     def shrink(self, timeout: float | None = None) -> bool:
-        def work(writer: Connection) -> bool:
+        with self._maintaining(timeout) as writer:
             if free := writer.query("PRAGMA freelist_count")[0][0]:
                 # Each page costs a search of the free list, and writers are waiting: the longer that is, the fewer.
                 pages = min(_PAGES_PER_SHRINK, 1 + _SEARCHED_PER_SHRINK // free)
                 writer.script(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({pages}); COMMIT")
             return writer.query("PRAGMA freelist_count")[0][0] not in (free, 0)
 
-        return self._maintain(work, timeout)
-
-    def rewrite(self) -> None:
-        def work(writer: Connection) -> None:
-            if measure(writer, 0).file_bytes <= _LARGEST_COPY_IN_MEMORY:  # a fifth quicker than by a temporary file
-                writer.execute("PRAGMA temp_store=MEMORY")
-            try:
-                writer.patiently("VACUUM", self._deadline())
-            finally:
-                writer.execute("PRAGMA temp_store=DEFAULT")
-
-        self._maintain(work)
-
-    def empty_log(self) -> bool:
-        def is_blocked(writer: Connection) -> bool:
-            return bool(writer.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
-
-        # A reader stalls this for the whole busy timeout, which is short; the gate is let go between tries.
-        return not all(self._maintain(is_blocked) for _ in range(3))
+    def scrub(self, record: Callable[[Transaction], object] | None, largest: float) -> bool:
+        """secure_delete zeroes a row where it lies, but not the copies that rebalancing left in other pages."""
+        emptied = self._empty_wal()
+        if record is None or not emptied:
+            return emptied
+        if self.sizes().file_bytes > largest:
+            return False
+        self._rewrite()
+        with self.write() as tx:
+            record(tx)
+        return self._empty_wal()
 
     def close(self) -> None:
         self.closed = True
-        self.presence.close()
-        self.rest()
+        if self._presence:
+            self._presence.close()
+        self.close_idle()
 
-    def rest(self) -> None:
-        """Close what is idle, inside the gate if that is soon free."""
-        has_wal = self._pool.has_writer() or os.path.exists(self.location + "-wal")
-        if self._file.inode is not None and not self.settings.readonly and has_wal:
-            with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_PATIENCE) as deadline:
+    def close_idle(self) -> None:
+        """Close the connections that are not in use, inside the gate if that is soon free."""
+        has_wal = self.file.pool.has_writer() or os.path.exists(self.location + "-wal")
+        if self.file.inode is not None and not self.settings.readonly and has_wal:
+            with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_TIMEOUT) as deadline:
                 with contextlib.suppress(SessionDBError):
-                    self._file.fold(deadline)
-                self._gate.close_files()
-        self._pool.drain(in_gate=False)
+                    self.file.close_idle(deadline)
+                self.file.gate.close_files()
+        self.file.pool.close_idle(in_gate=False)
 
-    def _begin(self, tx: Transaction, timeout: float | None) -> None:
-        deadline = self._deadline(timeout)
-        if tx.writes:
-            self._enter_gate(tx.caller, deadline)
-            connection = tx.connection = self._file.lend_writer(tx, deadline)
-            tx.note = connection.begin_write(deadline)
-        else:
-            connection = tx.connection = self._file.lend_reader(tx, deadline)
-            connection.execute("BEGIN")
-        if tx.note is None:  # else nothing has changed since the last write checked
-            versions.require_head(connection.patiently(versions.READ_VERSION, deadline), self.location)
+    def enter_gate(self, caller: Caller, deadline: float) -> None:
+        self.file.pool.require_usable()
+        if not self.file.gate.enter(caller, deadline):
+            raise self.timed_out()
 
-    def _before_savepoint(self, tx: Transaction) -> None:
-        cast(FileConnection, tx.connection).stop_spilling()
-
-    def _commit(self, tx: Transaction) -> None:
-        if not tx.writes:
-            tx.connection.execute("COMMIT")
-            return
-        self.require_open()  # closing has ended the claims that this transaction checked
-        writer = cast(FileConnection, tx.connection)
-        self._file.commit(writer, _commit)
-        writer.note = tx.note
-        # One that changed nothing may have found its row already there, written by someone who has not synced.
-        if self.settings.durability == "group" or (self.settings.durability == "full" and not tx.rows_changed):
-            tx.flush = functools.partial(self._flush, writer.wal)
-
-    def _flush(self, wal: Wal) -> None:
-        wal.sync()
-        self._gate.pace.depart()
-
-    def _release(self, tx: Transaction) -> None:
-        self._pool.take_back(tx)
-        if tx.writes:
-            self._gate.leave(tx.caller)
+    def give_back(self, tx: Transaction) -> None:
+        self.file.pool.take_back(tx)
         if self.closed:
-            self._pool.drain(in_gate=False)
+            self.file.pool.close_idle(in_gate=False)
 
-    def _enter_gate(self, caller: callers.Caller, deadline: float) -> None:
-        self._pool.require_usable()
-        if not self._gate.enter(caller, deadline):
-            raise self._busy()
+    def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction:
+        return (_Write if writes else _Read)(self, caller, writes)
 
-    def _in_gate(self, timeout: float | None = None) -> Section[float]:
-        self._refuse_to_wait_for_self(me := callers.current())
-        deadline = self._deadline(timeout)
+    def _rewrite(self) -> None:
+        """Build the database afresh from its live rows. Writers wait meanwhile."""
+        with self._maintaining() as writer:
+            if measure(writer, 0).file_bytes <= _LARGEST_COPY_IN_MEMORY:  # a fifth quicker than by a temporary file
+                writer.execute("PRAGMA temp_store=MEMORY")
+            try:
+                writer.retrying("VACUUM", self.deadline())
+            finally:
+                writer.execute("PRAGMA temp_store=DEFAULT")
 
-        def enter() -> float:
-            self._enter_gate(me, deadline)
-            return deadline
+    def _empty_wal(self) -> bool:
+        """Move it into the database and cut it to nothing. False if a reader keeps that from happening."""
+        for _ in range(3):  # a reader stalls each try for the busy timeout, and writers get in between
+            with self._maintaining() as writer:
+                if not writer.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                    return True
+        return False
 
-        return Section(enter, lambda: self._gate.leave(me))
+    @contextmanager
+    def _in_gate(self, timeout: float | None = None) -> Steps[float]:
+        self.refuse_to_wait_for_self(caller := callers.current())
+        with always(lambda: self.file.gate.leave(caller)):
+            self.enter_gate(caller, deadline := self.deadline(timeout))
+            yield deadline
 
-    def _maintain(self, work: Callable[[Connection], T], timeout: float | None = None) -> T:
-        """With the writer, inside the gate: for what SQLite will not do inside a transaction."""
+    @contextmanager
+    def _maintaining(self, timeout: float | None = None) -> Steps[FileConnection]:
+        """The writer, inside the gate: for what SQLite will not do inside a transaction."""
         self.require_writable()
-        with self._in_gate(timeout) as deadline, self._file.borrow(deadline, writer=True) as writer:
-            versions.require_head(writer.patiently(versions.READ_VERSION, deadline), self.location)
-            return self._file.commit(writer, work)
+        with self._in_gate(timeout) as deadline, self.file.writer(deadline) as writer:
+            writer.require_current_schema(deadline)
+            with self.file.committing(writer):
+                yield writer
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
@@ -186,22 +216,18 @@ class SqliteEngine(Engine):
             with files.reporting(f"open {self.location!r}"):
                 yield
         except BaseException:
-            self._pool.drain(in_gate=False)
+            self.file.pool.close_idle(in_gate=False)
             raise
         _open_engines.add(self)
 
     def _back_up_before(self, revision: str | None) -> None:
         if revision is not None:
-            self.backup(creating.stamped(f"{self.location}.{revision}") + ".backup", f"{self.location}-backup.partial")
+            self.backup(stamped(f"{self.location}.{revision}") + ".backup", f"{self.location}-backup.partial")
 
 
-def _commit(writer: Connection) -> None:
-    writer.execute("COMMIT")
-
-
-@atexit.register
-def _rest_all() -> None:
+@last_at_exit.callback
+def _close_idle_everywhere() -> None:
     """Keeps the closing checkpoint inside the gate. The stores stay usable for exit handlers that run later."""
     for engine in list(_open_engines):
         if not engine.closed:
-            engine.rest()
+            engine.close_idle()

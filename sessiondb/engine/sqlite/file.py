@@ -1,28 +1,26 @@
-"""A store's SQLite file as one store has it open: which file that is, and the care that each use of it needs."""
+"""A store's SQLite file as one store has it open: which file that is, and the checks around each use of it."""
 
-import functools
+import contextlib
 import os
 import stat
-from collections.abc import Callable
-from typing import TypeVar
+import time
 
 from sessiondb.engine import versions
-from sessiondb.engine.sqlite import creating
 from sessiondb.engine.sqlite.connection import not_a_database
 from sessiondb.engine.sqlite.gate import Gate
 from sessiondb.engine.sqlite.pace import Pace
 from sessiondb.engine.sqlite.pool import FileConnection, Pool
+from sessiondb.engine.sqlite.wal import pages_in_wal
 from sessiondb.errors import CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.system import files
-from sessiondb.system.cleanup import Section
-
-T = TypeVar("T")
+from sessiondb.system.interrupts import Steps, always, contextmanager
 
 _SMALLEST_DATABASE = 512
+_LOCK_BYTE = 2**30  # SQLite never writes the page that holds it
 
 
 class DatabaseFile:
-    """Whatever concerns the writer is for callers that are inside `gate`."""
+    """Lends connections, as long as the path still leads to the file that was opened. Write only inside `gate`."""
 
     def __init__(self, path: str, durability: str) -> None:
         self.path = path
@@ -30,10 +28,53 @@ class DatabaseFile:
         self.pool = Pool(path, durability)
         self.inode: int | None = None
 
+    def lend_reader(self, borrower: object, deadline: float) -> FileConnection:
+        self._require_in_place()
+        return self.pool.lend(borrower, deadline, writer=False)
+
+    def lend_writer(self, borrower: object, deadline: float) -> FileConnection:
+        self._require_in_place()
+        writer = self.pool.lend(borrower, deadline, writer=True)
+        writer.resume_spilling()
+        if self.gate.sync_has_failed:
+            writer.retrying("BEGIN IMMEDIATE", deadline)
+            writer.wal.write_again()
+            writer.execute("ROLLBACK")
+        return writer
+
+    @contextmanager
+    def reader(self, deadline: float) -> Steps[FileConnection]:
+        borrower = object()
+        with always(lambda: self.pool.take_back(borrower)):
+            yield self.lend_reader(borrower, deadline)
+
+    @contextmanager
+    def writer(self, deadline: float) -> Steps[FileConnection]:
+        borrower = object()
+        with always(lambda: self.pool.take_back(borrower)):
+            yield self.lend_writer(borrower, deadline)
+
+    @contextlib.contextmanager
+    def committing(self, writer: FileConnection) -> Steps[None]:
+        """Around a commit or a checkpoint. If this ends well, that went into the files that others will open."""
+        self._require_in_place(writer)
+        try:
+            yield
+        except StorageError as failure:
+            writer.wal.note_if_sync_failed(failure)
+            raise
+        self._require_in_place(writer)
+        if writer.wal.is_long():
+            try:
+                writer.query("PRAGMA wal_checkpoint(PASSIVE)")
+            except SessionDBError as failure:
+                writer.wal.note_if_sync_failed(failure)
+                log_failure("the write-ahead log was not checkpointed this time", failure)
+
     def identify(self, deadline: float, *, in_gate: bool) -> str | None:
         """Its revision, through a read-only connection: opening another's file to write would checkpoint its WAL."""
         self.pool.require_usable()
-        self.pool.drain(in_gate=False)
+        self.pool.close_idle(in_gate=False)
         try:
             status = os.stat(self.path)
         except FileNotFoundError:
@@ -49,83 +90,78 @@ class DatabaseFile:
             return None
         if size < _SMALLEST_DATABASE:  # SQLite would take a single byte for an empty database
             raise not_a_database(self.path)
-        with self.borrow(deadline, writer=False) as reader:
-            reader.execute("BEGIN")
-            return versions.identify(reader, deadline)
+        with self.reader(deadline) as reader:
+            return self.read_revision(reader, deadline)
+
+    def read_revision(self, reader: FileConnection, deadline: float) -> str | None:
+        """Ours, or None for an empty database. Refuses all else. It leaves `reader` in a transaction."""
+        reader.execute("BEGIN")
+        names = {name for (name,) in reader.retrying("SELECT name FROM sqlite_master", deadline)}
+        marked = any(reader.query(f"PRAGMA {field}")[0][0] for field in ("application_id", "user_version"))
+        revision = versions.identify(reader, names, marked=marked)
+        if revision:
+            self._require_whole_pages(reader)
+        return revision
 
     def create(self, deadline: float) -> None:
-        if self.inode is None:
-            creating.create_database(self.path, deadline)
-            self.inode = files.inode(self.path)
-        else:  # an empty file, whose mode the WAL and its index would take
+        """Make a database with no tables yet. It appears whole or not at all."""
+        if self.inode is not None:  # an empty file, whose mode the WAL and its index would take
             os.chmod(self.path, 0o600)
-
-    def lend_reader(self, borrower: object, deadline: float) -> FileConnection:
+            return
+        self._set_wal_aside()
+        # Under another name, as a power cut could tear its first page, and what is not a database is never touched.
+        partial = self.path + "-creating.partial"
+        files.remove(partial)
         try:
-            found = files.inode(self.path)
-        except OSError as error:
-            raise files.failure(f"find {self.path!r}", error) from error
-        if found != self.inode:
-            raise self._displaced()
-        return self.pool.lend(borrower, deadline, writer=False)
+            files.create(partial)  # the WAL and its index take its mode, so that is set before SQLite sees it
+            with contextlib.closing(FileConnection(partial, "rw")) as connection:
+                connection.turn_on_wal(deadline)
+            files.give_name(partial, self.path)
+        finally:
+            files.remove(partial)
+        files.sync(os.path.dirname(self.path))
+        self.inode = files.inode(self.path)
 
-    def lend_writer(self, borrower: object, deadline: float) -> FileConnection:
-        if self.gate.folder[self.path] != self.inode:
-            raise self._displaced()
-        writer = self.pool.lend(borrower, deadline, writer=True)
-        if writer.spills is not True:
-            writer.resume_spilling()
-        if self.gate.sync_has_failed:
-            writer.patiently("BEGIN IMMEDIATE", deadline)
-            writer.wal.mend()
-            writer.execute("ROLLBACK")
-        return writer
+    def close_idle(self, deadline: float) -> None:
+        """Inside the gate. If no other process has the file open, SQLite then moves the WAL into it."""
+        if self.pool.has_writer() and files.inode(self.path) not in (self.inode, None):
+            borrower = object()
+            with always(lambda: self.pool.take_back(borrower)), files.reporting(f"close {self.path!r}"):
+                self.pool.lend(borrower, deadline, writer=True).wal.require_same()
+                self._set_wal_aside()  # else it would be applied to the database that is there now
+        with self.reader(deadline) as reader:
+            reader.require_current_schema(deadline)
+        with self.writer(deadline) as writer:  # only a writer can checkpoint, so one is opened if need be
+            writer.wal.sync()  # closing syncs too, but would not report a failure
+        self.pool.close_idle(in_gate=True)
 
-    def borrow(self, deadline: float, *, writer: bool) -> Section[FileConnection]:
-        return self._loan(self.lend_writer if writer else self.lend_reader, deadline)
+    def _require_in_place(self, writer: FileConnection | None = None) -> None:
+        if files.inode(self.path) != self.inode:
+            raise StorageError(f"{self.path!r} was deleted or replaced while it was open; connect again")
+        if writer:
+            writer.wal.require_same()
 
-    def commit(self, writer: FileConnection, work: Callable[[FileConnection], T]) -> T:
-        """Run `work`, which commits or checkpoints. If this returns, it did so into the files that others will open."""
-        self._require_in_place(writer)
-        writer.note = None
-        try:
-            result = work(writer)
-        except StorageError as failure:
-            writer.wal.notice(failure)
-            raise
-        self._require_in_place(writer)
-        if writer.wal.is_long():
-            try:
-                writer.query("PRAGMA wal_checkpoint(PASSIVE)")
-            except SessionDBError as failure:
-                writer.wal.notice(failure)
-                log_failure("the write-ahead log was not checkpointed this time", failure)
-        return result
+    def _require_whole_pages(self, reader: FileConnection) -> None:
+        """SQLite reads what a file lacks as zeros, which may pass for a value. It objects only to some truncations.
 
-    def fold(self, deadline: float) -> None:
-        """Close the idle connections. If no other process has the file open, that folds the WAL into it."""
-        folder = self.gate.folder
-        if self.pool.has_writer() and folder[self.path] not in (self.inode, None):
-            idle = self._loan(functools.partial(self.pool.lend, writer=True), deadline)  # `borrow` would refuse
-            with idle as writer, files.reporting(f"close {self.path!r}"):
-                writer.wal.require_same(folder)
-                creating.set_log_aside(self.path)  # else it would be applied to the database that is there now
-        with self.borrow(deadline, writer=False) as reader:
-            versions.require_head(reader.query(versions.READ_VERSION), self.path)
-        with self.borrow(deadline, writer=True) as writer:  # only a writer can fold, so one is opened if need be
-            writer.wal.sync()  # closing syncs too, but would keep a failure to itself
-        self.pool.drain(in_gate=True)
+        The open transaction keeps a checkpoint from shortening the file, or emptying a WAL that is still needed.
+        """
+        size, count = (reader.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count"))
+        missing = range(files.size(self.path) // size + 1, count + 1)
+        if missing:
+            elsewhere = pages_in_wal(self.path, size) | {_LOCK_BYTE // size + 1}
+            if any(page not in elsewhere for page in missing):
+                raise CorruptError(f"{self.path!r} has been cut short; restore a backup")
 
-    def _loan(self, lend: Callable[[object, float], FileConnection], deadline: float) -> Section[FileConnection]:
-        borrower = object()
-        return Section(lambda: lend(borrower, deadline), lambda: self.pool.take_back(borrower))
+    def _set_wal_aside(self) -> None:
+        """That of a database which was at this path before. It may only have been moved, and need those commits."""
+        wal = self.path + "-wal"
+        if files.size(wal):
+            os.rename(wal, kept := stamped(wal))
+            log_failure(f"a write-ahead log is kept as {kept!r}", StorageError("its database was deleted or replaced"))
+        files.remove(wal)
+        files.remove(self.path + "-shm")
 
-    def _require_in_place(self, writer: FileConnection) -> None:
-        folder = self.gate.folder
-        folder.look()
-        if folder[self.path] != self.inode:
-            raise self._displaced()
-        writer.wal.require_same(folder)
 
-    def _displaced(self) -> StorageError:
-        return StorageError(f"{self.path!r} was deleted or replaced while it was open; connect again")
+def stamped(path: str) -> str:
+    return f"{path}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"

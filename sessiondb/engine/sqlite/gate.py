@@ -13,11 +13,10 @@ import threading
 import time
 import weakref
 
-from sessiondb.engine.sqlite.folder import Folder
 from sessiondb.engine.sqlite.pace import Pace
 from sessiondb.system import atfork, callers, file_locks, files
-from sessiondb.system.mutex import Mutex
-from sessiondb.system.turns import Bell, Turns
+from sessiondb.system.interrupts import Mutex
+from sessiondb.system.threads import FairLock, Wakeup
 
 SUFFIX = "-gate"
 
@@ -28,32 +27,30 @@ _FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 _GREENLET_POLL = 0.002
 
 _let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
-_turns_by_path: "weakref.WeakValueDictionary[str, Turns]" = weakref.WeakValueDictionary()
+_writers_by_path: "weakref.WeakValueDictionary[str, FairLock]" = weakref.WeakValueDictionary()
 
 
-class Gate(atfork.ForkAware):
-    """Call `leave` after every `enter`, whether that succeeded, ran out or was interrupted."""
+class Gate(atfork.Hooks):
+    """One store's way in. Call `leave` after every `enter`, whether that succeeded, ran out or was interrupted."""
 
     _waiter: "_Waiter | None" = None  # for `__del__`, which also runs if `__init__` was interrupted
 
     def __init__(self, database: str, pace: Pace) -> None:
         self._database = database
         self._files: _LockFiles | None = None
-        self._last_wait = 0.0  # that ended in turn
+        self._last_wait = 0.0  # the last one that went through the queue to its end
         self.pace = pace
-        self.folder = Folder(os.path.dirname(database))
         self.sync_has_failed = False  # in any process, as of entering; see wal.py
         with atfork.barrier:
-            self.turns = _turns_by_path.setdefault(database, Turns())
+            self.writers = _writers_by_path.setdefault(database, FairLock())  # this process's queue up here first
         super().__init__()
 
     def enter(self, caller: callers.Caller, deadline: float) -> bool:
-        if not self.turns.join(caller) and not self.turns.wait(deadline):
+        if not self.writers.acquire(caller, deadline):
             return False
         try:
             while held := self._lock(deadline):
-                self.folder.look()
-                if self.folder[held.gate.path] == held.gate.inode:  # else its lock excludes nobody
+                if held.gate.is_current():  # else its lock excludes nobody
                     self.sync_has_failed = os.lseek(held.gate.fd, 0, os.SEEK_END) > 0
                     return True
                 self.close_files()
@@ -62,13 +59,13 @@ class Gate(atfork.ForkAware):
         return False
 
     def leave(self, caller: callers.Caller) -> None:
-        if self.turns.has_turn(caller):
+        if self.writers.is_held_by(caller):
             self._unlock()
             self.pace.depart()
-        self.turns.leave(caller)
+        self.writers.release(caller)
 
     def close_files(self) -> None:
-        """For the thread that has the turn. They are opened again when needed."""
+        """Call inside the gate. They are opened again when needed."""
         self._unlock()
         if self._waiter:
             self._waiter.stop()
@@ -99,7 +96,7 @@ class Gate(atfork.ForkAware):
         interval = min(max(_FIRST_BYPASS, 2 * self._last_wait), _SLOWEST_BYPASS)
         since, self._last_wait = time.monotonic(), 0.0
         bypass_at = since + interval
-        while left := callers.patience(deadline):
+        while left := callers.next_wait(deadline):
             waiter = self._waiter = self._waiter or _Waiter(self._database)
             if waiter.wait(min(left, bypass_at - time.monotonic()), self.pace.head_start()):
                 self._last_wait = time.monotonic() - since
@@ -119,6 +116,8 @@ class Gate(atfork.ForkAware):
 
 
 class _LockFiles:
+    """Descriptors of the gate and of the queue."""
+
     def __init__(self, database: str) -> None:
         self.gate = files.SideFile(database, SUFFIX)
         self.queue = files.SideFile(database, "-queue")
@@ -146,7 +145,7 @@ class _Waiter:
     def __init__(self, database: str) -> None:
         self.files = _LockFiles(database)
         self._mutex = Mutex()
-        self._asked, self._answered = Bell(), Bell()
+        self._asked, self._answered = Wakeup(), Wakeup()
         self._wanted = self._holding = self._stopped = False
         self._head_start = 0.0
         self._error: OSError | None = None
@@ -161,7 +160,7 @@ class _Waiter:
         if not self._wanted:
             self._head_start = head_start
             self._wanted = True
-            self._asked.ring()
+            self._asked.set()
         self._answered.wait(timeout)
         if self._error:
             error, self._error = self._error, None
@@ -177,7 +176,7 @@ class _Waiter:
 
     def stop(self) -> None:
         self._stopped = True
-        self._asked.ring()
+        self._asked.set()
 
     def _run(self) -> None:
         while not self._stopped:
@@ -193,7 +192,7 @@ class _Waiter:
                     file_locks.unlock(self.files.queue.fd)
             except OSError as error:
                 self._error = error
-                self._answered.ring()
+                self._answered.set()
 
     def _lock(self, fd: int) -> None:
         if threading.get_native_id() != self._started_from:
@@ -210,6 +209,6 @@ class _Waiter:
             if not self._holding:
                 self.files.unlock()
                 return
-        self._answered.ring()
+        self._answered.set()
         if self._head_start:
             time.sleep(self._head_start)

@@ -2,92 +2,113 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 
-from sessiondb.engine.base import Engine, Settings, Sizes, measure
+from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes
 from sessiondb.engine.sqlite import backup
-from sessiondb.engine.sqlite.connection import Connection
+from sessiondb.engine.sqlite.connection import SqliteConnection, measure
 from sessiondb.engine.transaction import Transaction
 from sessiondb.errors import BusyError, SessionDBError
-from sessiondb.system import atfork, files
-from sessiondb.system.turns import Turns
+from sessiondb.records import Name
+from sessiondb.system import atfork, callers, files
+from sessiondb.system.callers import Caller
+from sessiondb.system.interrupts import always
+from sessiondb.system.threads import FairLock
 
 MEMORY = ":memory:"
 
 
-class MemoryEngine(Engine, atfork.ForkAware):
+class _MemoryTransaction(Transaction):
+    """A read or a write, which has the one connection to itself."""
+
+    _engine: "MemoryEngine"
+
+    def begin(self, deadline: float) -> None:
+        engine = self._engine
+        engine.refuse_to_wait_for_self(self.caller)
+        self._connection = engine.connection
+        if not engine.lock.acquire(self.caller, deadline):
+            raise engine.timed_out()
+        engine.require_open()
+        with atfork.lending:
+            engine.user = self
+        engine.connection.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
+
+    def _commit(self) -> None:
+        self._engine.require_open()
+        self.connection.execute("COMMIT")
+
+    def _release(self) -> None:
+        engine = self._engine
+        if engine.user is self:
+            with contextlib.suppress(SessionDBError):
+                if engine.connection.in_transaction:
+                    engine.connection.execute("ROLLBACK")
+            engine.user = None
+            if engine.closed:
+                engine.connection.close()
+        if self._connection:
+            engine.lock.release(self.caller)
+
+    def _sync(self) -> None:
+        """There is no disk."""
+
+
+class MemoryEngine(Engine, atfork.Hooks):
+    """A store that ends with its `close`. Its directories are in a temporary folder."""
+
     def __init__(self, settings: Settings) -> None:
-        from sessiondb.engine import migrate
+        from sessiondb.engine.sqlite import migrate
 
-        self._turns = Turns()
-        Engine.__init__(self, MEMORY, settings, self._turns)
-        self._connection = Connection("file::memory:", MEMORY)
-        self._user: Transaction | None = None
+        self.lock = FairLock()
+        Engine.__init__(self, MEMORY, settings, self.lock)
+        self.connection = SqliteConnection("file::memory:", MEMORY)
+        self.user: Transaction | None = None
         self._folder: str | None = None
-        self._connection.script("PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
-        migrate.run(self._connection, self._deadline(), None, lambda: None)
-        atfork.ForkAware.__init__(self)
+        self.connection.script("PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
+        migrate.run(self.connection, self.deadline(), None, lambda: None)
+        atfork.Hooks.__init__(self)
 
-    def files_folder(self) -> str:
+    def directory_root(self) -> DirectoryRoot:
         import tempfile
 
         with atfork.barrier, files.reporting("make a temporary folder"):
             self._folder = self._folder or tempfile.mkdtemp(prefix="sessiondb-")
-        return self._folder
+        return DirectoryRoot(self._folder)
 
     def backup(self, destination: str) -> None:
         if self.is_writing():
             raise BusyError("a store in memory has one connection; back it up outside transactions and snapshots")
-        self.read(lambda tx: backup.copy(self._connection, destination))
+        self.read(lambda tx: backup.copy(self.connection, destination))
 
     def sizes(self) -> Sizes:
         return self.read(lambda tx: measure(tx.connection, 0))
 
-    def empty_log(self) -> bool:
-        return True
+    def shrink(self, timeout: float | None = None) -> bool:
+        return False  # each commit has done so
+
+    def scrub(self, record: Callable[[Transaction], object] | None, largest: float) -> bool:
+        return True  # there are no files
 
     def close(self) -> None:
         self.closed = True
         if not self.is_writing():
-            try:
-                if self._turns.wait(time.monotonic()):
-                    self._connection.close()
-            finally:
-                self._turns.leave()
+            with always(lambda: self.lock.release(callers.current())):
+                if self.lock.acquire(callers.current(), time.monotonic()):  # else its user closes it
+                    self.connection.close()
         if self._folder:
             import shutil
 
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def before_fork(self, deadline: float) -> None:
-        while self._user and not self.is_writing() and time.monotonic() < deadline:
+        while self.user and not self.is_writing() and time.monotonic() < deadline:
             time.sleep(0.001)
 
     def after_fork(self) -> None:
         self._folder = None  # the parent's to remove
-        if self._user:
-            self._connection.disown()
+        if self.user:
+            self.connection.disown()
 
-    def _begin(self, tx: Transaction, timeout: float | None) -> None:
-        self._refuse_to_wait_for_self(tx.caller)
-        tx.connection = self._connection
-        if not self._turns.wait(self._deadline(timeout)):
-            raise self._busy()
-        self.require_open()
-        with atfork.lending:
-            self._user = tx
-        self._connection.execute("BEGIN IMMEDIATE" if tx.writes else "BEGIN")
-
-    def _commit(self, tx: Transaction) -> None:
-        self.require_open()
-        self._connection.execute("COMMIT")
-
-    def _release(self, tx: Transaction) -> None:
-        if self._user is tx:
-            with contextlib.suppress(SessionDBError):
-                if self._connection.in_transaction:
-                    self._connection.execute("ROLLBACK")
-            self._user = None
-            if self.closed:
-                self._connection.close()
-        if tx.has_connection:
-            self._turns.leave(tx.caller)
+    def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction:
+        return _MemoryTransaction(self, caller, writes)

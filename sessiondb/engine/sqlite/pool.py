@@ -1,6 +1,6 @@
 """The connections to one file: one that writes, and as many read-only ones as threads read at once.
 
-A connection that crosses a fork() loses the child's commits, even those made on a new connection. So the pool
+A connection that crosses an `os.fork` loses the child's commits, even those made on a new connection. So the pool
 closes them all before a fork. If one is still in use, the child may not touch that file at all.
 """
 
@@ -9,8 +9,10 @@ import os
 import sqlite3
 import time
 
-from sessiondb.engine.sqlite.connection import Connection, forked_in_use
+from sessiondb.engine import versions
+from sessiondb.engine.sqlite.connection import SqliteConnection
 from sessiondb.engine.sqlite.wal import CHECKPOINT_BYTES, Wal
+from sessiondb.engine.transaction import inherited_in_use
 from sessiondb.errors import CorruptError, SessionDBError, StorageError
 from sessiondb.system import atfork, callers
 
@@ -22,36 +24,33 @@ _FIRST_READ = "PRAGMA schema_version"
 _unusable_here: set[str] = set()
 
 
-class FileConnection(Connection):
+class FileConnection(SqliteConnection):
+    """A connection to a store's file, with the guards of its WAL."""
+
     wal: Wal
     spills: bool | None = True  # None while that is being changed, which an interrupt can cut short
-    note: object = None  # from its last commit
-    _data_version: object = None
 
     def __init__(self, path: str, mode: str) -> None:
         super().__init__(f"{file_uri(path)}?mode={mode}", path)
 
     def open_wal(self, deadline: float, *, writes: bool) -> None:
         try:
-            self.patiently(_FIRST_READ, deadline)
+            self.retrying(_FIRST_READ, deadline)
         except (StorageError, CorruptError):
-            Wal(self.location, writes=False).leave()  # a log that has been replaced is the better explanation
+            Wal(self.location, writes=False).unlock()  # a WAL that has been replaced is the better explanation
             raise
         if writes or self.query("PRAGMA journal_mode") == [("wal",)]:  # a backup has none until it is written to
             self.wal = Wal(self.location, writes=writes)
 
-    def begin_write(self, deadline: float) -> object:
-        """Returns `note`, unless another connection has committed since. SQLite's own cache rests on the same test."""
-        self.patiently("BEGIN IMMEDIATE", deadline)
-        if (found := self.query("PRAGMA data_version")) != self._data_version:
-            self.note, self._data_version = None, found
-        return self.note
+    def require_current_schema(self, deadline: float) -> None:
+        """In every transaction, as another release may have migrated the store since the last."""
+        versions.require_head(self.retrying(versions.READ_VERSION, deadline), self.location)
 
     def stop_spilling(self) -> None:
         """Keep changed pages in memory until the transaction ends, however many they are.
 
-        Before 3.50.2, rolling back to a savepoint after pages have spilled into the log can leave frames with no
-        checksum there. The commit then seems to succeed, but it and all later ones are lost when the log is recovered.
+        Before 3.50.2, rolling back to a savepoint after pages have spilled into the WAL can leave frames with no
+        checksum there. The commit then seems to succeed, but it and all later ones are lost when the WAL is recovered.
         """
         if self.spills is not False and sqlite3.sqlite_version_info < (3, 50, 2):
             self.spills = None
@@ -59,27 +58,28 @@ class FileConnection(Connection):
             self.spills = False
 
     def resume_spilling(self) -> None:
-        self.spills = None
-        self.execute("PRAGMA cache_spill=1")  # that is, past the size of the cache
-        self.spills = True
+        if self.spills is not True:
+            self.spills = None
+            self.execute("PRAGMA cache_spill=1")  # that is, past the size of the cache
+            self.spills = True
 
     def turn_on_wal(self, deadline: float) -> None:
         # A crash here must leave no hot journal, which a read-only connection could not get past.
-        self.patiently("PRAGMA journal_mode=MEMORY", deadline)
+        self.retrying("PRAGMA journal_mode=MEMORY", deadline)
         for pragma in (f"page_size={PAGE_BYTES}", "auto_vacuum=INCREMENTAL"):  # both only for a new file
-            self.patiently(f"PRAGMA {pragma}", deadline)
-        if self.patiently("PRAGMA journal_mode=WAL", deadline) != [("wal",)]:
+            self.retrying(f"PRAGMA {pragma}", deadline)
+        if self.retrying("PRAGMA journal_mode=WAL", deadline) != [("wal",)]:
             raise StorageError(f"{self.location!r} cannot have a write-ahead log; move it to a local disk")
 
     def close(self) -> None:
         if hasattr(self, "wal"):
-            self.wal.leave()
+            self.wal.unlock()
             del self.wal
         super().close()
 
 
-class Pool(atfork.ForkAware):
-    """Call `take_back` after every `lend`, whether that succeeded or not."""
+class Pool(atfork.Hooks):
+    """Lends the connections. Call `take_back` after every `lend`, whether that succeeded or not."""
 
     def __init__(self, path: str, durability: str) -> None:
         self._path = path
@@ -91,11 +91,10 @@ class Pool(atfork.ForkAware):
 
     def require_usable(self) -> None:
         if self._path in _unusable_here:
-            raise forked_in_use(self._path)
+            raise inherited_in_use(self._path)
 
     def lend(self, borrower: object, deadline: float, *, writer: bool) -> FileConnection:
-        if _unusable_here:
-            self.require_usable()
+        self.require_usable()
         idle = self._writers if writer else self._readers
         with atfork.lending:
             loan = self._loans[borrower] = _Loan(idle)
@@ -130,7 +129,7 @@ class Pool(atfork.ForkAware):
                 connection.close()
         self._loans.pop(borrower, None)
 
-    def drain(self, *, in_gate: bool) -> None:
+    def close_idle(self, *, in_gate: bool) -> None:
         """Close the idle connections. New ones are opened when needed."""
         # The last connection to close checkpoints, which may happen only inside the gate. Outside it a
         # read-only one, which cannot checkpoint, closes last.
@@ -145,10 +144,10 @@ class Pool(atfork.ForkAware):
         me = callers.this_thread()
         while time.monotonic() < deadline and any(loan.thread is not me for loan in list(self._loans.values())):
             time.sleep(0.001)
-        self.drain(in_gate=False)
+        self.close_idle(in_gate=False)
 
     def after_fork(self) -> None:
-        # One that came back after the drain was open across the fork too.
+        # One that came back after they were closed was open across the fork too.
         crossed = [*self._readers, *self._writers, *(loan.connection for loan in self._loans.values())]
         if crossed:
             _unusable_here.add(self._path)
@@ -157,7 +156,7 @@ class Pool(atfork.ForkAware):
         self._readers, self._writers, self._loans = [], [], {}
 
     def _set_up_writer(self, connection: FileConnection, deadline: float) -> None:
-        if connection.patiently("PRAGMA journal_mode", deadline) != [("wal",)]:  # a new file, or a backup
+        if connection.retrying("PRAGMA journal_mode", deadline) != [("wal",)]:  # a new file, or a backup
             connection.turn_on_wal(deadline)
         full = self._durability == "full"
         for pragma in (
@@ -166,13 +165,15 @@ class Pool(atfork.ForkAware):
             "checkpoint_fullfsync=ON",
             "foreign_keys=ON",
             "secure_delete=ON",
-            "wal_autocheckpoint=0",  # it would keep a failed sync to itself
+            "wal_autocheckpoint=0",  # it would not report a failed sync
             f"journal_size_limit={CHECKPOINT_BYTES}",
         ):
-            connection.patiently(f"PRAGMA {pragma}", deadline)
+            connection.retrying(f"PRAGMA {pragma}", deadline)
 
 
 class _Loan:
+    """A connection that is lent, and the list that it goes back to."""
+
     def __init__(self, idle: list[FileConnection]) -> None:
         self.idle = idle
         self.thread = callers.this_thread()

@@ -5,7 +5,7 @@ afterwards would then write through other files than those before them, and each
 
 Nor does it remember a failed sync. The kernel drops the pages that it could not write, yet they stay readable, so later
 commits would lie behind a hole that only a power cut reveals. So a failed sync is recorded for all processes to see,
-and the log is written out again before anything is added to it.
+and the WAL is written out again before anything is added to it.
 """
 
 import contextlib
@@ -17,47 +17,47 @@ import time
 from binascii import crc32
 
 from sessiondb.engine.sqlite import gate
-from sessiondb.engine.sqlite.folder import Folder
 from sessiondb.errors import SessionDBError, StorageError
 from sessiondb.system import atfork, files
 
 if sys.platform == "linux":
     from sessiondb.system.file_locks import linux
 
-# A commit that takes the log past this checkpoints it. SQLite cuts it back to this when it starts over.
+# A commit that takes the WAL past this checkpoints it. SQLite cuts it back to this when it starts over.
 CHECKPOINT_BYTES = 4 * 1024 * 1024
 
+_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 _REWRITE_BYTES = 1024 * 1024
 # A killed process loses its locks one after another, so for an instant it may seem to have other files open.
-_DISAGREEMENT_PATIENCE = 0.25
+_DISAGREEMENT_TIMEOUT = 0.25
 _REGIONS, _REGION_BYTES = 2**30 - 35, 2**33
 
 
-class Wal(atfork.ForkAware):
-    """Make it once the connection has read, which keeps the files in being, and `leave` before closing that."""
+class Wal(atfork.Hooks):
+    """One connection's view of the WAL. Make it after the first read, which opens that; `unlock` before closing."""
 
     _fd = _folder = -1
 
     def __init__(self, database: str, *, writes: bool) -> None:
-        self._database, self._log, self._index = database, database + "-wal", database + "-shm"
+        self._database, self._path, self._index = database, database + "-wal", database + "-shm"
         self._gate = database + gate.SUFFIX
         with files.reporting(f"open {database!r}"), atfork.barrier:
             super().__init__()
-            self._inodes = files.inode(self._log), files.inode(self._index)
+            self._inodes = files.inode(self._path), files.inode(self._index)
             if writes:
-                self._fd = os.open(self._log, os.O_RDWR | getattr(os, "O_BINARY", 0))
+                self._fd = os.open(self._path, os.O_RDWR | getattr(os, "O_BINARY", 0))
         try:
-            files.take_group(self._log, database)
+            files.take_group(self._path, database)
             files.take_group(self._index, database)
             self._require_agreement()
         except BaseException:
-            self.leave()
+            self.unlock()
             raise
 
-    def require_same(self, folder: Folder) -> None:
-        """No later process would see a commit into a log that has lost its name."""
-        if (folder[self._log], folder[self._index]) != self._inodes:
-            raise self._parted()
+    def require_same(self) -> None:
+        """No later process would see a commit into a WAL that has lost its name."""
+        if (files.inode(self._path), files.inode(self._index)) != self._inodes:
+            raise self._displaced()
 
     def is_long(self) -> bool:
         return os.lseek(self._fd, 0, os.SEEK_END) > CHECKPOINT_BYTES
@@ -68,18 +68,18 @@ class Wal(atfork.ForkAware):
             files.flush(self._fd)
         except OSError as error:
             self._record_failed_sync()
-            raise files.failure(f"sync {self._log!r}", error) from error
-        with files.reporting(f"sync {self._log!r}"):
+            raise files.failure(f"sync {self._path!r}", error) from error
+        with files.reporting(f"sync {self._path!r}"):
             if files.size(self._gate):  # what that sync lost may lie before our commit
                 raise OSError(errno.EIO, "another process has failed to sync it")
 
-    def notice(self, failure: SessionDBError) -> None:
+    def note_if_sync_failed(self, failure: SessionDBError) -> None:
         """Call with whatever the connection's commits and checkpoints raise."""
         if getattr(failure.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_FSYNC:
             self._record_failed_sync()
 
-    def mend(self) -> None:
-        """After a failed sync. Call inside the gate and a write transaction, so that nobody else writes the log."""
+    def write_again(self) -> None:
+        """After a failed sync. Call inside the gate and a write transaction, so that nobody else writes the WAL."""
         with files.reporting(f"write to {self._database!r} until its log has been synced"):
             offset = os.lseek(self._fd, 0, os.SEEK_SET)
             while content := os.read(self._fd, _REWRITE_BYTES):
@@ -88,7 +88,7 @@ class Wal(atfork.ForkAware):
             files.flush(self._fd)
             os.truncate(self._gate, 0)
 
-    def leave(self) -> None:
+    def unlock(self) -> None:
         if sys.platform == "linux" and self._folder >= 0:
             linux.unlock_all(self._folder)  # closing would leave them to a child that is yet to exec
 
@@ -106,33 +106,49 @@ class Wal(atfork.ForkAware):
             os.truncate(self._gate, 1)
 
     def _require_agreement(self) -> None:
-        deadline = time.monotonic() + _DISAGREEMENT_PATIENCE
+        deadline = time.monotonic() + _DISAGREEMENT_TIMEOUT
         with contextlib.suppress(OSError):  # a system without such locks, or a folder that cannot be read
             while not self._agrees():
                 if time.monotonic() > deadline:
-                    raise self._parted()
+                    raise self._displaced()
                 time.sleep(0.005)
 
     def _agrees(self) -> bool:
-        """Whether all who have this database or this log open have the same three files.
+        """Whether all who have this database or this WAL open have the same three files.
 
         Each says which by locking bytes of the folder, which unlike a side file cannot be deleted from under them.
         """
-        database, (log, index) = files.inode(self._database), self._inodes
-        if sys.platform == "linux" and database and log and index:
+        database, (wal, index) = files.inode(self._database), self._inodes
+        if sys.platform == "linux" and database and wal and index:
             with atfork.barrier:
                 if self._folder < 0:
                     self._folder = os.open(os.path.dirname(self._database), os.O_RDONLY)
-            which = 1 + crc32(f"{database} {log} {index}".encode())
-            for region in (inode % _REGIONS * _REGION_BYTES for inode in (database, log)):
+            which = 1 + crc32(f"{database} {wal} {index}".encode())
+            for region in (inode % _REGIONS * _REGION_BYTES for inode in (database, wal)):
                 linux.share_byte(self._folder, region + which)
                 below, above = (region, which), (region + which + 1, _REGION_BYTES - which - 1)
                 if linux.is_locked(self._folder, *below) or linux.is_locked(self._folder, *above):
                     return False
         return True
 
-    def _parted(self) -> StorageError:
+    def _displaced(self) -> StorageError:
         return StorageError(
             f"{self._database!r}, its write-ahead log or the log's index was deleted or replaced while it was open; "
             "close the store in every process, which saves what can be saved, and run `sessiondb check`"
         )
+
+
+def pages_in_wal(database: str, page_size: int) -> set[int]:
+    """The numbers of the pages that it has a frame for."""
+    pages = set()
+    # SQLite has no lock on this file, so closing it drops none.
+    with (
+        files.reporting(f"read the log of {database!r}"),
+        contextlib.suppress(FileNotFoundError),
+        open(database + "-wal", "rb", buffering=0) as wal,
+    ):
+        salt = wal.read(_HEADER_BYTES)[16:24]
+        while (frame := wal.read(_FRAME_HEADER_BYTES)) and frame[8:16] == salt:
+            pages.add(int.from_bytes(frame[:4]))
+            wal.seek(page_size, os.SEEK_CUR)
+    return pages

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from sessiondb import StorageError
-from sessiondb.engine.postgres import engine
+from sessiondb.engine.postgres import pool
 from tests.support import eventually, ids
 from tests.support.postgres import FAST, PASSWORD, Server
 
@@ -113,12 +113,12 @@ def test_a_call_that_waits_connects_once_there_is_room(small, full):
 def test_an_interrupted_wait_does_not_take_the_next_connection_with_it(full, monkeypatch):
     db, holding = full(timeout=5), threading.Event()
     interrupted = threading.Event()
-    monkeypatch.setattr(engine, "_RETRY_PAUSE", 5)
+    monkeypatch.setattr(pool, "_RETRY_PAUSE", 5)
 
     def hold_and_interrupt():
         with db.snapshot():
             holding.set()
-            eventually(lambda: db._core.engine._waiting)
+            eventually(lambda: db._core.engine.pool._waiting)
             os.kill(os.getpid(), signal.SIGINT)
             interrupted.wait(60)
 

@@ -199,3 +199,14 @@ def test_a_cancelled_wait_gives_up_its_place_on_the_server(db, connect, postgres
     with db.transaction(), ThreadPoolExecutor() as elsewhere:
         elsewhere.submit(asyncio.run, wait_and_cancel()).result()
         eventually(lambda: not someone_waits(postgres))
+
+
+def test_dropped_claims_are_removed_while_another_session_is_being_modified(db, connect):
+    held, other = [db.claim(str(n)) for n in range(3)], connect()
+
+    def drop_them(_):
+        with pytest.warns(ResourceWarning):
+            held.clear()
+        eventually(lambda: db.stats().claims == 0)
+
+    other.create("busy").modify(drop_them)

@@ -3,13 +3,11 @@
 import os
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
 from sessiondb import StorageError
-from sessiondb.engine.sqlite import folder
-from tests.support import eventually, ids, unshare
+from tests.support import ids, unshare
 
 WRITER = """
     db = None
@@ -63,10 +61,10 @@ def test_no_acknowledged_write_is_lost_when_a_side_file_is_displaced(db, connect
 
 
 @pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
-def test_a_file_displaced_during_the_commit_is_noticed_in_a_quiet_folder_too(db, path, suffix):
+def test_a_file_displaced_during_the_commit_is_noticed(db, path, suffix):
     engine, session = db._core.engine, db.create("a")
-    eventually(lambda: session.append(1) and engine._gate.folder._seen)
-    (writer,) = engine._pool._writers
+    session.append(1)
+    (writer,) = engine.file.pool._writers
     writer.driver.set_trace_callback(lambda sql: sql == "COMMIT" and replace_with_a_copy(f"{path}{suffix}"))
     with pytest.raises(StorageError, match="deleted or replaced"):
         session.append(2)
@@ -75,23 +73,11 @@ def test_a_file_displaced_during_the_commit_is_noticed_in_a_quiet_folder_too(db,
 def test_a_write_under_way_adds_nothing_to_the_log_of_a_database_that_has_been_replaced(db, path):
     session = db.create("a")
     size = os.path.getsize(f"{path}-wal")
-    (writer,) = db._core.engine._pool._writers
+    (writer,) = db._core.engine.file.pool._writers
     writer.driver.set_trace_callback(lambda sql: sql == "BEGIN IMMEDIATE" and replace_with_a_copy(path))
     with pytest.raises(StorageError, match="deleted or replaced"):
         session.append(1)
     assert os.path.getsize(f"{path}-wal") == size
-
-
-@pytest.mark.parametrize(("changed", "age"), [(10**18 + 4_000_000, 4_000_000), (10**18, 1_900_000_000)])
-def test_two_changes_within_one_tick_of_the_clock_are_both_noticed(tmp_path, monkeypatch, changed, age):
-    names, file = folder.Folder(str(tmp_path)), tmp_path / "file"
-    monkeypatch.setattr(folder, "os", SimpleNamespace(stat=lambda _: SimpleNamespace(st_ino=1, st_ctime_ns=changed)))
-    monkeypatch.setattr(folder, "time", SimpleNamespace(time_ns=lambda: changed + age))
-    names.look()
-    assert names[str(file)] is None
-    file.touch()
-    names.look()
-    assert names[str(file)] == file.stat().st_ino
 
 
 def test_a_database_that_takes_an_open_ones_place_is_not_mixed_with_its_log(db, connect, crew, path, tmp_path):

@@ -1,5 +1,6 @@
 """What returned stays, what failed leaves the store usable, and every wait ends."""
 
+import gc
 import itertools
 import os
 import re
@@ -108,6 +109,7 @@ def in_snapshot(db, session, step):
 def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_write(connect, action):
     db, other = connect(durability="normal"), connect(durability="normal", timeout=5)
     session, seen = db.create("a"), other.get("a")
+    gc.collect()  # or an interrupt could land in the finalizer of an earlier test's garbage, which swallows it
 
     def interrupt_at(left):
         """Raises where Python delivers signals: on entering a function, and on returning from a C one."""
@@ -270,7 +272,8 @@ def test_commits_after_a_large_nested_rollback_survive_a_kill(db, connect, crew)
 def test_a_large_write_outside_a_transaction_does_not_stay_in_memory(db):
     with db.transaction():
         db.create("a")
-    threshold = db._core.engine.write(lambda tx: tx.one("PRAGMA cache_spill")[0])
+    with db._core.engine.write() as tx:
+        threshold = tx.one("PRAGMA cache_spill")[0]
     assert 0 < threshold < 10_000
 
 

@@ -266,7 +266,7 @@ def test_a_database_cut_to_nothing_does_not_cost_its_wal(db, crew, path):
 def test_every_transaction_checks_the_version(db, path):
     session = db.create("a")
     by_hand(path, "UPDATE alembic_version SET version_num = '9999'")
-    for use in (db.list, db.create, db.prune, session.pages.names, session.delete, db._core.engine.rewrite):
+    for use in (db.list, db.create, db.prune, session.pages.names, session.delete, db._core.engine._rewrite):
         with pytest.raises(VersionError):
             use()
     assert by_hand(path, "SELECT id FROM v_sessions") == [("a",)]

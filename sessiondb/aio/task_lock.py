@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from sessiondb.aio.workers import Lane, Workers, caller
+from sessiondb.aio.workers import Pool, Workers, caller
 from sessiondb.errors import BusyError, SessionDBError, log_failure
 from sessiondb.system.callers import Caller
 
 T = TypeVar("T")
 
 
-class Line:
-    """Only a waiting room: the lock that excludes is the synchronous object's own."""
+class TaskLock:
+    """Queues tasks on the loop, in front of the synchronous object's own lock, which is the one that excludes."""
 
     def __init__(self, workers: Workers, what: str) -> None:
         self._workers, self._what = workers, what
@@ -23,7 +23,7 @@ class Line:
         self._put_off: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
-    async def turn(self, *, however_long: bool = False) -> AsyncIterator[None]:
+    async def held(self, *, however_long: bool = False) -> AsyncIterator[None]:
         # Inside a transaction nothing may wait, and the synchronous lock knows when to fail at once.
         if self._owner is caller() or self._workers.is_inside():
             yield
@@ -45,19 +45,19 @@ class Line:
 
     @contextlib.asynccontextmanager
     async def holding(self, make: Callable[[], AbstractContextManager[object]]) -> AsyncIterator[None]:
-        async with self.turn(), self._workers.within(Lane.INSIDE, make):
+        async with self.held(), self._workers.within(Pool.INSIDE, make):
             yield
 
-    async def run(self, lane: Lane, work: Callable[[], T]) -> T:
-        async with self.turn():
-            return await self._workers.run(lane, work)
+    async def run(self, pool: Pool, work: Callable[[], T]) -> T:
+        async with self.held():
+            return await self._workers.run(pool, work)
 
     async def release(self, work: Callable[[], object]) -> None:
-        """In its turn, even if the task is cancelled while it waits for that, or the wait runs out."""
+        """With the lock held, even if the task is cancelled while it waits for that, or the wait runs out."""
         cancelled, ran = None, False
         while not ran:
             try:
-                async with self.turn():
+                async with self.held():
                     ran = True
                     await self._workers.release(work)
             except asyncio.CancelledError as error:
@@ -74,7 +74,7 @@ class Line:
 
     async def _release_later(self, work: Callable[[], object]) -> None:
         try:
-            async with self.turn(however_long=True):
+            async with self.held(however_long=True):
                 await self._workers.release(work)
         except SessionDBError as error:
             log_failure(f"{self._what} was not closed", error)
