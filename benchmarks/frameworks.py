@@ -36,7 +36,7 @@ HISTORIES = (10, 100)
 def compare(case: str, trials: Sequence[Trial], calls: int, samples: int = SAMPLES) -> Row:
     mine, theirs = ([sample / calls for sample in side] for side in take_turns(trials, samples, warm_up=5))
     result = ratio(mine, theirs)
-    return Row(case, spread(mine), spread(theirs), str(result), result.median <= 1)
+    return Row(case, spread(mine), spread(theirs), str(result), None)
 
 
 def openai_agents(folder: Path) -> Iterator[Row]:

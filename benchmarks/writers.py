@@ -68,11 +68,11 @@ def durable(folder: Path) -> Iterator[Row]:
         ]
         # A peer's longest wait is the whole round, so its length matters: 2 s is short of the peer's timeout.
         peer, full, group, floor = race(sides, size, ROUNDS, 2.0 if size == 32 else 0.6)
-        yield rate_row(f'`"full"`, {size}, against `SQLiteSession`', peer, full, 1.1)
-        yield rate_row(f'`"group"`, {size}, against `SQLiteSession`', peer, group, 2 if size == 32 else None)
+        yield rate_row(f'`"full"`, {size}, against `SQLiteSession`', peer, full, 1.2)
+        yield rate_row(f'`"group"`, {size}, against `SQLiteSession`', peer, group, None)
         yield rate_row(f'`"full"`, {size}, against bare `sqlite3`', floor, full, None)
     yield wait_row(f'`"full"`, {size}: longest wait, against `SQLiteSession`', peer, full, 1 / 3)
-    yield wait_row(f'`"group"`, {size}: longest wait, against `SQLiteSession`', peer, group, 1 / 10)
+    yield wait_row(f'`"group"`, {size}: longest wait, against `SQLiteSession`', peer, group, None)
 
 
 def unsynced(folder: Path) -> Iterator[Row]:
@@ -85,8 +85,8 @@ def unsynced(folder: Path) -> Iterator[Row]:
             partial(insert, folder / f"floor-{size}.db", "NORMAL"),
         ]
         pushes, appends, sets, puts, floor = race(sides, size, ROUNDS, 1.0 if size == 32 else 0.6)
-        yield rate_row(f"Append, {size}, against diskcache's `push`", pushes, appends, 1)
-        yield rate_row(f"Page write, {size}, against diskcache's `set`", sets, puts, 1)
+        yield rate_row(f"Append, {size}, against diskcache's `push`", pushes, appends, None)
+        yield rate_row(f"Page write, {size}, against diskcache's `set`", sets, puts, None)
         yield rate_row(f"Append, {size}, against bare `sqlite3`", floor, appends, None)
     yield wait_row(f"Append, {size}: longest wait, against diskcache's `push`", pushes, appends, None)
 

@@ -1,4 +1,4 @@
-"""docs/command.md and the help say all that the command does, and nothing else."""
+"""docs/reference/command.md and the help say all that the command does, and nothing else."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from sessiondb.cli.exits import Status
 from tests.support import ROOT
 from tests.support.cli import COMMAND, call
 
-MANUAL = (ROOT / "docs" / "command.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "reference" / "command.md").read_text(encoding="utf-8")
 INTRODUCTION, *_PARTS = re.split(r"^## (.+)\n", MANUAL, flags=re.MULTILINE)
 SECTIONS = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
 
@@ -24,7 +24,9 @@ def options_of(command):
 
 
 def documented_options(text):
-    return set(re.findall(r"^\| `(--[a-z-]+)", text, flags=re.MULTILINE))
+    """The options in a command's synopsis, or in the first column of a table."""
+    places = re.findall(r"^`sessiondb [^`]*`$|^\| `--[a-z-]+", text, flags=re.MULTILINE)
+    return set(re.findall(r"--[a-z-]+", " ".join(places)))
 
 
 def blocks(language):

@@ -49,7 +49,7 @@ def causes(problems):
 
 def test_the_public_names_are_documented():
     assert formats.__all__ == ["ImportReport", "Problem", "dump", "export_session", "import_files", "restore"]
-    assert all(f"`{name}" in (ROOT / "docs" / "formats.md").read_text() for name in formats.__all__)
+    assert all(f"`{name}" in (ROOT / "docs/reference/formats.md").read_text() for name in formats.__all__)
 
 
 def test_a_browser_becomes_a_session_timed_by_its_file(db, folder):

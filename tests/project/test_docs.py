@@ -9,7 +9,8 @@ import sessiondb
 from tests.support import ROOT, by_hand, need
 from tests.support.docs import blocks, own_members
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
@@ -24,25 +25,26 @@ def test_every_sqlite3_recipe_finds_something(db, path):
         chat.replace({"state": "running"})
         chat.pages["p"] = 1
         chat.append({"content": "hi"})
-        for recipe in "".join(blocks(ROOT / "docs" / "schema.md", "sql")).split(";\n")[:-1]:
+        for recipe in "".join(blocks(DOCS / "reference" / "schema.md", "sql")).split(";\n")[:-1]:
             shell = subprocess.run(
                 [need("sqlite3"), "-readonly", path], input=recipe + ";", capture_output=True, text=True
             )
             assert (shell.stderr, bool(shell.stdout)) == ("", True), recipe
 
 
-def test_the_schema_page_has_every_table_view_and_view_column(db, path):
-    text = (ROOT / "docs" / "schema.md").read_text()
+def test_the_schema_pages_have_every_table_view_and_view_column(db, path):
+    pages = {"view": DOCS / "reference" / "schema.md", "table": DOCS / "internals" / "storage.md"}
     for kind, name in by_hand(
         path, "SELECT type, name FROM sqlite_master WHERE type <> 'index' AND name NOT LIKE 'sqlite%'"
     ):
-        [row] = re.findall(rf"^\| `{name}` .*", text, re.M)
+        [row] = re.findall(rf"^\| `{name}` .*", pages[kind].read_text(), re.M)
         columns = by_hand(path, "SELECT name FROM pragma_table_info(?)", name) if kind == "view" else []
         assert [column for (column,) in columns if f"`{column}`" not in row] == []
 
 
 def test_the_api_page_has_every_public_name_and_argument():
-    text = (ROOT / "docs" / "api.md").read_text()
+    text = (DOCS / "reference" / "api.md").read_text()
+    assert "`sessiondb.__version__`" in text
     for name in sessiondb.__all__:
         assert re.search(rf"\b{name}\b", text), name
         thing = getattr(sessiondb, name)
@@ -65,3 +67,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES[1:] if f"]({page.relative_to(ROOT).as_posix()})" not in readme] == []

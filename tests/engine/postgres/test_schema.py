@@ -18,7 +18,7 @@ from tests.support.postgres import PASSWORD
 
 pytestmark = pytest.mark.postgres_only
 
-PAGE = ROOT / "docs" / "postgresql.md"
+PAGE = ROOT / "docs" / "how-to" / "several-machines.md"
 
 
 def schema_of(url):

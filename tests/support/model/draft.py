@@ -167,7 +167,7 @@ class Prepared:
 
 
 class Merge:
-    """One save: the table in docs/drafts.md."""
+    """One save: the table in docs/how-to/drafts.md."""
 
     def __init__(self, draft, overwrite):
         self.draft, self.overwrite = draft, overwrite
