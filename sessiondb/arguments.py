@@ -24,8 +24,6 @@ _URI = "file://"
 
 
 def text(value: object, what: str, longest: int, *, may_be_empty: bool = False) -> str:
-    if type(value) is str and 0 < len(value) <= longest and value.isascii() and "\0" not in value:
-        return value
     if not isinstance(value, str):
         raise InvalidInputError(f"{what} must be a str, not {type(value).__name__}")
     try:
@@ -62,7 +60,7 @@ def scope(value: object) -> str:
 
 
 def _has_raw_bytes(path: str) -> bool:
-    """Python gives a byte of a path that it cannot decode as one of these surrogates."""
+    """Whether the path has undecodable bytes, which Python represents as these surrogates."""
     return any("\udc80" <= character <= "\udcff" for character in path)
 
 

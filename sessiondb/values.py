@@ -16,8 +16,8 @@ MAX_DIGITS = 4300  # what Python converts between int and text by default
 TOO_LARGE = "is larger than 64 MiB; split it, or keep it in a file"
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or contains itself"
 _INTEGER_BOUND = 10**MAX_DIGITS
-_SHORT = 64  # not worth remembering
-_PIECE = 1024 * 1024
+_SHORT = 64  # characters of a str or bits of an int; the size of a shorter one is not cached
+_CHUNK = 1024 * 1024
 _CONTAINERS = (dict, list, tuple)
 
 
@@ -25,21 +25,9 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)
 
 
-def _make_encoder() -> Callable[[object], str]:
-    """`JSONEncoder.encode` builds its C encoder anew for each value, which takes as long as a small value does."""
-    usual = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":"))
-    try:
-        options = None, usual.default, json.encoder.encode_basestring, None, ":", ",", False, False, False
-        in_pieces = json.encoder.c_make_encoder(*options)  # type: ignore[attr-defined]
-    except (AttributeError, TypeError):  # it is not documented
-        return usual.encode
-    return lambda value: "".join(in_pieces(value, 0))
-
-
-_to_text = _make_encoder()
-_decoder = json.JSONDecoder(parse_constant=_refuse_constant)
-_scan = _decoder.scan_once  # type: ignore[attr-defined]
-
+# Cycles need no check here: `_measure` has refused them.
+_to_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_from_text = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 Hide = Callable[[str], bool] | None  # whether a key must stay out of messages
 
@@ -65,29 +53,27 @@ def encode_object(value: object, what: str, hide: Hide = None) -> str:
 
 def encode_json(value: object, what: str, hide: Hide = None) -> str:
     try:
-        floor, _ = _measure(value, 0, {})
-        # Escapes and floats make the text up to seven times the floor. Find that out before making it.
-        if floor * 7 > MAX_BYTES and _exact_size(value, {}) > MAX_BYTES:
-            raise _Unfit(TOO_LARGE, located=False)
+        min_size, _ = _measure(value, 0, {})
+        # Escapes and floats can make the text seven times that. Refuse it before it takes the memory.
+        if min_size * 7 > MAX_BYTES and _exact_size(value, {}) > MAX_BYTES:
+            raise _Unstorable(TOO_LARGE, has_path=False)
         text = _to_text(value)
-    except _Unfit as unfit:
-        raise InvalidInputError(place(what, unfit.path, hide) + str(unfit)) from None
+    except _Unstorable as error:
+        raise InvalidInputError(place(what, error.path, hide) + str(error)) from None
     except (RecursionError, ValueError) as error:  # the interpreter's own limits, if they were set lower
         raise InvalidInputError(f"{what} cannot be stored: {error}") from None
-    size = len(text)
-    if not text.isascii():
-        try:
-            size = len(text.encode())
-        except UnicodeEncodeError:
-            text = _escape_surrogates(text)
-            size = len(text.encode())
+    try:
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        text = _escape_surrogates(text)
+        size = len(text.encode())
     if size > MAX_BYTES:
         raise InvalidInputError(f"{what} {TOO_LARGE}")
     return text
 
 
 def place(start: str, path: Sequence[str | int], hide: Hide = None, *, dotted: bool = True) -> str:
-    """Such as `data.items[3]`."""
+    """A path within a value as messages show it, such as `data.items[3]`."""
     for step in path:
         if isinstance(step, str) and hide and hide(step):
             start += "[...]"
@@ -106,16 +92,10 @@ def decode(stored: object) -> Any:
 def decode_json(text: object) -> Any:
     if not isinstance(text, str):
         raise ValueError("not text")
+    if "\\" in text and "\\uD" in text:  # searching for one character first is much faster
+        text = _keep_surrogates_apart(text)
     try:
-        if "\\" in text and "\\uD" in text:  # one character is found much sooner
-            text = _keep_surrogates_apart(text)
-        try:  # as we write it; around its scanner, the decoder takes as long again for a small value
-            value, end = _scan(text, 0)
-            if end == len(text):
-                return value
-        except StopIteration:
-            pass
-        return _decoder.decode(text)
+        return _from_text(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
@@ -157,19 +137,17 @@ def _keep_surrogates_apart(text: str) -> str:
     return re.sub(r"\\\\|(\\ud[89ab][0-9a-f]{2})\\u(D[C-F][0-9A-F]{2})", unescape_low, text)
 
 
-class _Unfit(Exception):
-    def __init__(self, reason: str, *, located: bool) -> None:
-        super().__init__(f": {reason}" if located else f" {reason}")
-        self.located = located
-        self.path: list[str | int] = []
+class _Unstorable(Exception):
+    """Why a value is refused. If one part of it is at fault, `path` leads there."""
 
-    def under(self, key: str | int) -> None:
-        if self.located:
-            self.path.insert(0, key)
+    def __init__(self, reason: str, *, has_path: bool) -> None:
+        super().__init__(f": {reason}" if has_path else f" {reason}")
+        self.has_path = has_path
+        self.path: list[str | int] = []
 
 
 def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tuple[int, int]:
-    """Check that `value` is JSON. Returns a floor on its size as text, and its levels.
+    """Check that `value` is JSON. Returns a lower bound on its size as text, and how many levels it nests.
 
     A container is walked once however often it occurs, so a small value that expands enormously is
     refused before any text is made.
@@ -179,39 +157,40 @@ def _measure(value: object, depth: int, seen: dict[int, tuple[int, int]]) -> tup
     measured = seen.get(id(value))
     if measured is None:
         if depth >= MAX_DEPTH:
-            raise _Unfit(TOO_DEEP, located=False)
+            raise _Unstorable(TOO_DEEP, has_path=False)
         size, levels = 1, 0
-        keyed = isinstance(value, dict)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if keyed:
+            if isinstance(value, dict):
                 if not isinstance(key, str):
-                    raise _Unfit(f"{type(key).__name__} key; keys must be str", located=True)
+                    raise _Unstorable(f"{type(key).__name__} key; keys must be str", has_path=True)
                 size += len(key) + 3
+            # Most items are text, None or empty. A call for each would make a write of messages much slower.
             if type(item) is str:
                 size += len(item) + 3
             elif item is None:
                 size += 5
-            elif type(item) in _CONTAINERS and not item:  # as most fields of a framework's message are
+            elif type(item) in _CONTAINERS and not item:
                 size += 2
                 levels = levels or 1
             else:
                 try:
                     item_size, item_levels = _measure(item, depth + 1, seen)
-                except _Unfit as unfit:
-                    unfit.under(key)
+                except _Unstorable as error:
+                    if error.has_path:
+                        error.path.insert(0, key)
                     raise
                 size += item_size + 1
                 levels = max(levels, item_levels)
             if size > MAX_BYTES:
-                raise _Unfit(TOO_LARGE, located=False)
+                raise _Unstorable(TOO_LARGE, has_path=False)
         measured = seen[id(value)] = size, levels + 1
     if depth + measured[1] > MAX_DEPTH:
-        raise _Unfit(TOO_DEEP, located=False)
+        raise _Unstorable(TOO_DEEP, has_path=False)
     return measured
 
 
 def _exact_size(value: object, seen: dict[int, int]) -> int:
-    """The bytes of a valid value as text. What is shared is measured once, and a long string in pieces."""
+    """The bytes of a valid value as text. What is shared is measured once, and a long string in chunks."""
     if isinstance(value, str) and len(value) <= _SHORT:
         return _string_size(value) + 2
     if isinstance(value, float):
@@ -223,7 +202,7 @@ def _exact_size(value: object, seen: dict[int, int]) -> int:
     if (known := seen.get(id(value))) is not None:
         return known
     if isinstance(value, str):
-        size = 2 + sum(_string_size(value[start : start + _PIECE]) for start in range(0, len(value), _PIECE))
+        size = 2 + sum(_string_size(value[start : start + _CHUNK]) for start in range(0, len(value), _CHUNK))
     elif isinstance(value, dict | list | tuple):
         size = 1 if value else 2
         for item in itertools.chain(value, value.values()) if isinstance(value, dict) else value:
@@ -237,23 +216,22 @@ def _exact_size(value: object, seen: dict[int, int]) -> int:
 
 
 def _string_size(text: str) -> int:
-    quoted = _to_text(text)
-    return (len(quoted) if quoted.isascii() else len(quoted.encode(errors="backslashreplace"))) - 2
+    return len(_to_text(text).encode(errors="backslashreplace")) - 2
 
 
 def _scalar_size(value: object) -> int:
     if isinstance(value, str):
         if len(value) > MAX_BYTES:
-            raise _Unfit(TOO_LARGE, located=False)
+            raise _Unstorable(TOO_LARGE, has_path=False)
         return len(value) + 2
     if value is None:
         return 4
     if isinstance(value, int):
         if abs(value) >= _INTEGER_BOUND:
-            raise _Unfit(f"int of more than {MAX_DIGITS:,} digits; store it as a str", located=True)
+            raise _Unstorable(f"int of more than {MAX_DIGITS:,} digits; store it as a str", has_path=True)
         return max(1, value.bit_length() // 4)
     if isinstance(value, float):
         if not math.isfinite(value):
-            raise _Unfit(f"{value} is not a finite float; use None or a str", located=True)
+            raise _Unstorable(f"{value} is not a finite float; use None or a str", has_path=True)
         return 3
-    raise _Unfit(f"{type(value).__name__} is not JSON; convert it first", located=True)
+    raise _Unstorable(f"{type(value).__name__} is not JSON; convert it first", has_path=True)
