@@ -14,7 +14,6 @@ _NETWORK_TYPES = frozenset(
     nfs4 ocfs2 osxfs prl_fs rclone remote s3fs smb2 smb3 smbfs sshfs vboxsf virtiofs vmhgfs vmhgfs-fuse
     webdav""".split()  # noqa: SIM905
 )
-_MOUNT_TABLE = "/proc/self/mounts"
 
 
 def check_local(path: str) -> bool:
@@ -31,35 +30,19 @@ def check_local(path: str) -> bool:
 
 
 def _file_system(path: str) -> str:
+    """The type of the file system that `path` is on, or "" if that is unknown."""
     if sys.platform == "win32" and path.startswith("\\\\") and not re.match(r"\\\\[?.]\\[A-Za-z]:", path):
         return "remote"
-    inside = os.path.normcase(os.path.join(path, ""))
-    longest, found = 0, ""
-    for point, kind in _proc_mounts() or _psutil_mounts():
-        prefix = os.path.normcase(os.path.join(point, ""))
-        if inside.startswith(prefix) and len(prefix) >= longest:  # a later mount covers an earlier one
-            longest, found = len(prefix), kind
-    return found
-
-
-def _proc_mounts() -> list[tuple[str, str]]:
-    try:
-        with open(_MOUNT_TABLE, "rb") as table:
-            lines = [os.fsdecode(line).split(" ") for line in table]
-    except OSError:
-        return []
-    return [(_unescape(fields[1]), fields[2]) for fields in lines if len(fields) > 2]
-
-
-def _unescape(point: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point) if "\\" in point else point
-
-
-def _psutil_mounts() -> list[tuple[str, str]]:
     import psutil
 
     try:
         mounts = psutil.disk_partitions(all=True)
-    except OSError:
-        return []
-    return [(m.mountpoint, "remote" if "remote" in m.opts.split(",") else m.fstype.lower()) for m in mounts]
+    except (OSError, UnicodeDecodeError):  # there is no /proc, or some mount's options are not UTF-8
+        return ""
+    inside = os.path.normcase(os.path.join(path, ""))
+    longest, found = 0, ""
+    for mount in mounts:
+        prefix = os.path.normcase(os.path.join(mount.mountpoint, ""))
+        if inside.startswith(prefix) and len(prefix) >= longest:  # a later mount covers an earlier one
+            longest, found = len(prefix), "remote" if "remote" in mount.opts.split(",") else mount.fstype.lower()
+    return found

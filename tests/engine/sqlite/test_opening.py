@@ -8,12 +8,12 @@ import textwrap
 import threading
 import typing
 
+import psutil
 import pytest
 
 import sessiondb
 from sessiondb import CorruptError, ExistsError, InvalidInputError, NotFoundError, StorageError, VersionError
 from sessiondb.engine.sqlite import connection
-from sessiondb.system import mounts
 from tests.support import by_hand, bytes_on_disk, ids, unshare
 
 
@@ -61,7 +61,7 @@ def test_an_up_to_date_file_is_served_without_the_heavy_imports(db, crew):
             session.pages["p"] = 1
         say(list(sys.modules))
     """).hear()
-    assert {"sqlalchemy", "alembic", "click", "rich", "platformdirs", "psutil", "asyncio"} & set(loaded) == set()
+    assert {"sqlalchemy", "alembic", "click", "rich", "platformdirs", "asyncio"} & set(loaded) == set()
 
 
 def in_a_new_process(program, *arguments):
@@ -71,11 +71,12 @@ def in_a_new_process(program, *arguments):
     return subprocess.run(command, cwd=root, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems need psutil")
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems need more to identify a process")
 def test_a_short_command_imports_only_what_it_uses(db, connect, path):
     connect(auto_prune=True, clock=lambda: 1000).create("a")  # so that no pass is due
     program = """
         import sys, sessiondb
+        sys.path.append(sys.argv[2])  # where psutil is
         with sessiondb.connect(sys.argv[1], clock=lambda: 1001) as db, db.open("a") as session:
             session.pages["p"] = 1
             session.append("hello")
@@ -86,7 +87,7 @@ def test_a_short_command_imports_only_what_it_uses(db, connect, path):
         f"sessiondb.{name}"
         for name in ("draft", "policy", "core.check", "core.prune.sweep", "core.prune.explicit", "formats")
     }
-    assert (standard | own) & set(in_a_new_process(program, path)) == set()
+    assert (standard | own) & set(in_a_new_process(program, path, os.path.dirname(psutil.__path__[0]))) == set()
 
 
 def test_names_that_are_imported_on_demand_are_like_the_others():
@@ -272,11 +273,21 @@ def test_every_transaction_checks_the_version(db, path):
     assert by_hand(path, "SELECT id FROM v_sessions") == [("a",)]
 
 
+@pytest.fixture
+def mount_table(tmp_path, monkeypatch):
+    """The file that psutil reads in place of /proc/self/mounts."""
+    if sys.platform != "linux":
+        pytest.skip("other systems have no such file")
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+    (tmp_path / "self").mkdir()
+    return tmp_path / "self" / "mounts"
+
+
 @pytest.mark.parametrize("kind", ["nfs4", "cifs", "9p", "virtiofs", "fuse.sshfs"])
-def test_a_network_file_system_is_refused_with_the_reason(connect, tmp_path, monkeypatch, kind):
-    table = tmp_path / "mounts"
-    table.write_text(f"a / ext4 rw\nb {tmp_path}/my\\040share {kind} rw\nc {tmp_path}/my\\040share/local xfs rw\n")
-    monkeypatch.setattr(mounts, "_MOUNT_TABLE", str(table))
+def test_a_network_file_system_is_refused_with_the_reason(connect, tmp_path, monkeypatch, mount_table, kind):
+    mount_table.write_text(
+        f"a / ext4 rw\nb {tmp_path}/my\\040share {kind} rw\nc {tmp_path}/my\\040share/local xfs rw\n"
+    )
     with pytest.raises(StorageError, match=f"network file system \\({kind}\\)"):
         connect(tmp_path / "my share" / "state.db")
     assert not (tmp_path / "my share").exists()
@@ -286,10 +297,11 @@ def test_a_network_file_system_is_refused_with_the_reason(connect, tmp_path, mon
     connect(tmp_path / "my share" / "state.db").claim().release()
 
 
-def test_without_proc_psutil_names_the_file_system(tmp_path, monkeypatch):
-    expected = mounts._file_system(str(tmp_path))
-    monkeypatch.setattr(mounts, "_MOUNT_TABLE", str(tmp_path / "missing"))
-    assert mounts._file_system(str(tmp_path)) == expected != ""
+@pytest.mark.parametrize("table", [None, b"a /other overlay ro,lowerdir=/\xff\n"], ids=["missing", "not UTF-8"])
+def test_a_store_opens_though_the_mounts_cannot_be_read(connect, mount_table, table):
+    if table:
+        mount_table.write_bytes(table)
+    assert connect().create("a").id == "a"
 
 
 def test_the_last_store_to_close_leaves_everything_in_the_one_file(connect, path):
