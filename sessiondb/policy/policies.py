@@ -14,7 +14,7 @@ DEFAULT_KEEP = frozenset({"signature", "encrypted_content"})
 
 OnDecision = Callable[[str, str, str], object]
 
-_MOST_REMEMBERED = 64
+_MAX_CACHED = 64
 
 
 class InForce(NamedTuple):
@@ -117,7 +117,7 @@ class ProjectPolicy:
         return self._base._replace(rules=rules, verify=verify)
 
     def _in_force_everywhere(self) -> list[InForce]:
-        """The rules that hold whatever the scope, as far as they can be had."""
+        """The rules that hold in every scope. A global file that cannot be read is left out."""
         found = [self._base]
         for file in self._global_files:
             with contextlib.suppress(InvalidInputError):
@@ -130,7 +130,7 @@ class ProjectPolicy:
             if content is not None:
                 secrets, added = files.parse(path, content)
                 rules += _with_secrets(added, secrets)
-        if len(self._rules) >= _MOST_REMEMBERED:
+        if len(self._rules) >= _MAX_CACHED:
             self._rules.clear()
         combined = self._rules[contents] = Rules(rules)
         return combined

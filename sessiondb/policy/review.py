@@ -9,6 +9,7 @@ from sessiondb.policy.policies import InForce
 from sessiondb.policy.rules import REDACT, REFUSE, WITHHOLD, Budget, Match, redacted
 
 Path = tuple[Any, ...]  # () or (the path of the container, a key or an index)
+Findings = list[tuple[Match, str, Path]]  # each match, with the action taken
 
 _WITHHELD: Any = object()
 _SEQUENCES = (list, tuple)
@@ -16,12 +17,16 @@ _MOST_PASSES = 4  # one is nearly always enough, and a limit keeps the work line
 
 
 class Decision(NamedTuple):
+    """What a rule did, and where: the arguments of `on_decision`."""
+
     action: str
     label: str
     place: str
 
 
 class Review:
+    """One write's pass through a policy, on one time budget."""
+
     def __init__(self, policy: InForce) -> None:
         self._policy = policy
         self._find = policy.rules.find
@@ -31,7 +36,7 @@ class Review:
         return bool(self._find(text, self._budget))
 
     def scrubbed(self, message: str) -> str:
-        """What it quotes is searched by itself too, as a rule may be anchored."""
+        """An error message, redacted. Quoted parts are also searched alone, as a rule may be anchored."""
 
         def scrub(text: str) -> str:
             return redacted(text, self._find(text, Budget()))
@@ -48,7 +53,7 @@ class Review:
             return value, _decisions(self._policy.rules.find_in_bytes(value, self._budget), place, REFUSE)
         if not isinstance(value, str) and self._policy.rules.surely_clean(_strings(value)):
             return value, []
-        found: list[tuple[Match, str, Path]] = []
+        found: Findings = []
         result = self._visit(value, (), False, found)
         if not found:
             return value, []
@@ -71,7 +76,7 @@ class Review:
                 "so leave that text out"
             )
 
-    def _visit(self, value: Any, path: Path, kept: bool, found: list[tuple[Match, str, Path]]) -> Any:
+    def _visit(self, value: Any, path: Path, kept: bool, found: Findings) -> Any:
         if isinstance(value, str):
             matches = self._find(value, self._budget)
             return self._decide(value, matches, path, kept, found) if matches else value
@@ -87,17 +92,15 @@ class Review:
             return [item for item in items if item is not _WITHHELD]
         return value
 
-    def _decide(
-        self, text: str, matches: list[Match], path: Path, kept: bool, found: list[tuple[Match, str, Path]]
-    ) -> Any:
+    def _decide(self, text: str, matches: list[Match], path: Path, kept: bool, found: Findings) -> Any:
         for action in (REFUSE,) if kept else (REFUSE, WITHHOLD, REDACT):
             if decisive := [match for match in matches if match.rule.action == action]:
                 found += ((match, action, path) for match in {m.rule.label: m for m in decisive}.values())
-                return self._settled(redacted(text, decisive), path, found) if action == REDACT else _WITHHELD
+                return self._redact_again(redacted(text, decisive), path, found) if action == REDACT else _WITHHELD
         return text
 
-    def _settled(self, text: str, path: Path, found: list[tuple[Match, str, Path]]) -> str:
-        """A marker can cut what passed for a placeholder down to a secret, which a later write would then redact."""
+    def _redact_again(self, text: str, path: Path, found: Findings) -> str:
+        """Redact until nothing matches: cut short by a marker, what passed for a placeholder may become a secret."""
         for _ in range(_MOST_PASSES if self._policy.rules.has_built_ins else 0):
             matches = [match for match in self._find(text, self._budget) if match.rule.is_built_in]
             if not matches:

@@ -11,8 +11,8 @@ from sessiondb.errors import InvalidInputError, RefusedError
 ACTIONS = REDACT, WITHHOLD, REFUSE = "redact", "withhold", "refuse"
 
 _LONGEST_LABEL = 64
-_LONGEST_REMEMBERED = 40  # keys, roles and the like come up in every write
-_MOST_REMEMBERED = 4096
+_LONGEST_CACHED = 40  # keys, roles and the like come up in every write
+_MAX_CACHED = 4096
 _LONGEST_REREAD = 128  # without a limit, reading a match again would be quadratic
 _EMPTY_MATCH_PROBES = (b"", b"a", b" ", b"a a\n\n1")
 _ANCHOR = r"(?<!\[)\^|\$|\\[Az]"  # or what might be one
@@ -24,7 +24,7 @@ _MOST_UNICODE_CLASSES = 2000
 _MOST_INSTRUCTIONS = 2_400_000  # more than fit in one set
 _TOO_LARGE = "the policy's rules are too large together; simplify them"
 
-# Finding every match can take quadratic time, so a write gets this much of the processor for it.
+# Finding every match can take quadratic time, so a write gets this much CPU time for it.
 BUDGET_SECONDS = 1.0
 BUDGET_SECONDS_PER_BYTE = 0.25e-6
 # The built-in patterns are linear, but dense or long matches cost more than that, so each has an allowance of its own.
@@ -35,6 +35,8 @@ Span = tuple[int, int]
 
 
 class Rule(NamedTuple):
+    """A pattern, and what to do with text that matches it."""
+
     action: str
     label: str
     pattern: str
@@ -48,7 +50,7 @@ class Rule(NamedTuple):
 
 
 class Match(NamedTuple):
-    """Offsets in UTF-8."""
+    """Where a rule matched, in bytes of UTF-8."""
 
     start: int
     end: int
@@ -56,6 +58,8 @@ class Match(NamedTuple):
 
 
 class Budget:
+    """The CPU time that a write has left for finding matches."""
+
     def __init__(self) -> None:
         self.seconds = BUDGET_SECONDS
 
@@ -82,7 +86,7 @@ def parse_rules(action: str, table: object) -> list[Rule]:
 
 
 def _parse_rule(action: str, label: object, pattern: object) -> tuple[Rule, int]:
-    """With the size of its program."""
+    """The rule, and the size of its RE2 program."""
     import re2
 
     if not (isinstance(label, str) and 0 < len(label) <= _LONGEST_LABEL and label.isprintable()) or "]" in label:
@@ -101,6 +105,8 @@ def _parse_rule(action: str, label: object, pattern: object) -> tuple[Rule, int]
 
 
 class Rules:
+    """Rules compiled to be searched for together."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
         import re2
 
@@ -124,11 +130,11 @@ class Rules:
         return self._can_join and not self._candidates(utf8("\n".join(texts)))
 
     def find(self, text: str, budget: Budget) -> list[Match]:
-        if len(text) <= _LONGEST_REMEMBERED and text in self._clean:
+        if len(text) <= _LONGEST_CACHED and text in self._clean:
             return []
         matches = self._find(utf8(text), budget)
-        if not matches and len(text) <= _LONGEST_REMEMBERED:
-            if len(self._clean) >= _MOST_REMEMBERED:
+        if not matches and len(text) <= _LONGEST_CACHED:
+            if len(self._clean) >= _MAX_CACHED:
                 self._clean.clear()
             self._clean.add(text)
         return matches
@@ -167,7 +173,7 @@ class Rules:
         return sorted(hits)[:-1] if hits else range(len(self.rules))
 
     def _searches(self, text: bytes, candidates: Sequence[int]) -> Iterator[tuple[Rule, Iterator[Match | None]]]:
-        """Between this policy's own markers, so that text which has been through it is not changed again."""
+        """Search between this policy's own markers, so that redacted text is not changed again."""
         whole = [(0, len(text))]
         if b"[REDACTED:" not in text:
             yield from ((self.rules[index], self._search(self.rules[index], text, whole)) for index in candidates)
@@ -191,7 +197,7 @@ class Rules:
         return re.compile(b"|".join({re.escape(utf8(marker(rule.label))) for rule in self.rules}))
 
     def _search(self, rule: Rule, text: bytes, spans: list[Span]) -> Iterator[Match | None]:
-        """None for a step that found nothing, so that it is timed too."""
+        """Yields None for a step that found nothing, so that the caller checks the time then too."""
         if rule not in self._regexes:
             import re2
 

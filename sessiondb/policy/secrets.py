@@ -12,9 +12,9 @@ from collections.abc import Callable
 
 from sessiondb.policy.rules import REDACT, Rule
 
-# What only looks like a secret. RE2 has no look-around, so these judge a match afterwards.
+# What only looks like a secret. RE2 has no look-around, so these check a match afterwards.
 
-_JUDGED = 256  # bytes, so that a judgement is quick however long the match
+_CHECKED = 256  # bytes, so that a check is quick however long the match
 
 _PLACEHOLDER = re.compile(
     rb"(?i:(?<![a-z0-9])(?:your|example|placeholder|redacted|dummy|change[-_]?me|replace[-_]?me|x{3,})(?![a-z0-9]))"
@@ -48,7 +48,7 @@ _BASE64_RUN = re.compile(rb"[A-Za-z0-9+/]{20,64}")
 
 
 def _is_token(text: bytes) -> bool:
-    return not _PLACEHOLDER.search(text[-_JUDGED:])
+    return not _PLACEHOLDER.search(text[-_CHECKED:])
 
 
 def _is_short_token(text: bytes) -> bool:
@@ -59,17 +59,17 @@ def _is_short_token(text: bytes) -> bool:
 def _is_key(text: bytes) -> bool:
     """For prefixes that a name in code, or a line of base64, may have too."""
     is_token = _is_short_token if _SHORT_PREFIX.match(text) else _is_token
-    return is_token(text) and (not _WORDS.fullmatch(text[:_JUDGED]) or _is_random(text))
+    return is_token(text) and (not _WORDS.fullmatch(text[:_CHECKED]) or _is_random(text))
 
 
 def _is_value(text: bytes) -> bool:
-    return _is_token(text) and not _NOT_A_VALUE.fullmatch(text[:_JUDGED])
+    return _is_token(text) and not _NOT_A_VALUE.fullmatch(text[:_CHECKED])
 
 
 def _is_password(text: bytes) -> bool:
     """With its quotes, if it has any."""
     bare = text.strip(b"\\\"'")
-    return _is_value(bare) and not _STAND_IN.fullmatch(bare[:_JUDGED])
+    return _is_value(bare) and not _STAND_IN.fullmatch(bare[:_CHECKED])
 
 
 def _is_url_password(text: bytes) -> bool:
@@ -78,7 +78,7 @@ def _is_url_password(text: bytes) -> bool:
 
 def _is_credential(text: bytes) -> bool:
     """After "Authorization: Bearer" anything is, except a word of prose or a variable's name."""
-    return _is_value(text) and not re.fullmatch(rb"[A-Z]?[a-z_.:-]{1,19}|[A-Z_]+", text[:_JUDGED])
+    return _is_value(text) and not re.fullmatch(rb"[A-Z]?[a-z_.:-]{1,19}|[A-Z_]+", text[:_CHECKED])
 
 
 def _is_random(text: bytes) -> bool:

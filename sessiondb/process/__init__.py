@@ -1,4 +1,4 @@
-"""Who a process is, and whether it lives."""
+"""Identifying a process, and telling whether it lives."""
 
 from sessiondb.process.identity import Judge, ProcessId
 from sessiondb.process.liveness import Liveness

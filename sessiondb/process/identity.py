@@ -5,16 +5,16 @@ import sys
 from dataclasses import dataclass
 
 from sessiondb.errors import InvalidInputError, NotFoundError
-from sessiondb.process.liveness import Liveness, Place, System
+from sessiondb.process.liveness import Context, Liveness, Platform
 
 if sys.platform == "linux":
     from sessiondb.process import linux as _native
 else:
     from sessiondb.process import portable as _native
 
-system: System = _native
+platform: Platform = _native
 
-# No process has this start time, so one recorded with it stays dead when its pid is given out again. Less is damage.
+# No process has this start time, so one recorded with it stays dead when its pid is reused. Lower is invalid.
 NEVER_STARTED = -1
 
 
@@ -34,7 +34,7 @@ class ProcessId:
         if not _is_possible(pid):
             raise InvalidInputError("a pid must be a whole number from 1 to 2**31 - 1")
         try:
-            return cls(pid, system.started(pid), *system.place())
+            return cls(pid, platform.started(pid), *platform.context())
         except ProcessLookupError:
             raise NotFoundError(f"there is no process {pid}; it may have exited already") from None
 
@@ -44,8 +44,8 @@ class ProcessId:
 
     def liveness(self) -> Liveness:
         """Ask the local kernel about this process. Nothing goes over the network."""
-        evidence = self._evidence()
-        return system.liveness(*evidence) if evidence else Liveness.UNKNOWN
+        identity = self._if_complete()
+        return platform.liveness(*identity) if identity else Liveness.UNKNOWN
 
     def signal(self, sig: int) -> bool:
         """Send `sig` only if the pid is provably still this process. Returns whether it was sent."""
@@ -53,21 +53,21 @@ class ProcessId:
 
         if isinstance(sig, bool) or not isinstance(sig, int) or not 0 <= sig < signal.NSIG:
             raise InvalidInputError("sig must be a signal number, such as signal.SIGTERM")
-        evidence = self._evidence()
-        return system.signal(*evidence, sig) if evidence else False
+        identity = self._if_complete()
+        return platform.signal(*identity, sig) if identity else False
 
-    def _evidence(self) -> tuple[int, int, Place] | None:
-        place = Place(self.boot, self.namespace, self.host)
-        complete = all(isinstance(field, str) and field and "\0" not in field for field in place)
+    def _if_complete(self) -> tuple[int, int, Context] | None:
+        context = Context(self.boot, self.namespace, self.host)
+        complete = all(isinstance(field, str) and field and "\0" not in field for field in context)
         if complete and _is_possible(self.pid) and isinstance(self.started, int) and self.started >= NEVER_STARTED:
-            return self.pid, self.started, place
+            return self.pid, self.started, context
         return None
 
 
 class Judge:
-    """Asks about each process once, for one pass over many rows."""
+    """A cache of processes' liveness, for one pass over many rows."""
 
-    _MOST_REMEMBERED = 4096
+    _MAX_CACHED = 4096
 
     def __init__(self) -> None:
         self._verdicts: dict[ProcessId, Liveness] = {}
@@ -75,7 +75,7 @@ class Judge:
     def liveness(self, process: ProcessId) -> Liveness:
         verdict = self._verdicts.get(process)
         if verdict is None:
-            if len(self._verdicts) >= self._MOST_REMEMBERED:
+            if len(self._verdicts) >= self._MAX_CACHED:
                 self._verdicts.clear()
             verdict = self._verdicts[process] = process.liveness()
         return verdict

@@ -5,43 +5,45 @@ import os
 import sys
 from typing import NamedTuple
 
-from sessiondb.process.liveness import Liveness, Place, host_identity, is_absent
+from sessiondb.process.liveness import Context, Liveness, host_identity, is_absent
 
 assert sys.platform == "linux"
 
 
 class _Stat(NamedTuple):
+    """What we use of /proc/PID/stat."""
+
     started: int
     exited: bool
 
 
-_place: Place | None = None
+_context: Context | None = None
 
 
-def place() -> Place:
-    global _place
-    if _place is not None:
-        return _place
-    found = Place(
+def context() -> Context:
+    global _context
+    if _context is not None:
+        return _context
+    found = Context(
         _read("/proc/sys/kernel/random/boot_id") or None,
         _namespaces() if _proc_is_ours() else None,
         host_identity(os.uname().nodename, _read("/etc/machine-id") or _read("/var/lib/dbus/machine-id")),
     )
     if all(found):  # a part may be missing only for now, as when descriptors have run out
-        _place = found
+        _context = found
     return found
 
 
-def _forget_place() -> None:
-    global _place
-    _place = None
+def _forget_context() -> None:
+    global _context
+    _context = None
 
 
-os.register_at_fork(after_in_child=_forget_place)  # a child may be born into other namespaces
+os.register_at_fork(after_in_child=_forget_context)  # a child may be born into other namespaces
 
 
 def started(pid: int) -> int | None:
-    stat = _stat(pid) if place().namespace else None
+    stat = _stat(pid) if context().namespace else None
     if stat is None:
         if is_absent(pid):
             raise ProcessLookupError
@@ -51,8 +53,8 @@ def started(pid: int) -> int | None:
     return stat.started
 
 
-def liveness(pid: int, started: int, recorded: Place) -> Liveness:
-    here = place()
+def liveness(pid: int, started: int, recorded: Context) -> Liveness:
+    here = context()
     if recorded.host != here.host or here.boot is None:
         return Liveness.UNKNOWN
     if recorded.boot != here.boot:
@@ -66,7 +68,7 @@ def liveness(pid: int, started: int, recorded: Place) -> Liveness:
     return Liveness.DEAD if stat.exited or stat.started != started else Liveness.ALIVE
 
 
-def signal(pid: int, started: int, recorded: Place, number: int) -> bool:
+def signal(pid: int, started: int, recorded: Context, number: int) -> bool:
     import signal
 
     # Opened before the check, a pidfd keeps meaning that process even if the pid is then reused.

@@ -1,4 +1,4 @@
-"""The verdicts on a process, and what each system's module must supply to reach one."""
+"""Whether a process lives, and what each platform's module must supply to tell."""
 
 import enum
 import os
@@ -14,23 +14,25 @@ class Liveness(enum.Enum):
     UNKNOWN = "unknown"
 
 
-class Place(NamedTuple):
-    """Where a pid and a start time have their meaning."""
+class Context(NamedTuple):
+    """The boot, namespace and host within which a pid and a start time identify a process."""
 
     boot: str | None
     namespace: str | None
     host: str | None
 
 
-class System(Protocol):
-    def place(self) -> Place: ...
+class Platform(Protocol):
+    """The functions of `linux` and of `portable`."""
+
+    def context(self) -> Context: ...
 
     def started(self, pid: int) -> int | None:
         """None if it cannot be read. Raises ProcessLookupError if there is no such process."""
 
-    def liveness(self, pid: int, started: int, recorded: Place) -> Liveness: ...
+    def liveness(self, pid: int, started: int, recorded: Context) -> Liveness: ...
 
-    def signal(self, pid: int, started: int, recorded: Place, number: int) -> bool: ...
+    def signal(self, pid: int, started: int, recorded: Context, number: int) -> bool: ...
 
 
 def host_identity(name: str, machine_id: str) -> str:

@@ -8,16 +8,16 @@ import functools
 import os
 import sys
 
-from sessiondb.process.liveness import Liveness, Place, host_identity, is_absent
+from sessiondb.process.liveness import Context, Liveness, host_identity, is_absent
 
-# Boot times are derived from the clock and the uptime, and wobble by about a second.
-_WOBBLE_MS = 2000
+# Boot times are derived from the clock and the uptime, and vary by about a second.
+_JITTER_MS = 2000
 
 
-def place() -> Place:
+def context() -> Context:
     import psutil
 
-    return Place(str(round(psutil.boot_time() * 1000)), sys.platform, _host())
+    return Context(str(round(psutil.boot_time() * 1000)), sys.platform, _host())
 
 
 def started(pid: int) -> int | None:
@@ -31,10 +31,10 @@ def started(pid: int) -> int | None:
         return None
 
 
-def liveness(pid: int, started: int, recorded: Place) -> Liveness:
+def liveness(pid: int, started: int, recorded: Context) -> Liveness:
     import psutil
 
-    here = place()
+    here = context()
     if (recorded.host, recorded.namespace) != (here.host, here.namespace):
         return Liveness.UNKNOWN
     try:
@@ -48,11 +48,11 @@ def liveness(pid: int, started: int, recorded: Place) -> Liveness:
         return Liveness.DEAD if _is_absent(pid) else Liveness.UNKNOWN
     if moved == 0:
         return Liveness.ALIVE
-    reused = moved > 2 * _WOBBLE_MS and _same_clock(recorded.boot, here.boot)
+    reused = moved > 2 * _JITTER_MS and _same_clock(recorded.boot, here.boot)
     return Liveness.DEAD if reused else Liveness.UNKNOWN
 
 
-def signal(pid: int, started: int, recorded: Place, number: int) -> bool:
+def signal(pid: int, started: int, recorded: Context, number: int) -> bool:
     import psutil
 
     try:
@@ -68,7 +68,7 @@ def signal(pid: int, started: int, recorded: Place, number: int) -> bool:
 
 def _same_clock(boot: str | None, other: str | None) -> bool:
     try:
-        return abs(int(boot or "") - int(other or "")) <= _WOBBLE_MS
+        return abs(int(boot or "") - int(other or "")) <= _JITTER_MS
     except ValueError:
         return False
 

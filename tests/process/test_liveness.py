@@ -20,7 +20,7 @@ REPORT_SELF = "import dataclasses; say(dataclasses.astuple(sessiondb.ProcessId.c
 
 @pytest.fixture(params=[linux, portable], ids=["linux", "portable"])
 def system(request, monkeypatch):
-    monkeypatch.setattr(identity, "system", request.param)
+    monkeypatch.setattr(identity, "platform", request.param)
 
 
 @pytest.mark.usefixtures("system")
@@ -101,12 +101,12 @@ def test_a_name_that_looks_like_the_fields_after_it_is_not_misread(crew):
 def test_a_reboot_is_proof_only_on_a_machine_with_an_id(monkeypatch, machine_id, verdict):
     read = linux._read
     monkeypatch.setattr(linux, "_read", lambda path: machine_id if path.endswith("machine-id") else read(path))
-    monkeypatch.setattr(linux, "_place", None)
+    monkeypatch.setattr(linux, "_context", None)
     assert replace(ProcessId.current(), boot="an earlier boot").liveness() is verdict
 
 
 def test_a_start_time_that_a_clock_step_could_explain_is_unknown(monkeypatch):
-    monkeypatch.setattr(identity, "system", portable)
+    monkeypatch.setattr(identity, "platform", portable)
     me, hour = ProcessId.current(), 3_600_000
     assert replace(me, started=me.started - hour, boot=str(int(me.boot) - hour)).liveness() is UNKNOWN
     assert replace(me, started=me.started - 1000).liveness() is UNKNOWN
@@ -143,7 +143,7 @@ def test_a_process_hidden_by_hidepid_is_not_dead(crew):
 
 
 def test_a_store_works_on_the_portable_path(monkeypatch, db, crew):
-    monkeypatch.setattr(identity, "system", portable)
+    monkeypatch.setattr(identity, "platform", portable)
     owner = crew.sleeper()
     assert db.create("a", owner=owner.pid).owner.namespace == sys.platform
     assert db.prune().sessions == []
