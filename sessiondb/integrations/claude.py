@@ -1,7 +1,7 @@
 """`SessionDBStore`: a mirror of the Claude Agent SDK's transcripts.
 
 A project key is a scope, a session id a session, the main transcript its main branch and a subpath another branch.
-The SDK drops a batch that keeps failing, so a key that cannot be a name gets a stand-in and is not refused.
+The SDK drops a batch that keeps failing, so a key that cannot be a name is not refused but stored under a hash.
 """
 
 import asyncio
@@ -13,8 +13,9 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any, TypeVar
 
 from sessiondb import ClaimedError, InvalidInputError, RefusedError, Session, Store, aio
-from sessiondb.integrations.claims import Claiming, Name, Sessions, needs_extra
-from sessiondb.integrations.claude_lines import STAND_IN, append_lines, stand_in
+from sessiondb.integrations import needs_extra
+from sessiondb.integrations.access import ClaimContext, Name, StoreAccess
+from sessiondb.integrations.claude_lines import HASHED_NAME, append_lines, hashed_name
 
 with needs_extra("claude", "claude_agent_sdk"):
     from claude_agent_sdk import (
@@ -42,9 +43,9 @@ class SessionDBStore(SessionStore):
     """For `ClaudeAgentOptions(session_store=...)`, with every optional method."""
 
     def __init__(self, db: Store | aio.Store) -> None:
-        self._sessions = Sessions(db)
-        self._db = self._sessions.db
-        self._lines: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._access = StoreAccess(db)
+        self._db = self._access.db
+        self._locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def claim(
         self,
@@ -53,7 +54,7 @@ class SessionDBStore(SessionStore):
         directory: str | os.PathLike[str] | None = None,
         wait: float = 0.0,
         lease: float | None = None,
-    ) -> Claiming:
+    ) -> ClaimContext:
         """For `async with` or `with`: until the block ends, only this object may write the session and its subpaths.
 
         `key` is a `SessionKey`, or the id of a session that runs in `directory`, by default the current one. Raises
@@ -64,14 +65,14 @@ class SessionDBStore(SessionStore):
             key = {"project_key": project, "session_id": key}
         elif not isinstance(key, dict) or directory is not None:
             raise InvalidInputError("claim takes a session id as a str, with its directory, or a SessionKey alone")
-        return Claiming(self._sessions, lambda: self._find(key) or self._new_name(key), wait, lease)
+        return ClaimContext(self._access, lambda: self._find(key) or self._new_name(key), wait, lease)
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        """Store a batch whole, less what only repeats the transcript, and bring the summary up to date."""
+        """Store a batch in one transaction, without lines that the transcript has, and update the summary."""
 
         def work() -> None:
             scope, id = self._find(key) or self._new_name(key)
-            self._sessions.write(id, lambda session: _append(self._db, session, key, entries), scope=scope)
+            self._access.write(id, lambda session: _append(self._db, session, key, entries), scope=scope)
 
         if entries:
             await self._write(key, work)
@@ -106,12 +107,12 @@ class SessionDBStore(SessionStore):
                 session.delete()
             elif branch := _branch(session.branches(), subpath):
                 session.delete_branch(branch)
-                session.pages.delete(f"subpath/{stand_in(subpath)}")
+                session.pages.delete(f"subpath/{hashed_name(subpath)}")
                 session.trim()
 
         def work() -> None:
             if name := self._find(key):
-                self._sessions.change(name.id, delete, scope=name.scope)
+                self._access.change(name.id, delete, scope=name.scope)
 
         await self._write(key, work)
 
@@ -127,7 +128,7 @@ class SessionDBStore(SessionStore):
             with self._db.snapshot():
                 return work()
 
-        return await self._sessions.aio.run(in_snapshot, writes=False)
+        return await self._access.aio.run(in_snapshot, writes=False)
 
     async def _read_session(self, key: SessionListSubkeysKey, work: Callable[[Session], T]) -> T | None:
         return await self._read(lambda: work(session) if (session := self._get(key)) else None)
@@ -138,9 +139,9 @@ class SessionDBStore(SessionStore):
                 work()
 
         # Writes must land in the order of their calls, which worker threads would not keep.
-        line = asyncio.get_running_loop(), key["project_key"], key["session_id"]
-        async with self._lines.setdefault(line, asyncio.Lock()):
-            await self._sessions.aio.run(in_transaction)
+        lock_key = asyncio.get_running_loop(), key["project_key"], key["session_id"]
+        async with self._locks.setdefault(lock_key, asyncio.Lock()):
+            await self._access.aio.run(in_transaction)
 
     def _get(self, key: SessionListSubkeysKey) -> Session | None:
         return next(filter(None, (self._db.get(id, scope=scope) for scope, id in _names(key))), None)
@@ -149,7 +150,7 @@ class SessionDBStore(SessionStore):
         return Name(session.scope, session.id) if (session := self._get(key)) else None
 
     def _new_name(self, key: SessionKey) -> Name:
-        """The first name that the policy admits. Only a write can tell, so it is a claim that nobody gets to see."""
+        """The first name that the policy admits. Only a write can tell, so each is claimed and released at once."""
         *preferred, last = _names(key)
         for name in preferred:
             with contextlib.suppress(RefusedError):
@@ -160,7 +161,7 @@ class SessionDBStore(SessionStore):
 
     def _listed(self, project_key: str) -> Iterator[tuple[str, Session, str]]:
         """Each session that has a main transcript, with the SDK's id for it and the id of its last entry."""
-        for scope in _spellings(project_key, _LONGEST_SCOPE):
+        for scope in _candidates(project_key, _LONGEST_SCOPE):
             for session in self._db.list(scope=scope):
                 tip = session.branches().get(_MAIN)
                 if tip and (id := _original(session, session.id, "sessionId")) is not None:
@@ -182,7 +183,7 @@ def _append(db: Store, session: Session, key: SessionKey, entries: list[SessionS
 
 
 def _summary(session: Session, tip: str | None) -> dict[str, Any]:
-    """The SDK's summary of the main transcript. After a rewind or a fork of part of it, the page does not have it."""
+    """The SDK's summary of the main transcript. Recomputed if the cached one is stale, as after a rewind."""
     page = session.pages.get(_SUMMARY)
     if isinstance(page, dict) and page.get("tip") == tip and isinstance(page.get("data"), dict):
         return dict(page["data"])
@@ -200,7 +201,7 @@ def _mtime(session: Session) -> int:
 
 
 def _branch(branches: Container[str], subpath: str | None) -> str | None:
-    """The one that has the transcript, if any."""
+    """The branch that has the transcript, if any."""
     return next((name for name in _branch_names(subpath) if name in branches), None)
 
 
@@ -212,36 +213,36 @@ def _new_branch(session: Session, subpath: str | None) -> str:
             session.set_branch(subpath, None)
             return subpath
     _keep_original(session, subpath, "subpath")
-    return stand_in(subpath)
+    return hashed_name(subpath)
 
 
 def _branch_names(subpath: str | None) -> list[str]:
-    return [_MAIN] if subpath is None else [name for name in _spellings(subpath, _LONGEST_NAME) if name != _MAIN]
+    return [_MAIN] if subpath is None else [name for name in _candidates(subpath, _LONGEST_NAME) if name != _MAIN]
 
 
 def _names(key: SessionListSubkeysKey) -> list[Name]:
-    scopes, ids = _spellings(key["project_key"], _LONGEST_SCOPE), _spellings(key["session_id"], _LONGEST_NAME)
+    scopes, ids = _candidates(key["project_key"], _LONGEST_SCOPE), _candidates(key["session_id"], _LONGEST_NAME)
     return [Name(scope, id) for scope in scopes for id in ids]
 
 
-def _spellings(text: str, longest: int) -> list[str]:
+def _candidates(text: str, longest: int) -> list[str]:
     """The names that a part of a key may be stored under, the better first."""
     if not isinstance(text, str):
         raise InvalidInputError(f"each part of a session key must be a str, not {type(text).__name__}")
-    is_odd = re.search("[\0\ud800-\udfff]", text) or STAND_IN.fullmatch(text)
-    return [stand_in(text)] if is_odd or not 0 < len(text.encode()) <= longest else [text, stand_in(text)]
+    is_odd = re.search("[\0\ud800-\udfff]", text) or HASHED_NAME.fullmatch(text)
+    return [hashed_name(text)] if is_odd or not 0 < len(text.encode()) <= longest else [text, hashed_name(text)]
 
 
 def _keep_original(session: Session, text: str, field: str) -> None:
-    """For listings. It is a value like any other, so the policy decides whether it survives."""
+    """Store the text behind a hashed name, for listings. The policy may alter or refuse it."""
     with contextlib.suppress(RefusedError):
-        session.pages.setdefault(f"{field}/{stand_in(text)}", {field: text})
+        session.pages.setdefault(f"{field}/{hashed_name(text)}", {field: text})
 
 
 def _original(session: Session, name: str, field: str) -> str | None:
-    """What a stored name stands for. None if the policy did not let that be kept."""
-    if not STAND_IN.fullmatch(name):
+    """The text behind a stored name. None if the policy did not let it be kept."""
+    if not HASHED_NAME.fullmatch(name):
         return name
     page = session.pages.get(f"{field}/{name}")
     text = page.get(field) if isinstance(page, dict) else None
-    return text if isinstance(text, str) and stand_in(text) == name else None
+    return text if isinstance(text, str) and hashed_name(text) == name else None

@@ -15,10 +15,10 @@ from typing import Any
 
 from sessiondb import Entry, ExistsError, RefusedError, Session, Store
 
-STAND_IN = re.compile(r"(?:[g-z][0-9]){2}(?:\.(?:[g-z][0-9]){2}){4}")
+HASHED_NAME = re.compile(r"(?:[g-z][0-9]){2}(?:\.(?:[g-z][0-9]){2}){4}")
 
 
-def stand_in(*texts: str) -> str:
+def hashed_name(*texts: str) -> str:
     """76 bits of a digest, such as `k3w8.r1x5.g0t2.z7h4.m9p6`: no word, number or hex for a rule to match.
 
     It is part of the stored format.
@@ -35,7 +35,7 @@ def entry_id(branch: str, uuid: str, version: int = 1) -> str:
 
     The content has no part in it, as a digest would let someone test guesses at what the policy took out.
     """
-    return stand_in(branch, uuid) if version == 1 else stand_in(branch, uuid, str(version))
+    return hashed_name(branch, uuid) if version == 1 else hashed_name(branch, uuid, str(version))
 
 
 def append_lines(db: Store, session: Session, branch: str, lines: Sequence[Any]) -> list[Entry]:
@@ -47,25 +47,25 @@ def append_lines(db: Store, session: Session, branch: str, lines: Sequence[Any])
             for line in lines
         ]
 
-    allowed = _as_the_policy_leaves_them(db, session, branch, lines)
+    allowed = _after_policy(db, session, branch, lines)
     transcript = _Transcript(session, branch)
     before = len(transcript.entries)
     final = {_uuid(line): index for index, line in enumerate(lines)}
     for index, line in enumerate(lines):
         versions = transcript.versions(line)
-        if final[_uuid(line)] == index:  # the one that the reader will take, so a return to older content counts
+        if final[_uuid(line)] == index:  # the reader takes this one, so it must equal the latest version
             versions = versions[-1:]
         if not versions or {_content(line), _content(allowed[index])}.isdisjoint(_content(v.data) for v in versions):
             transcript.append(line)
 
-    # The reader ends the conversation at the leaf that was written last, so there a repeat's place counts too.
+    # The reader ends the conversation at the leaf written last, so a repeat is stored if it moves that end.
     if (last := _last_message(allowed)) is not None and transcript.would_end_at(lines[last]):
         transcript.append(lines[last])
     return transcript.entries[before:]
 
 
 class _Transcript:
-    """A branch, read whole."""
+    """A branch's entries in memory, indexed by id and by uuid."""
 
     def __init__(self, session: Session, branch: str) -> None:
         self._session, self._branch = session, branch
@@ -86,7 +86,7 @@ class _Transcript:
         id = entry_id(self._branch, uuid, len(self._taken_ids(uuid)) + 1) if (uuid := _uuid(line)) else None
         try:
             self._index(self._session.append(line, branch=self._branch, id=id))
-        except RefusedError:  # the id, since the line has been admitted before
+        except RefusedError:  # a rule matches the id; the line itself was admitted earlier
             self._index(self._session.append(line, branch=self._branch))
 
     def would_end_at(self, message: Any) -> bool:
@@ -101,7 +101,7 @@ class _Transcript:
         return self._branch != "main" or _uuid(message) in _leaves(lines)
 
     def _taken_ids(self, uuid: str) -> list[str]:
-        """Also those of entries that a rewind left off the branch."""
+        """The ids of the uuid's versions, including entries that a rewind left off the branch."""
         ids = (entry_id(self._branch, uuid, version) for version in itertools.count(1))
         return list(itertools.takewhile(lambda id: id in self._by_id or self._session.entry(id), ids))
 
@@ -111,15 +111,15 @@ class _Transcript:
         self.entries.append(entry)
 
 
-class _Undo(Exception):
-    pass
+class _Rollback(Exception):
+    """Raised to roll a transaction back."""
 
 
-def _as_the_policy_leaves_them(db: Store, session: Session, branch: str, lines: Sequence[Any]) -> list[Any]:
-    """Only a write can tell, so this is one that is rolled back."""
-    with contextlib.suppress(_Undo), db.transaction():
+def _after_policy(db: Store, session: Session, branch: str, lines: Sequence[Any]) -> list[Any]:
+    """The lines as the policy would store them. Only a write can tell, so one is made and rolled back."""
+    with contextlib.suppress(_Rollback), db.transaction():
         written = session.extend(lines, branch=branch)
-        raise _Undo
+        raise _Rollback
     return [entry.data for entry in written]
 
 

@@ -1,16 +1,17 @@
 """`SessionDBSession`: conversation history for the OpenAI Agents SDK.
 
-A conversation is the main branch of one session, an entry an item. It behaves as the SDK's `SQLiteSession` does,
-which takes three hooks that the SDK keeps private: see `get_items` and the two methods for compaction.
+A conversation is the main branch of one session, with an entry for each item. To behave as the SDK's
+`SQLiteSession` does, it uses three of the SDK's private hooks: see `get_items` and the two methods for compaction.
 """
 
 import itertools
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sessiondb import Entry, Session, Store, aio
-from sessiondb.integrations.claims import Claiming, Sessions, needs_extra
+from sessiondb.integrations import needs_extra
+from sessiondb.integrations.access import ClaimContext, StoreAccess
 
 with needs_extra("openai-agents", "agents"):
     from agents import TResponseInputItem
@@ -18,10 +19,12 @@ with needs_extra("openai-agents", "agents"):
 
 __all__ = ["SessionDBSession"]
 
-_MORE_THAN_A_BRANCH_HOLDS = 2**31
+T = TypeVar("T")
+
+_NO_LIMIT = 2**31  # more than a branch holds
 
 
-class _Snapshot(NamedTuple):
+class _CompactionSnapshot(NamedTuple):
     """The newest items, as the SDK's compaction wants them."""
 
     items: list[Any]
@@ -36,22 +39,22 @@ class SessionDBSession(SessionABC):
         self.session_id = session_id
         self.session_settings: SessionSettings | None = SessionSettings()
         self._scope = os.path.realpath(scope) if isinstance(scope, os.PathLike) else scope
-        self._sessions = Sessions(db)
+        self._access = StoreAccess(db)
 
-    def claim(self, *, wait: float = 0.0, lease: float | None = None) -> Claiming:
+    def claim(self, *, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """For `async with` or `with`: until the block ends, only this object may write the conversation.
 
         Raises `ClaimedError` if someone else still holds it after `wait` seconds. `lease` is as for `Store.open`.
         """
-        return self._sessions.claim(self.session_id, scope=self._scope, wait=wait, lease=lease)
+        return self._access.claim(self.session_id, scope=self._scope, wait=wait, lease=lease)
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The newest `limit` items, oldest first. None leaves it to `session_settings`; a negative one means all."""
         limit = resolve_session_limit(limit, self.session_settings)
-        # Through a wrapper, this is how the runner learns of a limit, and so drops outputs whose calls were cut off.
+        # Tell the runner of the limit, even through a wrapper, so that it drops outputs whose calls were cut off.
         if window := getattr(self, "_take_history_window", lambda: None)():
             window.limit = limit
-        last = None if limit is None or not 0 <= limit < _MORE_THAN_A_BRANCH_HOLDS else limit
+        last = None if limit is None or not 0 <= limit < _NO_LIMIT else limit
         return await self._read(lambda session: _items(session, last))
 
     _windowed_get_items = get_items
@@ -60,22 +63,22 @@ class SessionDBSession(SessionABC):
         """Append all of them, or none."""
 
         def work() -> None:
-            self._sessions.write(self.session_id, lambda session: session.extend(items), scope=self._scope)
+            self._access.write(self.session_id, lambda session: session.extend(items), scope=self._scope)
 
         if items:
-            await self._sessions.aio.run(work)
+            await self._access.aio.run(work)
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Remove and return the newest item. The next prune frees it, unless a fork has it."""
-        return await self._sessions.aio.run(lambda: self._sessions.change(self.session_id, _pop, scope=self._scope))
+        return await self._change(_pop)
 
     async def clear_session(self) -> None:
         """Remove every item, as `pop_item` does. The session stays, with its data and pages."""
-        await self._sessions.aio.run(lambda: self._sessions.change(self.session_id, _clear, scope=self._scope))
+        await self._change(_clear)
 
     async def _get_compaction_snapshot(
         self, limit: int, *, prune_prefix: Callable[[Any], bool] | None = None
-    ) -> _Snapshot | None:
+    ) -> _CompactionSnapshot | None:
         """For automatic compaction. `prune_prefix` comes from `EncryptedSession`, and tells which items expired."""
         if self._is_customized():
             return None
@@ -85,24 +88,24 @@ class SessionDBSession(SessionABC):
             def replace(session: Session) -> bool:
                 return _replace_suffix(session, found[start:], items, prune_prefix)
 
-            return bool(
-                await self._sessions.aio.run(lambda: self._sessions.change(self.session_id, replace, scope=self._scope))
-            )
+            return bool(await self._change(replace))
 
-        return _Snapshot([entry.data for entry in found], not found or found[0].parent is None, replace_suffix)
+        return _CompactionSnapshot(
+            [entry.data for entry in found], not found or found[0].parent is None, replace_suffix
+        )
 
     async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
         """For manual compaction: replace the whole history in one transaction. False leaves it to the SDK."""
 
         def work() -> None:
-            with self._sessions.db.transaction():
-                self._sessions.change(self.session_id, _clear, scope=self._scope)
+            with self._access.db.transaction():
+                self._access.change(self.session_id, _clear, scope=self._scope)
                 if items:
-                    self._sessions.write(self.session_id, lambda session: session.extend(items), scope=self._scope)
+                    self._access.write(self.session_id, lambda session: session.extend(items), scope=self._scope)
 
         if self._is_customized():
             return False
-        await self._sessions.aio.run(work)
+        await self._access.aio.run(work)
         return True
 
     def _is_customized(self) -> bool:
@@ -110,12 +113,15 @@ class SessionDBSession(SessionABC):
         names = "get_items", "add_items", "clear_session"
         return any(getattr(type(self), name) is not getattr(SessionDBSession, name) for name in names)
 
+    async def _change(self, work: Callable[[Session], T]) -> T | None:
+        return await self._access.aio.run(lambda: self._access.change(self.session_id, work, scope=self._scope))
+
     async def _read(self, read: Callable[[Session], list[Any]]) -> list[Any]:
         def work() -> list[Any]:
-            with self._sessions.db.snapshot():
-                return self._sessions.read(self.session_id, read, scope=self._scope) or []
+            with self._access.db.snapshot():
+                return self._access.read(self.session_id, read, scope=self._scope) or []
 
-        return await self._sessions.aio.run(work, writes=False)
+        return await self._access.aio.run(work, writes=False)
 
 
 def _items(session: Session, last: int | None) -> list[Any]:
@@ -149,7 +155,7 @@ def _replace_suffix(
         return False
     session.set_branch("main", suffix[0].parent)
     if is_expired and (oldest := next(session.entries(), None)) and is_expired(oldest.data):
-        # A branch cannot lose its start, so what outlives the expired items is written again.
+        # A branch's first entries cannot be removed, so the unexpired ones are written again.
         items = [*itertools.dropwhile(is_expired, (entry.data for entry in session.entries())), *items]
         session.set_branch("main", None)
     session.extend(items)

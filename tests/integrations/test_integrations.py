@@ -13,7 +13,8 @@ import pytest
 
 import sessiondb
 from sessiondb import ClaimedError, ClaimLostError, InvalidInputError, aio
-from sessiondb.integrations.claims import Sessions, needs_extra
+from sessiondb.integrations import needs_extra
+from sessiondb.integrations.access import StoreAccess
 from tests.support import ROOT
 from tests.support.aio import on_a_loop
 
@@ -98,7 +99,7 @@ def test_another_missing_module_is_not_blamed_on_the_extra():
 
 @pytest.fixture
 def sessions(connect):
-    return Sessions(connect(durability="normal"))
+    return StoreAccess(connect(durability="normal"))
 
 
 def claim(sessions, id="chat", wait=0.0, lease=None):
@@ -115,14 +116,14 @@ def log(sessions):
 
 def test_a_path_is_not_a_store_and_a_claim_needs_an_id(sessions, path):
     with pytest.raises(InvalidInputError, match="connect first"):
-        Sessions(path)
+        StoreAccess(path)
     with pytest.raises(InvalidInputError):
         claim(sessions, None)
 
 
 @pytest.mark.every_engine
 def test_only_the_object_that_holds_a_claim_writes_under_it(sessions):
-    other = Sessions(sessions.db)
+    other = StoreAccess(sessions.db)
     add(sessions, 1)
     add(other, 2)
     with pytest.raises(KeyError), claim(sessions):
@@ -158,7 +159,7 @@ def test_a_kept_handle_does_not_show_a_dead_owners_session(sessions, crew):
 
 
 def test_a_new_session_has_the_protocol_also_under_a_claim(db):
-    sessions = Sessions(db, protocol=7)
+    sessions = StoreAccess(db, protocol=7)
     add(sessions, 1)
     with claim(sessions, "claimed"):
         sessions.write("claimed", lambda session: session.append(1), scope="")
@@ -177,7 +178,7 @@ def test_a_session_whose_creation_was_rolled_back_is_made_again(sessions):
 
 @pytest.mark.every_engine
 def test_a_displaced_holder_reads_but_writes_nothing(connect, clock):
-    sessions, usurper = Sessions(connect(clock=clock)), Sessions(connect(clock=clock))
+    sessions, usurper = StoreAccess(connect(clock=clock)), StoreAccess(connect(clock=clock))
     with claim(sessions, lease=600):
         add(sessions, 1)
         clock.now += 601

@@ -1,6 +1,6 @@
 """A checkpointer for LangGraph. `SessionDBSaver` is public; the modules below are private."""
 
-from sessiondb.integrations.claims import needs_extra
+from sessiondb.integrations import needs_extra
 
 with needs_extra("langgraph", "langgraph", "langchain_core", "ormsgpack"):
     from sessiondb.integrations.langgraph.saver import SessionDBSaver

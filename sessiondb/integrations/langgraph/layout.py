@@ -1,4 +1,4 @@
-"""Where a thread is stored. Thread and session have the same id, and the session has these pages:
+"""The pages of a thread, and what a policy may change in them. A thread is the session of the same id, with:
 
     checkpoint/NAMESPACE/ID      a `Header`
     value/CHANNEL/ID             a channel's value, from the checkpoint that brought it until it changes
@@ -10,6 +10,8 @@ This, with the tags in `tagged`, is a permanent format: a change to either takes
 import hashlib
 from typing import Any, TypedDict
 
+from sessiondb.integrations.langgraph import tagged
+
 PROTOCOL = 7101  # not 1, which a program's own sessions in the same scope are likely to have
 
 CHECKPOINTS, VALUES, WRITES = "checkpoint/", "value/", "writes/"
@@ -18,18 +20,20 @@ _LONGEST_PART = 300  # three fit in a page name
 
 
 class Header(TypedDict):
-    """A checkpoint, but for its larger values. Every `Any` is tagged JSON."""
+    """A checkpoint without its larger values. Every `Any` is tagged JSON."""
 
     metadata: Any
     namespace: str
     id: str
     parent: str | None
-    values: dict[str, Any]  # by channel, those that are shorter than the name of a page
-    pages: dict[str, str]  # by channel, where the others are
+    values: dict[str, Any]  # by channel, numbers, booleans and None, which are shorter than a page's name
+    pages: dict[str, str]  # by channel, the pages that hold the other values
     checkpoint: Any  # the rest of LangGraph's fields
 
 
 class Write(TypedDict):
+    """One write by a task to a channel."""
+
     channel: str
     value: Any
     task: str
@@ -38,7 +42,7 @@ class Write(TypedDict):
 
 
 def checkpoint(namespace: str, id: str = "") -> str:
-    """The id is left as it is, so that the last name is that of the latest checkpoint. With none, the prefix."""
+    """The page's name, or its prefix with no id. The id is not escaped, so the latest checkpoint sorts last."""
     return f"{CHECKPOINTS}{_part(namespace)}/{id}"
 
 
@@ -47,17 +51,73 @@ def values(channel: str) -> str:
 
 
 def writes(namespace: str, id: str, task: str = "") -> str:
-    """With no task, the prefix."""
+    """The page's name, or its prefix with no task."""
     return f"{WRITES}{_part(namespace)}/{_part(id)}/{_part(task)}"
 
 
-def channel_of(value_page: str) -> str:
-    return value_page.split("/")[1]
-
-
 def _part(text: str) -> str:
-    """Free of slashes, and bounded: a namespace grows with each level of subgraphs."""
+    """Escape slashes, and shorten long text: a namespace grows with each level of subgraphs."""
     part = text.replace("%", "%25").replace("/", "%2F")
     if len(encoded := part.encode(errors="surrogatepass")) > _LONGEST_PART:
         return f"{part[:50]}%%{hashlib.sha256(encoded).hexdigest()[:32]}"
     return part
+
+
+def is_intact(name: str, given: Any, stored: Any) -> bool:
+    """Whether a graph can still resume from a page as the policy stored it.
+
+    Text may be redacted, and a list of messages or other records may lose some. Any other change would load wrongly
+    or not at all: a missing field, half of a ("user", "text") pair, an id, a class name, bytes.
+    """
+    if stored == given:
+        return True
+    if name.startswith(CHECKPOINTS):
+        return _header_intact(given, stored)
+    if name.startswith(WRITES):
+        return _writes_intact(given, stored)
+    return _value_intact(given, stored, may_drop=not _is_positional(name.split("/")[1]))
+
+
+def _header_intact(given: Any, stored: Any) -> bool:
+    return (
+        _value_intact(given, stored, may_drop=False)
+        and all(stored[field] == given[field] for field in ("namespace", "id", "parent", "pages"))
+        # Nothing depends on the time, which a rule for dates would match in every checkpoint.
+        and {**stored["checkpoint"], "ts": None} == {**given["checkpoint"], "ts": None}
+    )
+
+
+def _writes_intact(given: list[Any], stored: list[Any]) -> bool:
+    left = {write["index"]: write for write in stored}
+    for write in given:
+        may_drop, kept = not _is_positional(write["channel"]), left.get(write["index"])
+        if kept is None and may_drop:
+            continue
+        if kept is None or any(kept[field] != write[field] for field in ("channel", "task", "path", "index")):
+            return False
+        if not _value_intact(write, kept, may_drop=may_drop):
+            return False
+    return True
+
+
+def _is_positional(channel: str) -> bool:
+    """True of LangGraph's own channels: with one answer dropped, the next would go to the wrong interrupt."""
+    return channel.startswith("__") and channel not in ("__start__", "__root__")
+
+
+def _value_intact(given: Any, stored: Any, *, may_drop: bool) -> bool:
+    if type(stored) is not type(given):
+        return False
+    if isinstance(given, dict):
+        return stored.keys() == given.keys() and all(
+            stored[key] == item
+            if isinstance(item, str) and tagged.is_fixed(key)
+            else _value_intact(item, stored[key], may_drop=may_drop)
+            for key, item in given.items()
+        )
+    if isinstance(given, list):
+        if len(stored) < len(given) and not (may_drop and all(isinstance(item, dict) for item in given)):
+            return False
+        rest = iter(given)  # the stored items must match given ones, in the same order
+        return all(any(_value_intact(item, kept, may_drop=may_drop) for item in rest) for kept in stored)
+    return True

@@ -22,8 +22,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import ExistsError, InvalidInputError, Session, Store, aio
-from sessiondb.integrations.claims import Claiming, Sessions
-from sessiondb.integrations.langgraph import layout, removing, tagged
+from sessiondb.integrations.access import ClaimContext, StoreAccess
+from sessiondb.integrations.langgraph import layout, tagged
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.thread import Thread, config_of
 
@@ -40,16 +40,16 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         self, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "", serde: SerializerProtocol | None = None
     ) -> None:
         super().__init__(serde=serde)
-        self._sessions = Sessions(db, protocol=layout.PROTOCOL)  # shared with the copies that LangGraph makes
-        self._db, self._aio = self._sessions.db, self._sessions.aio
+        self._access = StoreAccess(db, protocol=layout.PROTOCOL)  # shared with the copies that LangGraph makes
+        self._db, self._aio = self._access.db, self._access.aio
         self._scope = os.path.realpath(scope) if isinstance(scope, os.PathLike) else scope
 
-    def claim(self, thread_id: object, wait: float = 0.0, lease: float | None = None) -> Claiming:
+    def claim(self, thread_id: object, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """Hold the thread for a `with` or `async with` block, in which only this saver can write to it.
 
         Raises `ClaimedError` if someone else still holds it after `wait` seconds. `lease` is as for `Store.open`.
         """
-        return self._sessions.claim(_id(thread_id), scope=self._scope, wait=wait, lease=lease)
+        return self._access.claim(_id(thread_id), scope=self._scope, wait=wait, lease=lease)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._read(config, Thread.load)
@@ -91,7 +91,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread_id, namespace = _place(config)
+        thread_id, namespace = _thread_and_namespace(config)
         # Encoded before the transaction, for which other writers wait.
         values = checkpoint["channel_values"]
         changed = {channel: self._encode(values[channel]) for channel in new_versions if channel in values}
@@ -110,7 +110,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        thread_id, namespace = _place(config)
+        thread_id, namespace = _thread_and_namespace(config)
         name = layout.writes(namespace, config["configurable"]["checkpoint_id"], task_id)
         encoded = [
             Write(
@@ -126,17 +126,17 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             self._write(thread_id, lambda thread: thread.put_writes(name, encoded))
 
     def delete_thread(self, thread_id: str) -> None:
-        """Delete the session. A claim on it goes on."""
+        """Delete the session. A claim on it stays."""
         with self._db.transaction():
             if self._thread(thread_id):  # which refuses a session of another kind
-                self._sessions.delete(_id(thread_id), scope=self._scope)
+                self._access.delete(_id(thread_id), scope=self._scope)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Reads every thread of the scope. Checkpoints that a later one needs for a `DeltaChannel` stay."""
         if runs := set(_ids(run_ids)):
             with self._db.transaction():
                 for thread in self._threads(None):
-                    self._change(thread.id, lambda thread: removing.runs(thread, runs))
+                    self._change(thread.id, lambda thread: thread.delete_runs(runs))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ExistsError` if the target has checkpoints, as two histories would not make one."""
@@ -161,7 +161,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                 if strategy == "delete":
                     self.delete_thread(thread_id)
                 else:
-                    self._change(thread_id, removing.all_but_latest)
+                    self._change(thread_id, Thread.delete_all_but_latest)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """An int, but in a thread that was copied from one of LangGraph's savers, whose versions are padded text."""
@@ -224,19 +224,19 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         return Thread(session, self.serde)
 
     def _thread(self, thread_id: object) -> Thread | None:
-        """To read from."""
+        """The thread, for reading only."""
         session = self._db.get(_id(thread_id), scope=self._scope)
         return self._open(session) if session else None
 
     def _threads(self, thread_id: object) -> builtins.list[Thread]:
-        """With no id, all. The scope may have sessions of other kinds too."""
+        """With no id, all the scope's threads. It may have sessions of other kinds too."""
         if thread_id is not None:
             return [thread] if (thread := self._thread(thread_id)) else []
         return [self._open(found) for found in self._db.list(scope=self._scope) if found.protocol == layout.PROTOCOL]
 
     def _read(self, config: RunnableConfig, work: Callable[[Thread, Header], T]) -> T | None:
         """Call `work` on the checkpoint that `config` names, if there is one."""
-        thread_id, namespace = _place(config)
+        thread_id, namespace = _thread_and_namespace(config)
 
         def read(session: Session) -> T | None:
             thread = self._open(session)
@@ -244,15 +244,15 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             return work(thread, header) if header else None
 
         with self._db.snapshot():
-            return self._sessions.read(thread_id, read, scope=self._scope)
+            return self._access.read(thread_id, read, scope=self._scope)
 
     def _write(self, thread_id: str, work: Callable[[Thread], None]) -> None:
         """Creates the thread if need be."""
         with self._db.transaction():
-            self._sessions.write(thread_id, lambda session: work(self._open(session)), scope=self._scope)
+            self._access.write(thread_id, lambda session: work(self._open(session)), scope=self._scope)
 
     def _change(self, thread_id: str, work: Callable[[Thread], None]) -> None:
-        self._sessions.change(thread_id, lambda session: work(self._open(session)), scope=self._scope)
+        self._access.change(thread_id, lambda session: work(self._open(session)), scope=self._scope)
 
 
 def _id(thread_id: object) -> str:
@@ -268,7 +268,7 @@ def _ids(ids: Sequence[object]) -> list[str]:
     return [str(id) for id in ids]
 
 
-def _place(config: RunnableConfig) -> tuple[str, str]:
+def _thread_and_namespace(config: RunnableConfig) -> tuple[str, str]:
     named = config.get("configurable", {})
     return _id(named.get("thread_id")), named.get("checkpoint_ns") or ""
 

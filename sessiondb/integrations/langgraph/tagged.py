@@ -1,7 +1,7 @@
-"""What LangGraph's serializer makes of a value, as JSON that people and policies can read, and back.
+"""Converts the output of LangGraph's serializer to JSON that people and policies can read, and back.
 
 The serializer alone takes objects apart and builds them again, so its types and its allowlists hold. What JSON cannot
-say is a dict with tags, which are keys that begin with one `$`. A key of the value's own gets a second.
+say is a dict with tags, which are keys that begin with one `$`. A user's key that begins so gets a second.
 
     {"content": "hi", "$class": "module:Name", "$ext": 5}   an object, by its fields; some also have a "$method"
     {"$value": [1, 2], "$class": "builtins:set", "$ext": 0}  an object, by its argument
@@ -14,7 +14,11 @@ say is a dict with tags, which are keys that begin with one `$`. A key of the va
 """
 
 import base64
+import dataclasses
+import functools
 import math
+from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -22,15 +26,21 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from sessiondb import CorruptError, InvalidInputError
-from sessiondb.integrations.langgraph.expansion import MAX_BYTES, MAX_DEPTH, Expansion
+
+# The store's documented limits on a value.
+MAX_BYTES = 64 * 1024 * 1024
+MAX_DEPTH = 200
 
 _OBJECTS = range(6)  # extension types that hold a module, a name, an argument and perhaps a method
 _NESTED = range(9)  # those known to hold msgpack
-_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_SCALARS = frozenset({int, float, bool, type(None)})
+_ALWAYS_JSON = frozenset({str, int, bool, type(None)})
 _CONTAINERS = frozenset({dict, list})
 
 
 class _Ext(NamedTuple):
+    """A msgpack extension value."""
+
     code: int
     data: bytes
 
@@ -63,13 +73,13 @@ def is_fixed(key: str) -> bool:
 def _serialized(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
     if not isinstance(getattr(serde, "serde", serde), JsonPlusSerializer):  # another, such as pickle, may keep sharing
         return serde.dumps_typed(value)
-    expansion = Expansion(value)
-    if expansion.size > MAX_BYTES:
+    expanded = _ExpandedSize(value)
+    if expanded.size > MAX_BYTES:
         raise InvalidInputError("a value of the graph is larger than 64 MiB; split it, or keep it in a file")
     try:
         return serde.dumps_typed(value)
     except (TypeError, ValueError, RecursionError):
-        if expansion.is_too_deep:
+        if expanded.is_too_deep:
             raise InvalidInputError(
                 f"a value of the graph is nested more than {MAX_DEPTH} levels deep, or contains itself"
             ) from None
@@ -95,7 +105,7 @@ def _to_json(value: Any) -> Any:
         if (keys := _joined_keys(value)) is None:
             return {"$map": [{"key": _to_json(key), "value": _to_json(item)} for key, item in value.items()]}
         return _fields_to_json(value, keys)
-    if kind in _AS_THEY_ARE:
+    if kind in _ALWAYS_JSON:
         return value
     if kind is _Ext:
         return _ext_to_json(*value)
@@ -116,7 +126,7 @@ def _joined_keys(value: Any) -> str | None:
 
 def _fields_to_json(fields: dict[str, Any], keys: str) -> dict[str, Any]:
     for key, item in fields.items():
-        if (kind := type(item)) not in _AS_THEY_ARE and (item or kind not in _CONTAINERS):
+        if (kind := type(item)) not in _ALWAYS_JSON and (item or kind not in _CONTAINERS):
             fields[key] = _to_json(item)
     return {"$" + key if key[:1] == "$" else key: item for key, item in fields.items()} if "$" in keys else fields
 
@@ -187,3 +197,56 @@ def _bytes_from_json(tags: dict[str, str]) -> bytes:
     if "$base64" in tags:
         return base64.b64decode(tags["$base64"], validate=True)
     return tags["$latin1"].encode("latin-1") if "$latin1" in tags else tags["$bytes"].encode()
+
+
+class _ExpandedSize:
+    """How large a value is once its shared parts are written out, which the serializer does without a limit.
+
+    `size` is a lower bound in bytes. It leaves out what lies too deep, and objects of unknown kinds.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.is_too_deep = False  # or contains itself
+        self._sizes: dict[int, int | None] = {}  # None while it is being measured
+        self.size = self._measure(value, 0)
+
+    def _measure(self, value: Any, depth: int) -> int:
+        if isinstance(value, (str, bytes, bytearray)):
+            return len(value) + 1
+        if type(value) in _SCALARS:
+            return 1
+        known = self._sizes.get(id(value), 0)
+        if known is None or depth > MAX_DEPTH:
+            self.is_too_deep = True
+            return 1
+        if known:
+            return known
+        self._sizes[id(value)], size = None, 2
+        for part in _parts(value):
+            kind = type(part)
+            if kind is str:  # the commonest parts, without a call for each
+                size += len(part) + 1
+            elif kind in _SCALARS or (kind in _CONTAINERS and not part):
+                size += 1
+            elif (size := size + self._measure(part, depth + 1)) > MAX_BYTES:
+                break
+        self._sizes[id(value)] = size
+        return size
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return (*value, *value.values())
+    if isinstance(value, (list, tuple, set, frozenset, deque)):
+        return value
+    return [getattr(value, name, None) for name in _fields(value.__class__)]
+
+
+@functools.lru_cache(maxsize=256)
+def _fields(kind: type) -> tuple[str, ...]:
+    # By name: `Send` is in the package `langgraph`, which the extra does not install.
+    if any((base.__module__, base.__name__) == ("langgraph.types", "Send") for base in kind.__mro__):
+        return ("arg",)
+    if isinstance(fields := getattr(kind, "__pydantic_fields__", None), dict):
+        return tuple(name for name, field in fields.items() if not field.exclude)
+    return tuple(field.name for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()

@@ -1,6 +1,6 @@
-"""`Thread`: reads and writes the pages of one thread. The caller supplies the transaction or the snapshot."""
+"""Reading, writing and deleting the checkpoints of one thread."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -16,8 +16,11 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import CorruptError, RefusedError, Session, VersionError
-from sessiondb.integrations.langgraph import intact, layout, tagged
+from sessiondb.integrations.langgraph import layout, tagged
 from sessiondb.integrations.langgraph.layout import Header, Write
+
+# LangGraph's own channels that are empty between steps, and are never rebuilt.
+_TRANSIENT = ("__start__", "__pregel_", "branch:", "join:", "start:")
 
 
 def config_of(thread_id: str, namespace: str, id: str) -> RunnableConfig:
@@ -25,6 +28,8 @@ def config_of(thread_id: str, namespace: str, id: str) -> RunnableConfig:
 
 
 class Thread:
+    """A LangGraph thread, in the pages of a session. The caller supplies the transaction or the snapshot."""
+
     def __init__(self, session: Session, serde: SerializerProtocol) -> None:
         if session.protocol != layout.PROTOCOL:
             session.refresh()  # raises if the handle is stale, and the name is then looked up again
@@ -78,7 +83,7 @@ class Thread:
     def load(self, header: Header) -> CheckpointTuple:
         namespace, id, parent = header["namespace"], header["id"], header["parent"]
         checkpoint = self._decode(header["checkpoint"])
-        checkpoint.update(id=id, channel_values={channel: self._value(header, channel) for channel in filled(header)})
+        checkpoint.update(id=id, channel_values={channel: self._value(header, channel) for channel in _filled(header)})
         return CheckpointTuple(
             config_of(self.id, namespace, id),
             checkpoint,
@@ -87,17 +92,17 @@ class Thread:
             [self._pending(write) for write in self.writes(header)],
         )
 
-    def sources(self, header: Header, channels: Iterable[str]) -> Iterator[tuple[Header, list[Write], set[str]]]:
+    def _delta_sources(self, header: Header, channels: Iterable[str]) -> Iterator[tuple[Header, list[Write], set[str]]]:
         """How delta channels are rebuilt: each ancestor, its writes to them, and those that start from its value."""
         wanted, ancestors = set(channels), self.ancestors(header)
         while wanted and (ancestor := next(ancestors, None)):
-            seeded = wanted.intersection(filled(ancestor))
+            seeded = wanted.intersection(_filled(ancestor))
             yield ancestor, [write for write in self.writes(ancestor) if write["channel"] in wanted], seeded
             wanted -= seeded
 
     def delta_history(self, header: Header, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
         histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
-        for ancestor, writes, seeded in reversed(list(self.sources(header, channels))):
+        for ancestor, writes, seeded in reversed(list(self._delta_sources(header, channels))):
             for write in writes:
                 histories[write["channel"]]["writes"].append(self._pending(write))
             for channel in seeded:
@@ -106,7 +111,7 @@ class Thread:
 
     def put(self, header: Header, checkpoint: Checkpoint, changed: dict[str, Any]) -> None:
         """Store `header` with the checkpoint's values. `changed` has those with new versions, already encoded."""
-        # Shared along the line of parents, not by version: two branches may give one version to different values.
+        # Share a value only with the parent, not by version alone: two branches may give one version to different ones.
         may_share = not checkpoint["channel_values"].keys() <= changed.keys()
         parent = self.header(header["namespace"], header["parent"]) if header["parent"] and may_share else None
         shared = self._unchanged(parent, checkpoint["channel_versions"]) if parent else {}
@@ -124,25 +129,61 @@ class Thread:
         is_replaced = name in self.pages
         self.store(name, header)
         if is_replaced:
-            self.sweep()
+            self._delete_unused_values()
 
     def put_writes(self, name: str, writes: list[Write]) -> None:
         """An ordinary write keeps its first value. A special one, whose index is negative, takes the last."""
         merged = {write["index"]: write for write in self.pages.get(name, ())}
-        if news := [write for write in writes if write["index"] < 0 or write["index"] not in merged]:
-            merged.update((write["index"], write) for write in news)
+        if added := [write for write in writes if write["index"] < 0 or write["index"] not in merged]:
+            merged.update((write["index"], write) for write in added)
             self.store(name, list(merged.values()))
 
     def store(self, name: str, value: Any) -> None:
-        """Only the page that was written tells what the policy did, so a refusal relies on the caller's rollback."""
-        if not intact.page(name, value, self.pages.put(name, value).value):
+        """Write a page, and raise if the policy broke it. That shows only afterwards, so the caller must roll back."""
+        if not layout.is_intact(name, value, self.pages.put(name, value).value):
             raise RefusedError(
                 f"the policy would withhold or alter a part of page {name!r} that LangGraph needs to resume; nothing "
                 "was written, so leave that text out, narrow the rule, or redact rather than withhold"
             )
 
-    def sweep(self) -> None:
-        """Delete the values that no checkpoint has."""
+    def delete_all_but_latest(self) -> None:
+        headers = list(self.headers())
+        latest = {header["namespace"]: header for header in reversed(headers)}
+        self._keep_only(headers, list(latest.values()))
+
+    def delete_runs(self, run_ids: Collection[str]) -> None:
+        def is_of_the_runs(header: Header) -> bool:
+            run_id = self.metadata(header).get("run_id")
+            return run_id is not None and str(run_id) in run_ids
+
+        headers = list(self.headers())
+        self._keep_only(headers, [header for header in headers if not is_of_the_runs(header)])
+
+    def _keep_only(self, headers: list[Header], kept: list[Header]) -> None:
+        """Delete the other checkpoints, except those from which a kept one rebuilds a `DeltaChannel`."""
+        doomed = set(map(_key, headers)).difference(map(_key, kept))
+        # One whose parent is kept needs nothing that the parent does not.
+        for header in [header for header in kept if (header["namespace"], header["parent"]) in doomed]:
+            doomed.difference_update(map(_key, self._needed_by(header)))
+        for namespace, id in doomed:
+            # Delete only these checkpoints' writes: others may belong to a checkpoint that is not stored yet.
+            for name in [layout.checkpoint(namespace, id), *self.pages.names(layout.writes(namespace, id))]:
+                self.pages.delete(name)
+        if doomed:
+            self._delete_unused_values()
+
+    def _needed_by(self, header: Header) -> list[Header]:
+        """The ancestors that rebuild its delta channels."""
+        # Those have a version but no value. So has an `EphemeralValue`, for which this keeps too much.
+        empty = set(self.versions(header)).difference(_filled(header))
+        ancestors, needed = [], 0
+        for ancestor, writes, seeded in self._delta_sources(header, (c for c in empty if not c.startswith(_TRANSIENT))):
+            ancestors.append(ancestor)
+            if writes or seeded:
+                needed = len(ancestors)
+        return ancestors[:needed]
+
+    def _delete_unused_values(self) -> None:
         used = {name for header in self.headers() for name in header["pages"].values()}
         for name in self.pages.names(layout.VALUES):
             if name not in used:
@@ -176,6 +217,10 @@ class Thread:
         return tagged.decode(self._serde, stored)
 
 
-def filled(header: Header) -> list[str]:
+def _key(header: Header) -> tuple[str, str]:
+    return header["namespace"], header["id"]
+
+
+def _filled(header: Header) -> list[str]:
     """The channels that have a value."""
     return [*header["pages"], *header["values"]]
