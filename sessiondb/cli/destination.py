@@ -29,7 +29,7 @@ def choose(file: str | None, *, force: bool, store: Store) -> Iterator[str | Bin
 
 
 def _require_safe(file: str, force: bool, store: Store) -> None:
-    from sessiondb.formats.own_files import belongs_to_store
+    from sessiondb.formats.output import belongs_to_store
 
     if belongs_to_store(store, file):
         raise Failure(f"{file!r} is one of the store's own files; choose another path")

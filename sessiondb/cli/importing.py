@@ -13,7 +13,7 @@ from sessiondb.cli.exits import Failure, Status
 
 if TYPE_CHECKING:
     from sessiondb.formats import ImportReport
-    from sessiondb.formats.progress import Progress
+    from sessiondb.formats.importing.job import Progress
 
 _LARGEST_TRIAL = 8 * 1024 * 1024
 
@@ -55,7 +55,7 @@ def restore(file: str) -> None:
 
     A name that exists is left as it is, and a truncated dump is refused. The store is created if there is none.
     """
-    from sessiondb.formats import restoring
+    from sessiondb.formats.dumps import restoring
 
     verified: restoring.Verified = {}  # checking a dump is much of the work, which a trial must not double
 

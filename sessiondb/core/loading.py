@@ -1,4 +1,4 @@
-"""Writes sessions that come with a past: their own ids, times and tree. Importers and restore write through this."""
+"""Writes sessions that already have their own ids, times and history. Importers and restore write through this."""
 
 import contextlib
 import os
@@ -26,7 +26,7 @@ from sessiondb.rows.sessions import LogState, SessionRow
 _LARGEST_COUNTER = 2**53  # leaves revisions room to grow
 _TIMES = range(from_datetime(datetime(1, 1, 1, tzinfo=UTC)), from_datetime(datetime(9999, 1, 1, tzinfo=UTC)))
 
-# A policy passes over the names that a store or an importer made up. Once they are stored, only their form tells.
+# A policy does not apply to names that a store or an importer generated. They are recognised by their form.
 GENERATED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-3][0-9a-f]{2}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
 GENERATED_UID = re.compile(r"[0-9a-f]{32}")
 GENERATED_PAGE_NAME = re.compile(r"/pi/records/[0-9]{16}|/pi/values/[0-9a-f]{64}")
@@ -124,7 +124,7 @@ class FamilyLoader:
         self._rows[session] = row
 
     def remove_session(self, session: int) -> None:
-        """Take one back. The entries that only it saw stay, so follow this with `expect_unseen_entries`."""
+        """Undo `add_session`. The entries that only it saw stay, so follow this with `expect_unseen_entries`."""
         sessions.delete(self._tx, self._rows.pop(session))
 
     def put_page(self, session: int, name: str, value: Any, updated_at: datetime, revision: int = 1) -> None:
@@ -222,9 +222,6 @@ class SessionLoader:
 
     def set_branch(self, name: str, at: str | None) -> None:
         self._family.set_branch(self._key, name, self._require(at))
-
-    def delete_branch(self, name: str) -> None:
-        branches.delete(self._tx, self._key, arguments.id(name, "branch name"))
 
     def _find(self, id: str) -> int | None:
         if self._latest and self._latest[0] == id:

@@ -2,13 +2,13 @@
 
 from sessiondb import arguments
 from sessiondb.errors import InvalidInputError, NotFoundError
-from sessiondb.formats import dumping
+from sessiondb.formats import tools
+from sessiondb.formats.dumps import dumping
 from sessiondb.formats.output import Target, require_outside_store, writing
-from sessiondb.formats.pi import wire, write_v3, write_v4
-from sessiondb.formats.pi.losses import Losses
 from sessiondb.store import Store
 
-FORMATS = ("pi", "pi-v4", "json")
+_EXPORTERS = {name: write for format in tools.FORMATS.values() for name, write in format.exporters.items()}
+FORMATS = (*_EXPORTERS, "json")
 
 
 def export_session(
@@ -22,15 +22,12 @@ def export_session(
     if format not in FORMATS:
         raise InvalidInputError(f"format must be one of {', '.join(FORMATS)}")
     require_outside_store(db, target)
-    losses = Losses()
     with db.snapshot():
         session = db.get(id, scope=scope, dead=True)
         if session is None:
             raise NotFoundError(f"there is no session {arguments.name(scope, id)}; check its id and scope")
         with writing(target, overwrite=overwrite) as file:
-            if format == "json":
-                dumping.write_session(db, session, file)
-            else:
-                records = write_v3.records if format == "pi" else write_v4.records
-                file.writelines(map(wire.encode, records(session, losses)))
-    return losses.lines()
+            if format in _EXPORTERS:
+                return _EXPORTERS[format](session, file)
+            dumping.write_session(db, session, file)
+            return []

@@ -1,19 +1,44 @@
-"""Where an export or a dump goes."""
+"""Where an export or a dump goes, and which paths are the store's own."""
 
 import contextlib
 import io
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from typing import BinaryIO, TypeAlias
 
 from sessiondb import arguments
 from sessiondb.errors import ExistsError, InvalidInputError
-from sessiondb.formats.own_files import belongs_to_store
 from sessiondb.store import Store
 from sessiondb.system import files
 
 Target: TypeAlias = str | os.PathLike[str] | BinaryIO
+
+_STORE_SUFFIXES = (
+    "", "-wal", "-shm", "-journal", "-gate", "-queue", "-presence", "-files", "-creating.partial", "-backup.partial",
+)  # fmt: skip
+_MIGRATION_BACKUP = r"\..+\.backup"
+
+
+def belongs_to_store(db: Store, path: str) -> bool:
+    """No export may write such a file. No import may open one: closing it would drop this process's locks on it."""
+    if not os.path.isabs(db.location):  # in memory, or on a server
+        return False
+    (store_folder, store_name), (folder, name) = os.path.split(db.location), os.path.split(os.path.realpath(path))
+    # By name, since some exist only now and then; and some file systems ignore case.
+    names = f"{re.escape(store_name)}({'|'.join(_STORE_SUFFIXES)}|{_MIGRATION_BACKUP})"
+    if re.fullmatch(names, name, re.IGNORECASE) and _is_same(folder, store_folder):
+        return True
+    # It may still be a hard link to one.
+    return os.path.exists(path) and any(_is_same(path, db.location + suffix) for suffix in _STORE_SUFFIXES)
+
+
+def _is_same(path: str, other: str) -> bool:
+    try:
+        return os.path.samefile(path, other)
+    except OSError:
+        return False
 
 
 def require_outside_store(db: Store, target: Target) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sessiondb.errors import InvalidInputError
 from sessiondb.policy.rules import ACTIONS, Rule, parse_rules
+from sessiondb.system.text import decode
 
 _LARGEST = 1024 * 1024
 # tomllib takes time and memory by the square of a dotted key's parts. A policy has no use for more than two.
@@ -13,6 +14,8 @@ _LONG_KEY = r"""(?m)(?:^|[\[{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'
 
 
 class PolicyFile(NamedTuple):
+    """What one policy file says."""
+
     secrets: bool
     rules: list[Rule]
 
@@ -45,7 +48,7 @@ def parse(path: str, content: bytes) -> PolicyFile:
     import re2
 
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode(content)
         if re2.search(_LONG_KEY, text):
             raise ValueError("a dotted key has more than 32 parts")
         table = tomllib.loads(text)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import sessiondb
 from sessiondb import Liveness, ProcessId
 from sessiondb.formats import dump, export_session, import_files, restore
-from sessiondb.formats.dumping import write_session
+from sessiondb.formats.dumps.dumping import write_session
 from tests.support import by_hand, ids
 from tests.support.dumps import VERSION_1, contents, dumped
 

@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 
 import sessiondb
 from sessiondb import Liveness, ProcessId, formats
-from sessiondb.formats import import_files
+from sessiondb.cli.exporting import export
+from sessiondb.cli.importing import import_
+from sessiondb.formats import exporting, import_files
+from sessiondb.formats.importing import files
 from tests.support import ROOT, bytes_on_disk, ids
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -299,3 +302,10 @@ def test_a_supervisor_is_known_by_its_creation_time(db, folder, off_by, verdict)
     session = db.get("1")
     assert (session.owner.pid, session.owner.liveness()) == (os.getpid(), verdict)
     assert session.data["supervisor_creation_time"] == filetime
+
+
+def test_the_command_offers_every_format():
+    def choices(command):
+        return next(list(option.type.choices) for option in command.params if option.name == "format")
+
+    assert (choices(import_), choices(export)) == (list(files.FORMATS), list(exporting.FORMATS))

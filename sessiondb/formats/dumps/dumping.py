@@ -8,8 +8,9 @@ from sessiondb.core.history import reading, tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, NotFoundError
-from sessiondb.formats import dump_records, output
-from sessiondb.formats.dump_records import Record
+from sessiondb.formats import output
+from sessiondb.formats.dumps import records as dump_records
+from sessiondb.formats.dumps.records import Record
 from sessiondb.records import to_datetime
 from sessiondb.rows import branches, pages, runs, sessions
 from sessiondb.rows.sessions import SessionRow

@@ -1,17 +1,18 @@
 """Reads a dump's records, and refuses any that do not fit together."""
 
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime
 
 from sessiondb import arguments, values
-from sessiondb.formats import dump_records
-from sessiondb.formats.dump_records import Branch, End, Entry, Family, LooseTip, Page, Record, Session
-from sessiondb.formats.numbered import Numbered
+from sessiondb.formats.dumps import records
+from sessiondb.formats.dumps.records import Branch, End, Entry, Family, LooseTip, Page, Record, Session
+from sessiondb.formats.importing.parsing import Line
 from sessiondb.formats.report import BadInput, at_line
-from sessiondb.formats.text import Line
 from sessiondb.records import Name
 
-_RANK = {shape: rank for rank, shape in enumerate(dump_records.KINDS.values())}
+_RANK = {shape: rank for rank, shape in enumerate(records.KINDS.values())}
 
 
 def verify(lines: Iterator[Line], *, discreet: bool) -> list[tuple[datetime, int]]:
@@ -19,27 +20,29 @@ def verify(lines: Iterator[Line], *, discreet: bool) -> list[tuple[datetime, int
 
     With `discreet` an error quotes no key and no name, as these have not been through the store's policy.
     """
-    written = []
+    written, hide = [], (lambda key: True) if discreet else None
     for number, record in read(lines, discreet=discreet):
         with at_line(number):
-            _check_value(record, (lambda key: True) if discreet else None)
-        if isinstance(record, Session):
-            written.append((record.written_at, number))
+            if isinstance(record, Session):
+                values.encode_object(record.data, "data", hide)
+                written.append((record.written_at, number))
+            elif isinstance(record, Page | Entry):
+                values.encode(record.value, "value", hide)
     return written
 
 
 def read(lines: Iterator[Line], *, discreet: bool) -> Iterator[tuple[int, Record]]:
-    """Each with its line. A family has been found whole by the time the record after it comes."""
+    """The records, each with its line. A family is checked for gaps before the record after it is yielded."""
     line = next(lines, None)
     if line is None:
         raise BadInput("the file is empty, not a dump")
     with at_line(line.number):
-        dump_records.check_header(line.parse())
+        records.check_header(line.parse())
     names: set[Name] = set()
     family: _FamilyCheck | None = None
     for count, line in enumerate(lines):
         with at_line(line.number):
-            record = dump_records.from_json(_parse(line))
+            record = records.from_json(_parse(line))
             if isinstance(record, Family | End):
                 if family:
                     family.finish()
@@ -65,17 +68,32 @@ def _parse(line: Line) -> object:
         raise error if line.finished else BadInput(f"the dump is truncated: {error}") from None
 
 
-def _check_value(record: Record, hide: values.Hide) -> None:
-    if isinstance(record, Session):
-        values.encode_object(record.data, "data", hide)
-    elif isinstance(record, Page | Entry):
-        values.encode(record.value, "value", hide)
+class Numbered:
+    """A list of integers, numbered from 1, that takes memory only where they are not consecutive.
+
+    A chain of a million entries has consecutive keys, and takes 16 bytes.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._starts, self._offsets = array("q"), array("q")
+
+    def append(self, item: int) -> None:
+        self.count += 1
+        if not self._offsets or self._offsets[-1] != item - self.count:
+            self._starts.append(self.count)
+            self._offsets.append(item - self.count)
+
+    def __getitem__(self, number: int) -> int:
+        return number + self._offsets[bisect_right(self._starts, number) - 1]
 
 
 class _FamilyCheck:
+    """Checks that one family's records are in order, and refer only to records that exist."""
+
     def __init__(self, names: set[Name], discreet: bool) -> None:
         self._names, self._discreet = names, discreet
-        self._place: tuple[int, int, str] = (0, 0, "")
+        self._place: tuple[int, int, str] = (0, 0, "")  # of the last record, in the order that they must have
         self._revisions, self._seqs = Numbered(), Numbered()  # of the sessions, and of the entries
         self._loose_tips = 0
         self._heads: set[int] = set()  # the loose tips that sessions name

@@ -1,22 +1,36 @@
-"""Gives any entry a type and fields that pi can read. What each version needs beyond that is in its writer."""
+"""Gives any entry a type and fields that pi can read. writing.py adds what each version needs beyond that."""
 
 import base64
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sessiondb.formats.fields import without
-from sessiondb.formats.pi import wire
-from sessiondb.formats.pi.headers import Origin
-from sessiondb.formats.pi.losses import Losses
-from sessiondb.formats.pi.wire import Record
+from sessiondb.formats.importing.parsing import without
+from sessiondb.formats.tools.pi import wire
+from sessiondb.formats.tools.pi.layout import Origin
+from sessiondb.formats.tools.pi.wire import Losses, Record
 from sessiondb.records import Entry
+from sessiondb.session import Session
 
 _TOKENS = ("input", "output", "cacheRead", "cacheWrite")
 _NO_USAGE = {**dict.fromkeys((*_TOKENS, "totalTokens"), 0), "cost": dict.fromkeys((*_TOKENS, "total"), 0)}
 # pi reads these of every assistant message.
 _UNKNOWN_MODEL = {"api": "unknown", "provider": "unknown", "model": "unknown", "usage": _NO_USAGE, "stopReason": "stop"}
+# pi passes over types that it does not know, but trusts the fields of those that it does.
+_TRUSTED_FIELDS: dict[str, dict[str, Any]] = {
+    "compaction": {"summary": str},
+    "branch_summary": {"summary": str},
+    "custom": {"customType": str},
+    "custom_message": {"customType": str},
+    "model_change": {"provider": str, "modelId": str},
+    "thinking_level_change": {"thinkingLevel": str},
+    "label": {"targetId": str, "label": str | None},
+    "session_info": {"name": str | None},
+}
 
 
 class Node(NamedTuple):
+    """An entry as pi has it, less its id, parent and time."""
+
     type: str
     fields: Record
 
@@ -28,7 +42,7 @@ def imported_seq(entry: Entry, origin: Origin) -> int | None:
 
 
 def goes_back_as_it_came(entry: Entry) -> bool:
-    """Of an imported entry, however odd: unless it lacks the text that pi counts on, which a policy may withhold."""
+    """An imported entry is exported unchanged, unless it lacks text that pi needs, which a policy may withhold."""
     if not isinstance(entry.data, dict):
         return False
     if entry.kind == "message":
@@ -52,7 +66,7 @@ def wrapped(kind: str, data: Any) -> Node:
 
 
 def joined(envelope: Record, fields: Record, losses: Losses) -> Record:
-    """A line. Fields whose names the envelope has taken move aside."""
+    """One record of both. A field whose name the envelope also uses moves under "sessiondb"."""
     if envelope.keys().isdisjoint(fields):
         return envelope | fields
     losses.count("entries with fields moved under 'sessiondb', as pi has its own use for their names")
@@ -78,6 +92,46 @@ def shown_message(entry: Entry) -> Record | None:
     return None
 
 
+def retained_tail(session: Session, compaction: Entry) -> list[Record]:
+    """What a compaction keeps, as version 4 has it: copies of the messages."""
+    first_kept = compaction.data.get("firstKeptEntryId")
+    if first_kept in (None, compaction.id):
+        return []
+    tail = []
+    for entry in _ancestors(session, compaction):
+        if (message := shown_message(entry)) and message["role"] != "system":
+            tail.append(message)
+        if entry.id == first_kept:
+            return tail[::-1]
+    return []  # as in pi, an entry that is not on the path keeps nothing
+
+
+def first_kept_id(session: Session, compaction: Entry, losses: Losses) -> str:
+    """What a compaction keeps, as version 3 has it: the id of the first entry kept, or its own to keep nothing."""
+    tail = compaction.data["retainedTail"]
+    if not tail:
+        return compaction.id
+    first_kept, kept, exact = compaction.id, 0, True
+    for entry in _ancestors(session, compaction):
+        if message := shown_message(entry):
+            kept += 1
+            exact = exact and kept <= len(tail) and message == tail[-kept]
+            if message == tail[0]:
+                first_kept = entry.id
+                if kept >= len(tail):
+                    break
+    if not exact or kept != len(tail):
+        losses.count("compactions that keep other messages than before, as their retainedTail is not the path's end")
+    return first_kept
+
+
+def _ancestors(session: Session, entry: Entry) -> Iterator[Entry]:
+    met = {entry.id}  # an id that damage has put twice on one path would lead round for ever
+    while entry.parent is not None and entry.parent not in met and (parent := session.entry(entry.parent)):
+        met.add(parent.id)
+        yield (entry := parent)
+
+
 def is_usage(usage: object) -> bool:
     """Whether pi can add it to its totals."""
     if not isinstance(usage, dict) or not isinstance(cost := usage.get("cost"), dict):
@@ -87,27 +141,14 @@ def is_usage(usage: object) -> bool:
 
 
 def _is_readable(kind: str, data: Record) -> bool:
-    """pi passes over types that it does not know, but trusts the fields of those that it does."""
     match kind:
         case "session":  # it would be taken for a header
             return False
         case "message":
             return isinstance(data.get("message"), dict) and isinstance(data["message"].get("role"), str)
-        case "compaction" | "branch_summary":
-            return isinstance(data.get("summary"), str)
-        case "custom" | "custom_message":
-            return isinstance(data.get("customType"), str)
-        case "model_change":
-            return isinstance(data.get("provider"), str) and isinstance(data.get("modelId"), str)
-        case "thinking_level_change":
-            return isinstance(data.get("thinkingLevel"), str)
-        case "label":
-            return isinstance(data.get("targetId"), str) and isinstance(data.get("label"), str | None)
-        case "session_info":
-            return isinstance(data.get("name"), str | None)
         case "usage":
             return is_usage(data.get("usage"))
-    return True
+    return all(isinstance(data.get(name), type) for name, type in _TRUSTED_FIELDS.get(kind, {}).items())
 
 
 def _plain_message(entry: Entry) -> Record | None:

@@ -7,22 +7,24 @@ from typing import Any
 
 from sessiondb import values
 from sessiondb.core.loading import Description, SessionLoader
-from sessiondb.formats import fields, text
-from sessiondb.formats.report import BadInput, Job
+from sessiondb.formats.importing.job import Format, Job
+from sessiondb.formats.importing.parsing import open_bytes, optional, parse_time, read_object, required, without
+from sessiondb.formats.report import BadInput
+from sessiondb.system.text import decode
 
 
-def recognises(document: dict[str, Any]) -> bool:
+def _recognises(document: dict[str, Any]) -> bool:
     names = document.keys()
     return names >= {"storage_schema", "view"} or names >= {"id", "version", "started_at", "updated_at"}
 
 
-def load(job: Job) -> None:
-    document = fields.expect(text.document(job.file), dict, "the file's content")
+def _load(job: Job) -> None:
+    document = read_object(job.file)
     wrapped = "storage_schema" in document
-    record = fields.required(document, "view", dict) if wrapped else document
-    envelope = fields.without(document, "view") if wrapped else {}
-    scope = fields.optional(record, "project_root", str) or fields.optional(record, "shell_cwd", str) or ""
-    job.add(scope, fields.required(record, "id", str), partial(_fill, job, record, envelope))
+    record = required(document, "view", dict) if wrapped else document
+    envelope = without(document, "view") if wrapped else {}
+    scope = optional(record, "project_root", str) or optional(record, "shell_cwd", str) or ""
+    job.add(scope, required(record, "id", str), partial(_fill, job, record, envelope))
 
 
 def _fill(job: Job, record: dict[str, Any], envelope: dict[str, Any], session: SessionLoader) -> None:
@@ -31,12 +33,12 @@ def _fill(job: Job, record: dict[str, Any], envelope: dict[str, Any], session: S
     session.describe(Description(record, started or updated, updated))
     if (snapshot := _snapshot(job, record["id"])) is not None:
         session.put_page("snapshot", snapshot, updated)
-    if fields.without(envelope, "storage_schema"):
+    if without(envelope, "storage_schema"):
         session.put_page("envelope", envelope, updated)
 
 
 def _time(record: dict[str, Any], name: str) -> datetime | None:
-    return None if record.get(name) is None else text.parse_time(record[name], name)
+    return None if record.get(name) is None else parse_time(record[name], name)
 
 
 def _snapshot(job: Job, id: str) -> str | bytes | None:
@@ -47,12 +49,22 @@ def _snapshot(job: Job, id: str) -> str | bytes | None:
     if os.path.getsize(path) > values.MAX_BYTES:
         raise BadInput(f"{job.mask.path(name)!r} is larger than 64 MiB")
     try:
-        with text.open_bytes(path) as file:
+        with open_bytes(path) as file:
             raw = file.read()
     except OSError as error:
         raise BadInput(f"cannot read {job.mask.path(name)!r}: {error.strerror}") from None
     try:
-        return raw.decode(text.encoding_of(raw)).replace("\r\n", "\n")
+        return decode(raw).replace("\r\n", "\n")
     except UnicodeDecodeError:
         job.warn(None, f"{job.mask.path(name)!r} is not UTF-8 text, and is kept as bytes")
         return raw
+
+
+FORMAT = Format(
+    ".json",
+    r"\d{8}-\d{6}.*",
+    _recognises,
+    _load,
+    other_files=["latest.json"],
+    other_folders=lambda names: ["project-index", "quarantine", "checkpoints"],  # its indexes and old copies
+)

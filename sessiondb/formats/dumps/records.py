@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
 from sessiondb.core import loading
-from sessiondb.formats import fields, text
+from sessiondb.formats.importing.parsing import expect, parse_time, required
 from sessiondb.formats.report import BadInput, NewerFormat
 from sessiondb.process import ProcessId
 
@@ -25,6 +25,8 @@ class Family(NamedTuple):
 
 
 class Session(NamedTuple):
+    """A session's own row. `loose_tip` is the head of its list of loose tips."""
+
     number: int
     scope: str
     id: str
@@ -41,6 +43,8 @@ class Session(NamedTuple):
 
 
 class Page(NamedTuple):
+    """A page of the session with that number."""
+
     session: int
     name: str
     revision: int
@@ -49,6 +53,8 @@ class Page(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """An entry, which comes once however many sessions see it."""
+
     number: int
     follows: int | None
     id: str
@@ -59,18 +65,24 @@ class Entry(NamedTuple):
 
 
 class LooseTip(NamedTuple):
+    """The end of a path that no branch names, as a link in a list that forks share."""
+
     number: int
     entry: int
     previous: int | None
 
 
 class Branch(NamedTuple):
+    """A branch of the session with that number."""
+
     session: int
     name: str
     tip: int | None
 
 
 class End(NamedTuple):
+    """The last line, which counts the records between it and the header."""
+
     records: int
 
 
@@ -113,9 +125,9 @@ def to_line(record: Record) -> bytes:
 
 
 def from_json(parsed: object) -> Record:
-    """Checks each field by itself, but for what is inside a value. Fields that it does not know are ignored."""
-    members = fields.expect(parsed, dict, "a record")
-    shape = KINDS.get(fields.required(members, "record", str))
+    """Checks each field by itself, though not the inside of a value. Unknown fields are ignored."""
+    members = expect(parsed, dict, "a record")
+    shape = KINDS.get(required(members, "record", str))
     if shape is None:
         raise BadInput(f"record must be one of {', '.join(KINDS)}")
     if "bytes" in members:
@@ -149,7 +161,7 @@ def _bytes(members: dict[str, Any]) -> bytes:
 
 
 def _counter(value: object, what: str) -> int:
-    return loading.counter(fields.expect(value, int, what), what)
+    return loading.counter(expect(value, int, what), what)
 
 
 def _optional_counter(value: object, what: str) -> int | None:
@@ -157,7 +169,7 @@ def _optional_counter(value: object, what: str) -> int | None:
 
 
 def _time(value: object, what: str) -> datetime:
-    moment = text.parse_time(value, what)
+    moment = parse_time(value, what)
     loading.stored_time(moment, what)
     return moment
 
@@ -165,7 +177,7 @@ def _time(value: object, what: str) -> datetime:
 def _owner(value: object, what: str) -> ProcessId | None:
     if value is None:
         return None
-    members = fields.expect(value, dict, what)
+    members = expect(value, dict, what)
     return arguments.owner(ProcessId(**{name: members[name] for name in _OWNER_FIELDS}))
 
 
@@ -179,6 +191,6 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "name": lambda value, what: arguments.text(value, what, arguments.MAX_PAGE_NAME),
     "parent": arguments.optional_id,
     "owner": _owner,
-    "data": lambda value, what: fields.expect(value, dict, what),
+    "data": lambda value, what: expect(value, dict, what),
     "value": lambda value, what: value,
 }

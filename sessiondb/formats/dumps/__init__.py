@@ -1,0 +1,1 @@
+"""Dumps: a whole store, or one session, as JSON Lines."""

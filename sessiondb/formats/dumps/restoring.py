@@ -1,0 +1,269 @@
+"""Restores a dump: one pass to check all of it, then a transaction for each family."""
+
+import itertools
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple, TypeAlias
+
+from sessiondb import arguments
+from sessiondb.core.loading import Description, FamilyLoader, load_family
+from sessiondb.errors import (
+    ExistsError,
+    InvalidInputError,
+    NotFoundError,
+    PolicyChangedError,
+    RefusedError,
+    VersionError,
+)
+from sessiondb.formats.dumps import reading
+from sessiondb.formats.dumps.records import Branch, End, Entry, Family, LooseTip, Page, Record, Session, recognises
+from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress
+from sessiondb.formats.importing.parsing import lines_of, open_bytes
+from sessiondb.formats.output import belongs_to_store
+from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
+from sessiondb.process import ProcessId
+from sessiondb.records import Name, to_datetime
+from sessiondb.store import Store
+from sessiondb.system import files
+
+_OwnerOf: TypeAlias = Callable[[Session], ProcessId | None]
+# What `reading.verify` returned, by the device, inode, size and last change of the file.
+Verified = dict[tuple[int, int, int, int], list[tuple[datetime, int]]]
+
+
+def restore(db: Store, path: str | os.PathLike[str], *, progress: Progress | None = None) -> ImportReport:
+    """Add a dump's sessions as they were, owners included. Names that are taken are reported and left alone.
+
+    Raises `InvalidInputError` if the dump is truncated or damaged, and `VersionError` if it is of a newer version.
+    Either way nothing was written. A session that the policy refuses is an error in the report.
+    """
+    return restore_with_cache(db, path, progress, {})
+
+
+def restore_with_cache(
+    db: Store, path: str | os.PathLike[str], progress: Progress | None, verified: Verified
+) -> ImportReport:
+    """As `restore`. Calls that share `verified` check a file once, as long as it does not change."""
+    file, report = arguments.path(path, "path"), ImportReport([], [], [], [])
+    shown = Mask(db).path(file)
+    if not os.path.exists(file):
+        raise NotFoundError(f"there is no dump at {shown!r}; check the path")
+    if belongs_to_store(db, file):
+        raise InvalidInputError(f"{shown!r} is a file of the store itself, not a dump")
+    try:
+        size = os.path.getsize(file)
+        with Meter(progress, size).file(size) as on_read:
+            _load(Job(db, file, report, on_read), lambda session: session.owner, verified)
+    except OSError as error:  # which has the path as it is
+        raise files.failure(f"read {shown!r}", OSError(error.errno, error.strerror)) from None
+    except BadInput as error:
+        raise InvalidInputError(str(Problem(shown, error.line, str(error)))) from None
+    except NewerFormat as error:
+        raise VersionError(f"{shown}: {error}") from None
+    return report
+
+
+def _import(job: Job) -> None:
+    """Unlike `restore`, this treats the owners' pids as those of any other imported file."""
+
+    def owner_of(session: Session) -> ProcessId | None:
+        owner = session.owner
+        if owner is None or (job.local_pids and owner.started is not None and owner.host):
+            return owner  # what was recorded tells a reused pid better than any guess could
+        return job.owner(session.id, owner.pid, seen_at=session.updated_at)
+
+    _load(job, owner_of, {})
+
+
+FORMAT = Format(".jsonl", None, recognises, _import)
+
+
+def _load(job: Job, owner_of: _OwnerOf, verified: Verified) -> None:
+    tell, discreet = job.on_read, job.db._core.policy is not None
+    with open_bytes(job.file) as file:  # once, so that both passes read the same file even if it is replaced
+        status = os.fstat(file.fileno())
+        size = status.st_size
+        if (key := (status.st_dev, status.st_ino, size, status.st_ctime_ns)) not in verified:
+            verified[key] = reading.verify(lines_of(file, lambda read: tell(read // 2)), discreet=discreet)
+        earlier = _moved_back_to_now(verified[key], to_datetime(job.db._core.engine.now()))
+        lines = lines_of(file, lambda read: tell((size + read) // 2))
+        records = reading.read(lines, discreet=discreet)
+        # This also skips the rest of a family that was given up early.
+        for between, family in itertools.groupby(records, lambda item: isinstance(item[1], Family | End)):
+            if not between:
+                _FamilyRestorer(job, owner_of, earlier).restore(family)
+
+
+def _moved_back_to_now(written: list[tuple[datetime, int]], now: datetime) -> dict[int, datetime]:
+    """A new `written_at`, by line, for each session that the dump places in the future. Their order stays."""
+    places = {}
+    for time, line in sorted(written, reverse=True):
+        if time <= now:
+            break
+        places[line] = now
+        now -= timedelta(microseconds=1)
+    return places
+
+
+class _Member(NamedTuple):
+    """A session of the family that has been written so far."""
+
+    key: int
+    line: int
+    shown: tuple[str, str]  # its name, masked for the report
+    loose_tip: int | None
+
+
+class _Refusal(NamedTuple):
+    """Where and why the policy refused an entry."""
+
+    line: int
+    cause: str
+
+
+class _Keys(reading.Numbered):
+    """For each of a dump's entries, or loose tips, the key that the store gave it or the refusal that kept it out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Each holds from its number up to the next one listed, so a long chain that is left out takes one item.
+        self._numbers = [1]
+        self._refusals: list[_Refusal | None] = [None]
+
+    def add(self, outcome: int | _Refusal) -> None:
+        key, refusal = (0, outcome) if isinstance(outcome, _Refusal) else (outcome, None)
+        self.append(key)
+        if refusal != self._refusals[-1]:
+            self._numbers.append(self.count)
+            self._refusals.append(refusal)
+
+    def refusal(self, number: int | None) -> _Refusal | None:
+        return None if number is None else self._refusals[bisect_right(self._numbers, number) - 1]
+
+    def get(self, number: int | None) -> int | None:
+        return None if number is None else self[number]
+
+
+class _NoSessionLeft(Exception):
+    """Rolls back a family whose sessions were all left out."""
+
+
+class _FamilyRestorer:
+    """Writes one family of a dump, less the sessions whose names are taken or that the policy refuses.
+
+    An entry's refusal passes to each entry and loose tip that leads to it. Only the sessions that see it are left out.
+    """
+
+    _loader: FamilyLoader
+
+    def __init__(self, job: Job, owner_of: _OwnerOf, written_at: dict[int, datetime]) -> None:
+        """`written_at` overrides that of the session on a line."""
+        self._job, self._owner_of, self._written_at = job, owner_of, written_at
+        self._members: dict[int, _Member] = {}
+        self._entries, self._loose_tips = _Keys(), _Keys()
+        self._is_whole = True  # no session has been left out
+
+    def restore(self, records: Iterator[tuple[int, Record]]) -> None:
+        try:
+            with load_family(self._job.db._core) as self._loader:
+                for line, record in records:
+                    if not (self._members or isinstance(record, Session)):
+                        break  # sessions come first, and all were left out
+                    self._add(line, record)
+                self._finish()
+        except _NoSessionLeft:
+            pass
+        except PolicyChangedError as error:
+            for member in self._members.values():
+                self._fail(member.shown, member.line, str(error))
+        else:
+            self._job.report.imported.extend(member.shown for member in self._members.values())
+
+    def _add(self, line: int, record: Record) -> None:
+        match record:
+            case Entry():
+                self._entries.add(self._add_entry(line, record))
+            case Session():
+                self._add_session(line, record)
+            case LooseTip():
+                self._loose_tips.add(self._add_loose_tip(record))
+            case Page() | Branch() if record.session in self._members:
+                try:
+                    self._add_part(self._members[record.session].key, record)
+                except RefusedError as error:
+                    self._take_back(record.session, line, str(error))
+
+    def _add_session(self, line: int, session: Session) -> None:
+        shown = self._job.mask.enter(session.scope, session.id)
+        try:
+            key = self._loader.add_session(session.scope, session.id, session.uid)
+            self._members[session.number] = _Member(key, line, shown, session.loose_tip)
+            self._loader.describe(key, self._description(line, session))
+        except ExistsError:
+            self._job.skip(shown)
+            self._is_whole = False
+        except RefusedError as error:
+            if session.number in self._members:
+                self._take_back(session.number, line, str(error))
+            else:
+                self._fail(shown, line, str(error))
+
+    def _description(self, line: int, session: Session) -> Description:
+        return Description(
+            data=session.data,
+            created_at=session.created_at,
+            updated_at=session.updated_at,
+            owner=self._owner_of(session),
+            parent=session.parent,
+            protocol=session.protocol,
+            revision=session.revision,
+            written_at=self._written_at.get(line, session.written_at),
+        )
+
+    def _add_entry(self, line: int, entry: Entry) -> int | _Refusal:
+        try:
+            return self._entries.refusal(entry.follows) or self._loader.add_entry(
+                self._entries.get(entry.follows), entry.id, entry.seq, entry.kind, entry.value, entry.created_at
+            )
+        except RefusedError as error:
+            return _Refusal(line, str(error))
+
+    def _add_loose_tip(self, tip: LooseTip) -> int | _Refusal:
+        refusal = self._entries.refusal(tip.entry) or self._loose_tips.refusal(tip.previous)
+        return refusal or self._loader.add_loose_tip(self._entries[tip.entry], self._loose_tips.get(tip.previous))
+
+    def _add_part(self, key: int, part: Page | Branch) -> None:
+        if isinstance(part, Page):
+            self._loader.put_page(key, part.name, part.value, part.updated_at, part.revision)
+        elif refusal := self._entries.refusal(part.tip):
+            self._take_back(part.session, refusal.line, refusal.cause)
+        else:
+            self._loader.set_branch(key, part.name, self._entries.get(part.tip))
+
+    def _finish(self) -> None:
+        for number, member in list(self._members.items()):
+            if refusal := self._loose_tips.refusal(member.loose_tip):
+                self._take_back(number, refusal.line, refusal.cause)
+            else:
+                self._loader.set_loose_tips(member.key, self._loose_tips.get(member.loose_tip))
+        # Forks may use one id for different entries, but no session may see both. To find that while verifying the
+        # dump would take memory for every id, so the store is asked.
+        repeated = self._loader.repeated_ids() if self._members and self._entries.count else {}
+        for number, member in list(self._members.items()):
+            if member.key in repeated:
+                self._take_back(number, member.line, f"entry id {self._job.quote(repeated[member.key])} is used twice")
+        if not self._members:
+            raise _NoSessionLeft
+        if not self._is_whole:
+            self._loader.expect_unseen_entries()
+
+    def _take_back(self, number: int, line: int, cause: str) -> None:
+        member = self._members.pop(number)
+        self._loader.remove_session(member.key)
+        self._fail(member.shown, line, cause)
+
+    def _fail(self, shown: tuple[str, str], line: int, cause: str) -> None:
+        self._job.fail(line, f"session {Name(*shown)}: {cause}")
+        self._is_whole = False

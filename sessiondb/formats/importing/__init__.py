@@ -1,0 +1,1 @@
+"""What the imports of all formats share. Nothing here knows a particular tool."""

@@ -1,0 +1,167 @@
+"""Imports files and folders: finds the files, detects each one's format, and goes on past those that are bad."""
+
+import contextlib
+import itertools
+import os
+import re
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sessiondb import arguments
+from sessiondb.errors import InvalidInputError
+from sessiondb.formats import tools
+from sessiondb.formats.dumps import restoring
+from sessiondb.formats.importing import parsing
+from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress
+from sessiondb.formats.output import belongs_to_store
+from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
+from sessiondb.store import Store
+
+FORMATS = tools.FORMATS | {"dump": restoring.FORMAT}
+
+_SUFFIXES = tuple(format.suffix for format in FORMATS.values())
+_OTHER_FILES = {name for format in FORMATS.values() for name in format.other_files}
+_LINES_BEFORE_A_LATE_HEADER = 100
+
+
+class _Found(NamedTuple):
+    """A file that may hold sessions, or a path that could not be read."""
+
+    path: str
+    size: int
+    named: bool  # by the caller, rather than met in a folder
+    error: OSError | None = None
+
+
+def import_files(
+    db: Store,
+    *paths: str | os.PathLike[str],
+    format: str | None = None,
+    local_pids: bool = False,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import the sessions in files, or in all that lies under a folder. Sources and stored sessions never change.
+
+    Each session is stored whole or not at all. What is wrong with a file, or refused by the policy, goes into the
+    report; only a failure of the store raises. Owners are UNKNOWN, unless `local_pids` says that the pids are this
+    machine's. `progress` is called with the bytes done and their total.
+    """
+    if format is not None and (not isinstance(format, str) or format not in FORMATS):
+        raise InvalidInputError(f"format must be one of {', '.join(FORMATS)}, or None to detect it")
+    given = [arguments.path(path, "a path to import") for path in paths]
+    plan = [(path, list(_find(path))) for path in given]
+    meter = Meter(progress, sum(found.size for _, files in plan for found in files))
+    report = ImportReport([], [], [], [])
+    for path, files in plan:
+        before = _outcomes(report)
+        for found in files:
+            with meter.file(found.size) as on_read:
+                job = Job(db, found.path, report, on_read, local_pids)
+                _import(job, found, FORMATS[format] if format else None)
+        if _outcomes(report) == before:
+            cause = f"holds no {format + ' ' if format else ''}session"
+            report.errors.append(Problem(Mask(db).path(path), None, cause))
+    return report
+
+
+def _outcomes(report: ImportReport) -> int:
+    return len(report.imported) + len(report.existing) + len(report.errors)
+
+
+def _import(job: Job, found: _Found, wanted: Format | None) -> None:
+    try:
+        if found.error:
+            raise found.error
+        if belongs_to_store(job.db, job.file):
+            raise BadInput("a file of the store itself")
+        format = (wanted or _detect(job.file)) if found.named else _format_in_folder(job, wanted)
+        if format:
+            format.load(job)
+        elif found.named:
+            raise BadInput(f"holds no session in a known format ({', '.join(FORMATS)})")
+    except (InvalidInputError, NewerFormat) as error:
+        job.fail(getattr(error, "line", None), str(error))
+    except OSError as error:
+        job.fail(None, f"cannot be read: {error.strerror or error}")
+
+
+def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:
+    """Tools keep settings and logs beside their sessions, so here a wanted format selects files instead."""
+    name = job.file.lower()
+    try:
+        format = _detect(job.file)
+    except BadInput:
+        if wanted and not name.endswith(wanted.suffix):
+            return None
+        raise
+    if format is None and name.endswith(".jsonl"):
+        known = ", ".join(key for key in FORMATS if FORMATS[key].suffix == ".jsonl")
+        job.warn(None, f"does not begin with the header of a known format ({known}); skipped")
+    return format if wanted in (None, format) else None
+
+
+def _detect(path: str) -> Format | None:
+    """By content, or else by name: a session that lacks the fields it is known by must be reported, not skipped."""
+    if recognised := _by_content(path):
+        return recognised
+    stem, suffix = os.path.splitext(os.path.basename(path))
+    for format in FORMATS.values():
+        if format.usual_name and suffix.lower() == format.suffix and re.fullmatch(format.usual_name, stem):
+            return format
+    return None
+
+
+def _by_content(path: str) -> Format | None:
+    """None for JSON that is something else, and for an empty file. Raises `BadInput` if it is not JSON at all."""
+    with contextlib.closing(parsing.lines(path)) as lines:
+        first = next(lines, None)
+        if first is None:
+            return None
+        with contextlib.suppress(BadInput):
+            return _recognising(first.parse())
+        try:
+            return _recognising(parsing.document(path))
+        except BadInput:
+            for line in itertools.islice(lines, _LINES_BEFORE_A_LATE_HEADER):
+                with contextlib.suppress(BadInput):
+                    if (format := _recognising(line.parse())) and format.late_header:
+                        return format
+            raise
+
+
+def _recognising(value: object) -> Format | None:
+    if not isinstance(value, dict):
+        return None
+    return next((format for format in FORMATS.values() if format.recognises(value)), None)
+
+
+def _find(path: str) -> Iterator[_Found]:
+    """In order of name. Links are followed, but no folder is entered twice."""
+    entered: set[tuple[int, int]] = set()
+    waiting = [path]
+    while waiting:
+        current = waiting.pop()
+        named = current == path
+        try:
+            status = os.stat(current)
+            if stat.S_ISDIR(status.st_mode):
+                if (status.st_dev, status.st_ino) not in entered:
+                    entered.add((status.st_dev, status.st_ino))
+                    waiting += sorted(_worth_a_look(current), reverse=True)
+            elif named or stat.S_ISREG(status.st_mode):
+                yield _Found(current, status.st_size, named)
+        except OSError as error:
+            yield _Found(current, 0, named, error)
+
+
+def _worth_a_look(folder: str) -> Iterator[str]:
+    names = os.listdir(folder)
+    other_folders = {".git"}.union(*(format.other_folders(names) for format in FORMATS.values()))
+    for name in names:
+        path = os.path.join(folder, name)
+        if os.path.isdir(path):
+            if name not in other_folders:
+                yield path
+        elif name.lower().endswith(_SUFFIXES) and not name.startswith(".") and name.lower() not in _OTHER_FILES:
+            yield path

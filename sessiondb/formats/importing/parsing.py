@@ -1,0 +1,134 @@
+"""Reads a file as lines or as one JSON document, and takes typed fields and times out of the JSON.
+
+An error names a field, never its value, which may be a secret.
+"""
+
+import io
+import itertools
+import json
+import os
+import re
+import stat
+from collections.abc import Callable, Generator, Iterator
+from datetime import UTC, datetime
+from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
+
+from sessiondb import values
+from sessiondb.formats.report import BadInput
+from sessiondb.system.text import BAD_BYTES, decode_stream
+
+T = TypeVar("T")
+OnRead: TypeAlias = Callable[[int], object]  # told how many bytes of a file have been read
+
+# Room for the largest value, also as base64.
+_LONGEST_LINE = _LARGEST_DOCUMENT = 128 * 1024 * 1024
+_CHUNK = 64 * 1024
+_NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
+_TYPE_NAMES: dict[type, str] = {str: "a string", int: "a whole number", dict: "an object"}
+
+
+class Line(NamedTuple):
+    """A line of a file."""
+
+    number: int
+    text: str
+    finished: bool  # it ends in LF
+
+    def parse(self) -> Any:
+        return _parse_json(self.text.rstrip("\r\n"), self.number)
+
+
+def open_bytes(path: str) -> BinaryIO:
+    """Only a regular file: a pipe may never answer, and cannot be read twice."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise BadInput("not a regular file; save what it holds to one first")
+    return open(path, "rb")
+
+
+def lines(path: str, on_read: OnRead | None = None) -> Generator[Line, None, None]:
+    with open_bytes(path) as file:
+        yield from lines_of(file, on_read)
+
+
+def lines_of(file: BinaryIO, on_read: OnRead | None = None) -> Iterator[Line]:
+    """The lines that are not blank, from the file's start. They end at LF only: U+2028 occurs raw in JSON strings."""
+    file.seek(0)
+    # A line is joined only once it is known to fit, as one wide character makes a whole string four times as large.
+    number, parts, size = 1, [], 0
+    for piece in decode_stream(_chunks(file, on_read)):
+        for part in io.StringIO(piece, newline="\n"):
+            parts.append(part)
+            size += len(part) if part.isascii() else len(part.encode())
+            if size > _LONGEST_LINE:
+                raise BadInput("the line is longer than 128 MiB", number)
+            if part.endswith("\n"):
+                text, parts, size = "".join(parts), [], 0
+                if not text.isspace():
+                    yield Line(number, text, finished=True)
+                number += 1
+    if size and not (text := "".join(parts)).isspace():
+        yield Line(number, text, finished=False)
+
+
+def _chunks(file: BinaryIO, on_read: OnRead | None = None) -> Iterator[bytes]:
+    while chunk := file.read(_CHUNK):
+        yield chunk
+        if on_read and len(chunk) == _CHUNK:  # the end is told once the file's sessions are committed
+            on_read(file.tell())
+
+
+def document(path: str) -> Any:
+    """The one JSON value that a file holds."""
+    if os.stat(path).st_size > _LARGEST_DOCUMENT:
+        raise BadInput("the file is larger than 128 MiB")
+    with open_bytes(path) as file:
+        content = "".join(decode_stream(itertools.islice(_chunks(file), _LARGEST_DOCUMENT // _CHUNK)))
+    if not content or content.isspace():
+        raise BadInput("the file is empty")
+    return _parse_json(content)
+
+
+def read_object(path: str) -> dict[str, Any]:
+    return expect(document(path), dict, "the file's content")
+
+
+def _parse_json(text: str, first_line: int = 1) -> Any:
+    try:
+        return values.decode_json(text)
+    except json.JSONDecodeError as error:
+        undecodable = text[error.pos : error.pos + 1] == BAD_BYTES
+        cause = "not UTF-8 text" if undecodable else f"not valid JSON ({error.msg.removesuffix(' at')})"
+        raise BadInput(f"{cause} at column {error.colno}", first_line + error.lineno - 1) from None
+    except ValueError as error:
+        raise BadInput(f"not valid JSON ({error})", first_line) from None
+
+
+def parse_time(value: object, what: str) -> datetime:
+    """ISO 8601 with any spelling of its zone. Without one it is ambiguous, and refused."""
+    text = value.strip().upper() if isinstance(value, str) else ""
+    if not text.endswith("Z"):
+        text = _NAMED_UTC.sub(lambda match: match[1] or "Z", text)
+    try:
+        if (moment := datetime.fromisoformat(text)).tzinfo:
+            return moment.astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise BadInput(f"{what} is not an ISO 8601 time") from None
+    raise BadInput(f"{what} has no time zone; add Z if it is UTC")
+
+
+def expect(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind) or isinstance(value, bool):
+        raise BadInput(f"{what} is missing" if value is None else f"{what} must be {_TYPE_NAMES[kind]}")
+    return value
+
+
+def required(record: dict[str, Any], name: str, kind: type[T]) -> T:
+    return expect(record.get(name), kind, name)
+
+
+def optional(record: dict[str, Any], name: str, kind: type[T]) -> T | None:
+    return None if record.get(name) is None else required(record, name, kind)
+
+
+def without(record: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name not in names}

@@ -1,0 +1,48 @@
+"""chrome-agent's sessions.json: every browser is a session."""
+
+from functools import partial
+from typing import Any
+
+from sessiondb.core.loading import Description, SessionLoader
+from sessiondb.errors import InvalidInputError
+from sessiondb.formats.importing.job import Format, Job
+from sessiondb.formats.importing.parsing import expect, optional, read_object, required, without
+
+
+def _recognises(document: dict[str, Any]) -> bool:
+    # Other tools' settings have `browsers` too.
+    browsers = document.get("browsers")
+    return isinstance(browsers, dict) and (
+        not browsers or any(isinstance(browser, dict) and "wsEndpoint" in browser for browser in browsers.values())
+    )
+
+
+def _load(job: Job) -> None:
+    document = read_object(job.file)
+    for name, browser in required(document, "browsers", dict).items():
+        try:
+            job.add("", name, partial(_fill, job, name, browser))
+        except InvalidInputError as error:
+            job.fail(None, f"browser {job.quote(name)}: {error}")
+    for name in without(document, "browsers"):
+        job.warn(None, f"field {job.quote(name)} belongs to no browser, and is left out")
+
+
+def _fill(job: Job, name: str, given: object, session: SessionLoader) -> None:
+    browser, written = expect(given, dict, "its record"), job.modified_at()
+    required(browser, "wsEndpoint", str)
+    pid = optional(browser, "pid", int)
+    owner = None if pid is None else job.owner(name, pid, seen_at=written)
+    session.describe(Description(without(browser, "pid", "pages"), written, written, owner))
+    for page_name, page in (optional(browser, "pages", dict) or {}).items():
+        what = f"page {job.quote(page_name)}"
+        expect(expect(page, dict, what).get("targetId"), str, f"targetId of {what}")
+        session.put_page(page_name, page, written)
+
+
+def _profiles(names: list[str]) -> list[str]:
+    """It keeps whole browser profiles beside its file."""
+    return ["browsers"] if "sessions.json" in names else []
+
+
+FORMAT = Format(".json", "sessions", _recognises, _load, other_folders=_profiles)
