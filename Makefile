@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-extras torture bench lint clean
+.PHONY: run test test-extras torture bench lint constraints clean
 
 run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
@@ -26,6 +26,12 @@ lint: $(VENV)/.has-test-extras $(VENV)/.has-bench $(VENV)/.has-lint
 	$(BIN)/mypy --platform darwin sessiondb
 	$(BIN)/mypy --platform win32 sessiondb
 	$(BIN)/lint-imports
+
+# The newest of everything, as the oldest Python resolves it.
+constraints:
+	$(PYTHON) -m venv --clear .venv-constraints
+	.venv-constraints/bin/python -m pip install --quiet --editable ".[bench,lint,test-extras]"
+	.venv-constraints/bin/python -m pip freeze --exclude-editable > .ci/constraints.txt
 
 clean:
 	rm -rf $(VENV) .venv-* scratch dist

@@ -94,7 +94,7 @@ pages = sa.Table(
     sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="pages_value_or_bytes"),
 )
 
-# The log. docs/schema.md explains how these tables fit together.
+# The log. docs/internals/storage.md explains how these tables fit together.
 entries = sa.Table(
     "entries",
     metadata,

@@ -1,22 +1,30 @@
 """How every integration reads and writes sessions: by name, and under the claims that it holds."""
 
 import contextlib
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from sessiondb import Claim, ClaimLostError, InvalidInputError, NotFoundError, Session, Store, aio
 
 T = TypeVar("T")
+Scope = str | Path
 
 _MAX_HANDLES = 1024
 
 
-class Name(NamedTuple):
-    """A session's name."""
+def fixed_scope(scope: str | os.PathLike[str]) -> Scope:
+    """A path is made absolute, so that a later change of directory does not move the integration's sessions."""
+    return Path(os.path.realpath(scope)) if isinstance(scope, os.PathLike) else scope
 
-    scope: str
+
+class Name(NamedTuple):
+    """A session's name, as the integration gives it to the store."""
+
+    scope: Scope
     id: str
 
 
@@ -51,12 +59,12 @@ class StoreAccess:
         self._latest: weakref.WeakValueDictionary[Name, _ActiveClaim] = weakref.WeakValueDictionary()
         self._handles: dict[Name, Session] = {}
 
-    def claim(self, id: str, *, scope: str, wait: float, lease: float | None) -> "ClaimContext":
+    def claim(self, id: str, *, scope: Scope, wait: float, lease: float | None) -> "ClaimContext":
         if id is None:  # which the store would take as a request for a free number
             raise InvalidInputError("a claim needs the session's id")
         return ClaimContext(self, Name(scope, id), wait, lease)
 
-    def read(self, id: str, work: Callable[[Session], T], *, scope: str) -> T | None:
+    def read(self, id: str, work: Callable[[Session], T], *, scope: Scope) -> T | None:
         """What `work` returns, or None if there is no such session. It is called again if its handle was stale."""
         name = Name(scope, id)
         if (cached := self._handles.get(name)) and not cached.owner:  # only `get` tells whether an owner lives
@@ -68,7 +76,7 @@ class StoreAccess:
             found = self._cache(name, self.db.get(id, scope=scope))
             return work(found) if found else None
 
-    def write(self, id: str, work: Callable[[Session], T], *, scope: str) -> T:
+    def write(self, id: str, work: Callable[[Session], T], *, scope: Scope) -> T:
         """Call `work` with the handle that may write, first creating the session if there is none.
 
         `work` is called again if its handle was stale, so it must be one write or one transaction.
@@ -83,20 +91,20 @@ class StoreAccess:
         with self.db.transaction():
             return work(self._writer(name) or self._create(name))
 
-    def change(self, id: str, work: Callable[[Session], T], *, scope: str) -> T | None:
+    def change(self, id: str, work: Callable[[Session], T], *, scope: Scope) -> T | None:
         """Call `work` once, in a transaction, with an up-to-date handle that may write. None if there is no session."""
         with self.db.transaction():
             found = self._writer(Name(scope, id))
             return work(found) if found else None
 
-    def delete(self, id: str, *, scope: str) -> bool:
+    def delete(self, id: str, *, scope: Scope) -> bool:
         """Whether there was such a session. A claim on its name stays."""
         return bool(self.change(id, Session.delete, scope=scope))
 
-    def add_claim(self, claim: Claim) -> _ActiveClaim:
+    def add_claim(self, name: Name, claim: Claim) -> _ActiveClaim:
         """Write under `claim` until `remove_claim`."""
         self._active.add(active := _ActiveClaim(claim))
-        self._latest[Name(claim.scope, claim.id)] = active
+        self._latest[name] = active
         return active
 
     def remove_claim(self, active: _ActiveClaim) -> None:
@@ -146,7 +154,7 @@ class ClaimContext:
     def __enter__(self) -> None:
         scope, id = self._name() if callable(self._name) else self._name
         claim = self._access.db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
-        self._entered.append(self._access.add_claim(claim))
+        self._entered.append(self._access.add_claim(Name(scope, id), claim))
 
     def __exit__(self, *_: object) -> None:
         with self._releasing() as claim:
@@ -156,7 +164,7 @@ class ClaimContext:
         db = self._access.aio
         scope, id = await db.run(self._name) if callable(self._name) else self._name
         claim = await db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
-        self._entered.append(self._access.add_claim(claim.sync))
+        self._entered.append(self._access.add_claim(Name(scope, id), claim.sync))
 
     async def __aexit__(self, *_: object) -> None:
         with self._releasing() as claim:

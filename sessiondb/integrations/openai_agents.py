@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sessiondb import Entry, Session, Store, aio
 from sessiondb.integrations import needs_extra
-from sessiondb.integrations.access import ClaimContext, StoreAccess
+from sessiondb.integrations.access import ClaimContext, StoreAccess, fixed_scope
 
 with needs_extra("openai-agents", "agents"):
     from agents import TResponseInputItem
@@ -38,7 +38,7 @@ class SessionDBSession(SessionABC):
     def __init__(self, session_id: str, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "") -> None:
         self.session_id = session_id
         self.session_settings: SessionSettings | None = SessionSettings()
-        self._scope = os.path.realpath(scope) if isinstance(scope, os.PathLike) else scope
+        self._scope = fixed_scope(scope)
         self._access = StoreAccess(db)
 
     def claim(self, *, wait: float = 0.0, lease: float | None = None) -> ClaimContext:

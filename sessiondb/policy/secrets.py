@@ -1,4 +1,4 @@
-"""The patterns behind `secrets=True`. docs/secrets.md lists them.
+"""The patterns behind `secrets=True`. docs/reference/secrets.md lists them.
 
 Three things must hold for each. It never reads far past a match without taking what it read, or finding every match
 would be quadratic. What it finds in a string it also finds when that string is one line of a longer text. And unless it

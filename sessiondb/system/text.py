@@ -30,6 +30,6 @@ def decode_stream(chunks: Iterable[bytes]) -> Iterator[str]:
 
 
 def _decoder(errors: str) -> Any:
-    import webencodings  # type: ignore[import-untyped]
+    import webencodings
 
     return webencodings.IncrementalDecoder("utf-8", errors)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import signal
 import threading
 import time
@@ -562,3 +563,12 @@ async def test_a_policy_redacts_what_is_stored_and_so_what_later_runs_see(connec
 def test_a_conversation_is_legible_in_show(db, path):
     asyncio.run(holding(db, [USER, REPLY]))
     assert json.dumps(USER) in command(path, "show", "chat").out
+
+
+@pytest.mark.parametrize("parts", [[os.fsdecode(b"r\xe9colte")], ["d" * 200] * 11], ids=["not UTF-8", "long"])
+@on_a_loop
+async def test_any_path_serves_as_the_scope_under_a_claim(db, tmp_path, parts):
+    session = SessionDBSession("chat", db, scope=(folder := tmp_path.joinpath(*parts)))
+    async with session.claim():
+        await session.add_items([{"role": "user", "content": "hi"}])
+    assert len(list(db.get("chat", scope=folder).entries())) == 1

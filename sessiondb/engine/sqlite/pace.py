@@ -12,6 +12,8 @@ _SHORTEST_HEAD_START = 0.0005
 
 
 class Pace:
+    """Times one store's writes, to tell how long it may go on without queueing."""
+
     def __init__(self, *, overlaps: bool) -> None:
         """Turns overlap for writers that sync outside the gate: about four are awake, so that some always need it."""
         self._overlaps = overlaps

@@ -1,6 +1,6 @@
 """The records of a dump, to lines and back.
 
-docs/formats.md specifies them, and every later release must read them: the names of these fields are the format.
+docs/reference/formats.md specifies them, and every later release must read them, so these fields keep their names.
 """
 
 import base64

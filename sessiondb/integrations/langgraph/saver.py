@@ -22,7 +22,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import ExistsError, InvalidInputError, Session, Store, aio
-from sessiondb.integrations.access import ClaimContext, StoreAccess
+from sessiondb.integrations.access import ClaimContext, StoreAccess, fixed_scope
 from sessiondb.integrations.langgraph import layout, tagged
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.thread import Thread, config_of
@@ -42,7 +42,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         self._access = StoreAccess(db, protocol=layout.PROTOCOL)  # shared with the copies that LangGraph makes
         self._db, self._aio = self._access.db, self._access.aio
-        self._scope = os.path.realpath(scope) if isinstance(scope, os.PathLike) else scope
+        self._scope = fixed_scope(scope)
 
     def claim(self, thread_id: object, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """Hold the thread for a `with` or `async with` block, in which only this saver can write to it.
