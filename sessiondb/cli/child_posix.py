@@ -17,8 +17,10 @@ _SI_USER = 0
 
 
 class Child:
+    """The command's process."""
+
     def __init__(self, command: Sequence[str]) -> None:
-        """Call before opening a store. Its threads must inherit the mask, or one could swallow the SIGCHLD."""
+        """Call before opening a store. Its threads must inherit the signal mask, or one could take the SIGCHLD."""
         self._command = command
         self._status: int | None = None
         self._original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
@@ -28,7 +30,7 @@ class Child:
     def start(self, environment: Mapping[str, str]) -> None:
         hold, self._go = os.pipe()
         self._exec_error, report = os.pipe()
-        # A KeyboardInterrupt just after the fork would send the child back through our caller's code.
+        # A KeyboardInterrupt just after `os.fork` would send the child back through our caller's code.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             self.pid = os.fork()

@@ -1,4 +1,4 @@
-"""The command of `run` on Windows, which has no fork: it starts a moment before its session is published."""
+"""The command of `run` on Windows, which has no `os.fork`: it starts a moment before its session is published."""
 
 import shutil
 import signal
@@ -10,6 +10,8 @@ assert sys.platform == "win32"
 
 
 class Child:
+    """The command's process."""
+
     def __init__(self, command: Sequence[str]) -> None:
         program = shutil.which(command[0]) or command[0]  # Popen alone does not find npm.cmd as npm
         self._command = [program, *command[1:]]

@@ -1,41 +1,29 @@
-"""The list of commands, and the way from a command line to one of them."""
+"""Gathers the commands, and runs the one that a command line names."""
 
 import click
 
 from sessiondb import SessionDBError
-from sessiondb.cli import claims, exporting, fork, importing, options, prune, run, scan, sessions, show, upkeep
+from sessiondb.cli import options, prune, run, sessions, show, transfer, upkeep
 from sessiondb.cli.exits import Failure, Status, status_of
 
 
-@click.group(
-    commands=[
-        sessions.list_,
-        sessions.delete,
-        show.show,
-        fork.fork,
-        importing.import_,
-        importing.restore,
-        exporting.export,
-        exporting.dump,
-        claims.claims,
-        prune.prune,
-        run.run,
-        scan.scan,
-        upkeep.stats,
-        upkeep.check,
-        upkeep.backup,
-        upkeep.migrate,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-@options.common
+@click.group(params=[*options.COMMON], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="sessiondb", message="%(prog)s %(version)s")
 def root() -> None:
     """Inspect and maintain a sessiondb store, or run a command as a session."""
 
 
+for command in (
+    *(sessions.list_, sessions.claims, sessions.fork, sessions.delete, show.show, prune.prune, run.run),
+    *(transfer.import_, transfer.restore, transfer.export, transfer.dump),
+    *(upkeep.stats, upkeep.check, upkeep.backup, upkeep.migrate, upkeep.scan),
+):
+    command.params += options.COMMON
+    root.add_command(command)
+
+
 def dispatch(arguments: list[str]) -> int:
-    """In place of `root.main`, which has its own ways with Ctrl-C and broken pipes, and expands globs on Windows."""
+    """Runs a command line. Not by `root.main`, which handles Ctrl-C and broken pipes itself, and globs on Windows."""
     policy = None
     try:
         with root.make_context("sessiondb", list(arguments)) as context:

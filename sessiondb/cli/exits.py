@@ -1,11 +1,15 @@
-"""Exit statuses. Scripts depend on them, so they never change."""
+"""How a command ends: its exit status, and the one line of an error."""
 
 import enum
+import errno
+import sys
 
 from sessiondb import BusyError, ClaimedError, InvalidInputError, NotFoundError, SessionDBError
 
 
 class Status(enum.IntEnum):
+    """Exit statuses. Scripts depend on them, so they never change."""
+
     OK = 0
     FAILED = 1
     USAGE = 2
@@ -37,3 +41,21 @@ def status_of(error: SessionDBError, otherwise: Status = Status.FAILED) -> Statu
         case ClaimedError() | BusyError():
             return Status.IN_USE
     return otherwise
+
+
+def explain(error: BaseException) -> Failure:
+    """The line and the status for anything that ends a command."""
+    match error:
+        case Failure():
+            return error
+        case KeyboardInterrupt():
+            return Failure("interrupted", Status.INTERRUPTED)
+        case BrokenPipeError():
+            return Failure("the output was cut short, because its reader closed the pipe", Status.BROKEN_PIPE)
+        case OSError(errno=errno.EMFILE | errno.ENFILE):  # as when a module is imported
+            return Failure(f"no file descriptors are left: {error.strerror}; raise the limit (ulimit -n)")
+        case OSError(filename=None):  # the library raises none, and other files have names
+            return Failure(f"cannot write the output: {error.strerror or error}")
+    if sys.flags.dev_mode:
+        raise error
+    return Failure(f"unexpected {error!r}; `python -X dev -m sessiondb` shows where, for a bug report")

@@ -2,16 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable
 from datetime import timedelta
-from typing import TypeVar
 
 import click
 
 from sessiondb import Policy
 from sessiondb.cli import output
-
-F = TypeVar("F", bound=Callable[..., object])
 
 _DB, _POLICY = "sessiondb.db", "sessiondb.policy"
 
@@ -51,25 +47,22 @@ def warn_of_unfiltered_copy() -> None:
         output.complain("warning: --policy does not filter a copy; `sessiondb scan` finds what it would stop")
 
 
-def common(command: F) -> F:
-    """The options that may stand before or after the name of any command."""
-    return _db(_policy(command))
-
-
-_policy = click.option(
-    "--policy",
-    metavar="FILE",
-    multiple=True,
-    expose_value=False,
-    callback=_load_policy,
-    help="A policy file, for what is written to the store and for scan. It does not filter what is read.",
-)
-_db = click.option(
-    "--db",
-    metavar="PATH",
-    expose_value=False,
-    callback=_remember_db,
-    help="The store's file or URL. Default: $SESSIONDB, else sessions.db in your state directory.",
+COMMON = (  # of every command; they may stand before or after its name
+    click.Option(
+        ["--db"],
+        metavar="PATH",
+        expose_value=False,
+        callback=_remember_db,
+        help="The store's file or URL. Default: $SESSIONDB, else sessions.db in your state directory.",
+    ),
+    click.Option(
+        ["--policy"],
+        metavar="FILE",
+        multiple=True,
+        expose_value=False,
+        callback=_load_policy,
+        help="A policy file, for what is written to the store and for scan. It does not filter what is read.",
+    ),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with the API's field names.")
 any_scope = click.option("--scope", metavar="SCOPE", help="Only this scope, taken literally. Default: all scopes.")

@@ -5,16 +5,25 @@ import contextlib
 import dataclasses
 import enum
 import io
+import itertools
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+
+from sessiondb import Liveness
+
+_GAP = "  "
+_WIDEST_COLUMN = 60  # a longer cell pushes its own row out, instead of padding every other
+_COLOURS = {Liveness.ALIVE: "green", Liveness.DEAD: "red", Liveness.UNKNOWN: "yellow"}
+_PROGRESS_DELAY = 0.3  # seconds; a quicker job shows no bar, and does not wait for rich to load
 
 
 def prepare() -> None:
-    # Python leaves a closed stream as None, and then prints nothing in silence. Writes to these fail.
+    # Python leaves a closed stream as None, and `print` then does nothing. These stand-ins make a write fail.
     if sys.stdout is None:
         sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
     if sys.stderr is None:
@@ -24,7 +33,7 @@ def prepare() -> None:
 
 
 def drop_unwritten() -> None:
-    """Else the interpreter would try a failed write again at exit, report it, and change the exit status."""
+    """Discards output that could not be written. Python would try it again at exit, and change the exit status."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -44,7 +53,7 @@ def say(line: str = "") -> None:
 
 
 def complain(line: str) -> None:
-    # A URL that was given without --db is quoted as an unknown argument or a missing file.
+    # Hide passwords: a URL that was given without --db is quoted as an unknown argument or a missing file.
     line = re.sub(r"(://?[^:/@\s]*:)\S*@", r"\1***@", re.sub(r"(?<=password=)[^&\s]+", "***", line))
     with contextlib.suppress(OSError):  # the exit status still tells
         print(f"sessiondb: {escape(line)}", file=sys.stderr, flush=True)
@@ -78,3 +87,71 @@ def _json_form(value: object) -> object:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def say_table(rows: Iterable[Sequence[object]], *, heading: Sequence[str] = (), measured: int | None = None) -> None:
+    """Aligned columns: a line a row and nothing cut, so that an id can be copied or piped whole.
+
+    With `measured`, only so many rows set the widths, and the rest are printed as they come.
+    """
+    # rich is imported only when there is a table, since it takes longer to load than most commands to run.
+    from rich.cells import cell_len
+
+    cells = ([(_cell_text(cell), _COLOURS[cell] if isinstance(cell, Liveness) else "") for cell in row] for row in rows)
+    first = list(itertools.islice(cells, measured))
+    if heading:
+        first.insert(0, [(title, "bold") for title in heading])
+    columns = list(zip(*first, strict=True))
+    widths = [min(_WIDEST_COLUMN, max(cell_len(text) for text, _ in column)) for column in columns[:-1]]
+    in_colour = sys.stdout.isatty()
+    for row in itertools.chain(first, cells):
+        for index, width in enumerate(widths):
+            text, style = row[index]
+            row[index] = (text + " " * (width - cell_len(text)) + _GAP, style)
+        if in_colour and any(style for _, style in row):
+            _say_in_colour(row)
+        else:
+            say("".join(text for text, _ in row))
+
+
+def _say_in_colour(row: list[tuple[str, str]]) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    Console(soft_wrap=True).print(Text.assemble(*row))  # in a Text, markup and emoji codes mean nothing
+
+
+def _cell_text(cell: object) -> str:
+    if cell is None or cell == "":
+        return "-"
+    text = escape(cell.value if isinstance(cell, Liveness) else str(cell))
+    # As the stream would, but before the cell is measured.
+    return text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+
+
+@contextlib.contextmanager
+def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with the bytes done and in all. If stderr is a terminal, a bar shows them meanwhile."""
+    due, bar = time.monotonic() + _PROGRESS_DELAY, None
+
+    def tell(done: int, total: int) -> None:
+        nonlocal bar
+        with contextlib.suppress(OSError):  # the job matters more than a terminal that has gone
+            if bar is None and time.monotonic() >= due and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+                from rich.console import Console
+                from rich.progress import DownloadColumn, Progress
+
+                columns = *Progress.get_default_columns(), DownloadColumn(binary_units=True)
+                bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+                bar.add_task(doing, completed=done, total=total)
+                bar.start()
+                bar.console.show_cursor()  # rich hides it, and a kill or Ctrl-Z would leave it hidden
+            if bar:
+                bar.update(bar.task_ids[0], completed=done)
+
+    try:
+        yield tell
+    finally:
+        if bar:
+            with contextlib.suppress(OSError):
+                bar.stop()

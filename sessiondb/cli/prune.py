@@ -11,7 +11,7 @@ import click
 from sessiondb import BusyError, PruneReport
 from sessiondb.cli import options, output, stores, words
 
-_WATCH_TIMEOUT = 2.0  # another pass is coming, and a signal waits for this one
+_WATCH_TIMEOUT = 2.0  # short, because Ctrl-C waits for the pass, and the next one can try again
 _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
 
 
@@ -34,7 +34,6 @@ _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
 @click.option("--watch", type=options.interval, metavar="SECONDS", help="Prune at this interval until stopped.")
 @options.as_json
-@options.common
 def prune(
     scope: str | None,
     older_than: timedelta | None,
@@ -51,19 +50,19 @@ def prune(
     connect = stores.to_read if dry_run else stores.to_change
 
     def one_pass() -> PruneReport:
-        with connect(options.target(), timeout=_WATCH_TIMEOUT if watch else stores.TIMEOUT) as db:
+        with connect(timeout=_WATCH_TIMEOUT if watch else stores.TIMEOUT) as db:
             return db.prune(scope=scope, older_than=older_than, keep_latest=keep_latest, dry_run=dry_run, scrub=scrub)
 
-    for report in _news(one_pass, watch) if watch else [one_pass()]:
+    for report in _watch(one_pass, watch) if watch else [one_pass()]:
         if as_json:
             output.say_json(report._asdict(), one_line=bool(watch))
         else:
-            _say_report(report, dry_run=dry_run, scrub=scrub, on_a_server=stores.server_url() is not None)
+            _say_report(report, dry_run=dry_run, scrub=scrub)
         sys.stdout.flush()
 
 
-def _news(one_pass: Callable[[], PruneReport], interval: float) -> Iterator[PruneReport]:
-    """The first report, and then those that say something new."""
+def _watch(one_pass: Callable[[], PruneReport], interval: float) -> Iterator[PruneReport]:
+    """Prunes at intervals. Yields the first report, and then those that say something new."""
     last = None
     for _ in _ticks(interval):
         try:
@@ -81,7 +80,7 @@ def _kept(report: PruneReport) -> object:
 
 
 def _ticks(interval: float) -> Iterator[None]:
-    """Until Ctrl-C or SIGTERM. They let the pass under way finish, so that what it removed is reported."""
+    """Yields at intervals until Ctrl-C or SIGTERM, which let a pass finish so that what it removed is reported."""
     stopping = False
 
     def stop(*_: object) -> None:
@@ -98,7 +97,7 @@ def _ticks(interval: float) -> Iterator[None]:
             time.sleep(min(left, _LONGEST_SLEEP))
 
 
-def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool, on_a_server: bool) -> None:
+def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool) -> None:
     removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
     for kind, names in (("session", report.sessions), ("claim", report.claims)):
         for name in names:
@@ -117,7 +116,7 @@ def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool, on_a_server:
     output.say(f"{removed} {', '.join(counts[:-1])} and {counts[-1]}.")
     if report.scrubbed:
         output.say("Scrubbed: no deleted content remains in the store.")
-    elif on_a_server and not dry_run:
+    elif stores.server_url() and not dry_run:
         output.say("Not scrubbed: deleted content may remain in the server's files, log and replicas.")
     elif not dry_run:
         way_out = "prune again when the store is idle" + ("" if scrub else ", with --scrub if it is large")

@@ -1,16 +1,16 @@
-"""Finds and reads sessions for display: the dead and the damaged too."""
+"""Reads sessions and claims for display, the dead and the damaged too."""
 
 import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from sessiondb import ClaimRecord, CorruptError, Entry, NotFoundError, Session, Store
+from sessiondb import ClaimRecord, CorruptError, Entry, NotFoundError, Session, Store, arguments, values
 from sessiondb.cli import words
-from sessiondb.cli.exits import Failure, Status
+from sessiondb.cli.exits import Failure
 from sessiondb.cli.tree import Tree, survey
+from sessiondb.core import walk
 
 _FIELDS = ("id", "scope", "uid", "data", "revision", "owner", "parent", "protocol", "created_at", "updated_at")
-_SESSIONS_PER_STEP = 500
 
 
 class Reader:
@@ -29,15 +29,15 @@ class Reader:
         return {**fields, "liveness": session.owner.liveness() if session.owner else None}
 
     def pages(self, session: Session) -> list[dict[str, Any]]:
+        """A damaged one has only its name."""
         pages = []
-        for name in session.pages.names():
-            fields: dict[str, Any] = {"name": name, "value": None, "revision": None, "encoding": None}
-            with self._past_damage(f"page {name!r}"):
-                # A damaged name is listed, but is not one that can be asked for.
-                page = session.pages.read(name) if isinstance(name, str) and name and "\0" not in name else None
-                if page is None:
-                    raise CorruptError
-                fields.update(page._asdict(), encoding=encoding(page.value))
+        for row in self._db._core.read(lambda tx: list(walk.pages_of(tx, session._row.key, past_damage=True))):
+            fields: dict[str, Any] = {"name": row.name, "value": None, "revision": None, "encoding": None}
+            try:
+                arguments.page_name(row.name)
+                fields.update(value=values.decode(row.stored), revision=row.revision, encoding=encoding(row.stored))
+            except ValueError:
+                self._damaged.append(f"page {row.name!r}")
             pages.append(fields)
         return pages
 
@@ -56,7 +56,7 @@ class Reader:
         found = {}
         with self._past_damage("a claim"):
             found = {(claim.scope, claim.id): claim for claim in self._db.claims(scope=scope)}
-            if any(claim.claimed_at.timestamp() == 0 for claim in found.values()):  # how a damaged time is listed
+            if any(claim.claimed_at.timestamp() == 0 for claim in found.values()):  # a damaged time is listed as 0
                 raise CorruptError
         return found
 
@@ -68,7 +68,7 @@ class Reader:
         with self._past_damage("the log"):
             yield from entries
             return
-        # Only its child tells a damaged entry's id, so come at it from the other end.
+        # Go on after the damaged entry. Its id is found by reading backwards: it is the parent of the last one read.
         damaged = session.branches().get(branch)
         with contextlib.suppress(CorruptError):
             for entry in session.entries(branch, reverse=True):
@@ -88,38 +88,3 @@ class Reader:
 def encoding(value: object) -> str:
     """How `--json` gives a page's or an entry's value."""
     return "base64" if isinstance(value, bytes) else "json"
-
-
-def find(db: Store, id: str, scope: str) -> Session:
-    try:
-        session = db.get(id, scope=scope, dead=True)
-    except CorruptError:  # `get` refuses damaged data, and `list` does not
-        session = next(_with_id(db, id, scope), None)
-    if session is None:
-        raise not_found(db, id, scope)
-    return session
-
-
-def require_branch(session: Session, branch: str) -> None:
-    if branch not in (branches := session.branches()):
-        way_out = f"it has {words.some(list(map(repr, branches)))}" if branches else "it has none"
-        name = words.name(session.scope, session.id)
-        raise Failure(f"session {name} has no branch {branch!r}; {way_out}", Status.NOT_FOUND)
-
-
-def not_found(db: Store, id: str, scope: str) -> Failure:
-    scopes = sorted(repr(session.scope) for session in _with_id(db, id, None))
-    way_out = (
-        f"that id is in scope {words.some(scopes)}, so pass --scope" if scopes else "`sessiondb list` shows them all"
-    )
-    return Failure(f"there is no session {words.name(scope, id)}; {way_out}", Status.NOT_FOUND)
-
-
-def _with_id(db: Store, id: str, scope: str | None) -> Iterator[Session]:
-    after = None
-    while True:
-        step = db.list(scope=scope, dead=True, limit=_SESSIONS_PER_STEP, after=after)
-        yield from (session for session in step if session.id == id)
-        if len(step) < _SESSIONS_PER_STEP:
-            return
-        after = step[-1]

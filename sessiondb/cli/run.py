@@ -40,7 +40,6 @@ _TIDYING_TIMEOUT = 2.0
 @click.option(
     "--wait", type=options.seconds, default="0", metavar="SECONDS", help="Wait this long for the name. Default: 0."
 )
-@options.common
 @click.argument("command", nargs=-1, required=True)
 def run(id: str | None, scope: str, wait: float, command: tuple[str, ...]) -> None:
     """Run a command as the owner of a session.

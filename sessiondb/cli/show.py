@@ -9,7 +9,6 @@ import click
 
 from sessiondb import Entry
 from sessiondb.cli import options, output, reading, stores, words
-from sessiondb.cli.tables import say_table
 from sessiondb.cli.tree import Tree, draw
 
 _DAMAGED = "(damaged)"
@@ -30,7 +29,6 @@ _CHAIN_FIELDS = ("first", "last", "parent", "entries", "branches", "on_branch")
 )
 @click.option("--tree", is_flag=True, help="In place of entries, print the branches and where they part.")
 @options.as_json
-@options.common
 def show(id: str, scope: str, branch: str | None, last: int | None, tree: bool, as_json: bool) -> None:
     """Show a session with its data, pages and log.
 
@@ -38,14 +36,14 @@ def show(id: str, scope: str, branch: str | None, last: int | None, tree: bool, 
     """
     if tree and branch is not None:
         raise click.UsageError("--tree shows every branch, so it takes no --branch.")
-    with stores.to_read(options.target()) as db:
+    with stores.to_read() as db:
         # Printing waits until the snapshot has ended: left open under a pager, it would keep the WAL growing.
         with db.snapshot():
-            reader, session = reading.Reader(db), reading.find(db, id, scope)
+            reader, session = reading.Reader(db), stores.find(db, id, scope)
             if branch is None:
                 branch = "main"
             else:
-                reading.require_branch(session, branch)
+                stores.require_branch(session, branch)
             fields = {
                 **reader.session(session),
                 "claim": reader.claims(scope).get((scope, id)),
@@ -76,7 +74,7 @@ def _say_json(session: dict[str, Any], branch: str, log: Tree | Iterator[Entry])
 
 def _say_session(session: dict[str, Any]) -> None:
     branches = [name if tip else f"{name} (empty)" for name, tip in session["branches"].items()]
-    say_table(
+    output.say_table(
         [
             *((field, session[field]) for field in ("id", "scope", "uid", "revision", "parent", "protocol")),
             ("owner", session["owner"] and session["owner"].pid),
@@ -90,7 +88,7 @@ def _say_session(session: dict[str, Any]) -> None:
     )
     if session["pages"]:
         output.say()
-        say_table(
+        output.say_table(
             ((p["name"], p["revision"], _value(p["value"]) if p["encoding"] else _DAMAGED) for p in session["pages"]),
             heading=("PAGE", "REVISION", "VALUE"),
         )
@@ -100,7 +98,7 @@ def _say_entries(entries: Iterator[Entry], last: int | None) -> None:
     if (first := next(entries, None)) is None:
         return
     output.say()
-    say_table(
+    output.say_table(
         (
             (entry.id, entry.kind, entry.created_at.isoformat(timespec="seconds"), _value(entry.data))
             for entry in itertools.chain([first], entries)
@@ -115,7 +113,7 @@ def _say_entries(entries: Iterator[Entry], last: int | None) -> None:
 def _say_tree(tree: Tree) -> None:
     if tree.roots or tree.left_out:
         output.say()
-        say_table(
+        output.say_table(
             (
                 (f"{lines} {c.first}", c.last, c.entries, ", ".join(c.branches) if c.on_branch else "(on no branch)")
                 for lines, c in draw(tree)

@@ -1,40 +1,73 @@
-"""Ways to open a store that never migrate one. Those that write do so under `--policy`."""
+"""Opens the store that `--db` names, and finds a session in it. Nothing here migrates; writes obey `--policy`."""
 
 from collections.abc import Callable
 
 import sessiondb
-from sessiondb import NotFoundError, Store
-from sessiondb.cli import options
+from sessiondb import CorruptError, NotFoundError, Session, Store, arguments
+from sessiondb.cli import options, words
+from sessiondb.cli.exits import Failure, Status
 from sessiondb.engine import target as engine_target
+from sessiondb.rows import sessions
 
 TIMEOUT = 30.0
 
 
-def to_read(target: str | None, *, timeout: float = TIMEOUT) -> Store:
-    return sessiondb.connect(target, readonly=True, timeout=timeout)
+def to_read(target: str | None = None, *, timeout: float = TIMEOUT) -> Store:
+    return sessiondb.connect(target or options.target(), readonly=True, timeout=timeout)
 
 
-def to_change(target: str | None, *, timeout: float = TIMEOUT) -> Store:
+def to_change(target: str | None = None, *, timeout: float = TIMEOUT) -> Store:
     """With no automatic prune, so that only what the command reports is removed."""
+    target = target or options.target()
     to_read(target, timeout=timeout).close()  # for its error: `migrate=False` takes a missing store for an old one
     return sessiondb.connect(target, migrate=False, auto_prune=False, timeout=timeout, policy=options.policy())
 
 
-def to_fill(target: str | None, try_out: Callable[[Store], object]) -> Store:
+def to_fill(try_out: Callable[[Store], object]) -> Store:
     """As `to_change`, but a missing store is created, unless `try_out` raises when it is given one in memory."""
     try:
-        return to_change(target)
+        return to_change()
     except NotFoundError:
         pass
     with in_memory() as trial:
         try_out(trial)
-    return sessiondb.connect(target, auto_prune=False, timeout=TIMEOUT, policy=options.policy())
+    return sessiondb.connect(options.target(), auto_prune=False, timeout=TIMEOUT, policy=options.policy())
 
 
 def in_memory() -> Store:
-    """For finding a refusal before a store is created. Deleting one afterwards could cost another process its work."""
+    """To try a write before a store is created: to delete one after a failure could cost another process its work."""
     return sessiondb.connect(":memory:", auto_prune=False, policy=options.policy())
 
 
 def server_url() -> str | None:
     return engine_target.server_url(options.target())
+
+
+def find(db: Store, id: str, scope: str) -> Session:
+    try:
+        session = db.get(id, scope=scope, dead=True)
+    except CorruptError:  # `get` refuses a session whose data is damaged
+        session = next(iter(_with_id(db, id, arguments.scope(scope))), None)
+    if session is None:
+        raise not_found(db, id, scope)
+    return session
+
+
+def require_branch(session: Session, branch: str) -> None:
+    if branch not in (branches := session.branches()):
+        way_out = f"it has {words.some(list(map(repr, branches)))}" if branches else "it has none"
+        name = words.name(session.scope, session.id)
+        raise Failure(f"session {name} has no branch {branch!r}; {way_out}", Status.NOT_FOUND)
+
+
+def not_found(db: Store, id: str, scope: str) -> Failure:
+    scopes = sorted(repr(session.scope) for session in _with_id(db, id, None))
+    way_out = (
+        f"that id is in scope {words.some(scopes)}, so pass --scope" if scopes else "`sessiondb list` shows them all"
+    )
+    return Failure(f"there is no session {words.name(scope, id)}; {way_out}", Status.NOT_FOUND)
+
+
+def _with_id(db: Store, id: str, scope: str | None) -> list[Session]:
+    core = db._core
+    return core.read(lambda tx: [Session(core, tx, row) for row in sessions.every(tx, scope) if row.name.id == id])

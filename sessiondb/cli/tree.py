@@ -1,6 +1,5 @@
 """The shape of a log: its chains of entries, and where they part."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -8,22 +7,23 @@ from typing import NamedTuple
 from sessiondb import Entry
 
 
-@dataclasses.dataclass
 class Chain:
-    """Entries in a row. It ends where the log parts, or where a branch ends."""
+    """Entries that follow one another. A chain ends where the log parts, or where a branch ends."""
 
-    first: str
-    last: str
-    parent: str | None
-    entries: int
-    branches: list[str]  # those that end at `last`
-    children: list["Chain"]  # newest first
-    on_branch: bool
-    on_main: bool
-    weight: int  # the chains from here on
+    def __init__(self, last: str, branches: list[str], children: list["Chain"]) -> None:
+        self.first = self.last = last
+        self.parent: str | None = None
+        self.entries = 0
+        self.branches = branches  # those that end at `last`
+        self.children = children  # newest first
+        self.on_branch: bool = bool(branches) or any(child.on_branch for child in children)
+        self.on_main: bool = "main" in branches or any(child.on_main for child in children)
+        self.weight: int = 1 + sum(child.weight for child in children)  # this chain and its descendants
 
 
 class Tree(NamedTuple):
+    """The chains that `show --tree` draws."""
+
     roots: list[Chain]
     left_out: int  # entries, all on no branch
 
@@ -45,25 +45,11 @@ def survey(newest_first: Iterable[Entry], branches: Mapping[str, str | None], de
                 left_out += 1
                 continue
             ends_kept += 1
-        chain = children[0] if len(children) == 1 and not names else _ending_at(entry.id, names, children)
+        chain = children[0] if len(children) == 1 and not names else Chain(entry.id, names, children)
         chain.first, chain.parent = entry.id, entry.parent
         chain.entries += 1
         hanging_from[entry.parent].append(chain)
     return Tree(hanging_from[None], left_out)
-
-
-def _ending_at(id: str, names: list[str], children: list[Chain]) -> Chain:
-    return Chain(
-        first=id,
-        last=id,
-        parent=None,
-        entries=0,
-        branches=names,
-        children=children,
-        on_branch=bool(names) or any(child.on_branch for child in children),
-        on_main="main" in names or any(child.on_main for child in children),
-        weight=1 + sum(child.weight for child in children),
-    )
 
 
 def draw(tree: Tree) -> Iterator[tuple[str, Chain]]:

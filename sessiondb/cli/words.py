@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from sessiondb import ClaimRecord, Liveness
+from sessiondb.records import Name
 
 _TIME_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 _MOST_NAMED = 5
@@ -10,7 +11,7 @@ _SIZE_UNITS = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 
 
 def name(scope: str, id: str) -> str:
-    return f"{id!r} in scope {scope!r}" if scope else repr(id)
+    return str(Name(scope, id))
 
 
 def count(number: int, one: str, many: str = "") -> str:

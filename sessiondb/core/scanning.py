@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
-from sessiondb.core.history import reading, tree
+from sessiondb.core import walk
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.loading import GENERATED_ID, GENERATED_PAGE_NAME, GENERATED_UID, is_generated_entry_id
 from sessiondb.core.shared import Core
@@ -17,8 +17,7 @@ from sessiondb.policy.review import Decision, Review
 from sessiondb.policy.rules import marker
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import branches, claims, directories, entries, families, housekeeping, pages, runs, sessions
-from sessiondb.rows.branches import LooseTip
+from sessiondb.rows import branches, claims, directories, families, housekeeping, sessions
 from sessiondb.rows.entries import EntryRow
 from sessiondb.rows.sessions import SessionRow
 
@@ -26,7 +25,7 @@ _UNSEARCHED = marker("unsearched")
 
 
 class Whose(NamedTuple):
-    """With what the policy stops masked. A claim or a directory has no uid, and deleted content has no name either."""
+    """The session that a result is about, masked. A claim or a directory has no uid; deleted content has no name."""
 
     scope: str | None = None
     id: str | None = None
@@ -34,6 +33,8 @@ class Whose(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """A match of one of the policy's rules."""
+
     whose: Whose
     decision: Decision
     shared: bool  # it is in an entry, which the session's forks may see too
@@ -47,6 +48,7 @@ class Gap(NamedTuple):
 
 
 _Result: TypeAlias = Decision | str  # a str is the cause of a gap
+_Exempt: TypeAlias = Callable[[str], object]  # true of a name that the store made up, which no rule applies to
 
 
 def scan(core: Core, policy: Policy, scope: str | None) -> Generator[Finding | Gap, None, None]:
@@ -63,7 +65,7 @@ def scan(core: Core, policy: Policy, scope: str | None) -> Generator[Finding | G
 
 
 def masked(policy: InForce, name: str) -> str:
-    """As a whole, since a rule may match only the word that gives the rest away."""
+    """The name, or a marker if a rule matches. All of it goes, as the part that matches may only label a secret."""
     try:
         decisions = Review(policy).name(name, "")
     except RefusedError:
@@ -72,6 +74,7 @@ def masked(policy: InForce, name: str) -> str:
 
 
 def scrubbed(policy: InForce, message: str) -> str:
+    """The message with a marker in place of each match."""
     try:
         return Review(policy).scrubbed(message)
     except RefusedError:
@@ -79,7 +82,7 @@ def scrubbed(policy: InForce, message: str) -> str:
 
 
 def scrubbed_error(policy: Policy, message: str, quoted: Iterable[str]) -> str:
-    """`quoted` is what it may quote, whose escapes or quotation marks could keep a rule from matching there."""
+    """Also masks each of `quoted` where the message quotes it, as escapes could keep a rule from matching there."""
     in_force = policy._in_force("")
     for text in quoted:
         if (mask := masked(in_force, text)) != text:
@@ -87,49 +90,9 @@ def scrubbed_error(policy: Policy, message: str, quoted: Iterable[str]) -> str:
     return scrubbed(in_force, message)
 
 
-class _History:
-    """Hands out each of a family's entries once, so that a long chain of forks costs no more than its entries."""
-
-    def __init__(self, tx: Transaction, family: int) -> None:
-        self._tx, self._family = tx, family
-        self._tops: dict[int, int] = {}  # of each run, the highest key handed out
-        self._loose: dict[int | None, LooseTip] | None = None  # those that no session has followed yet
-
-    def new_to(self, session: int) -> Iterator[Stretch]:
-        """What the session sees, and no earlier one did."""
-        if self._loose is None:
-            self._loose = {loose.key: loose for loose in branches.loose_in_family(self._tx, self._family)}
-        tips, head = branches.tips(self._tx, session), sessions.log_state(self._tx, session).loose_tips
-        while loose := self._loose.pop(head, None):
-            tips.append(loose.tip)
-            head = loose.previous
-        for tip in tips:
-            yield from self._path(tip)
-
-    def unseen(self) -> Iterator[Stretch]:
-        """Once every session has been asked for: what awaits a prune, or what damage has cut off."""
-        for run in runs.in_family(self._tx, self._family):
-            low = self._tops.get(run, runs.key_at(run, 0)) + 1
-            if span := entries.span(self._tx, low, runs.key_at(run, runs.MAX_DEPTH)):
-                yield Stretch(*span)
-
-    def _path(self, tip: int | None) -> Iterator[Stretch]:
-        if not isinstance(tip, int):
-            raise tree.broken()
-        while tip is not None:
-            run = runs.run_of(tip)
-            if (top := self._tops.get(run)) is None:
-                parent = tree.parent_of_run(runs.lineage(self._tx, run), run)
-                top = runs.first_key(run, parent) - 1
-            else:
-                parent = None  # what this run grew from is done
-            if tip > top:
-                self._tops[run] = tip
-                yield Stretch(top + 1, tip)
-            tip = parent
-
-
 class _Scan:
+    """One search of a scope, or of the whole store."""
+
     def __init__(self, tx: Transaction, policy: InForce, scope: str | None) -> None:
         self._tx, self._policy, self._scope = tx, policy, scope
         self._families: set[int] = set()  # those that are done
@@ -145,19 +108,16 @@ class _Scan:
                 yield Gap(Whose(), str(error))
 
     def _sessions(self) -> Iterator[Finding | Gap]:
-        for row in sessions.every(self._tx, self._scope):
-            family = sessions.log_state(self._tx, row.key).family
-            if family not in self._families:
-                yield from self._family(family)
+        for family in walk.every_family(self._tx, self._scope):
+            yield from self._family(family)
 
-    def _family(self, family: int) -> Iterator[Finding | Gap]:
-        self._families.add(family)
-        members, history = sessions.in_family(self._tx, family), _History(self._tx, family)
-        for row in members:
+    def _family(self, family: walk.Family) -> Iterator[Finding | Gap]:
+        self._families.add(family.key)
+        for row in family.members:
             whose = self._whose(row.name, row.uid)
             yield from _of(whose, self._names(row), self._data(row.key), self._pages(row.key))
-            yield from _of(whose, self._entries(history.new_to(row.key)), shared=row is not members[-1])
-        yield from _of(Whose(), self._entries(history.unseen()))
+            yield from _of(whose, self._entries(family.new_to(row.key)), shared=row is not family.members[-1])
+        yield from _of(Whose(), self._entries(family.unseen()))
 
     def _other_names(self) -> Iterator[Finding | Gap]:
         claimed = [claim.name for claim in claims.in_scope(self._tx, self._scope)]
@@ -170,7 +130,7 @@ class _Scan:
     def _remains(self) -> Iterator[Finding | Gap]:
         for family in families.with_entries(self._tx):
             if family not in self._families:
-                yield from self._family(family)
+                yield from self._family(walk.Family(self._tx, family, sessions.in_family(self._tx, family)))
         for key in housekeeping.orphaned_keys(self._tx):
             data = self._data(key) if sessions.data_revision(self._tx, key) is not None else ()
             yield from _of(Whose(), self._branch_names(key), data, self._pages(key))
@@ -199,22 +159,16 @@ class _Scan:
         yield from self._value(sessions.read_data(self._tx, key).text, lambda: "data")
 
     def _pages(self, key: int) -> Iterator[_Result]:
-        for name in pages.names(self._tx, key, ""):
-            page = pages.find(self._tx, key, name)
-            yield from self._name(name, "a page name", GENERATED_PAGE_NAME.fullmatch)
-            place = partial(self._place, "pages", name, GENERATED_PAGE_NAME.fullmatch)
-            yield from self._value(page and page.stored, place)
+        for page in walk.pages_of(self._tx, key):
+            yield from self._name(page.name, "a page name", GENERATED_PAGE_NAME.fullmatch)
+            yield from self._value(page.stored, partial(self._place, "pages", page.name, GENERATED_PAGE_NAME.fullmatch))
 
     def _entries(self, stretches: Iterable[Stretch]) -> Iterator[_Result]:
         for stretch in stretches:
-            # By what is there, since a damaged tip may claim millions of entries.
-            low, high = entries.span(self._tx, *stretch) or (1, 0)
             missing = stretch.size
-            for start in range(low, high + 1, reading.ENTRIES_PER_STEP):
-                found = entries.read(self._tx, range(start, min(start + reading.ENTRIES_PER_STEP, high + 1)))
-                missing -= len(found)
-                for key in sorted(found):
-                    yield from self._entry(reading.whole(self._tx, found[key]))
+            for row in walk.entries_in(self._tx, stretch, past_damage=True):
+                missing -= 1
+                yield from self._entry(row)
             if missing:
                 yield "part of the log is missing"
 
@@ -228,17 +182,17 @@ class _Scan:
             yield result if isinstance(result, str) else result._replace(place=f"{place()}.kind")
         yield from self._value(row.stored, lambda: f"{place()}.data")
 
-    def _name(self, name: object, place: str, is_exempt: Callable[[str], object] | None = None) -> Iterator[_Result]:
+    def _name(self, name: object, place: str, is_generated: _Exempt = lambda _: False) -> Iterator[_Result]:
         if not isinstance(name, str):
             yield f"{place} is damaged"
-        elif not (is_exempt and is_exempt(name)):
+        elif not is_generated(name):
             try:
                 yield from Review(self._policy).name(name, place)
             except RefusedError:
                 yield _too_slow(place)
 
     def _value(self, stored: object, place: Callable[[], str]) -> Iterator[_Result]:
-        """Each has the matching budget of a write. The place is spelled out only if there is something to report."""
+        """A value gets as long to match as a write would. `place` is called only if there is something to report."""
         review = Review(self._policy)
         try:
             try:
@@ -251,21 +205,22 @@ class _Scan:
         else:
             yield from (decision._replace(place=place() + decision.place) for decision in decisions)
 
-    def _place(self, start: str, name: object, is_generated: Callable[[str], object]) -> str:
-        is_clean = isinstance(name, str) and (is_generated(name) or masked(self._policy, name) == name)
+    def _place(self, start: str, name: object, is_generated: _Exempt) -> str:
+        is_clean = isinstance(name, str) and self._shown(name, is_generated) == name
         return f"{start}[{name!r}]" if is_clean else f"{start}[...]"
 
     def _whose(self, name: Name, uid: str | None) -> Whose:
-        def show(text: object, is_generated: Callable[[str], object] = lambda _: False) -> str:
-            if not isinstance(text, str):
-                return "?"
-            return text if is_generated(text) else masked(self._policy, text)
+        shown_uid = None if uid is None else self._shown(uid, GENERATED_UID.fullmatch)
+        return Whose(self._shown(name.scope), self._shown(name.id, GENERATED_ID.fullmatch), shown_uid)
 
-        shown_uid = None if uid is None else show(uid, GENERATED_UID.fullmatch)
-        return Whose(show(name.scope), show(name.id, GENERATED_ID.fullmatch), shown_uid)
+    def _shown(self, name: object, is_generated: _Exempt = lambda _: False) -> str:
+        if not isinstance(name, str):
+            return "?"
+        return name if is_generated(name) else masked(self._policy, name)
 
 
 def _of(whose: Whose, *parts: Iterable[_Result], shared: bool = False) -> Iterator[Finding | Gap]:
+    """Says whose the results are. Damage ends only the part that it is in."""
     for part in parts:
         try:
             for result in part:

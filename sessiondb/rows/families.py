@@ -56,11 +56,6 @@ def with_entries(tx: Transaction) -> list[int]:
     return [family for (family,) in tx.all("SELECT DISTINCT family FROM runs")]
 
 
-def with_sessions(tx: Transaction) -> list[int]:
-    """Those in which a session has, or had, entries."""
-    return [family for (family,) in tx.all("SELECT DISTINCT coalesce(family, key) FROM sessions WHERE last_seq <> 0")]
-
-
 def mark_swept(tx: Transaction, family: int, stamp: int) -> None:
     """Unless it has lost something more since."""
     tx.execute("DELETE FROM unswept_families WHERE family = ? AND stamp = ?", family, stamp)

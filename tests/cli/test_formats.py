@@ -15,6 +15,7 @@ from tests.support.cli import call, shell, spawn
 
 SAMPLES = ROOT / "tests" / "samples"
 HOSTILE = "\x1b]0;title\x07\x9b31m\u202e\u2066\r\n\x7f\u2028é\U0001f345"
+ERASE_LINE = "\x1b[2K"
 EXPORT = ["export", "chat", "--format", "json"]
 WRITERS = pytest.mark.parametrize("command", [EXPORT, ["dump"]], ids=["export", "dump"])
 
@@ -116,7 +117,7 @@ def test_one_good_file_after_bad_ones_makes_the_store_and_each_error_is_told_onc
 
 
 def test_a_dump_too_large_to_try_in_memory_is_restored_whole(path, db, connect, tmp_path, monkeypatch):
-    monkeypatch.setattr("sessiondb.cli.importing._LARGEST_TRIAL", 200_000)
+    monkeypatch.setattr("sessiondb.cli.transfer._LARGEST_TRIAL", 200_000)
     db.create("long").extend(["x" * 1000] * 500)
     call(path, "dump", "-o", file := tmp_path / "dump")
     assert call(other := tmp_path / "other.db", "restore", file).status == 0
@@ -163,9 +164,19 @@ def test_import_prunes_nothing_and_migrates_nothing(path, db, dead):
     assert "sessiondb migrate" in call(path, "import", pi("v3-cli")).error(1)
 
 
-def test_progress_is_shown_on_a_terminal_and_then_erased(path):
-    *_, last, blank = filter(None, call(path, "import", pi("linear"), terminal=True).err.split("\r"))
-    assert (last, blank) == ("Importing: 100% of 5.7 KiB", " " * len(last))
+def test_progress_is_shown_on_a_terminal_and_then_erased(path, monkeypatch):
+    monkeypatch.setattr("sessiondb.cli.output._PROGRESS_DELAY", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    outcome = call(path, "import", pi("linear"), terminal=True)
+    *_, last, after = outcome.err.split(ERASE_LINE)
+    assert re.fullmatch(r"Importing \S+ 100% \S+ 5.7/5.7 KiB\s+", re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", last))
+    assert (after, "\x1b" in outcome.out) == ("", False)
+    assert call(path, "import", pi("v3-cli")).err == ""
+
+
+def test_a_quick_job_shows_no_progress(path, monkeypatch):
+    monkeypatch.setattr("sessiondb.cli.output._PROGRESS_DELAY", 3600)
+    assert call(path, "import", pi("linear"), terminal=True).err == ""
 
 
 def test_an_imports_names_cannot_send_control_sequences(path, tmp_path):

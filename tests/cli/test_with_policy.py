@@ -241,6 +241,12 @@ def test_scan_reports_damage_and_goes_on(path, db, policy, damage):
     assert errors.startswith("sessiondb: error: session ")
 
 
+def test_scan_does_not_pass_over_a_session_that_its_family_disowns(path, db, policy):
+    db.create("a", data={"x": "tulip"})
+    by_hand(path, "UPDATE sessions SET family = CAST(x'ff' AS TEXT)")
+    assert places(path, policy) == [("a", "data.x")]
+
+
 def test_scan_searches_damaged_text_as_it_is_and_never_calls_a_damaged_store_clean(path, db, policy):
     db.create("a")
     by_hand(path, "UPDATE session_data SET data = '{tulip'")

@@ -17,6 +17,8 @@ _ENTRIES_PER_STEP = 200
 
 
 class Step(NamedTuple):
+    """A part of the removal that is short enough for one write."""
+
     entries: int  # how many it is expected to remove
     run: Callable[[Transaction], int | None]  # returns how many it did
 
@@ -26,7 +28,7 @@ def plan(
 ) -> list[Step]:
     """Short steps that clear the family's garbage, as it would be without those sessions. They may stop anywhere.
 
-    `pointers` are the family's from `families.pointers_into_unswept`, which may have been asked earlier.
+    `pointers` are the sessions with a tip in the family, from an earlier `families.pointers_into_unswept`.
     """
     members = {row.key for row in sessions.in_family(tx, family)}
     if any(key is None or sessions.has_key(tx, key) for key in pointers if key not in members):
@@ -52,6 +54,7 @@ def _require_ends_in(tx: Transaction, family: int, low: int, high: int) -> None:
 
 
 def _cut(tx: Transaction, family: int, run: int, top: int | None) -> Iterator[Step]:
+    """Removes the run's entries above `top`, the newest first. With no `top`, the whole run."""
     start = runs.key_at(run, 0) if top is None else top + 1
     if span := entries.span(tx, start, runs.key_at(run, runs.MAX_DEPTH)):
         _require_ends_in(tx, family, *span)

@@ -212,17 +212,8 @@ def read_one(tx: Transaction, key: int) -> EntryRow:
     return whole(tx, row)
 
 
-def read_stretch(tx: Transaction, stretch: Stretch) -> Iterator[EntryRow]:
-    """Within one transaction."""
-    for start in range(stretch.low, stretch.high + 1, ENTRIES_PER_STEP):
-        keys = range(start, min(start + ENTRIES_PER_STEP, stretch.high + 1))
-        found = entries.read(tx, keys)
-        if len(found) != len(keys):
-            raise tree.broken()
-        yield from (whole(tx, found[key]) for key in keys)
-
-
 def whole(tx: Transaction, row: EntryRow) -> EntryRow:
+    """With its value, even one too large to be read in a batch."""
     return row if row.stored is not None else row._replace(stored=(entries.value(tx, row.key) or (None,))[0])
 
 

@@ -22,12 +22,12 @@ class Stretch(NamedTuple):
         return self.high - self.low + 1
 
 
-class Family(NamedTuple):
-    """What a family's sessions keep alive."""
+class Survey(NamedTuple):
+    """The entries and loose tips that a family's sessions see."""
 
     stretches: list[Stretch]  # newest run first
     loose: list[LooseTip]  # newest first
-    unused_loose: list[LooseTip]
+    unused_loose: list[LooseTip]  # the family's others
 
 
 def reach(tx: Transaction, tips: Iterable[int], *, but_not: Iterable[int] = ()) -> Iterator[Stretch]:
@@ -47,7 +47,7 @@ def reach(tx: Transaction, tips: Iterable[int], *, but_not: Iterable[int] = ()) 
                 top, wanted = max(top, -negated), wanted - 1
             else:
                 top_excluded = max(top_excluded, -negated)
-        parent = parent_of_run(runs.lineage(tx, run), run)
+        parent = parent_of(tx, run)
         if top > top_excluded:
             yield Stretch(max(runs.first_key(run, parent), top_excluded + 1), top)
         if parent is not None:
@@ -55,7 +55,13 @@ def reach(tx: Transaction, tips: Iterable[int], *, but_not: Iterable[int] = ()) 
             wanted += not top_excluded
 
 
+def parent_of(tx: Transaction, run: int) -> int | None:
+    """The key of the entry that the run grew from."""
+    return parent_of_run(runs.lineage(tx, run), run)
+
+
 def parent_of_run(found: Sequence[tuple[int, int | None]], run: int) -> int | None:
+    """The same, from rows of `runs.lineage`. It must be in an older run, or a path could go in a circle."""
     if not found or found[0][0] != run:
         raise broken()
     parent = found[0][1]
@@ -65,7 +71,7 @@ def parent_of_run(found: Sequence[tuple[int, int | None]], run: int) -> int | No
 
 
 def first_reached(tx: Transaction, tips: Iterable[int], candidates: Sequence[int]) -> int | None:
-    """Costs a step for each run that is newer than the candidates, so recent entries are found at once."""
+    """The newest of `candidates` on a path to `tips`. It costs a query for each run that is newer than they are."""
     by_run: dict[int, int] = {}
     for key in sorted(candidates, reverse=True):
         by_run[run_of(key)] = key
@@ -104,7 +110,7 @@ def loose_tips(tx: Transaction, head: int | None) -> list[int]:
     return [loose.tip for loose in found]
 
 
-def survey(tx: Transaction, family: int, members: Iterable[int]) -> Family:
+def survey(tx: Transaction, family: int, members: Iterable[int]) -> Survey:
     """All that the sessions `members` see. Each shared part is walked once."""
     tips: set[int] = set()
     needed: set[int | None] = set()
@@ -122,7 +128,7 @@ def survey(tx: Transaction, family: int, members: Iterable[int]) -> Family:
             unused.append(loose)
     if needed - {None}:
         raise broken()
-    return Family(list(reach(tx, tips)), kept, unused)
+    return Survey(list(reach(tx, tips)), kept, unused)
 
 
 def broken() -> CorruptError:
@@ -132,6 +138,7 @@ def broken() -> CorruptError:
 
 
 def whole_key(key: object) -> int:
+    """A stored key, which is damaged unless it is a whole number."""
     if not isinstance(key, int):
         raise broken()
     return key

@@ -1,10 +1,11 @@
 """Writes a dump, from one snapshot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from sessiondb import values
-from sessiondb.core.history import reading, tree
+from sessiondb.core import walk
+from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, NotFoundError
@@ -12,12 +13,10 @@ from sessiondb.formats import output
 from sessiondb.formats.dumps import records as dump_records
 from sessiondb.formats.dumps.records import Record
 from sessiondb.records import to_datetime
-from sessiondb.rows import branches, pages, runs, sessions
+from sessiondb.rows import branches, runs, sessions
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 from sessiondb.store import Store
-
-_ROWS_PER_STEP = 500
 
 
 def dump(db: Store, target: output.Target, *, overwrite: bool = False) -> None:
@@ -27,7 +26,7 @@ def dump(db: Store, target: output.Target, *, overwrite: bool = False) -> None:
     """
     output.require_outside_store(db, target)
     with output.writing(target, overwrite=overwrite) as file:
-        db._core.read(lambda tx: _write(tx, _families(tx), file))
+        db._core.read(lambda tx: _write(tx, walk.every_family(tx), file))
 
 
 def write_session(db: Store, session: Session, file: BinaryIO) -> None:
@@ -37,43 +36,33 @@ def write_session(db: Store, session: Session, file: BinaryIO) -> None:
         row = sessions.find_again(tx, session._row)
         if row is None:
             raise NotFoundError(f"session {session._row.name} has been deleted")
-        _write(tx, iter([[row]]), file)
+        _write(tx, [walk.Family(tx, sessions.log_state(tx, row.key).family, [row])], file)
 
     db._core.read(work)
 
 
-def _families(tx: Transaction) -> Iterator[list[SessionRow]]:
-    early: set[int] = set()  # sessions that went with an older one of their family
-    for row in sessions.every(tx):
-        if row.key not in early:
-            members = sessions.in_family(tx, sessions.log_state(tx, row.key).family)
-            if all(member.key != row.key for member in members):  # it would be left out without a word
-                raise CorruptError(f"session {row.name} is damaged; `sessiondb check` finds the place")
-            early.update(member.key for member in members)
-            yield members
-        early.discard(row.key)
-
-
-def _write(tx: Transaction, families: Iterator[list[SessionRow]], file: BinaryIO) -> None:
+def _write(tx: Transaction, families: Iterable[walk.Family], file: BinaryIO) -> None:
     file.write(dump_records.HEADER)
     count = 0
-    for members in families:
-        for line in _lines(tx, members):
+    for family in families:
+        for line in _lines(tx, family):
             file.write(line)
             count += 1
     file.write(dump_records.to_line(dump_records.End(count)))
 
 
-def _lines(tx: Transaction, members: list[SessionRow]) -> Iterator[bytes]:
+def _lines(tx: Transaction, family: walk.Family) -> Iterator[bytes]:
     try:
-        yield from map(dump_records.to_line, _records(tx, members))
+        if family.disowned:
+            raise ValueError("not in its own family")
+        yield from map(dump_records.to_line, _records(tx, family))
     except ValueError:
-        whose = f"session {members[0].name}" + (" or a fork of it" if len(members) > 1 else "")
+        whose = f"session {family.members[0].name}" + (" or a fork of it" if len(family.members) > 1 else "")
         raise CorruptError(f"{whose} is damaged; `sessiondb check` finds the place") from None
 
 
-def _records(tx: Transaction, members: list[SessionRow]) -> Iterator[Record]:
-    seen = tree.survey(tx, sessions.log_state(tx, members[0].key).family, [row.key for row in members])
+def _records(tx: Transaction, family: walk.Family) -> Iterator[Record]:
+    members, seen = family.members, family.survey()
     loose = seen.loose[::-1]
     loose_numbers: dict[int | None, int] = {tip.key: number for number, tip in enumerate(loose, 1)}
     layout = _Layout(tx, seen.stretches)
@@ -82,7 +71,8 @@ def _records(tx: Transaction, members: list[SessionRow]) -> Iterator[Record]:
     for number, row in enumerate(members, 1):
         yield _session(tx, number, row, loose_numbers.get(sessions.log_state(tx, row.key).loose_tips))
     for number, row in enumerate(members, 1):
-        yield from _pages(tx, number, row.key)
+        for name, stored, revision, updated_at in walk.pages_of(tx, row.key):
+            yield dump_records.Page(number, name, revision, to_datetime(updated_at), values.decode(stored))
     for stretch, parent in layout.stretches:
         yield from _entries(tx, stretch, layout.number(stretch.low), parent and layout.number(parent))
     for number, tip in enumerate(loose, 1):
@@ -110,20 +100,8 @@ def _session(tx: Transaction, number: int, row: SessionRow, loose_tip: int | Non
     )
 
 
-def _pages(tx: Transaction, number: int, key: int) -> Iterator[dump_records.Page]:
-    after = None
-    while names := pages.names(tx, key, "", after=after, limit=_ROWS_PER_STEP):
-        for name in names:
-            if (page := pages.find(tx, key, name)) is None:
-                raise ValueError(name)
-            yield dump_records.Page(
-                number, name, page.revision, to_datetime(page.updated_at), values.decode(page.stored)
-            )
-        after = names[-1]
-
-
 def _entries(tx: Transaction, stretch: Stretch, first: int, follows: int | None) -> Iterator[dump_records.Entry]:
-    for number, row in enumerate(reading.read_stretch(tx, stretch), first):
+    for number, row in enumerate(walk.entries_in(tx, stretch), first):
         time, value = to_datetime(row.created_at), values.decode(row.stored)
         yield dump_records.Entry(number, follows, row.id, row.seq, row.kind, time, value)
         follows = number
@@ -139,8 +117,7 @@ class _Layout:
         chains: list[list[tuple[Stretch, int | None]]] = []
         by_end: dict[int | None, list[tuple[Stretch, int | None]]] = {}
         for stretch in reversed(newest_first):
-            run = runs.run_of(stretch.low)
-            parent = tree.parent_of_run(runs.lineage(tx, run), run)
+            parent = tree.parent_of(tx, runs.run_of(stretch.low))
             chain = by_end[stretch.high] = by_end.pop(parent, [])
             if not chain:
                 chains.append(chain)

@@ -1,0 +1,201 @@
+"""`import`, `restore`, `export` and `dump`. They load the formats late, so that other commands need not."""
+
+import codecs
+import contextlib
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+import click
+
+from sessiondb import InvalidInputError, StorageError, Store
+from sessiondb.cli import options, output, stores, words
+from sessiondb.cli.exits import Failure, Status
+
+if TYPE_CHECKING:
+    from sessiondb.formats import ImportReport
+    from sessiondb.formats.importing.job import Progress
+
+_LARGEST_TRIAL = 8 * 1024 * 1024
+
+
+class _TriedEnough(Exception):
+    """Ends the trial of an import, which goes well so far."""
+
+
+@click.command("import")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option(
+    "--format",
+    type=click.Choice(["pi", "chrome-agent", "dure", "lean-ctx", "dump"]),
+    help="Read files as this format, and take only such files from folders. Default: detect it.",
+)
+@click.option(
+    "--local-pids", is_flag=True, help="The files' pids are this machine's, so a session ends when its owner does."
+)
+def import_(paths: tuple[str, ...], format: str | None, local_pids: bool) -> None:
+    """Import sessions from other tools' files or folders.
+
+    Each session lands whole or not at all, and a name that exists is left as it is. A bad file does not stop the
+    rest. The store is created if there is none.
+    """
+    from sessiondb import formats
+
+    def load(db: Store, tell: "Progress") -> "ImportReport":
+        return formats.import_files(db, *paths, format=format, local_pids=local_pids, progress=tell)
+
+    _fill(load, "Importing", "Imported")
+
+
+@click.command()
+@click.argument("file")
+def restore(file: str) -> None:
+    """Restore the sessions of a dump.
+
+    A name that exists is left as it is, and a truncated dump is refused. The store is created if there is none.
+    """
+    from sessiondb.formats.dumps import restoring
+
+    verified: restoring.Verified = {}  # kept from the trial, as verifying a dump is much of the work
+
+    def load(db: Store, tell: "Progress") -> "ImportReport":
+        try:
+            return restoring.restore_with_cache(db, file, tell, verified)
+        except InvalidInputError as error:  # the file is wrong, not the command line
+            raise Failure(str(error)) from error
+
+    _fill(load, "Restoring", "Restored")
+
+
+def _fill(load: "Callable[[Store, Progress], ImportReport]", doing: str, did: str) -> None:
+    """If there is no store yet, `load` is first tried in memory, so that a job that only fails does not create one."""
+
+    def try_out(trial: Store) -> None:
+        """Ends the command if there would be errors and no session."""
+
+        def watch(done: int, total: int) -> None:
+            tell(done, total)
+            so_far = trial.stats()
+            if so_far.sessions > 1 or so_far.file_bytes > _LARGEST_TRIAL:  # the newest session may yet be rolled back
+                raise _TriedEnough
+
+        with contextlib.suppress(_TriedEnough):
+            with output.progress("Checking") as tell:
+                report = load(trial, watch)
+            if report.errors and not report.imported:
+                _finish(report, did)
+
+    with stores.to_fill(try_out) as db, output.progress(doing) as tell:
+        report = load(db, tell)
+    _finish(report, did)
+
+
+def _finish(report: "ImportReport", did: str) -> None:
+    try:
+        for name in report.imported:
+            output.say(f"{did} session {words.name(*name)}")
+        for name in report.existing:
+            output.say(f"Skipped session {words.name(*name)} from {name.file!r}: the name is taken")
+        sys.stdout.flush()
+    finally:  # what was left out must be told, even if stdout's reader has gone
+        for problem in report.warnings:
+            output.complain(f"warning: {problem}")
+        for problem in report.errors:
+            output.complain(f"error: {problem}")
+    output.say(
+        f"{did} {words.count(len(report.imported), 'session')} and skipped {len(report.existing)}, "
+        f"with {words.count(len(report.warnings), 'warning')} and {words.count(len(report.errors), 'error')}."
+    )
+    if report.errors:
+        raise click.exceptions.Exit(Status.FAILED)
+
+
+_output = click.option("--output", "-o", "file", metavar="FILE", help="Write this file. Default: standard output.")
+_force = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+
+
+@click.command()
+@click.argument("id")
+@options.one_scope
+@click.option(
+    "--format",
+    type=click.Choice(["pi", "pi-v4", "json"]),
+    required=True,
+    help="pi is version 3, which the pi CLI resumes. json is a dump of the one session.",
+)
+@_output
+@_force
+def export(id: str, scope: str, format: str, file: str | None, force: bool) -> None:
+    """Export a session for pi, or as JSON Lines.
+
+    What the format cannot hold is reported on stderr.
+    """
+    from sessiondb import formats
+
+    with stores.to_read() as db:
+        stores.find(db, id, scope)  # for its error, which names the scopes that have the id
+        with _destination(file, force, db) as target:
+            losses = formats.export_session(db, id, target, format=format, scope=scope, overwrite=force)
+    options.warn_of_unfiltered_copy()
+    for loss in losses:
+        output.complain(f"warning: {loss}")
+
+
+@click.command()
+@_output
+@_force
+def dump(file: str | None, force: bool) -> None:
+    """Write the whole store as JSON Lines, for restore.
+
+    It is one commit's state, without claims or directories. Writers go on meanwhile.
+    """
+    from sessiondb import formats
+
+    with stores.to_read() as db, _destination(file, force, db) as target:
+        formats.dump(db, target, overwrite=force)
+    options.warn_of_unfiltered_copy()
+
+
+@contextlib.contextmanager
+def _destination(file: str | None, force: bool, db: Store) -> Iterator[str | BinaryIO]:
+    """A file that is safe to write, or else stdout."""
+    if file is not None and file != "-":
+        _require_safe(file, force, db)
+        yield file
+        return
+    try:
+        yield cast(BinaryIO, _JsonAsAscii()) if sys.stdout.isatty() else sys.stdout.buffer
+    except StorageError as error:
+        if isinstance(error.__cause__, BrokenPipeError):  # it has an exit status of its own
+            raise error.__cause__ from None
+        raise
+
+
+def _require_safe(file: str, force: bool, db: Store) -> None:
+    from sessiondb.formats.output import belongs_to_store
+
+    if belongs_to_store(db, file):
+        raise Failure(f"{file!r} is one of the store's own files; choose another path")
+    # A device could be a terminal, which would get the stored text unescaped.
+    if not os.path.basename(file) or (os.path.exists(file) and not os.path.isfile(file)):
+        raise Failure(f"{file!r} is not a regular file; name one, or leave out -o to write to standard output")
+    if os.path.lexists(file) and not force:
+        raise Failure(f"{file!r} exists; choose another path, or pass --force")
+
+
+class _JsonAsAscii(io.RawIOBase):
+    """Takes JSON in UTF-8, and prints the same JSON with nothing in it that a terminal would obey."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        sys.stdout.write(re.sub(r"[^\n -~]+", lambda run: json.dumps(run[0])[1:-1], self._decoder.decode(data)))
+        return len(data)
