@@ -166,6 +166,17 @@ def inode(path: str) -> int | None:
         raise failure(f"find {path!r}", error) from error
 
 
+def is_open_at(fd: int, path: str) -> bool:
+    """True if Linux says that `fd` still has that name. False proves nothing.
+
+    After a `stat`, Linux would record a new time at the file's next write, which adds a sixth to a durable commit.
+    """
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}") == path
+    except OSError:
+        return False
+
+
 class SideFile(atfork.Hooks):
     """A file beside the database that exists to be locked. It is never deleted."""
 

@@ -26,7 +26,7 @@ class _WatchedExit:
     So the block ends even if an interrupt keeps `__exit__` from running.
     """
 
-    def __get__(self, block: "Block[Any] | None", _: type) -> Callable[..., bool | None]:
+    def __get__(self, block: "Block[Any] | None", _: type) -> Callable[..., None]:
         if block is None:
             return Block._exit
         exit = functools.partial(block._exit)
@@ -46,16 +46,17 @@ class Block(Generic[T]):
     def __enter__(self) -> T:
         try:
             self._steps = self._start()
-            self._manager = _as_manager(self._steps)
-            entered: T = self._manager.__enter__()
-            return entered
+            return next(self._steps)
         except BaseException:
             self._close()
             raise
 
-    def _exit(self, *failure: Any) -> bool | None:
+    def _exit(self, failure: Any, *details: Any) -> None:
         try:
-            return self._manager.__exit__(*failure) if self._steps else None
+            if self._steps and failure:
+                _as_manager(self._steps).__exit__(failure, *details)  # raises it at the `yield`
+            elif self._steps:
+                next(self._steps, None)
         finally:
             self._close()
 
@@ -73,7 +74,10 @@ class Block(Generic[T]):
 
 
 def contextmanager(function: Callable[P, Steps[T]]) -> Callable[P, Block[T]]:
-    """As `contextlib.contextmanager`, but the generator is closed at once wherever an interrupt comes."""
+    """As `contextlib.contextmanager`, but the generator is closed at once wherever an interrupt comes.
+
+    It cannot suppress an exception.
+    """
 
     @functools.wraps(function)
     def block(*args: P.args, **kwargs: P.kwargs) -> Block[T]:

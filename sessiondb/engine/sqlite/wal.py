@@ -56,7 +56,8 @@ class Wal(atfork.Hooks):
 
     def require_same(self) -> None:
         """No later process would see a commit into a WAL that has lost its name."""
-        if (files.inode(self._path), files.inode(self._index)) != self._inodes:
+        wal = self._inodes[0] if files.is_open_at(self._fd, self._path) else files.inode(self._path)
+        if (wal, files.inode(self._index)) != self._inodes:
             raise self._displaced()
 
     def is_long(self) -> bool:
