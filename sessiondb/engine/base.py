@@ -148,9 +148,10 @@ class Engine(abc.ABC):
             yield
             return
         tx = self._new_transaction(caller, writes=False)
-        with always(tx.end), self._as_block(tx):
+        with always(tx.end):
             tx.begin(self.deadline())
-            yield
+            with self._as_block(tx):
+                yield
             tx.commit()
 
     def roll_back_abandoned(self, *, exiting: bool) -> None:

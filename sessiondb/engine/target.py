@@ -23,7 +23,7 @@ _MEANT_FOR_POSTGRES = r"postgres(ql)?(\+\w+)?://|^\s*(host|hostaddr|port|dbname|
 def server_url(target: str | None) -> str | None:
     """The URL as it was given, password and all, if the store is on PostgreSQL."""
     target = _named(target)
-    return target if "://" in target and re.match(_POSTGRES_URL, target) else None
+    return target if re.match(_POSTGRES_URL, target) else None
 
 
 def resolve_target(target: str | None) -> str:
@@ -33,7 +33,7 @@ def resolve_target(target: str | None) -> str:
         return target
     if target.startswith(_SQLITE_URL):
         target = target.removeprefix(_SQLITE_URL)  # taken literally: `?` and `%` are legal in paths
-    elif ":/" in target or "=" in target:  # a plain path is spared compiling the patterns
+    else:
         _refuse_other_addresses(target)
     if target == MEMORY:
         return target

@@ -49,6 +49,7 @@ class Transaction(abc.ABC):
         self._engine = engine
         self._connection: Connection | None = None
         self._committed = self._ending = self._ended = self._broken = False
+        self._pending_sync: Action | None = None  # left by a commit that did not wait for the disk
         self._depth = 0
         self._on_rollback: list[Action] = []
         self._on_commit: list[Action] = []
@@ -132,7 +133,8 @@ class Transaction(abc.ABC):
     def confirm(self) -> None:
         """After `end`, with no lock held: return once the write is as durable as was asked for."""
         try:
-            self._sync()
+            if self._pending_sync:
+                self._pending_sync()
         except BaseException:
             for action in self.if_not_durable:
                 action()
@@ -151,10 +153,6 @@ class Transaction(abc.ABC):
     @abc.abstractmethod
     def _release(self) -> None:
         """Roll back, and let go of whatever `begin` got as far as taking."""
-
-    @abc.abstractmethod
-    def _sync(self) -> None:
-        """Wait for the disk, if the commit did not."""
 
     def _begin_savepoint(self, name: str) -> None:
         self.connection.execute(f"SAVEPOINT {name}")

@@ -49,19 +49,16 @@ class Reader:
         return self._entries(self._read(self._step))
 
     def _entries(self, rows: list[Streamed]) -> Iterator[Entry]:
-        wanted, last_time, moment = self._query.kind, None, None
         while True:
             for key, id, parent, kind, created_at, stored in rows:
-                if wanted is None or kind == wanted:
+                if self._query.kind in (None, kind):
                     if stored is None:
                         stored = self._value(key)
                     try:
-                        data = stored if isinstance(stored, bytes) else values.decode_json(stored)
+                        data = values.decode(stored)
                     except ValueError:
                         raise _damaged(self._name, id) from None
-                    if created_at != last_time or moment is None:  # a batch has one time
-                        last_time, moment = created_at, to_datetime(created_at)
-                    yield Entry(id, parent, kind, data, moment)
+                    yield Entry(id, parent, kind, data, to_datetime(created_at))
             if len(rows) < ENTRIES_PER_STEP:
                 return
             rows = self._read(self._step)

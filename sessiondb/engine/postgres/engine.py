@@ -101,9 +101,6 @@ class _PostgresTransaction(Transaction):
         if self._engine.closed:
             self._engine.pool.close_idle()
 
-    def _sync(self) -> None:
-        """The server does that before it answers the commit."""
-
     def _opening(self) -> str:
         settings = self._engine.settings
         mode = "READ COMMITTED READ WRITE" if self.writes else "REPEATABLE READ READ ONLY"

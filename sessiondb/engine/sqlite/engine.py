@@ -33,29 +33,28 @@ class _Write(Transaction):
 
     _engine: "SqliteEngine"
     _writer: FileConnection
-    _wal: Wal  # kept for the sync, when the connection may be closed
 
     def begin(self, deadline: float) -> None:
         self._engine.enter_gate(self.caller, deadline)
         writer = self._connection = self._writer = self._engine.file.lend_writer(self, deadline)
-        self._wal = writer.wal
         writer.retrying("BEGIN IMMEDIATE", deadline)
         writer.require_current_schema(deadline)
 
     def _commit(self) -> None:
         with self._engine.file.committing(self._writer):
             self._writer.execute("COMMIT")
+        durability = self._engine.settings.durability
+        # One that changed nothing may have found its row already there, written by someone who has not synced.
+        if durability == "group" or (durability == "full" and not self.rows_changed):
+            self._pending_sync = functools.partial(self._sync, self._writer.wal)
 
     def _release(self) -> None:
         self._engine.give_back(self)
         self._engine.file.gate.leave(self.caller)
 
-    def _sync(self) -> None:
-        durability = self._engine.settings.durability
-        # One that changed nothing may have found its row already there, written by someone who has not synced.
-        if durability == "group" or (durability == "full" and not self.rows_changed):
-            self._wal.sync()
-            self._engine.file.gate.pace.depart()
+    def _sync(self, wal: Wal) -> None:
+        wal.sync()
+        self._engine.file.gate.pace.depart()
 
     def _begin_savepoint(self, name: str) -> None:
         self._writer.stop_spilling()
@@ -77,9 +76,6 @@ class _Read(Transaction):
 
     def _release(self) -> None:
         self._engine.give_back(self)
-
-    def _sync(self) -> None:
-        """It wrote nothing."""
 
 
 class SqliteEngine(Engine):

@@ -50,9 +50,6 @@ class _MemoryTransaction(Transaction):
         if self._connection:
             engine.lock.release(self.caller)
 
-    def _sync(self) -> None:
-        """There is no disk."""
-
 
 class MemoryEngine(Engine, atfork.Hooks):
     """A store that ends with its `close`. Its directories are in a temporary folder."""
