@@ -25,7 +25,7 @@ from sessiondb.errors import (
 )
 from sessiondb.pages import Pages
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, SaveReport, Stats
+from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, RedactReport, SaveReport, Stats
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
 
@@ -77,6 +77,7 @@ __all__ = [
     "ProcessId",
     "ProjectPolicy",
     "PruneReport",
+    "RedactReport",
     "RefusedError",
     "SaveReport",
     "Session",

@@ -3,11 +3,12 @@
 import contextlib
 import math
 import os
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 from sessiondb.errors import InvalidInputError
 from sessiondb.process import ProcessId
-from sessiondb.records import Name
+from sessiondb.records import ANY, Name
 
 Scope: TypeAlias = str | os.PathLike[str]
 Owner: TypeAlias = int | ProcessId
@@ -16,7 +17,9 @@ Owner: TypeAlias = int | ProcessId
 MAX_ID = 512
 MAX_PAGE_NAME = 1024
 MAX_SCOPE = 2000
+MAX_LABEL_KEY, MAX_LABEL_VALUE = 128, 1024
 
+MAX_LABELS = 256
 MAX_INTEGER = 2**63 - 1
 MAX_SECONDS = 1e9
 
@@ -49,6 +52,24 @@ def optional_id(value: object, what: str = "id") -> str | None:
 
 def page_name(value: object) -> str:
     return text(value, "page name", MAX_PAGE_NAME)
+
+
+def label_value(value: object) -> str:
+    return text(value, "a label's value", MAX_LABEL_VALUE, may_be_empty=True)
+
+
+def labels(value: object, *, is_filter: bool = False) -> dict[str, Any]:
+    """Each value is a str or None, or in a filter ANY."""
+    if not isinstance(value, Mapping):
+        raise InvalidInputError(f"labels must be a dict, not {type(value).__name__}")
+    if len(value) > (most := MAX_LABELS if is_filter else 2 * MAX_LABELS):  # a change may remove as many as it sets
+        raise InvalidInputError(f"a session has at most {MAX_LABELS} labels, so give no more than {most}")
+    return {
+        text(key, "a label's key", MAX_LABEL_KEY): (
+            item if item is None or (is_filter and item is ANY) else label_value(item)
+        )
+        for key, item in value.items()
+    }
 
 
 def scope(value: object) -> str:

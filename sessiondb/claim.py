@@ -53,7 +53,7 @@ class Claim:
             row = find_visible(tx, self._claim.name)
             return Session(self._core, tx, row, claim=self._claim) if row else None
 
-        return self._core.read(work)
+        return self._core.read(work, self._claim.name)
 
     def release(self) -> None:
         """End the claim. Doing so again, or after it was lost, does nothing."""

@@ -1,6 +1,7 @@
 """Every error that sessiondb raises. Each message names the thing, the cause and the way out."""
 
-from typing import Any
+import sys
+from typing import Any, Literal
 
 
 class SessionDBError(Exception):
@@ -69,3 +70,11 @@ def log_failure(what: str, error: BaseException, *, always_warn: bool = False) -
 
     routine = isinstance(error, BusyError | ClosedError) and not always_warn
     logging.getLogger("sessiondb").log(logging.DEBUG if routine else logging.WARNING, "%s: %s", what, error)
+
+
+def log_event(level: Literal["debug", "info"], message: str, *values: object) -> None:
+    """For what is worth knowing, and no failure. A program that has not imported `logging` cannot be listening."""
+    if "logging" in sys.modules:
+        import logging
+
+        getattr(logging.getLogger("sessiondb"), level)(message, *values)

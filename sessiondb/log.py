@@ -10,7 +10,7 @@ from sessiondb.core.history import changes, reading, tree
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
 from sessiondb.records import ANY, Entry, Unconditional, to_datetime
-from sessiondb.rows import branches
+from sessiondb.rows import branches, runs
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.sessions import Head
 
@@ -74,11 +74,12 @@ class Log(Handle):
         after: str | None = None,
         kind: str | None = None,
         reverse: bool = False,
+        before: str | None = None,
     ) -> Iterator[Entry]:
         """A branch's entries, oldest first; with `branch=None`, all the session's in the order they were appended.
 
-        `after` keeps those later than an entry, `kind` those of a kind, and `last` the newest so many of what is left.
-        `reverse` yields the same entries newest first. It streams, and holds no transaction between steps.
+        `after` and `before` keep those later and earlier than an entry, `kind` those of a kind, and `last` the newest
+        so many of what is left. `reverse` yields them newest first. It streams, and holds no transaction between steps.
         """
         query = reading.Query(
             arguments.optional_id(branch, "branch name"),
@@ -86,8 +87,17 @@ class Log(Handle):
             arguments.optional_id(after, "after"),
             arguments.optional_id(kind, "kind"),
             reverse,
+            arguments.optional_id(before, "before"),
         )
         return reading.Reader(self._read, self._key, self._name, query).stream()
+
+    def count(self, branch: str = "main") -> int:
+        """How many entries a branch has, in constant time. 0 if there is no such branch."""
+        branch = _branch_name(branch)
+        tip = self._read(lambda tx: branches.find(tx, self._key, branch)) or branches.NO_TIP
+        if tip.key is not None and tip.id is None:
+            raise tree.broken()
+        return runs.depth_of(tip.key)
 
     def entry(self, id: str) -> Entry | None:
         id = arguments.id(id, "entry id")

@@ -18,7 +18,7 @@ class Unconditional(enum.Enum):
 
 
 ANY: Final = Unconditional.ANY
-"""For an `if_...` argument: no condition. None there means "there is none"."""
+"""For an `if_...` argument or `parent`, no condition; for a label, any value. None there means "there is none"."""
 
 
 class Name(NamedTuple):
@@ -70,6 +70,14 @@ class PruneReport(NamedTuple):
     scrubbed: bool
     unknown_sessions: list[tuple[str, str]]
     unknown_claims: list[tuple[str, str]]
+    excess_bytes: int = 0  # by which what had to be spared is still over `max_bytes`
+
+
+class RedactReport(NamedTuple):
+    """The sessions, as (scope, id), that a redaction changed and those where a match may remain. One can be both."""
+
+    changed: list[tuple[str, str]]
+    skipped: list[tuple[str, str]]
 
 
 class SaveReport(NamedTuple):

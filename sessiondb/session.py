@@ -5,15 +5,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sessiondb import arguments
+from sessiondb.core import labelling
 from sessiondb.core.admission import NOTHING_NEW, Admission
-from sessiondb.core.history import changes
+from sessiondb.core.handle import Write
+from sessiondb.core.history import changes, tree
 from sessiondb.core.lifecycle import find_visible, insert_session, new_name, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.log import Log
 from sessiondb.pages import Pages
 from sessiondb.records import Name
-from sessiondb.rows import branches, pages, sessions
+from sessiondb.rows import branches, entries, pages, sessions
+from sessiondb.rows import labels as label_rows
 
 _RETURNED_A_PART = (
     "the function given to modify() returned a part of the data, which replaces all of it; "
@@ -67,6 +70,30 @@ class Session(Log):
             with self._write(admission) as write:
                 self._store_data(write, text)
 
+    def label(self, changes: Mapping[str, str | None]) -> None:
+        """Set labels, or with None remove them. It needs no claim, and does not count as activity."""
+        admission = self._admission()
+        admitted = admission.labels(changes)
+        with self._lock().held(), self._core.write(admission, self._name) as tx:
+            self._require_open()
+            head = sessions.head(tx, self._row, None)
+            if head is None:
+                raise self._deleted()
+            before = label_rows.of_session(tx, self._key)
+            after = labelling.change(tx, self._key, before, admitted)
+            self._learn(tx, self._known._replace(labels=after))
+            if after != before:
+                self._record(Write(tx, head), None)
+
+    def size(self) -> int:
+        """The bytes of its data, its pages and the entries that it sees, those shared with forks included."""
+
+        def work(tx: Transaction) -> int:
+            seen = tree.reach(tx, tree.all_tips(tx, self._key))
+            return sessions.own_bytes(tx, self._key) + sum(entries.bytes_in(tx, *stretch) for stretch in seen)
+
+        return self._read(work)
+
     def delete(self) -> bool:
         """Compare-and-delete. False if anyone else has written since this handle was fetched or refreshed."""
         with self._lock().held(), self._core.write(NOTHING_NEW, self._name) as tx:
@@ -74,12 +101,21 @@ class Session(Log):
                 return False
             return sessions.delete(tx, self._row._replace(revision=self._known.undisturbed_revision))
 
-    def fork(self, id: str | None = None, *, branch: str | None = None, at: str | None = None) -> "Session":
+    def fork(
+        self,
+        id: str | None = None,
+        *,
+        branch: str | None = None,
+        at: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
+    ) -> "Session":
         """A new session in this scope that shares this one's entries so far. It is claimed until it is closed.
 
         It gets `data`, the whole tree and a copy of the pages; or, with `branch` or `at`, `data` and the one path that
-        ends at the entry `at`, else at the branch's tip. Afterwards neither sees the other's writes.
+        ends at the entry `at`, else at the branch's tip. It gets the labels but for `pinned`, changed by `labels`.
+        Afterwards neither sees the other's writes.
         """
+        label_changes = {labelling.PINNED: None} | arguments.labels({} if labels is None else labels)
         id, at = arguments.optional_id(id), arguments.optional_id(at, "at")
         branch, core = arguments.optional_id(branch, "branch name"), self._core
         admission = self._admission()
@@ -95,6 +131,9 @@ class Session(Log):
                 raise taken(name)
             data = admission.data(self._decode(sessions.read_data(tx, self._key).text))
             row = insert_session(tx, name, data, owner=None, parent=self.id, protocol=self.protocol)
+            inherited = {**label_rows.of_session(tx, self._key), **label_changes}
+            kept = {name: value for name, value in inherited.items() if value is not None}
+            labelling.change(tx, row.key, {}, admission.labels(kept))
             if branch is None and at is None:
                 changes.share_tree(tx, self._key, row.key)
                 self._copy_pages(tx, row.key, admission)

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from sessiondb import arguments, values
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
+from sessiondb.core import labelling, moving
 from sessiondb.core.admission import NOTHING_NEW, Admission
 from sessiondb.core.lifecycle import find_visible, insert_session, name_to_lock, new_name, taken
 from sessiondb.core.shared import Core
@@ -28,8 +29,18 @@ from sessiondb.errors import (
     log_failure,
 )
 from sessiondb.process import Judge, Liveness, ProcessId
-from sessiondb.records import ANY, ClaimRecord, Name, PruneReport, Stats, Unconditional, is_time, to_datetime
-from sessiondb.rows import claims, database, sessions
+from sessiondb.records import (
+    ANY,
+    ClaimRecord,
+    Name,
+    PruneReport,
+    RedactReport,
+    Stats,
+    Unconditional,
+    is_time,
+    to_datetime,
+)
+from sessiondb.rows import claims, database, listing, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
@@ -44,6 +55,8 @@ else:
     pathlib, drafts, policies = map(lazy.LazyModule, ("pathlib", "sessiondb.draft", "sessiondb.policy"))
 
 T = TypeVar("T")
+Labels = Mapping[str, str | None]
+LabelFilter = Mapping[str, str | Unconditional | None]
 
 
 def connect(
@@ -98,16 +111,23 @@ class Store:
         protocol: int | None = None,
         wait: float = 0.0,
         lease: float | None = None,
+        data: dict[str, Any] | None = None,
+        parent: str | None = None,
+        labels: Labels | None = None,
     ) -> Session:
         """The session, claimed until the handle is closed. With no `id`, a new one.
 
         Raises `ClaimedError` if someone else still holds it after `wait` seconds, and `NotFoundError` if there is
         none, unless `create`. With `lease`, others may take the claim once renewals have stopped for that long.
+        `data`, `parent` and `labels` are used only if it creates the session.
         """
         scope, id = arguments.scope(scope), arguments.optional_id(id)
         protocol, lease = arguments.optional_count(protocol, "protocol"), arguments.lease(lease)
+        data, parent = {} if data is None else data, arguments.optional_id(parent, "parent")
+        labels = arguments.labels({} if labels is None else labels)
+        values.encode_object(data, "data", (lambda _: True) if self._core.policy else None)  # only to check it
 
-        def work(tx: Transaction) -> Session:
+        def work(tx: Transaction, admission: Admission) -> Session:
             name = new_name(tx, scope) if id is None else Name(scope, id)
             if row := find_visible(tx, name):
                 _require_protocol(row, protocol)
@@ -116,7 +136,10 @@ class Store:
                 if id is not None and not create:
                     cause = "its owner has died" if sessions.find(tx, name) else "check the scope"
                     raise NotFoundError(f"there is no session {name}: {cause}; pass create=True for a new one")
-                row = insert_session(tx, name, "{}", owner=None, parent=None, protocol=protocol or 0)
+                admission.origin(None, parent)
+                admission.verify(tx)
+                row = insert_session(tx, name, admission.data(data), owner=None, parent=parent, protocol=protocol or 0)
+                labelling.change(tx, row.key, {}, admission.labels(labels))
             return Session(self._core, tx, row, claim=claim, owns_claim=True)
 
         return self._write_when_unclaimed(work, scope, id, name_to_lock(scope, id), arguments.wait(wait))
@@ -131,6 +154,7 @@ class Store:
         parent: str | None = None,
         protocol: int = 0,
         exist_ok: bool = False,
+        labels: Labels | None = None,
     ) -> Session:
         """A new session, unclaimed. With no `id` it gets a unique one that sorts by time.
 
@@ -143,6 +167,7 @@ class Store:
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
         parent = arguments.optional_id(parent, "parent")
         admission.origin(process, parent)
+        labels = admission.labels({} if labels is None else labels)
         with self._core.write(admission, name_to_lock(scope, id)) as tx:
             name = new_name(tx, scope) if id is None else Name(scope, id)
             if row := find_visible(tx, name):
@@ -151,6 +176,7 @@ class Store:
             else:
                 self._core.claims.require_unreserved(tx, name)
                 row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol)
+                labelling.change(tx, row.key, {}, labels)
             return Session(self._core, tx, row)
 
     def get(self, id: str, *, scope: Scope = "", protocol: int | None = None, dead: bool = False) -> Session | None:
@@ -167,7 +193,7 @@ class Store:
             _require_protocol(row, protocol)
             return Session(self._core, tx, row)
 
-        return _undamaged(self._core.read(work))
+        return _undamaged(self._core.read(work, name))
 
     def list(
         self,
@@ -177,19 +203,27 @@ class Store:
         limit: int | None = None,
         after: Session | None = None,
         dead: bool = False,
+        labels: LabelFilter | None = None,
+        parent: str | Unconditional | None = ANY,
     ) -> builtins.list[Session]:
         """Sessions, the last written first; with `dead`, also those whose owner has died.
 
-        `where` compares top-level keys of `data`. For the next page, pass the last session of this one as `after`.
+        `where` compares top-level keys of `data`, and scans. `labels` and `parent` are indexed: a str must be equal,
+        None absent, and a label given as `ANY` present. For the next page, pass this one's last session as `after`.
         """
-        only, limit = arguments.scope_or_all(scope), arguments.optional_count(limit, "limit")
+        limit = arguments.optional_count(limit, "limit")
+        only = listing.Filter(
+            arguments.scope_or_all(scope),
+            ANY if parent is ANY else arguments.optional_id(parent, "parent"),
+            arguments.labels({} if labels is None else labels, is_filter=True),
+        )
         wanted = {} if where is None else values.decode_object(values.encode_object(where, "where"))
         if after is not None and not isinstance(after, Session):
             raise InvalidInputError("after must be the last Session of the previous page")
 
         def matching(tx: Transaction) -> Iterator[Session]:
             judge = Judge()
-            for row in sessions.newest_first(tx, only, after._row.position if after else None):
+            for row in listing.newest_first(tx, only, after._row.position if after else None):
                 if dead or not judge.is_dead(row.owner):
                     session = Session(self._core, tx, row)
                     if _matches(session, wanted):
@@ -197,9 +231,45 @@ class Store:
 
         return self._core.read(lambda tx: builtins.list(itertools.islice(matching(tx), limit)))
 
-    def latest(self, *, scope: Scope | None = None) -> Session | None:
-        """The session that was written last, unclaimed."""
-        return _undamaged(next(iter(self.list(scope=scope, limit=1)), None))
+    def latest(
+        self,
+        *,
+        scope: Scope | None = None,
+        where: dict[str, Any] | None = None,
+        labels: LabelFilter | None = None,
+        parent: str | Unconditional | None = ANY,
+    ) -> Session | None:
+        """The first that `list` would give, unclaimed."""
+        return _undamaged(next(iter(self.list(scope=scope, where=where, labels=labels, parent=parent, limit=1)), None))
+
+    def scopes(self) -> builtins.list[str]:
+        """Those that have a session, sorted."""
+
+        def work(tx: Transaction) -> Iterator[str]:
+            judge, scope = Judge(), None
+            while (scope := listing.scope_after(tx, scope)) is not None:
+                if any(not judge.is_dead(row.owner) for row in listing.newest_first(tx, listing.Filter(scope))):
+                    yield scope
+
+        return self._core.read(lambda tx: builtins.list(work(tx)))
+
+    def move(self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None) -> Session:
+        """Give a session another id or scope. It keeps everything else, its directory too. Returns it, unclaimed.
+
+        Raises `ExistsError` if the new name is taken, and `ClaimedError` if either name is held.
+        """
+        name, to_id = arguments.name(scope, id), arguments.optional_id(to_id, "to_id")
+        if to_id is None and to_scope is None:
+            raise InvalidInputError("a move needs to_id, to_scope or both")
+        to = Name(name.scope if to_scope is None else arguments.scope(to_scope), to_id or name.id)
+        with self._core.write(self._admit_name(to.scope, None if to.id == name.id else to.id)) as tx:
+            return Session(self._core, tx, moving.move(self._core, tx, name, to))
+
+    def move_scope(self, scope: Scope, to: Scope) -> int:
+        """Move all of a scope's sessions into another, or none, as `move` does. Returns how many."""
+        scope, to = arguments.scope(scope), arguments.scope(to)
+        with self._core.write(self._admit_name(to, None)) as tx:
+            return moving.move_scope(self._core, tx, scope, to)
 
     def delete(self, id: str, *, scope: Scope = "", if_owner: Owner | Unconditional | None = ANY) -> bool:
         """Delete a session, with its pages and log. False if there is none, or `if_owner` is not its owner."""
@@ -226,7 +296,7 @@ class Store:
         scope, id = arguments.scope(scope), arguments.optional_id(id)
         lease = arguments.lease(lease)
 
-        def work(tx: Transaction) -> Claim:
+        def work(tx: Transaction, _: Admission) -> Claim:
             if id is None:
                 numbers = (Name(scope, str(number)) for number in itertools.count(1))
                 name = next(n for n in numbers if not find_visible(tx, n) and self._core.claims.can_take(tx, n))
@@ -247,9 +317,18 @@ class Store:
         rows = self._core.read(lambda tx: claims.in_scope(tx, only))
         return [_claim_record(row, self._core.claims.liveness(row)) for row in rows if row.token not in abandoned]
 
-    def transaction(self) -> AbstractContextManager[None]:
-        """Make all of this thread's calls on the store one transaction. It nests. Other writers wait for it."""
-        return self._core.transaction()
+    def transaction(
+        self, *, id: str | None = None, scope: Scope = "", touch: bool = True
+    ) -> AbstractContextManager[None]:
+        """Make all of this thread's calls on the store one transaction. It nests. Other writers wait for it.
+
+        With `id` it concerns that name, so on PostgreSQL the writers of others go on until it uses one of those.
+        With `touch=False` its writes move revisions, but neither `updated_at` nor the order.
+        """
+        scope = arguments.scope(scope)
+        if id is None and scope:
+            raise InvalidInputError("a transaction's scope is that of its id; give the id too, or neither")
+        return self._core.transaction(None if id is None else arguments.name(scope, id), touch=bool(touch))
 
     def snapshot(self) -> AbstractContextManager[None]:
         """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write."""
@@ -289,12 +368,13 @@ class Store:
         keep_latest: int = 1,
         dry_run: bool = False,
         scrub: bool = False,
+        max_bytes: int | None = None,
     ) -> PruneReport:
         """Remove dead owners' sessions, dead claims and the entries that no session sees, and shrink the file.
 
-        With `older_than`, also sessions idle for that long that have no owner and no claim, but for each scope's
-        `keep_latest` newest. With `scrub`, clear deleted content from the file even if it is so large that writers
-        will notice the wait.
+        With `older_than`, also sessions idle for that long; with `max_bytes`, the longest idle until the rest fit.
+        Those spare a session that has an owner, a claim or the label `pinned`, and each scope's `keep_latest` newest.
+        With `scrub`, clear deleted content from the file even if it is so large that writers will notice the wait.
         """
         from sessiondb.core.prune import explicit
 
@@ -307,7 +387,22 @@ class Store:
             keep_latest=arguments.count(keep_latest, "keep_latest"),
             dry_run=dry_run,
             scrub=scrub,
+            max_bytes=arguments.optional_count(max_bytes, "max_bytes"),
         )
+
+    def redact(
+        self, policy: "policies.Policy | policies.ProjectPolicy", *, scope: Scope | None = None, dry_run: bool = False
+    ) -> RedactReport:
+        """Replace what the policy's `redact` rules and `secrets` match in stored data, pages, labels and entries.
+
+        It leaves alone a claimed session and its forks, and matches in names, keys and bytes. The old text stays in
+        the file until `prune(scrub=True)`.
+        """
+        from sessiondb.core import redacting
+
+        if not isinstance(policy, policies.Policy | policies.ProjectPolicy):
+            raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
+        return redacting.redact(self._core, policy, arguments.scope_or_all(scope), dry_run=dry_run)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the last commit, without claims or directories, to a new file. Writers go on meanwhile."""
@@ -345,15 +440,18 @@ class Store:
         return admission
 
     def _write_when_unclaimed(
-        self, work: Callable[[Transaction], T], scope: str, id: str | None, name: Name | None, wait: float
+        self, work: Callable[[Transaction, Admission], T], scope: str, id: str | None, name: Name | None, wait: float
     ) -> T:
+        def attempt() -> T:
+            with self._core.write(admission := self._admit_name(scope, id), name) as tx:
+                return work(tx, admission)
+
         # Inside a transaction the holder could not release it, however long we waited.
         for pause in callers.pauses(time.monotonic() + (0 if self._core.engine.in_block() else wait)):
-            with contextlib.suppress(ClaimedError), self._core.write(self._admit_name(scope, id), name) as tx:
-                return work(tx)
+            with contextlib.suppress(ClaimedError):
+                return attempt()
             time.sleep(pause)
-        with self._core.write(self._admit_name(scope, id), name) as tx:
-            return work(tx)
+        return attempt()
 
 
 def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:

@@ -39,6 +39,10 @@ class Session:
         return self.sync.data
 
     @property
+    def labels(self) -> Mapping[str, str]:
+        return self.sync.labels
+
+    @property
     def revision(self) -> int:
         return self.sync.revision
 
@@ -79,6 +83,15 @@ class Session:
         """`fn` is a plain function, and runs on a worker thread."""
         await self._lock.run(Pool.WRITE, lambda: self.sync.modify(fn))
 
+    async def label(self, changes: Mapping[str, str | None]) -> None:
+        await self._lock.run(Pool.WRITE, lambda: self.sync.label(changes))
+
+    async def size(self) -> int:
+        return await self._workers.read(self.sync.size)
+
+    async def count(self, branch: str = "main") -> int:
+        return await self._workers.read(lambda: self.sync.count(branch))
+
     async def delete(self) -> bool:
         return await self._lock.run(Pool.WRITE, self.sync.delete)
 
@@ -112,10 +125,11 @@ class Session:
         after: str | None = None,
         kind: str | None = None,
         reverse: bool = False,
+        before: str | None = None,
     ) -> AsyncIterator[Entry]:
         """The query is made when the first entry is asked for."""
         return self._workers.stream(
-            lambda: self.sync.entries(branch, last=last, after=after, kind=kind, reverse=reverse)
+            lambda: self.sync.entries(branch, last=last, after=after, kind=kind, reverse=reverse, before=before)
         )
 
     async def entry(self, id: str) -> Entry | None:
@@ -133,10 +147,19 @@ class Session:
     async def trim(self) -> int:
         return await self._lock.run(Pool.WRITE, self.sync.trim)
 
-    def fork(self, id: str | None = None, *, branch: str | None = None, at: str | None = None) -> "Opening[Session]":
+    def fork(
+        self,
+        id: str | None = None,
+        *,
+        branch: str | None = None,
+        at: str | None = None,
+        labels: Mapping[str, str | None] | None = None,
+    ) -> "Opening[Session]":
         async def fork() -> Session:
             return Session(
-                await self._workers.write(lambda: self.sync.fork(id, branch=branch, at=at), session.Session.close)
+                await self._workers.write(
+                    lambda: self.sync.fork(id, branch=branch, at=at, labels=labels), session.Session.close
+                )
             )
 
         return Opening(fork())

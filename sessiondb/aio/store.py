@@ -21,7 +21,7 @@ from sessiondb.arguments import Owner, Scope
 from sessiondb.draft import Autosave
 from sessiondb.errors import ClaimedError, InvalidInputError
 from sessiondb.policy import Policy, ProjectPolicy
-from sessiondb.records import ANY, ClaimRecord, PruneReport, Stats, Unconditional
+from sessiondb.records import ANY, ClaimRecord, PruneReport, RedactReport, Stats, Unconditional
 from sessiondb.system.callers import Call, pauses
 
 T = TypeVar("T")
@@ -127,9 +127,14 @@ class Store:
         protocol: int | None = None,
         wait: float = 0.0,
         lease: float | None = None,
+        data: dict[str, Any] | None = None,
+        parent: str | None = None,
+        labels: store.Labels | None = None,
     ) -> Opening[Session]:
         def attempt() -> session.Session:
-            return self.sync.open(id, scope=scope, create=create, protocol=protocol, lease=lease)
+            return self.sync.open(
+                id, scope=scope, create=create, protocol=protocol, lease=lease, data=data, parent=parent, labels=labels
+            )
 
         async def opening() -> Session:
             return Session(await self._when_unclaimed(attempt, session.Session.close, scope, id, wait))
@@ -146,10 +151,18 @@ class Store:
         parent: str | None = None,
         protocol: int = 0,
         exist_ok: bool = False,
+        labels: store.Labels | None = None,
     ) -> Session:
         def work() -> session.Session:
             return self.sync.create(
-                id, scope=scope, data=data, owner=owner, parent=parent, protocol=protocol, exist_ok=exist_ok
+                id,
+                scope=scope,
+                data=data,
+                owner=owner,
+                parent=parent,
+                protocol=protocol,
+                exist_ok=exist_ok,
+                labels=labels,
             )
 
         return Session(await self._workers.write(work))
@@ -167,17 +180,42 @@ class Store:
         limit: int | None = None,
         after: Session | None = None,
         dead: bool = False,
+        labels: store.LabelFilter | None = None,
+        parent: str | Unconditional | None = ANY,
     ) -> builtins.list[Session]:
         def work() -> builtins.list[Session]:
             last = after.sync if isinstance(after, Session) else after
-            return [
-                Session(found) for found in self.sync.list(scope=scope, where=where, limit=limit, after=last, dead=dead)
-            ]
+            found = self.sync.list(
+                scope=scope, where=where, limit=limit, after=last, dead=dead, labels=labels, parent=parent
+            )
+            return [Session(each) for each in found]
 
         return await self._workers.read(work)
 
-    async def latest(self, *, scope: Scope | None = None) -> Session | None:
-        return _wrapped(await self._workers.read(lambda: self.sync.latest(scope=scope)))
+    async def latest(
+        self,
+        *,
+        scope: Scope | None = None,
+        where: dict[str, Any] | None = None,
+        labels: store.LabelFilter | None = None,
+        parent: str | Unconditional | None = ANY,
+    ) -> Session | None:
+        return _wrapped(
+            await self._workers.read(lambda: self.sync.latest(scope=scope, where=where, labels=labels, parent=parent))
+        )
+
+    async def scopes(self) -> builtins.list[str]:
+        return await self._workers.read(self.sync.scopes)
+
+    async def move(
+        self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None
+    ) -> Session:
+        return Session(
+            await self._workers.write(lambda: self.sync.move(id, scope=scope, to_id=to_id, to_scope=to_scope))
+        )
+
+    async def move_scope(self, scope: Scope, to: Scope) -> int:
+        return await self._workers.write(lambda: self.sync.move_scope(scope, to))
 
     async def delete(self, id: str, *, scope: Scope = "", if_owner: Owner | Unconditional | None = ANY) -> bool:
         return await self._workers.write(lambda: self.sync.delete(id, scope=scope, if_owner=if_owner))
@@ -202,9 +240,11 @@ class Store:
     async def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
         return await self._workers.read(lambda: self.sync.claims(scope=scope))
 
-    def transaction(self) -> AbstractAsyncContextManager[None]:
+    def transaction(
+        self, *, id: str | None = None, scope: Scope = "", touch: bool = True
+    ) -> AbstractAsyncContextManager[None]:
         """Make all of this task's calls one transaction. The writes of other tasks, its own children too, wait."""
-        return self._workers.within(Pool.WRITE, self.sync.transaction)
+        return self._workers.within(Pool.WRITE, lambda: self.sync.transaction(id=id, scope=scope, touch=touch))
 
     def snapshot(self) -> AbstractAsyncContextManager[None]:
         """Make all of this task's reads see one commit."""
@@ -238,13 +278,25 @@ class Store:
         keep_latest: int = 1,
         dry_run: bool = False,
         scrub: bool = False,
+        max_bytes: int | None = None,
     ) -> PruneReport:
         return await self._workers.run(
             Pool.READ if dry_run else Pool.WRITE,
             lambda: self.sync.prune(
-                scope=scope, older_than=older_than, keep_latest=keep_latest, dry_run=dry_run, scrub=scrub
+                scope=scope,
+                older_than=older_than,
+                keep_latest=keep_latest,
+                dry_run=dry_run,
+                scrub=scrub,
+                max_bytes=max_bytes,
             ),
         )
+
+    async def redact(
+        self, policy: Policy | ProjectPolicy, *, scope: Scope | None = None, dry_run: bool = False
+    ) -> RedactReport:
+        pool = Pool.READ if dry_run else Pool.WRITE
+        return await self._workers.run(pool, lambda: self.sync.redact(policy, scope=scope, dry_run=dry_run))
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         await self._workers.read(lambda: self.sync.backup(path))

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from sessiondb import values
+from sessiondb import arguments, values
 from sessiondb.engine import Transaction
 from sessiondb.errors import RefusedError, SessionDBError
 from sessiondb.process import Judge, ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import pages, sessions
+from sessiondb.rows import listing, pages, sessions
 
 if TYPE_CHECKING:  # a store with no policy does not import these
     from sessiondb.policy import Policy, ProjectPolicy
@@ -34,6 +34,10 @@ class Admission:
     def page(self, session: int | None, name: str, value: object) -> str | bytes:
         """`session` is the key of the session that may have a page of that name already."""
         return values.encode(value, f"pages[{name!r}]")
+
+    def labels(self, changes: object) -> dict[str, str | None]:
+        """None removes a label."""
+        return arguments.labels(changes)
 
     def name(self, name: str | None, place: str, is_stored: IsStored | None = None) -> None:
         """Only a new name is refused, so what a tightened policy matches can still be used and deleted."""
@@ -76,6 +80,15 @@ class PolicyAdmission(Admission):
         self.name(name, "the page name", lambda tx: session and pages.revision(tx, session, name))
         return self.value(value, values.place("pages", [name], self._review().is_stopped, dotted=False))
 
+    def labels(self, changes: object) -> dict[str, str | None]:
+        """They are admitted as the fields of a dict are. A withheld one keeps its key, which may be a pin."""
+        checked = arguments.labels(changes)
+        if given := {key: value for key, value in checked.items() if value is not None}:
+            allowed, decisions = self._review().value(given, "labels")
+            self._review().report(decisions)
+            checked |= {key: arguments.label_value(allowed.get(key, "")) for key in given}
+        return checked
+
     def name(self, name: str | None, place: str, is_stored: IsStored | None = None) -> None:
         review = self._review()
         decisions = review.name(name, place) if name else []
@@ -90,7 +103,9 @@ class PolicyAdmission(Admission):
             return row and not Judge().is_dead(row.owner)  # that one would be replaced by a new session
 
         try:
-            self.name(self._scope, "the scope", lambda tx: next(sessions.newest_first(tx, self._scope), None))
+            self.name(
+                self._scope, "the scope", lambda tx: next(listing.newest_first(tx, listing.Filter(self._scope)), None)
+            )
             self.name(id, "the id", is_stored)
         except RefusedError as refusal:  # a session whose project is gone can still be opened, to be deleted
             self._unless_stored.append((is_stored, functools.partial(_raise, refusal)))

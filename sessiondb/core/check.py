@@ -10,7 +10,7 @@ from sessiondb.core.history import tree
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.records import is_time
-from sessiondb.rows import branches, claims, database, entries, housekeeping, runs, sessions
+from sessiondb.rows import branches, claims, database, entries, housekeeping, labels, runs, sessions
 from sessiondb.rows.sessions import SessionRow
 
 
@@ -59,6 +59,8 @@ def _sessions(tx: Transaction, problems: list[str]) -> None:
                 values.decode(page.stored)
                 _require_counts(page.revision)
                 _require_times(page.updated_at)
+        with _checking(f"a label of {whose}", problems):
+            arguments.labels(labels.of_session(tx, row.key))
         for name in branches.of_session(tx, row.key):
             with _checking(f"branch {name!r} of {whose}", problems):
                 arguments.id(name)

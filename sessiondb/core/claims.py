@@ -18,6 +18,7 @@ from sessiondb.errors import (
     ExistsError,
     SessionDBError,
     StorageError,
+    log_event,
     log_failure,
 )
 from sessiondb.process import Liveness, ProcessId
@@ -93,7 +94,7 @@ class Claims(atfork.Hooks):
         """The claim that keeps a write out. A lapsed one whose holder is UNKNOWN is removed, as no prune ever would."""
         claim = self.in_force(tx, name)
         if claim and _has_expired(claim, tx.now()) and self.liveness(claim) is Liveness.UNKNOWN:
-            claim_rows.delete(tx, name, claim.token)
+            _take_over(tx, claim, "its lease had run out")
             return None
         return claim
 
@@ -125,9 +126,10 @@ class Claims(atfork.Hooks):
     def take(self, tx: Transaction, name: Name, lease: float | None) -> OwnClaim:
         now, lease = tx.now(), lease or self._engine.default_lease
         if claim := claim_rows.find(tx, name):
-            if self.liveness(claim) is not Liveness.DEAD and not _has_expired(claim, now):
+            is_dead = self.liveness(claim) is Liveness.DEAD
+            if not is_dead and not _has_expired(claim, now):
                 raise _claimed(claim, now)
-            claim_rows.delete(tx, name, claim.token)
+            _take_over(tx, claim, "it had ended" if is_dead else "its lease had run out")
         own = OwnClaim(name, lease)
         tx.on_rollback(lambda: self.abandon(own) if tx.may_have_landed and own.is_held else self._end(own))
         tx.if_not_durable.append(lambda: self.abandon(own))
@@ -267,6 +269,12 @@ def lost(name: Name) -> ClaimLostError:
         f"the claim on {name} is no longer this handle's: it was released, taken over after its lease ran out, "
         "or belongs to the parent process; nothing was written, so open or claim the name again"
     )
+
+
+def _take_over(tx: Transaction, claim: ClaimRow, why: str) -> None:
+    claim_rows.delete(tx, claim.name, claim.token)
+    message = "the claim of process %s on %s was taken over, as %s"
+    tx.on_commit(lambda: log_event("info", message, claim.holder.pid, claim.name, why))
 
 
 def _claimed(claim: ClaimRow, now: int) -> ClaimedError:

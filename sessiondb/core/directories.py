@@ -7,7 +7,7 @@ import stat
 
 from sessiondb.core.claims import Claims
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import InvalidInputError, StorageError, log_failure
+from sessiondb.errors import CorruptError, ExistsError, InvalidInputError, StorageError, log_failure
 from sessiondb.records import SECOND, Name
 from sessiondb.rows import directories
 from sessiondb.system import files
@@ -28,17 +28,27 @@ class Directories:
         self._to_delete: set[str] = set()  # by the transaction that is open
         self.has_trash = False
 
-    def path(self, name: Name) -> str:
-        """The id is there for people. The digest keeps names apart, and keeps users' text out of the path."""
-        import hashlib
+    def path(self, tx: Transaction, name: Name) -> str:
+        return os.path.join(self._root(), _folder(tx, name))
 
-        digest = hashlib.sha256(f"{name.scope}\0{name.id}".encode()).hexdigest()[:32]
-        return os.path.join(self._root(), f"{re.sub('[^A-Za-z0-9_]+', '_', name.id)[:24]}-{digest}")
+    def exists(self, tx: Transaction, name: Name) -> bool:
+        return os.path.lexists(path := self.path(tx, name)) and path not in self._to_delete
+
+    def move(self, tx: Transaction, name: Name, to: Name) -> None:
+        """The two names exchange folders, in the database alone. So it is atomic, and holds on every host."""
+        has_one, target_has_one = self.exists(tx, name), self.exists(tx, to)
+        if has_one and target_has_one:
+            raise ExistsError(f"{to} has a directory of its own; delete that first, or choose another name")
+        if has_one or (self._engine.directory_root().is_per_host and not target_has_one):  # another host may have one
+            before = [(_folder(tx, each), directories.is_temporary(tx, each)) for each in (name, to)]
+            for each, (folder, is_temporary) in zip((to, name), before, strict=True):
+                directories.set_moved_folder(tx, _digest(each), None if folder == _usual_folder(each) else folder)
+                (directories.mark_temporary if is_temporary else directories.forget)(tx, each)
 
     def make(self, tx: Transaction, name: Name, *, temporary: bool) -> str:
         """A folder that was ever asked for as lasting stays so."""
         with files.reporting(f"make the directory of {name}"):
-            path = self.path(name)
+            path = self.path(tx, name)
             _refuse_link(path)
             if path in self._to_delete:
                 raise InvalidInputError(f"this transaction deletes the directory of {name}; ask for it afterwards")
@@ -61,18 +71,18 @@ class Directories:
         if claim and not self._claims.is_own(claim):
             self._claims.require_unclaimed(tx, name)
         directories.forget(tx, name)
-        path = self.path(name)
-        if path in self._to_delete or not os.path.lexists(path):
+        if not self.exists(tx, name):
             return False
+        path = self.path(tx, name)
         tx.on_rollback(lambda: self._to_delete.discard(path))
         tx.on_commit(lambda: self._move_to_trash(path))
         self._to_delete.add(path)
         return True
 
-    def last_change(self, name: Name, now: int) -> int | None:
+    def last_change(self, path: str, now: int) -> int | None:
         """The folder's own modification time, if nothing in it has changed for a day. In doubt, None."""
         try:
-            top = os.lstat(path := self.path(name))
+            top = os.lstat(path)
             if self._engine.directory_root().is_per_host and not os.path.exists(path + _TEMPORARY):
                 return None
             cutoff = now / SECOND - IDLE_SECONDS
@@ -81,9 +91,9 @@ class Directories:
         except (OSError, StorageError):
             return None
 
-    def is_unchanged(self, name: Name, last_change: int) -> bool:
+    def is_unchanged(self, path: str, last_change: int) -> bool:
         try:
-            return os.lstat(self.path(name)).st_mtime_ns == last_change
+            return os.lstat(path).st_mtime_ns == last_change
         except OSError:
             return False
 
@@ -114,6 +124,26 @@ class Directories:
         root = self._engine.directory_root().path
         _refuse_link(root)
         return root
+
+
+def _digest(name: Name) -> str:
+    import hashlib
+
+    return hashlib.sha256(f"{name.scope}\0{name.id}".encode()).hexdigest()[:32]
+
+
+def _usual_folder(name: Name) -> str:
+    """The id is there for people. The digest keeps names apart, and keeps users' text out of the path."""
+    return f"{re.sub('[^A-Za-z0-9_]+', '_', name.id)[:24]}-{_digest(name)}"
+
+
+def _folder(tx: Transaction, name: Name) -> str:
+    moved = directories.moved_folder(tx, _digest(name))
+    if moved is None:
+        return _usual_folder(name)
+    if not (isinstance(moved, str) and re.fullmatch("[A-Za-z0-9_]+-[0-9a-f]{32}", moved)):
+        raise CorruptError(f"the record of the directory of {name} is damaged; restore a backup")
+    return moved
 
 
 def _note_locally(path: str, *, temporary: bool) -> None:

@@ -1,6 +1,6 @@
 """What a handle knows of its session, and the checks that every read and write through it passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, NamedTuple, Self, TypeVar
@@ -39,6 +39,8 @@ class _Known(NamedTuple):
     undisturbed_revision: int  # what the revision would be had only this handle written since it read
     data: _Copy
     owner: ProcessId | None
+    parent: str | None
+    labels: dict[str, str]
 
 
 class Write:
@@ -90,7 +92,7 @@ class Handle:
 
     @property
     def parent(self) -> str | None:
-        return self._row.parent
+        return self._known.parent
 
     @property
     def protocol(self) -> int:
@@ -115,6 +117,11 @@ class Handle:
         if copy.value is None:
             copy.value = self._decode(copy.text)
         return copy.value
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        """This handle's copy. Use `label` to change them."""
+        return dict(self._known.labels)
 
     def refresh(self) -> None:
         """Read the session again."""
@@ -176,10 +183,17 @@ class Handle:
             write, changed_before = Write(tx, head), tx.rows_changed
             yield write
             if tx.rows_changed != changed_before:
-                record_write(tx, head, write.now, appended=write.appended)
-                known = self._known
-                undisturbed = write.revision if known.undisturbed_revision == head.revision else NEVER_STORED
-                self._learn(tx, _Known(write.revision, write.now, undisturbed, known.data, known.owner))
+                self._record(write, write.now if tx.is_activity else None)
+
+    def _record(self, write: Write, at: int | None) -> None:
+        record_write(write.tx, write.head, at, appended=write.appended)
+        known = self._known
+        undisturbed = write.revision if known.undisturbed_revision == write.head.revision else NEVER_STORED
+        updated_at = known.updated_at if at is None else at
+        self._learn(
+            write.tx,
+            _Known(write.revision, updated_at, undisturbed, known.data, known.owner, known.parent, known.labels),
+        )
 
     def _lock(self) -> HandleLock:
         # Made on first use, as most handles of a listing never write.
@@ -191,8 +205,7 @@ class Handle:
 
     def _check_claim(self, tx: Transaction, branch: str | None = None) -> sessions.Head | None:
         """Raises unless this handle may write. None if the session is gone."""
-        if self._closed:
-            raise ClosedError(f"this handle on {self._name} is closed; open or get the session again")
+        self._require_open()
         head = sessions.head(tx, self._row, branch)
         if self._claim and self._claim.is_held:
             if head is None or head.claim_token != self._claim.token:
@@ -203,6 +216,10 @@ class Handle:
             if self._owns_claim:
                 raise lost(self._name)
         return head
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ClosedError(f"this handle on {self._name} is closed; open or get the session again")
 
     def _store_data(self, write: Write, text: str) -> None:
         sessions.write_data(write.tx, self._key, write.revision, text)
@@ -221,8 +238,9 @@ class Handle:
             raise values.damaged(f"the data of {self._name}") from None
 
     def _deleted(self) -> NotFoundError:
-        return NotFoundError(f"session {self._name} has been deleted; create or get the name anew")
+        return NotFoundError(f"session {self._name} has been deleted or moved; create or get the name anew")
 
 
 def _read_known(tx: Transaction, row: SessionRow) -> _Known:
-    return _Known(row.revision, row.updated_at, row.revision, _Copy(sessions.read_data(tx, row.key)), row.owner)
+    data, labels = sessions.read_data_and_labels(tx, row.key)
+    return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels)

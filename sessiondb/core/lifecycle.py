@@ -3,7 +3,7 @@
 import os
 
 from sessiondb.engine import Transaction
-from sessiondb.errors import ExistsError
+from sessiondb.errors import ExistsError, log_event
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.records import Name
 from sessiondb.rows import sessions
@@ -15,7 +15,7 @@ _ORDER_SLACK = 10_000  # microseconds by which the newest session's order may la
 def find_visible(tx: Transaction, name: Name) -> SessionRow | None:
     """The session of that name, unless its owner is dead."""
     row = sessions.find(tx, name)
-    return None if row is None or _has_dead_owner(row) else row
+    return None if row is None or has_dead_owner(row) else row
 
 
 def insert_session(
@@ -24,20 +24,30 @@ def insert_session(
     """For a name with no visible session. That of a dead owner makes way."""
     now = tx.now()
     order = next_order(tx, now)
-    if (old := sessions.find(tx, name)) and _has_dead_owner(old):
+    if (old := sessions.find(tx, name)) and has_dead_owner(old):
         sessions.delete(tx, old)
+        tx.on_commit(lambda: log_event("info", "session %s, whose owner had died, made way for a new one", name))
     row = SessionRow(0, name, os.urandom(16).hex(), 1, order, protocol, parent, now, now, owner)
     return sessions.insert(tx, row, data)
 
 
 def record_write(
-    tx: Transaction, head: Head, at: int, *, appended: int = 0, revision: int | None = None, order: int | None = None
+    tx: Transaction,
+    head: Head,
+    at: int | None,
+    *,
+    appended: int = 0,
+    revision: int | None = None,
+    order: int | None = None,
 ) -> None:
     """End a write to a session: set its time, give it the next revision, and put it first in the order of writes.
 
-    A session that is loaded with a past has a `revision` and an `order` of its own.
+    With no time the write is not activity, and only the revision moves. A session that is loaded with a past has a
+    `revision` and an `order` of its own.
     """
-    if order is None and not _is_first_already(head, at):
+    if at is None:
+        order = None
+    elif order is None and not _is_first_already(head, at):
         order = max(at, head.others_newest_order + 1)
     sessions.touch(tx, head.key, revision or head.revision + 1, at, order, appended)
 
@@ -63,7 +73,7 @@ def taken(name: Name) -> ExistsError:
     return ExistsError(f"session {name} exists; use it, delete it, or choose another id")
 
 
-def _has_dead_owner(row: SessionRow) -> bool:
+def has_dead_owner(row: SessionRow) -> bool:
     return row.owner is not None and row.owner.liveness() is Liveness.DEAD
 
 

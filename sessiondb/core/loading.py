@@ -117,8 +117,7 @@ class FamilyLoader:
             admission.origin(row.owner, _unless_generated(row.parent, GENERATED_ID))
             data = admission.data(given.data)
         sessions.set_origin(self._tx, row)
-        head = sessions.head(self._tx, row, None)
-        assert head is not None
+        head = sessions.require_head(self._tx, row)
         record_write(self._tx, head, row.updated_at, revision=row.revision, order=row.write_order)
         sessions.write_data(self._tx, session, row.revision, data)
         self._rows[session] = row

@@ -17,7 +17,7 @@ from sessiondb.policy.review import Decision, Review
 from sessiondb.policy.rules import marker
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import branches, claims, directories, families, housekeeping, sessions
+from sessiondb.rows import branches, claims, directories, families, housekeeping, labels, sessions
 from sessiondb.rows.entries import EntryRow
 from sessiondb.rows.sessions import SessionRow
 
@@ -59,7 +59,7 @@ def scan(core: Core, policy: Policy, scope: str | None) -> Generator[Finding | G
 
     def stream() -> Generator[Finding | Gap, None, None]:
         with core.snapshot():
-            yield from core.read(lambda tx: _Scan(tx, in_force, only)).everything()
+            yield from core.read(lambda tx: Scan(tx, in_force, only)).everything()
 
     return stream()
 
@@ -90,7 +90,7 @@ def scrubbed_error(policy: Policy, message: str, quoted: Iterable[str]) -> str:
     return scrubbed(in_force, message)
 
 
-class _Scan:
+class Scan:
     """One search of a scope, or of the whole store."""
 
     def __init__(self, tx: Transaction, policy: InForce, scope: str | None) -> None:
@@ -113,11 +113,14 @@ class _Scan:
 
     def _family(self, family: walk.Family) -> Iterator[Finding | Gap]:
         self._families.add(family.key)
-        for row in family.members:
+        members = [row for row in family.members if self._scope in (None, row.name.scope)]
+        for row in members:
             whose = self._whose(row.name, row.uid)
-            yield from _of(whose, self._names(row), self._data(row.key), self._pages(row.key))
-            yield from _of(whose, self._entries(family.new_to(row.key)), shared=row is not family.members[-1])
-        yield from _of(Whose(), self._entries(family.unseen()))
+            yield from _of(whose, self.names_of(row), self._data(row.key), self._labels(row.key), self._pages(row.key))
+            shared = row is not members[-1] or len(members) < len(family.members)
+            yield from _of(whose, self._entries(family.new_to(row.key)), shared=shared)
+        if len(members) == len(family.members):  # else the rest may be those of a fork in another scope
+            yield from _of(Whose(), self._entries(family.unseen()))
 
     def _other_names(self) -> Iterator[Finding | Gap]:
         claimed = [claim.name for claim in claims.in_scope(self._tx, self._scope)]
@@ -133,9 +136,9 @@ class _Scan:
                 yield from self._family(walk.Family(self._tx, family, sessions.in_family(self._tx, family)))
         for key in housekeeping.orphaned_keys(self._tx):
             data = self._data(key) if sessions.data_revision(self._tx, key) is not None else ()
-            yield from _of(Whose(), self._branch_names(key), data, self._pages(key))
+            yield from _of(Whose(), self._branch_names(key), data, self._labels(key), self._pages(key))
 
-    def _names(self, row: SessionRow) -> Iterator[_Result]:
+    def names_of(self, row: SessionRow) -> Iterator[_Result]:
         yield from self._own_name(row.name)
         yield from self._name(row.uid, "the uid", GENERATED_UID.fullmatch)
         if row.parent is not None:
@@ -158,9 +161,22 @@ class _Scan:
     def _data(self, key: int) -> Iterator[_Result]:
         yield from self._value(sessions.read_data(self._tx, key).text, lambda: "data")
 
+    def _labels(self, key: int) -> Iterator[_Result]:
+        for name, value in labels.of_session(self._tx, key).items():
+            if not (isinstance(name, str) and isinstance(value, str)):
+                yield "a label is damaged"
+                continue
+            try:
+                yield from Review(self._policy).value({name: value}, "labels")[1]
+            except RefusedError:
+                yield _too_slow("a label")
+
+    def page_name(self, name: str) -> Iterator[_Result]:
+        return self._name(name, "a page name", GENERATED_PAGE_NAME.fullmatch)
+
     def _pages(self, key: int) -> Iterator[_Result]:
         for page in walk.pages_of(self._tx, key):
-            yield from self._name(page.name, "a page name", GENERATED_PAGE_NAME.fullmatch)
+            yield from self.page_name(page.name)
             yield from self._value(page.stored, partial(self._place, "pages", page.name, GENERATED_PAGE_NAME.fullmatch))
 
     def _entries(self, stretches: Iterable[Stretch]) -> Iterator[_Result]:
@@ -168,19 +184,18 @@ class _Scan:
             missing = stretch.size
             for row in walk.entries_in(self._tx, stretch, past_damage=True):
                 missing -= 1
-                yield from self._entry(row)
+                yield from self.entry_names(row)
+                yield from self._value(row.stored, partial(self._entry_place, row, "data"))
             if missing:
                 yield "part of the log is missing"
 
-    def _entry(self, row: EntryRow) -> Iterator[_Result]:
-        def is_generated(id: str) -> bool:
-            return isinstance(row.seq, int) and is_generated_entry_id(id, row.seq)
-
-        place = partial(self._place, "entries", row.id, is_generated)
-        yield from self._name(row.id, "an entry id", is_generated)
+    def entry_names(self, row: EntryRow) -> Iterator[_Result]:
+        yield from self._name(row.id, "an entry id", partial(_is_generated_id, row))
         for result in self._name(row.kind, "the kind", "message".__eq__):
-            yield result if isinstance(result, str) else result._replace(place=f"{place()}.kind")
-        yield from self._value(row.stored, lambda: f"{place()}.data")
+            yield result if isinstance(result, str) else result._replace(place=self._entry_place(row, "kind"))
+
+    def _entry_place(self, row: EntryRow, field: str) -> str:
+        return f"{self._place('entries', row.id, partial(_is_generated_id, row))}.{field}"
 
     def _name(self, name: object, place: str, is_generated: _Exempt = lambda _: False) -> Iterator[_Result]:
         if not isinstance(name, str):
@@ -227,6 +242,10 @@ def _of(whose: Whose, *parts: Iterable[_Result], shared: bool = False) -> Iterat
                 yield Gap(whose, result) if isinstance(result, str) else Finding(whose, result, shared)
         except CorruptError as error:
             yield Gap(whose, str(error))
+
+
+def _is_generated_id(row: EntryRow, id: str) -> bool:
+    return isinstance(row.seq, int) and is_generated_entry_id(id, row.seq)
 
 
 def _too_slow(place: str) -> str:

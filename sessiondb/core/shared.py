@@ -13,7 +13,7 @@ from sessiondb.core.prune.automatic import Pruner
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import SessionDBError
 from sessiondb.records import Name
-from sessiondb.system.interrupts import Steps, contextmanager
+from sessiondb.system.interrupts import Steps, always, contextmanager
 
 if TYPE_CHECKING:
     from sessiondb.policy import Policy, ProjectPolicy
@@ -53,8 +53,9 @@ class Core:
         self._after_write()
 
     @contextmanager
-    def transaction(self, name: Name | None = None) -> Steps[None]:
-        with self.engine.transaction(name):
+    def transaction(self, name: Name | None = None, *, touch: bool = True) -> Steps[None]:
+        with self.engine.transaction(name) as tx, always(functools.partial(setattr, tx, "is_activity", tx.is_activity)):
+            tx.is_activity &= touch
             yield
         self._after_write()
 

@@ -3,7 +3,7 @@
 Rows are read in batches, so memory does not grow with the content. An entry that forks share is visited once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from sessiondb.core.history import reading, tree
@@ -49,6 +49,31 @@ class Family:
             low = self._tops.get(run, runs.key_at(run, 0)) + 1
             if span := entries.span(self._tx, low, runs.key_at(run, runs.MAX_DEPTH)):
                 yield Stretch(*span)
+
+    def seeing(self, keys: Iterable[int]) -> list[SessionRow]:
+        """The members that see any of those entries. Each run and loose tip is looked at once, oldest first."""
+        lowest: dict[int, int] = {}  # of each run, the key from which on a tip sees one
+        for key in keys:
+            lowest[runs.run_of(key)] = min(key, lowest.get(runs.run_of(key), key))
+
+        def sees(tip: int | None) -> bool:
+            return tip is not None and tree.whole_key(tip) >= lowest.get(runs.run_of(tip), tip + 1)
+
+        if not lowest:
+            return []
+        for run in reversed(runs.in_family(self._tx, self.key)):
+            if sees(tree.parent_of(self._tx, run)):
+                lowest[run] = 0
+        lists = set()  # the loose tips that see one, or lead to one that does
+        for loose in reversed(branches.loose_in_family(self._tx, self.key)):
+            if loose.previous in lists or sees(loose.tip):
+                lists.add(loose.key)
+        return [
+            row
+            for row in self.members
+            if any(map(sees, branches.tips(self._tx, row.key)))
+            or sessions.log_state(self._tx, row.key).loose_tips in lists
+        ]
 
     @cached_property
     def _unvisited_loose(self) -> dict[int | None, LooseTip]:

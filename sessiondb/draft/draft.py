@@ -16,7 +16,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, log_failure
 from sessiondb.process import Judge
 from sessiondb.records import Name, SaveReport
-from sessiondb.rows import sessions
+from sessiondb.rows import listing, sessions
 from sessiondb.system import callers
 from sessiondb.system.interrupts import Steps, always, contextmanager
 from sessiondb.system.threads import FairLock
@@ -180,7 +180,11 @@ class Draft(MutableMapping[str, DraftSession]):
 
     def _load(self, tx: Transaction, ids: list[str] | None) -> dict[str, Slot]:
         scope, judge, slots = self._state.scope, Judge(), {}
-        found = sessions.newest_first(tx, scope) if ids is None else (sessions.find(tx, Name(scope, id)) for id in ids)
+        found = (
+            listing.newest_first(tx, listing.Filter(scope))
+            if ids is None
+            else (sessions.find(tx, Name(scope, id)) for id in ids)
+        )
         rows = [row for row in found if row]
         self._state.watch(tx, rows)
         for row in (row for row in rows if not judge.is_dead(row.owner)):

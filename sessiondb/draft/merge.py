@@ -132,8 +132,7 @@ class Merge:
         self._apply(change, row, base, owner=new_owner)
 
     def _apply(self, change: Change, row: SessionRow, base: Base, *, owner: bool) -> None:
-        tx, head, now = self._tx, sessions.head(self._tx, row, None), self._tx.now()
-        assert head is not None
+        tx, head, now = self._tx, sessions.require_head(self._tx, row), self._tx.now()
         revision = head.revision + 1
         if owner:
             sessions.set_origin(tx, row._replace(owner=change.copy.owner))
@@ -141,7 +140,7 @@ class Merge:
             sessions.write_data(tx, row.key, revision, change.data)
         revisions = self._write_pages(change, row.key, revision, base.page_revisions)
         # Other drafts learn of a new owner by a new place in the order, so then it must not keep its old one.
-        record_write(tx, head, now, order=next_order(tx, now) if owner else None)
+        record_write(tx, head, now if tx.is_activity else None, order=next_order(tx, now) if owner else None)
         undisturbed = row._replace(revision=revision if row.revision == base.row.revision else NEVER_STORED)
         data_revision = base.data_revision if change.data is None else revision
         self._saved(change, Base(undisturbed, change.copy, data_revision, revisions))

@@ -16,7 +16,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
 from sessiondb.process import Judge, ProcessId
 from sessiondb.records import Name, SaveReport
-from sessiondb.rows import sessions
+from sessiondb.rows import listing, sessions
 
 
 class Superseded(ConflictError):
@@ -53,7 +53,7 @@ class SaveState:
             return []
         if self.core.engine.current_write():
             self.set(self, "_owners", dict(self._owners))
-        for row in itertools.takewhile(self._is_unseen, sessions.newest_first(tx, self.scope)):
+        for row in itertools.takewhile(self._is_unseen, listing.newest_first(tx, listing.Filter(self.scope))):
             if row.owner and (self.ids is None or row.name.id in self.ids):
                 self._owners[row.name.id] = row.owner
         self.set(self, "_seen_order", sessions.newest_order(tx))

@@ -10,13 +10,15 @@ from collections.abc import Callable, Container
 from typing import NamedTuple, Protocol, TypeVar
 
 from sessiondb.engine.transaction import Savepoint, Transaction
-from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError
+from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_event
 from sessiondb.records import SECOND, Name, is_time
 from sessiondb.system import callers
 from sessiondb.system.callers import Caller
 from sessiondb.system.interrupts import Steps, always, contextmanager
 
 T = TypeVar("T")
+
+_SHORTEST_LOGGED_WAIT = 0.001
 
 
 class Settings(NamedTuple):
@@ -128,16 +130,20 @@ class Engine(abc.ABC):
         self.refuse_to_wait_for_self(caller)
         tx = self._new_transaction(caller, writes=True, name=name)
         with always(tx.end):
+            asked_at = time.monotonic()
             tx.begin(self.deadline(timeout))
+            waited = time.monotonic() - asked_at
             yield tx
             tx.commit()
         tx.confirm()
+        if waited >= _SHORTEST_LOGGED_WAIT:
+            log_event("debug", "a write to %r waited %.1f ms to begin", self.location, waited * 1000)
 
     @contextmanager
-    def transaction(self, name: Name | None = None) -> Steps[None]:
+    def transaction(self, name: Name | None = None) -> Steps[Transaction]:
         """A write that all the caller's reads and writes join."""
         with self.write(name) as tx, self._as_block(tx):
-            yield
+            yield tx
 
     @contextmanager
     def snapshot(self) -> Steps[None]:

@@ -67,6 +67,12 @@ sessions = sa.Table(
         sqlite_where=sa.text("family IS NOT NULL"),
         postgresql_where=sa.text("family IS NOT NULL"),
     ),
+    sa.Index(
+        "sessions_by_parent",
+        "parent",
+        sqlite_where=sa.text("parent IS NOT NULL"),
+        postgresql_where=sa.text("parent IS NOT NULL"),
+    ),
     # The shell has foreign keys off: a reused key would give a session deleted by hand's pages to another.
     sqlite_autoincrement=True,
 )
@@ -94,6 +100,17 @@ pages = sa.Table(
     sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="pages_value_or_bytes"),
 )
 
+labels = sa.Table(
+    "labels",
+    metadata,
+    _session_key("labels"),
+    sa.Column("name", Name, nullable=False),
+    sa.Column("value", Name, nullable=False),
+    sa.PrimaryKeyConstraint("session_key", "name"),
+    sa.Index("labels_by_value", "name", "value"),
+    sqlite_with_rowid=False,
+)
+
 # The log. docs/internals/storage.md explains how these tables fit together.
 entries = sa.Table(
     "entries",
@@ -104,7 +121,7 @@ entries = sa.Table(
     sa.Column("seq", Integer, nullable=False),  # the order of appends, in any session that sees it
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("created_at", Integer, nullable=False),
-    sa.Column("size", Integer, nullable=False),  # so that a reader can bound its memory without loading values
+    sa.Column("size", Integer, nullable=False),  # of the value in bytes, so that it need not be loaded to tell
     sa.Column("value", sa.Text),
     sa.Column("bytes", sa.LargeBinary),
     sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="entries_value_or_bytes"),
@@ -174,6 +191,15 @@ temporary_directories = sa.Table(
     metadata,
     sa.Column("scope", Name, primary_key=True),
     sa.Column("id", Name, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# A move renames no folder, which a crash could leave half done. It records here which folder a name has.
+moved_directories = sa.Table(
+    "moved_directories",
+    metadata,
+    sa.Column("digest", Name, primary_key=True),  # of the name
+    sa.Column("folder", sa.Text, nullable=False),
     sqlite_with_rowid=False,
 )
 

@@ -24,6 +24,7 @@ class Connection(Protocol):
 
     location: str
     inherited: bool  # through `os.fork`
+    byte_length: str  # SQL for the bytes of the text or binary column `{}`, which engines spell differently
 
     @property
     def in_transaction(self) -> bool: ...
@@ -44,6 +45,7 @@ class Transaction(abc.ABC):
         self.may_have_landed = False
         self.rows_changed = 0
         self.written: set[Hashable] = set()  # the keys of what has been changed, for the layers above
+        self.is_activity = True  # whether its writes count as that, for the layers above
         self.last_checks: dict[object, Action] = {}  # run just before the commit, and may raise
         self.if_not_durable: list[Action] = []  # run if it commits but its sync fails, so the caller gets no result
         self._engine = engine

@@ -39,6 +39,15 @@ def in_scope(tx: Transaction, scope: str | None) -> list[ClaimRow]:
     return [_row(c) for c in tx.all(f"{_SELECT} WHERE scope = coalesce(?, scope) ORDER BY scope, id", scope)]
 
 
+def names_in_family(tx: Transaction, family: int) -> list[Name]:
+    """Of the family's sessions, those that have a claim's row."""
+    sql = (
+        "SELECT scope, id FROM sessions s WHERE (key = ? OR family = ?) "
+        "AND EXISTS (SELECT 1 FROM claims c WHERE c.scope = s.scope AND c.id = s.id)"
+    )
+    return list(map(Name._make, tx.all(sql, family, family)))
+
+
 def sample(tx: Transaction, limit: int) -> list[ClaimRow]:
     return [_row(columns) for columns in tx.all(f"{_SELECT} ORDER BY random() LIMIT ?", limit)]
 

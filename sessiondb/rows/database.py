@@ -2,7 +2,7 @@
 
 from sessiondb.engine import Transaction
 
-_VIEWS = ("v_sessions", "v_claims", "v_pages", "v_entries")
+_VIEWS = ("v_sessions", "v_claims", "v_pages", "v_entries", "v_labels")
 
 
 def counts(tx: Transaction) -> dict[str, int]:

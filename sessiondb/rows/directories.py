@@ -1,4 +1,4 @@
-"""The `temporary_directories` table."""
+"""The `temporary_directories` and `moved_directories` tables."""
 
 from sessiondb.engine import Transaction
 from sessiondb.records import Name
@@ -21,3 +21,14 @@ def mark_temporary(tx: Transaction, name: Name) -> None:
 
 def forget(tx: Transaction, name: Name) -> None:
     tx.execute("DELETE FROM temporary_directories WHERE scope = ? AND id = ?", *name)
+
+
+def moved_folder(tx: Transaction, digest: str) -> object:
+    """The folder that a move gave the name, or None."""
+    return (tx.one("SELECT folder FROM moved_directories WHERE digest = ?", digest) or [None])[0]
+
+
+def set_moved_folder(tx: Transaction, digest: str, folder: str | None) -> None:
+    tx.execute("DELETE FROM moved_directories WHERE digest = ?", digest)
+    if folder is not None:
+        tx.execute("INSERT INTO moved_directories (digest, folder) VALUES (?, ?)", digest, folder)

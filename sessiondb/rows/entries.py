@@ -57,7 +57,19 @@ def insert(tx: Transaction, key: int, family: int, entry: NewEntry) -> bool:
     """False if the run cannot take it: another entry has that key, or had."""
     id, seq, kind, created_at, stored = entry
     sql = _INSERT_BYTES if isinstance(stored, bytes) else _INSERT_JSON
-    return tx.execute(sql, key, family, id, seq, kind, created_at, len(stored), stored, key >> DEPTH_BITS) > 0
+    return tx.execute(sql, key, family, id, seq, kind, created_at, _size(stored), stored, key >> DEPTH_BITS) > 0
+
+
+def set_value(tx: Transaction, key: int, text: str) -> None:
+    tx.execute("UPDATE entries SET value = ?, size = ? WHERE key = ?", text, _size(text), key)
+
+
+def _size(stored: str | bytes) -> int:
+    return len(stored) if isinstance(stored, bytes) or stored.isascii() else len(stored.encode())
+
+
+def bytes_in(tx: Transaction, low: int, high: int) -> int:
+    return int(tx.all("SELECT coalesce(sum(size), 0) FROM entries WHERE key BETWEEN ? AND ?", low, high)[0][0])
 
 
 def keys_with_id(tx: Transaction, family: int, id: str) -> list[int]:

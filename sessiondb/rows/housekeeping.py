@@ -6,7 +6,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 
 # The shell has foreign keys off, so deleting a session there leaves its rows in these.
-_CHILD_TABLES = ("session_data", "pages", "branches")
+_CHILD_TABLES = ("session_data", "pages", "branches", "labels")
 
 
 class Housekeeping(NamedTuple):

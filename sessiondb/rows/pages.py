@@ -75,6 +75,11 @@ def put(tx: Transaction, key: int, name: str, stored: str | bytes, revision: int
     tx.execute(_PUT_BYTES if isinstance(stored, bytes) else _PUT_JSON, key, name, revision, now, stored)
 
 
+def set_value(tx: Transaction, key: int, name: str, text: str, revision: int) -> None:
+    """Of a page that holds JSON. Its time stays."""
+    tx.execute("UPDATE pages SET value = ?, revision = ? WHERE session_key = ? AND name = ?", text, revision, key, name)
+
+
 def copy_all(tx: Transaction, source: int, target: int) -> None:
     """As of the target's first revision."""
     tx.execute(

@@ -66,73 +66,68 @@ class Head(NamedTuple):
 _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, " + process_columns(
     "owner"
 )
-_SELECT = f"SELECT {_COLUMNS} FROM sessions"
+SELECT = f"SELECT {_COLUMNS} FROM sessions"
 # Bounded and cast, so that one damaged row cannot stop the writes to all the others.
 _LAST_ORDER = 2**62
 _NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {_LAST_ORDER}"
 _HEAD_OF = (
     f"SELECT s.revision, s.write_order, ({_NEWEST_ORDER} AND key <> s.key), c.token, coalesce(s.family, s.key), "
     "s.last_seq, {} FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id {} "
-    "WHERE s.key = ? AND s.uid = ?"
+    "WHERE s.key = ? AND s.uid = ? AND s.scope = ? AND s.id = ?"
 )
 _HEAD = _HEAD_OF.format("NULL, NULL", "")
 _HEAD_AND_TIP = _HEAD_OF.format(
     "b.tip, e.id", "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip"
 )
-_BATCH = 200
+_SAME = "key = ? AND uid = ? AND scope = ? AND id = ?"
+BATCH = 200
 
 
-def _row(columns: tuple[Any, ...]) -> SessionRow:
+def to_row(columns: tuple[Any, ...]) -> SessionRow:
     key, scope, id, uid, revision, order, protocol, parent, created, updated, *owner = columns
     return SessionRow(key, Name(scope, id), uid, revision, order, protocol, parent, created, updated, to_process(owner))
 
 
 def find(tx: Transaction, name: Name) -> SessionRow | None:
-    columns = tx.one(f"{_SELECT} WHERE scope = ? AND id = ?", *name)
-    return _row(columns) if columns else None
+    columns = tx.one(f"{SELECT} WHERE scope = ? AND id = ?", *name)
+    return to_row(columns) if columns else None
+
+
+def with_key(tx: Transaction, key: int) -> SessionRow | None:
+    columns = tx.one(f"{SELECT} WHERE key = ?", key)
+    return to_row(columns) if columns else None
 
 
 def find_again(tx: Transaction, row: SessionRow) -> SessionRow | None:
-    # The uid as well, because a key that was rolled back is given out again.
-    columns = tx.one(f"{_SELECT} WHERE key = ? AND uid = ?", row.key, row.uid)
-    return _row(columns) if columns else None
+    columns = tx.one(f"{SELECT} WHERE {_SAME}", *_identity(row))
+    return to_row(columns) if columns else None
 
 
 def exists(tx: Transaction, row: SessionRow) -> bool:
-    return tx.one("SELECT 1 FROM sessions WHERE key = ? AND uid = ?", row.key, row.uid) is not None
+    return tx.one(f"SELECT 1 FROM sessions WHERE {_SAME}", *_identity(row)) is not None
+
+
+def _identity(row: SessionRow) -> tuple[object, ...]:
+    """The uid too, as a key that was rolled back is given out again; and the name, which a move changes."""
+    return row.key, row.uid, *row.name
 
 
 def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
-    found = tx.all(_HEAD, row.key, row.uid) if branch is None else tx.all(_HEAD_AND_TIP, branch, row.key, row.uid)
+    found = tx.all(_HEAD, *_identity(row)) if branch is None else tx.all(_HEAD_AND_TIP, branch, *_identity(row))
     if found and not isinstance(found[0][0], int):
         raise _damaged()
     return Head(row.key, *found[0]) if found else None
 
 
-def newest_first(tx: Transaction, scope: str | None, after: Position | None = None) -> Iterator[SessionRow]:
-    size = 8  # most callers want the first few
-    ends: set[int] = set()  # a damaged index can lead in a circle
-    while True:
-        conditions: list[str] = ["true"]
-        parameters: list[object] = []
-        if scope is not None:
-            conditions.append("scope = ?")
-            parameters.append(scope)
-        if after is not None:
-            conditions.append("(write_order, key) < (?, ?)")
-            parameters += after
-        batch = tx.all(
-            f"{_SELECT} WHERE {' AND '.join(conditions)} ORDER BY write_order DESC, key DESC LIMIT ?",
-            *parameters,
-            size,
-        )
-        yield from map(_row, batch)
-        if len(batch) < size:
-            return
-        if (last := batch[-1][0]) in ends:
-            raise _out_of_order()
-        ends.add(last)
-        after, size = _row(batch[-1]).position, min(size * 8, _BATCH)
+def require_head(tx: Transaction, row: SessionRow) -> Head:
+    """For a row that this transaction has just found."""
+    if found := head(tx, row, None):
+        return found
+    raise _damaged()
+
+
+def in_scope(tx: Transaction, scope: str) -> list[SessionRow]:
+    return [to_row(columns) for columns in tx.all(f"{SELECT} WHERE scope = ? ORDER BY id", scope)]
 
 
 def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned: bool) -> list[SessionRow]:
@@ -140,16 +135,16 @@ def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned:
     only_owned = "AND owner_pid IS NOT NULL" if owned else ""
     # `scope || ''` keeps the planner on the key: by way of the scope's index each step would sort it all.
     in_scope, scopes = ("", ()) if scope is None else ("AND scope || '' = ?", (scope,))
-    batch = tx.all(f"{_SELECT} WHERE key > ? {only_owned} {in_scope} ORDER BY key LIMIT ?", after, *scopes, limit)
+    batch = tx.all(f"{SELECT} WHERE key > ? {only_owned} {in_scope} ORDER BY key LIMIT ?", after, *scopes, limit)
     if batch and batch[-1][0] <= after:  # the next step would be this one again
-        raise _out_of_order()
-    return [_row(columns) for columns in batch]
+        raise out_of_order()
+    return [to_row(columns) for columns in batch]
 
 
 def every(tx: Transaction, scope: str | None = None) -> Iterator[SessionRow]:
     """By key, in bounded memory."""
     after = 0
-    while batch := by_key(tx, scope, after, _BATCH, owned=False):
+    while batch := by_key(tx, scope, after, BATCH, owned=False):
         yield from batch
         after = batch[-1].key
 
@@ -158,10 +153,10 @@ def newest_order(tx: Transaction) -> int:
     return int(tx.all(_NEWEST_ORDER)[0][0])
 
 
-def last_write(tx: Transaction) -> str:
-    """Changes with every write to a session."""
-    sql = f"SELECT write_order, revision FROM sessions WHERE write_order < {_LAST_ORDER} ORDER BY 1 DESC LIMIT 1"
-    return ".".join(map(str, tx.one(sql) or ()))
+def writes_so_far(tx: Transaction) -> str:
+    """Changes with every write to a session, unless that deletes it. It reads the whole table."""
+    # Not every write moves the order. The remainder keeps the sum from overflowing.
+    return ".".join(map(str, tx.all("SELECT count(*), max(key), sum(revision % 1000000007) FROM sessions")[0]))
 
 
 def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
@@ -192,20 +187,29 @@ def free_order(tx: Transaction, wanted: int) -> int:
     return wanted
 
 
-def touch(tx: Transaction, key: int, revision: int, updated_at: int, order: int | None, appended: int) -> None:
+def touch(tx: Transaction, key: int, revision: int, updated_at: int | None, order: int | None, appended: int) -> None:
     """With no `order` that column is not named, since SQLite would rewrite its indexes even for the same value."""
     move, orders = ("", ()) if order is None else (", write_order = ?", (order,))
-    sql = f"UPDATE sessions SET revision = ?, updated_at = ?, last_seq = last_seq + ?{move} WHERE key = ?"
-    tx.execute(sql, revision, updated_at, appended, *orders, key)
+    tx.execute(
+        f"UPDATE sessions SET revision = ?, updated_at = coalesce(?, updated_at), last_seq = last_seq + ?{move} "
+        "WHERE key = ?",
+        *(revision, updated_at, appended, *orders, key),
+    )
     tx.written.add(key)
+
+
+def rename(tx: Transaction, key: int, name: Name) -> None:
+    tx.execute("UPDATE sessions SET scope = ?, id = ? WHERE key = ?", *name, key)
+
+
+def rename_parent(tx: Transaction, parent: Name, id: str) -> None:
+    tx.execute("UPDATE sessions SET parent = ? WHERE parent = ? AND scope || '' = ?", id, parent.id, parent.scope)
 
 
 def delete(tx: Transaction, row: SessionRow) -> bool:
     """Compare-and-delete: only that very session, and only at that revision. Its pages go with it."""
     log = log_state(tx, row.key)
-    deleted = tx.execute(
-        "DELETE FROM sessions WHERE key = ? AND uid = ? AND revision = ?", row.key, row.uid, row.revision
-    )
+    deleted = tx.execute(f"DELETE FROM sessions WHERE {_SAME} AND revision = ?", *_identity(row), row.revision)
     if deleted and not isinstance(log.family, int):
         families.mark_all_unswept(tx)
     elif deleted and log.last_seq:
@@ -235,11 +239,32 @@ def has_key(tx: Transaction, key: int) -> bool:
 
 
 def in_family(tx: Transaction, family: int) -> list[SessionRow]:
-    return [_row(columns) for columns in tx.all(f"{_SELECT} WHERE key = ? OR family = ? ORDER BY key", family, family)]
+    return [to_row(columns) for columns in tx.all(f"{SELECT} WHERE key = ? OR family = ? ORDER BY key", family, family)]
 
 
 def read_data(tx: Transaction, key: int) -> Data:
     return Data(*tx.one("SELECT revision, data FROM session_data WHERE session_key = ?", key) or (None, None))
+
+
+def read_data_and_labels(tx: Transaction, key: int) -> tuple[Data, dict[str, str]]:
+    """In one statement, as every handle needs both."""
+    found = tx.all(
+        "SELECT revision, '', data FROM session_data WHERE session_key = ? "
+        "UNION ALL SELECT NULL, name, value FROM labels WHERE session_key = ?",
+        *(key, key),
+    )
+    data = next((Data(revision, text) for revision, name, text in found if name == ""), Data(None, None))
+    return data, {name: value for _, name, value in found if name != ""}
+
+
+def own_bytes(tx: Transaction, key: int) -> int:
+    """Those of its data and pages."""
+    data, value, raw = map(tx.connection.byte_length.format, ("data", "value", "bytes"))
+    sql = (
+        f"SELECT coalesce((SELECT {data} FROM session_data WHERE session_key = ?), 0) + "
+        f"coalesce((SELECT sum(coalesce({value}, {raw})) FROM pages WHERE session_key = ?), 0)"
+    )
+    return int(tx.all(sql, key, key)[0][0])
 
 
 def data_revision(tx: Transaction, key: int) -> int | None:
@@ -257,7 +282,7 @@ def write_data(tx: Transaction, key: int, revision: int, data: str) -> None:
     )
 
 
-def _out_of_order() -> CorruptError:
+def out_of_order() -> CorruptError:
     return CorruptError("the table of sessions is damaged; run `sessiondb check`, and restore a backup")
 
 

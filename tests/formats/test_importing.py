@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import sessiondb
 from sessiondb import Liveness, ProcessId, formats
-from sessiondb.cli.exporting import export
-from sessiondb.cli.importing import import_
+from sessiondb.cli.transfer import export, import_
 from sessiondb.formats import exporting, import_files
 from sessiondb.formats.importing import files
 from tests.support import ROOT, bytes_on_disk, ids

@@ -14,7 +14,7 @@ OWNER, MEMBER, GROUP = 61001, 61002, 61003
 
 # It forks and imports all that it needs first, as the interpreter may lie where other users cannot read.
 AS_USER = """
-    import ctypes, hashlib, logging, pathlib, shutil
+    import ctypes, hashlib, logging, pathlib, psutil, shutil
     from sessiondb.core.prune import explicit
     path, user, group = args[0], int(args[1]), int(args[2])
     if user:

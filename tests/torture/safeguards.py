@@ -112,7 +112,8 @@ class Tree:
         assert self.runner.ask(options + files) in (0, 1), (self.root / "output").read_text()
         outcomes = {test: set() for test in tests}
         for case in ElementTree.parse(report).iter("testcase"):
-            module, function = case.get("classname").split(".")[-1], case.get("name").partition("[")[0]
+            module = next(part for part in case.get("classname").split(".") if part.startswith("test_"))
+            function = case.get("name").partition("[")[0]
             test = f"{module.removeprefix('test_')}::{function.removeprefix('test_')}"
             outcomes.get(test, set()).update(
                 {part.tag for part in case} & {"failure", "error", "skipped"} or {"passed"}

@@ -2,9 +2,10 @@
 
 import heapq
 import itertools
+import math
 import operator
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sessiondb import values
@@ -31,6 +32,7 @@ class Query(NamedTuple):
     after: str | None
     kind: str | None
     reverse: bool
+    before: str | None
 
 
 class Reader:
@@ -120,7 +122,7 @@ class Reader:
 
     def _plan(self) -> Iterator[int]:
         """The keys to read, in order. Unless `last` is given, they are not yet filtered by kind."""
-        branch, last, _, kind, reverse = self._query
+        branch, last, _, kind, reverse, _ = self._query
         if branch is not None and kind is None:
             return self._path(branch, reverse)  # which stops at the depth that `last` gives
         # `last` is found from the newest end.
@@ -137,11 +139,19 @@ class Reader:
             yield from (key for key, _, _, its, _, _ in self._rows(batch, "") if its == kind)  # "" matches no value
             size = ENTRIES_PER_STEP
 
-    def _after(self) -> int | None:
-        after = self._query.after
-        key = None if after is None else tree.find(self._tx, self._session, after)
-        if after is not None and key is None:
-            raise no_entry(self._name, after)
+    def _find(self, id: str | None) -> int | None:
+        key = None if id is None else tree.find(self._tx, self._session, id)
+        if id is not None and key is None:
+            raise no_entry(self._name, id)
+        return key
+
+    def _find_on(self, branch: str, tip: int | None, id: str | None) -> int | None:
+        key = self._find(id)
+        if key is not None and not tree.is_on_path(self._tx, key, tip):
+            raise NotFoundError(
+                f"entry {id!r} is not on branch {branch!r} of {self._name}, which may have been "
+                "rewound; read the branch from its start"
+            )
         return key
 
     def _path(self, branch: str, newest_first: bool) -> Iterator[int]:
@@ -150,16 +160,13 @@ class Reader:
             return iter(())
         if found.key is not None and found.id is None:
             raise tree.broken()
-        after = self._after()
-        if after is not None and not tree.is_on_path(self._tx, after, found.key):
-            raise NotFoundError(
-                f"entry {self._query.after!r} is not on branch {branch!r} of {self._name}, which may have been "
-                "rewound; read the branch from its start"
-            )
-        lowest = depth_of(after) + 1
+        tip, lowest = found.key, depth_of(self._find_on(branch, found.key, self._query.after)) + 1
+        if before := self._find_on(branch, found.key, self._query.before):
+            parent = tree.parent_of(self._tx, run_of(before))
+            tip = parent if before == runs.first_key(run_of(before), parent) else before - 1
         if self._query.last is not None and self._query.kind is None:
-            lowest = max(lowest, depth_of(found.key) - self._query.last + 1)
-        stretches = self._stretches_down(found.key, lowest)
+            lowest = max(lowest, depth_of(tip) - self._query.last + 1)
+        stretches = self._stretches_down(tip, lowest)
         if newest_first:
             return _chained(range(high, low - 1, -1) for low, high in stretches)
         ends = array("q", _chained(stretches))  # compact: there may be a run an entry
@@ -177,16 +184,15 @@ class Reader:
             limit = min(limit * 64, 1024)
 
     def _whole_tree(self, newest_first: bool) -> Iterator[int]:
-        after = self._after()
-        floor = 0 if after is None else entries.sequence(self._tx, after, after)[0][0]
+        floor, ceiling = self._seq_of(self._query.after) or 0, self._seq_of(self._query.before) or math.inf
         stretches = tree.reach(self._tx, tree.all_tips(self._tx, self._session))
         merged = heapq.merge(*(self._sequenced(stretch, newest_first) for stretch in stretches), reverse=newest_first)
-        past: Iterable[tuple[int, int]] = (
-            itertools.takewhile(lambda pair: pair[0] > floor, merged)
-            if newest_first
-            else itertools.dropwhile(lambda pair: pair[0] <= floor, merged)
-        )
-        return (key for _, key in past)
+        within = itertools.takewhile(lambda pair: pair[0] > floor if newest_first else pair[0] < ceiling, merged)
+        return (key for seq, key in within if floor < seq < ceiling)
+
+    def _seq_of(self, id: str | None) -> int | None:
+        key = self._find(id)
+        return None if key is None else entries.sequence(self._tx, key, key)[0][0]
 
     def _sequenced(self, stretch: Stretch, newest_first: bool) -> Iterator[tuple[int, int]]:
         low, high = stretch

@@ -3,8 +3,8 @@
 from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
 from sessiondb.engine import Engine
-from sessiondb.errors import log_failure
-from sessiondb.records import SECOND
+from sessiondb.errors import log_event, log_failure
+from sessiondb.records import SECOND, Name, PruneReport
 from sessiondb.rows import claims as claim_rows
 from sessiondb.rows import directories, housekeeping, sessions
 
@@ -52,14 +52,26 @@ class Pruner:
             if not housekeeping.begin_pass(tx, last.pruned_at, now, through):
                 return
         sweep = Sweep(engine, self._claims, self._folders, timeout=_TIMEOUT)
-        sweep.claims(engine.read(lambda tx: claim_rows.sample(tx, _CLAIMS)))
-        sweep.sessions(batch)
-        sweep.entries(most_families=_FAMILIES, most_steps=_STEPS, most_rows=_ROWS_SCANNED)
-        names = engine.read(lambda tx: directories.temporary(tx, None, _DIRECTORIES_EXAMINED))
-        sweep.directories(names, most=_DIRECTORIES_REMOVED)
+        try:
+            sweep.claims(engine.read(lambda tx: claim_rows.sample(tx, _CLAIMS)))
+            sweep.sessions(batch)
+            sweep.entries(most_families=_FAMILIES, most_steps=_STEPS, most_rows=_ROWS_SCANNED)
+            names = engine.read(lambda tx: directories.temporary(tx, None, _DIRECTORIES_EXAMINED))
+            sweep.directories(names, most=_DIRECTORIES_REMOVED)
+        finally:
+            _log(sweep.report(scrubbed=False))
         if self._folders.has_trash:
             self._folders.empty_trash()
         engine.shrink(_TIMEOUT)
+
+
+def _log(report: PruneReport) -> None:
+    for name in report.sessions:
+        log_event("info", "session %s was pruned, as its owner had died", Name(*name))
+    for name in report.claims:
+        log_event("info", "the claim on %s was pruned, as it had ended", Name(*name))
+    if report.entries or report.directories:
+        log_event("info", "%d unseen entries and %d idle directories were pruned", report.entries, report.directories)
 
 
 def _is_due(now: int, last: int) -> bool:

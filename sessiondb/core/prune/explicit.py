@@ -28,6 +28,7 @@ def prune(
     keep_latest: int,
     dry_run: bool,
     scrub: bool,
+    max_bytes: int | None,
 ) -> PruneReport:
     engine = core.engine
     if not dry_run:
@@ -44,7 +45,7 @@ def prune(
         after_deleting=lambda: _shrink_meanwhile(engine) if commits else None,
     )
     try:
-        _sweep_all(engine, sweep, scope, owned=older_than is None)
+        _sweep_all(engine, sweep, scope, max_bytes, owned=older_than is None)
         if not commits:
             return sweep.report(scrubbed=False)
         core.directories.empty_trash()
@@ -61,7 +62,7 @@ def _require_sound(engine: Engine) -> None:
         raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; run `sessiondb check`")
 
 
-def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, *, owned: bool) -> None:
+def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, max_bytes: int | None, *, owned: bool) -> None:
     def sessions_after(key: int) -> list[SessionRow]:
         return engine.read(lambda tx: sessions.by_key(tx, scope, key, ROWS_PER_BATCH, owned=owned))
 
@@ -70,6 +71,8 @@ def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, *, owned: bool) 
     while batch := sessions_after(after):
         sweep.sessions(batch)
         after = batch[-1].key
+    if max_bytes is not None:
+        sweep.make_room(scope, max_bytes)
     sweep.directories(engine.read(lambda tx: directories.temporary(tx, scope, arguments.MAX_INTEGER)))
     sweep.orphans()
     sweep.entries()
@@ -97,7 +100,7 @@ def _scrub(engine: Engine, *, however_large: bool) -> bool:
 
     def changes_since_scrub(tx: Transaction) -> str | None:
         record = housekeeping.read(tx)
-        state = f"{record.deletions}/{sessions.last_write(tx)}"
+        state = f"{record.deletions}/{sessions.writes_so_far(tx)}"
         return None if state == record.scrubbed_state else state
 
     state = engine.read(changes_since_scrub)

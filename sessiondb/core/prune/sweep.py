@@ -1,5 +1,7 @@
 """The steps that both kinds of prune are made of."""
 
+import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -8,12 +10,14 @@ from typing import TypeVar
 from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
 from sessiondb.core.history import garbage
+from sessiondb.core.labelling import PINNED
+from sessiondb.core.prune import room
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import CorruptError, log_failure
+from sessiondb.errors import CorruptError, StorageError, log_failure
 from sessiondb.process import Judge, Liveness
 from sessiondb.records import Name, PruneReport, is_time
 from sessiondb.rows import claims as claim_rows
-from sessiondb.rows import directories, families, housekeeping, sessions
+from sessiondb.rows import directories, families, housekeeping, labels, listing, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 
@@ -21,6 +25,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 ROWS_PER_BATCH = 500
+_TRIES_FOR_ROOM = 3
 _SECONDS_PER_BATCH = 0.03  # inside the gate
 
 
@@ -47,13 +52,15 @@ class Sweep:
         self._after_deleting = after_deleting
         self._judge = Judge()
         self._found = PruneReport([], [], 0, 0, False, [], [])
-        self._directories = self._entries = 0
+        self._directories = self._entries = self._excess_bytes = 0
         # What a dry run must imagine: the sessions that would be gone, and the families that would be unswept.
         self._imagined_gone: set[int] = set()
         self._imagined_unswept: set[int] = set()
 
     def report(self, *, scrubbed: bool) -> PruneReport:
-        return self._found._replace(entries=self._entries, directories=self._directories, scrubbed=scrubbed)
+        return self._found._replace(
+            entries=self._entries, directories=self._directories, scrubbed=scrubbed, excess_bytes=self._excess_bytes
+        )
 
     def claims(self, rows: list[ClaimRow]) -> None:
         verdicts = [(row, self._claims.liveness(row)) for row in rows]
@@ -73,26 +80,52 @@ class Sweep:
                 self._found.unknown_sessions.extend(_pairs([row.name]))
             elif verdict is Liveness.DEAD or (row.owner is None and self._is_idle(row)):
                 over.append(row)
+        self._delete_sessions(over)
+
+    def make_room(self, scope: str | None, max_bytes: int) -> None:
+        """Remove the longest idle sessions until the rest fit. It measures again if one was written meanwhile."""
+
+        def plan(tx: Transaction) -> room.Plan:
+            def may_go(row: SessionRow) -> bool:
+                is_sound = is_time(row.updated_at) and is_time(row.write_order)
+                return row.owner is None and is_sound and not self._is_spared(tx, row, newest)
+
+            newest: dict[tuple[Transaction, str], set[int]] = {}
+            return room.plan(tx, scope, max_bytes, may_go, self._imagined_gone)
+
+        for _ in range(_TRIES_FOR_ROOM):
+            remove, self._excess_bytes = self._engine.read(plan)
+            if self._delete_sessions(remove) == len(remove):
+                return
+        self._excess_bytes = self._engine.read(lambda tx: room.plan(tx, scope, max_bytes, lambda _: False, ())).excess
+
+    def _delete_sessions(self, rows: list[SessionRow]) -> int:
         newest: dict[tuple[Transaction, str], set[int]] = {}
 
         def delete(tx: Transaction, row: SessionRow) -> bool:
-            if self._claims.in_force(tx, row.name):
+            if self._is_spared(tx, row, newest):
                 return False
-            if row.owner is None:
-                # Asked in the deleting transaction: the scope's newer sessions may have gone since.
-                if (tx, row.name.scope) not in newest:
-                    newest[tx, row.name.scope] = self._newest_keys(tx, row.name.scope)
-                if row.key in newest[tx, row.name.scope]:
-                    return False
             if not self._dry_run:
                 return sessions.delete(tx, row)
+            self._imagined_gone.add(row.key)
             if (log := sessions.log_state(tx, row.key)).last_seq:
-                self._imagined_gone.add(row.key)
                 self._imagined_unswept.add(log.family)
             return True
 
-        for batch in self.delete_each(over, delete):
+        before = len(self._found.sessions)
+        for batch in self.delete_each(rows, delete):
             self._found.sessions.extend(_pairs(row.name for row, _ in batch))
+        return len(self._found.sessions) - before
+
+    def _is_spared(self, tx: Transaction, row: SessionRow, newest: dict[tuple[Transaction, str], set[int]]) -> bool:
+        """Ask in the deleting transaction: a claim or a pin may be new, and the scope's newer sessions may be gone."""
+        if self._claims.in_force(tx, row.name):
+            return True
+        if row.owner is not None:  # who has died
+            return False
+        if (tx, row.name.scope) not in newest:
+            newest[tx, row.name.scope] = self._newest_keys(tx, row.name.scope)
+        return row.key in newest[tx, row.name.scope] or labels.has(tx, row.key, PINNED)
 
     def orphans(self) -> None:
         """What a deletion by hand left. It tells nothing of the session's family, so all are looked at."""
@@ -147,13 +180,21 @@ class Sweep:
             vacant = name in pruned or sessions.find(tx, name) is None
             return vacant and self._claims.in_force(tx, name) is None and directories.is_temporary(tx, name)
 
-        def delete(tx: Transaction, judged: tuple[Name, int]) -> bool:
-            still = is_unused(tx, judged[0]) and self._folders.is_unchanged(*judged)
-            return still and (self._dry_run or self._folders.delete(tx, judged[0]))
+        def delete(tx: Transaction, judged: tuple[Name, str, int]) -> bool:
+            name, path, change = judged
+            still = is_unused(tx, name) and self._folders.is_unchanged(path, change)
+            return still and self._folders.path(tx, name) == path and (self._dry_run or self._folders.delete(tx, name))
 
-        unused = self._engine.read(lambda tx: [name for name in names if is_unused(tx, name)])
-        changes = ((name, self._folders.last_change(name, self._engine.now())) for name in unused)
-        idle = ((name, change) for name, change in changes if change is not None)
+        def unused(tx: Transaction) -> list[tuple[Name, str]]:
+            found = []
+            for name in filter(functools.partial(is_unused, tx), names):
+                with contextlib.suppress(StorageError, CorruptError):  # with no telling where it is, it stays
+                    found.append((name, self._folders.path(tx, name)))
+            return found
+
+        now = self._engine.now()
+        changes = ((name, path, self._folders.last_change(path, now)) for name, path in self._engine.read(unused))
+        idle = ((name, path, change) for name, path, change in changes if change is not None)
         for batch in self.delete_each(list(itertools.islice(idle, most)), delete):
             self._directories += len(batch)
 
@@ -184,7 +225,9 @@ class Sweep:
         return self._idle_before is not None and is_time(row.updated_at) and row.updated_at < self._idle_before
 
     def _newest_keys(self, tx: Transaction, scope: str) -> set[int]:
-        visible = (row.key for row in sessions.newest_first(tx, scope) if not self._judge.is_dead(row.owner))
+        visible = (
+            row.key for row in listing.newest_first(tx, listing.Filter(scope)) if not self._judge.is_dead(row.owner)
+        )
         return set(itertools.islice(visible, self._keep_latest))
 
 

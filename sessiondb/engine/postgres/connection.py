@@ -90,6 +90,8 @@ class _Driver(psycopg.Connection[Row]):
 class PostgresConnection:
     """A connection in autocommit mode, so that transactions begin only when we say."""
 
+    byte_length = "octet_length({})"
+
     def __init__(self, address: Address, deadline: float) -> None:
         self._address = address
         self.location = address.location

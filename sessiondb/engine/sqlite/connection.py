@@ -39,6 +39,8 @@ class _Driver(sqlite3.Connection):
 class SqliteConnection:
     """A connection in autocommit mode, so that transactions begin only when we say."""
 
+    byte_length = "length(CAST({} AS BLOB))"
+
     def __init__(self, uri: str, location: str) -> None:
         self.location = location
         self.inherited = False

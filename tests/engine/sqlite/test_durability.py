@@ -106,10 +106,11 @@ def in_snapshot(db, session, step):
     in_transaction,
     in_snapshot,
 ], ids=["write", "modify", "shrink", "transaction", "snapshot"])  # fmt: skip
-def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_write(connect, action):
+def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_write(connect, action, request):
     db, other = connect(durability="normal"), connect(durability="normal", timeout=5)
     session, seen = db.create("a"), other.get("a")
-    gc.collect()  # or an interrupt could land in the finalizer of an earlier test's garbage, which swallows it
+    gc.disable()  # or an interrupt could land in a collection's callbacks, which swallow it
+    request.addfinalizer(gc.enable)
 
     def interrupt_at(left):
         """Raises where Python delivers signals: on entering a function, and on returning from a C one."""

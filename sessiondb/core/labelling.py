@@ -1,0 +1,26 @@
+"""Labels: what people and programs say about a session."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from sessiondb import arguments
+from sessiondb.engine import Transaction
+from sessiondb.errors import InvalidInputError
+from sessiondb.rows import labels
+
+Changes: TypeAlias = Mapping[str, str | None]  # None removes
+
+PINNED = "pinned"  # no prune removes a session that has it for its age or for room
+
+
+def change(tx: Transaction, session: int, before: Mapping[str, str], changes: Changes) -> dict[str, str]:
+    """Write only what differs from `before`, and return the labels as they now are."""
+    after = {name: value for name, value in sorted({**before, **changes}.items()) if value is not None}
+    if len(after) > max(arguments.MAX_LABELS, len(before)):
+        raise InvalidInputError(f"a session has at most {arguments.MAX_LABELS} labels; remove some, or use pages")
+    for name, value in changes.items():
+        if value is None and name in before:
+            labels.delete(tx, session, name)
+        elif value is not None and value != before.get(name):
+            labels.put(tx, session, name, value)
+    return after
