@@ -1,9 +1,11 @@
 """Gathers the commands, and runs the one that a command line names."""
 
+from collections.abc import Iterator
+
 import click
 
 from sessiondb import SessionDBError
-from sessiondb.cli import options, prune, run, sessions, show, transfer, upkeep
+from sessiondb.cli import options, prune, run, scan, scripting, sessions, show, transfer, upkeep
 from sessiondb.cli.exits import Failure, Status, status_of
 
 
@@ -14,9 +16,11 @@ def root() -> None:
 
 
 for command in (
-    *(sessions.list_, sessions.claims, sessions.fork, sessions.delete, show.show, prune.prune, run.run),
+    *(sessions.list_, sessions.claims, sessions.fork, sessions.label, sessions.mv, sessions.delete),
+    *(scripting.create, scripting.append, scripting.get, scripting.put),
     *(transfer.import_, transfer.restore, transfer.export, transfer.dump),
-    *(upkeep.stats, upkeep.check, upkeep.backup, upkeep.migrate, upkeep.scan),
+    *(upkeep.stats, upkeep.check, upkeep.backup, upkeep.migrate),
+    *(show.show, prune.prune, scan.scan, run.run),
 ):
     command.params += options.COMMON
     root.add_command(command)
@@ -48,8 +52,15 @@ def dispatch(arguments: list[str]) -> int:
     if policy:  # errors quote the command line
         from sessiondb.core.scanning import scrubbed_error
 
-        message = scrubbed_error(policy, message, [*arguments, *(word.partition("=")[2] for word in arguments)])
+        message = scrubbed_error(policy, message, [*arguments, *_parts(arguments)])
     raise Failure(message, status)
+
+
+def _parts(arguments: list[str]) -> Iterator[str]:
+    """What a message may quote of `--option=value`, `KEY=VALUE` and `--option=KEY=VALUE`."""
+    for word in arguments:
+        yield word.partition("=")[2]
+        yield from word.split("=", 2)
 
 
 def _sentence(error: click.UsageError) -> str:

@@ -15,6 +15,7 @@ class Status(enum.IntEnum):
     USAGE = 2
     NOT_FOUND = 3
     FOUND = 4  # by `scan`
+    COPIES_MAY_REMAIN = 5  # after `scan --fix`
     # `run` also passes on its command's status, so these are numbers that commands seldom use.
     IN_USE = 75  # EX_TEMPFAIL
     RUN_FAILED = 125

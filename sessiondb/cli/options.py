@@ -1,17 +1,27 @@
 """Options and kinds of argument that several commands share."""
 
 import math
+import os
 import re
+from collections.abc import Iterable
 from datetime import timedelta
+from typing import TypeVar
 
 import click
 
-from sessiondb import Policy
+from sessiondb import Policy, arguments
 from sessiondb.cli import output
+
+T = TypeVar("T")
 
 _DB, _POLICY = "sessiondb.db", "sessiondb.policy"
 
 _SECONDS_IN = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
+_BYTES_IN = {"b": 1, "byte": 1, "bytes": 1} | {
+    prefix + ending: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for ending, base in (("b", 1000), ("ib", 1024), ("i", 1024))
+}
 
 
 def _remember_db(context: click.Context, _: click.Parameter, value: str | None) -> None:
@@ -69,6 +79,34 @@ any_scope = click.option("--scope", metavar="SCOPE", help="Only this scope, take
 one_scope = click.option(
     "--scope", metavar="SCOPE", default="", help="The session's scope, taken literally. Default: the empty scope."
 )
+run_scope = click.option(
+    "--scope",
+    metavar="SCOPE",
+    help="The session's scope, taken literally. Default: the empty scope, or for $SESSIONDB_ID, $SESSIONDB_SCOPE.",
+)
+
+
+def scope_of(id: str | None, scope: str | None) -> str:
+    """The value of `run_scope`. Other ids keep the usual default, so a script means the same under `run`."""
+    if scope is not None:
+        return scope
+    return os.environ.get("SESSIONDB_SCOPE", "") if id and id == os.environ.get("SESSIONDB_ID") else ""
+
+
+def label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise click.UsageError(f"The label {text!r} is not KEY=VALUE; for an empty value, end it with =.")
+    return key, value
+
+
+def by_key(labels: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """Letting the last one win would drop the other in silence."""
+    found: dict[str, T] = {}
+    for key, value in labels:
+        if found.setdefault(key, value) != value:
+            raise click.UsageError(f"The label {key!r} is given twice, differently; keep one.")
+    return found
 
 
 def count_or_all(text: str) -> int | None:
@@ -103,3 +141,21 @@ def duration(text: str) -> timedelta:
         return timedelta(seconds=float(parts[1]) * _SECONDS_IN[parts[2]])
     except OverflowError:
         raise click.BadParameter(f"{text!r} is too long a time.") from None
+
+
+def size(text: str) -> int:
+    """In bytes. Nothing is guessed, as a size taken for less than was meant deletes sessions."""
+    from decimal import Decimal
+
+    parts = re.fullmatch(r"([0-9.,]*[0-9])\s*([a-z]*)", text.strip().lower())
+    number, unit = parts.groups() if parts else ("", "")
+    if unit in ("k", "m", "g", "t"):
+        prefix = unit.upper()
+        raise click.BadParameter(f"{text!r} may count in 1000s or in 1024s; write {prefix}B or {prefix}iB.")
+    if unit not in _BYTES_IN:
+        raise click.BadParameter(f"{text!r} is not a number and a unit, such as 500MB, 2GB or 1.5GiB.")
+    if "," in number or number.count(".") > 1 or re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", number):
+        raise click.BadParameter(f"{text!r} may have thousands or a fraction; write it like 1500MB or 1.5GB.")
+    if (total := Decimal(number) * _BYTES_IN[unit]) > arguments.MAX_INTEGER:
+        raise click.BadParameter(f"{text!r} is too large a size.")
+    return int(total)

@@ -21,14 +21,20 @@ _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
     "--older-than",
     type=options.duration,
     metavar="AGE",
-    help="Also remove sessions with no owner and no claim that have been idle this long, such as 30d or 12h.",
+    help="Also remove sessions that have been idle this long, such as 30d or 12h.",
+)
+@click.option(
+    "--max-size",
+    type=options.size,
+    metavar="SIZE",
+    help="Also remove the longest idle sessions until the stored values fit in this, such as 2GB or 500MiB.",
 )
 @click.option(
     "--keep-latest",
     type=click.IntRange(min=0),
     default=1,
     metavar="N",
-    help="With --older-than, spare this many of each scope's newest sessions. Default: 1.",
+    help="With --older-than or --max-size, spare this many of each scope's newest sessions. Default: 1.",
 )
 @click.option("--scrub", is_flag=True, help="Clear deleted content even from a file so large that writers will wait.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
@@ -37,6 +43,7 @@ _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
 def prune(
     scope: str | None,
     older_than: timedelta | None,
+    max_size: int | None,
     keep_latest: int,
     scrub: bool,
     dry_run: bool,
@@ -45,19 +52,27 @@ def prune(
 ) -> None:
     """Remove what is dead, and entries that no session sees.
 
-    A session or a claim is dead when its process is. What cannot be proved dead is UNKNOWN, and is kept.
+    A session or a claim is dead when its process is. What cannot be proved dead is UNKNOWN, and is kept. No
+    session that has an owner, a claim or the label `pinned` is removed for its age or for room.
     """
     connect = stores.to_read if dry_run else stores.to_change
 
     def one_pass() -> PruneReport:
         with connect(timeout=_WATCH_TIMEOUT if watch else stores.TIMEOUT) as db:
-            return db.prune(scope=scope, older_than=older_than, keep_latest=keep_latest, dry_run=dry_run, scrub=scrub)
+            return db.prune(
+                scope=scope,
+                older_than=older_than,
+                max_bytes=max_size,
+                keep_latest=keep_latest,
+                dry_run=dry_run,
+                scrub=scrub,
+            )
 
     for report in _watch(one_pass, watch) if watch else [one_pass()]:
         if as_json:
             output.say_json(report._asdict(), one_line=bool(watch))
         else:
-            _say_report(report, dry_run=dry_run, scrub=scrub)
+            say_report(report, dry_run=dry_run, scrub=scrub)
         sys.stdout.flush()
 
 
@@ -76,7 +91,7 @@ def _watch(one_pass: Callable[[], PruneReport], interval: float) -> Iterator[Pru
 
 
 def _kept(report: PruneReport) -> object:
-    return report.unknown_sessions, report.unknown_claims, report.scrubbed
+    return report.unknown_sessions, report.unknown_claims, report.scrubbed, report.excess_bytes > 0
 
 
 def _ticks(interval: float) -> Iterator[None]:
@@ -97,7 +112,7 @@ def _ticks(interval: float) -> Iterator[None]:
             time.sleep(min(left, _LONGEST_SLEEP))
 
 
-def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool) -> None:
+def say_report(report: PruneReport, *, dry_run: bool, scrub: bool) -> None:
     removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
     for kind, names in (("session", report.sessions), ("claim", report.claims)):
         for name in names:
@@ -114,6 +129,11 @@ def _say_report(report: PruneReport, *, dry_run: bool, scrub: bool) -> None:
     if report.directories:
         counts.append(words.count(report.directories, "directory", "directories"))
     output.say(f"{removed} {', '.join(counts[:-1])} and {counts[-1]}.")
+    if report.excess_bytes:
+        output.say(
+            f"Still {words.size(report.excess_bytes)} over --max-size: "
+            "the rest is pinned, owned, claimed or spared by --keep-latest."
+        )
     if report.scrubbed:
         output.say("Scrubbed: no deleted content remains in the store.")
     elif stores.server_url() and not dry_run:

@@ -10,7 +10,9 @@ from sessiondb.cli.exits import Failure
 from sessiondb.cli.tree import Tree, survey
 from sessiondb.core import walk
 
-_FIELDS = ("id", "scope", "uid", "data", "revision", "owner", "parent", "protocol", "created_at", "updated_at")
+_FIELDS = (
+    "id", "scope", "uid", "data", "revision", "owner", "parent", "protocol", "created_at", "updated_at", "labels",
+)  # fmt: skip
 
 
 class Reader:

@@ -1,22 +1,52 @@
-"""`list`, `claims`, `fork` and `delete`: the commands on sessions and their names."""
+"""`list`, `claims`, `fork`, `label`, `mv` and `delete`: the commands on sessions and their names."""
+
+import contextlib
 
 import click
 
-from sessiondb import ExistsError
+from sessiondb import ANY, ClaimedError, ExistsError, NotFoundError
 from sessiondb.cli import options, output, reading, stores, words
-from sessiondb.cli.exits import Failure, Status
+from sessiondb.cli.exits import Failure, Status, status_of
+from sessiondb.store import LabelFilter
 
 
 @click.command("list")
 @options.any_scope
+@click.option(
+    "--label",
+    "labels",
+    metavar="KEY[=VALUE]",
+    multiple=True,
+    help="Only sessions with this label, of this value if one is given. May be repeated.",
+)
+@click.option(
+    "--no-label", "absent", metavar="KEY", multiple=True, help="Only those without this one. May be repeated."
+)
+@click.option("--parent", metavar="ID", help="Only the children of this session, such as its forks.")
+@click.option("--no-parent", is_flag=True, help="Only sessions that have no parent.")
 @click.option("--limit", type=click.IntRange(min=0), metavar="N", help="At most this many sessions.")
 @click.option("--dead", is_flag=True, help="Also the sessions whose owner has died.")
 @options.as_json
-def list_(scope: str | None, limit: int | None, dead: bool, as_json: bool) -> None:
+def list_(
+    scope: str | None,
+    labels: tuple[str, ...],
+    absent: tuple[str, ...],
+    parent: str | None,
+    no_parent: bool,
+    limit: int | None,
+    dead: bool,
+    as_json: bool,
+) -> None:
     """List sessions, the last written first."""
+    if no_parent and parent is not None:
+        raise click.UsageError("Give --parent or --no-parent, not both.")
+    present = (options.label(text) if "=" in text else (text, ANY) for text in labels)
+    wanted: LabelFilter = options.by_key([*present, *_without(absent)])
+    child_of = parent if no_parent or parent is not None else ANY
     with stores.to_read() as db, db.snapshot():
         reader = reading.Reader(db)
-        sessions = [reader.session(session) for session in db.list(scope=scope, limit=limit, dead=dead)]
+        found = db.list(scope=scope, labels=wanted, parent=child_of, limit=limit, dead=dead)
+        sessions = [reader.session(session) for session in found]
         claims = {} if as_json else reader.claims(scope)
     if as_json:
         output.say_json(sessions)
@@ -30,11 +60,21 @@ def list_(scope: str | None, limit: int | None, dead: bool, as_json: bool) -> No
                 words.holder(claims.get((session["scope"], session["id"]))),
                 words.age(session["created_at"]),
                 words.age(session["updated_at"]),
+                session["labels"].get("title"),
+                words.labels({key: value for key, value in session["labels"].items() if key != "title"}),
             )
             for session in sessions
         )
-        output.say_table(rows, heading=("ID", "SCOPE", "OWNER", "LIVENESS", "HOLDER", "AGE", "IDLE"))
+        output.say_table(rows, heading=("ID", "SCOPE", "OWNER", "LIVENESS", "HOLDER", "AGE", "IDLE", "TITLE", "LABELS"))
     reader.finish()
+
+
+def _without(keys: tuple[str, ...]) -> list[tuple[str, None]]:
+    """Taken as a key, KEY=VALUE would match no label, and seem to have worked."""
+    for key in keys:
+        if "=" in key:
+            raise click.UsageError(f"{key!r} has a value; give only the label's key.")
+    return [(key, None) for key in keys]
 
 
 @click.command()
@@ -90,12 +130,70 @@ def fork(id: str, new_id: str | None, scope: str, branch: str | None, at: str | 
 
 @click.command()
 @click.argument("id")
-@options.one_scope
-def delete(id: str, scope: str) -> None:
-    """Delete a session with its pages and log.
+@click.argument("labels", metavar="[KEY=VALUE]...", nargs=-1)
+@click.option("--remove", metavar="KEY", multiple=True, help="Remove this label, if it is set. May be repeated.")
+@options.run_scope
+def label(id: str, labels: tuple[str, ...], remove: tuple[str, ...], scope: str | None) -> None:
+    """Set or remove a session's labels.
 
-    A claimed session is refused. The session's owner, if it has one, is left running. Forks keep their entries.
+    The session may be in use, and keeps its place in the list. `title` is what list shows, and `pinned=` keeps prune
+    from removing the session for its age or for room.
     """
+    if not labels and not remove:
+        raise click.UsageError("Give KEY=VALUE or --remove KEY; `sessiondb show` prints the labels.")
+    changes = options.by_key([*map(options.label, labels), *_without(remove)])
     with stores.to_change() as db:
-        if not db.delete(id, scope=scope):
-            raise stores.not_found(db, id, scope)
+        stores.find_living(db, id, options.scope_of(id, scope)).label(changes)
+
+
+@click.command()
+@click.argument("id", required=False)
+@click.argument("new_id", required=False)
+@click.option("--scope", metavar="SCOPE", help="The scope to move from, taken literally. Default: the empty scope.")
+@click.option("--to-scope", metavar="SCOPE", help="The scope to move to, taken literally. Default: the same.")
+@click.option("--all", "whole_scope", is_flag=True, help="Move every session of --scope, or none if one cannot be.")
+def mv(id: str | None, new_id: str | None, scope: str | None, to_scope: str | None, whole_scope: bool) -> None:
+    """Rename a session, or move it or all to another scope.
+
+    A session keeps its content, times, labels and directory. Nothing is overwritten, and a claimed name is refused.
+    """
+    try:
+        if whole_scope and id is None and scope is not None and to_scope is not None:
+            _move_scope(scope, to_scope)
+        elif not whole_scope and id is not None and (new_id is not None or to_scope is not None):
+            with stores.to_change() as db:
+                stores.find_living(db, id, scope or "")  # for its errors
+                db.move(id, scope=scope or "", to_id=new_id, to_scope=to_scope)
+        else:
+            raise click.UsageError("Give ID with NEW_ID or --to-scope; or --all with --scope and --to-scope.")
+    except ExistsError as error:
+        raise Failure(str(error), Status.IN_USE) from error
+
+
+def _move_scope(scope: str, to: str) -> None:
+    with stores.to_change() as db:
+        if not db.list(scope=scope, limit=1, dead=True):  # usually a typing mistake
+            raise Failure(f"scope {scope!r} has no sessions; `sessiondb list` shows them all", Status.NOT_FOUND)
+        output.say(f"Moved {words.count(db.move_scope(scope, to), 'session')}.")
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@options.one_scope
+def delete(ids: tuple[str, ...], scope: str) -> None:
+    """Delete sessions with their pages and logs.
+
+    If one is missing or claimed, none is deleted. A session's owner, if it has one, is left running. Forks keep their
+    entries.
+    """
+    several = len(set(ids)) > 1
+    with stores.to_change() as db:
+        try:
+            with db.transaction() if several else contextlib.nullcontext():
+                for id in dict.fromkeys(ids):
+                    if not db.delete(id, scope=scope):
+                        raise NotFoundError
+        except (NotFoundError, ClaimedError) as error:
+            # Outside the transaction, as looking for the id in other scopes reads every session.
+            cause = error if isinstance(error, ClaimedError) else stores.not_found(db, id, scope)
+            raise Failure(f"{'nothing was deleted: ' if several else ''}{cause}", status_of(error)) from error

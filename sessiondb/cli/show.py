@@ -82,6 +82,7 @@ def _say_session(session: dict[str, Any]) -> None:
             ("holder", words.holder(session["claim"])),
             ("created", words.moment(session["created_at"])),
             ("updated", words.moment(session["updated_at"])),
+            ("labels", words.labels(session["labels"])),
             ("branches", ", ".join(branches)),
             ("data", _DAMAGED if session["data"] is None else _value(session["data"])),
         ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import sessiondb
-from sessiondb import CorruptError, NotFoundError, Session, Store, arguments
+from sessiondb import CorruptError, Liveness, NotFoundError, Session, Store, arguments
 from sessiondb.cli import options, words
 from sessiondb.cli.exits import Failure, Status
 from sessiondb.engine import target as engine_target
@@ -50,6 +50,14 @@ def find(db: Store, id: str, scope: str) -> Session:
         session = next(iter(_with_id(db, id, arguments.scope(scope))), None)
     if session is None:
         raise not_found(db, id, scope)
+    return session
+
+
+def find_living(db: Store, id: str, scope: str) -> Session:
+    """For a write, which would be lost with a dead owner's session at the next prune."""
+    session = find(db, id, scope)
+    if session.owner and session.owner.liveness() is Liveness.DEAD:
+        raise Failure(f"session {words.name(scope, id)} is over, as its owner has died", Status.NOT_FOUND)
     return session
 
 

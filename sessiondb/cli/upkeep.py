@@ -1,18 +1,11 @@
-"""`stats`, `check`, `backup`, `migrate` and `scan`: commands on the store as a whole."""
-
-import contextlib
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+"""`stats`, `check`, `backup` and `migrate`: commands on the store as a whole."""
 
 import click
 
 import sessiondb
-from sessiondb import NotFoundError, Policy, VersionError
+from sessiondb import NotFoundError, VersionError
 from sessiondb.cli import options, output, stores, words
 from sessiondb.cli.exits import Failure, Status
-
-if TYPE_CHECKING:
-    from sessiondb.core.scanning import Finding, Gap, Whose
 
 
 @click.command()
@@ -79,59 +72,3 @@ def migrate(create: bool) -> None:
     with sessiondb.connect(options.target(), auto_prune=False) as db:
         now = db.stats()
     output.say(f"{now.location} {outcome} schema {now.schema}.")
-
-
-@click.command()
-@options.any_scope
-@options.as_json
-def scan(scope: str | None, as_json: bool) -> None:
-    """Find stored secrets, or whatever --policy would stop.
-
-    It prints where each is and which rule matches, never the text, and changes nothing. The exit status is 4 if
-    anything was found.
-    """
-    from sessiondb.core import scanning
-
-    found = gaps = 0
-
-    def counted(results: Iterable["Finding | Gap"]) -> Iterator["Finding"]:
-        """Passes the findings on. Gaps go to stderr as they come."""
-        nonlocal found, gaps
-        for result in results:
-            if isinstance(result, scanning.Gap):
-                gaps += 1
-                whose = "" if result.whose.id is None else f"{_name(result.whose)}: "
-                output.complain(f"error: {whose}{result.cause}")
-            else:
-                found += 1
-                yield result
-
-    policy = options.policy() or Policy(secrets=True)
-    with stores.to_read() as db, contextlib.closing(scanning.scan(db._core, policy, scope)) as results:
-        findings = counted(results)
-        if as_json:
-            fields = ({**f.whose._asdict(), **f.decision._asdict(), "shared": f.shared} for f in findings)
-            output.say_json_streaming({}, "findings", fields)
-        else:
-            for whose, (action, label, place), shared in findings:
-                output.say(f"{_name(whose)}{' and perhaps its forks' if shared else ''}: {place}: {action} {label!r}")
-            output.say(f"Found {words.count(found, 'match', 'matches')}.")
-            output.say(
-                "Deleted and overwritten text may stay in the server's files, log and replicas, unsearched."
-                if stores.server_url()
-                else "Deleted and overwritten text may stay in the file, unsearched, until `sessiondb prune --scrub`."
-            )
-    if found:
-        raise click.exceptions.Exit(Status.FOUND)
-    if gaps:
-        raise Failure("not all could be searched; `sessiondb check` says more about damage")
-
-
-def _name(whose: "Whose") -> str:
-    if whose.scope is None or whose.id is None:
-        return "in no session, awaiting a prune"
-    name = words.name(whose.scope, whose.id)
-    if whose.uid is None:
-        return name
-    # Only the uid tells which session a masked name is.
-    return f"session {name}" + (f" (uid {whose.uid})" if "[REDACTED:" in name else "")

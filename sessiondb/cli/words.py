@@ -23,6 +23,10 @@ def some(things: list[str]) -> str:
     return ", ".join(things[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
+def labels(labels: dict[str, str]) -> str:
+    return ", ".join(f"{key}={value}" if value else str(key) for key, value in labels.items())
+
+
 def holder(claim: ClaimRecord | None) -> str | None:
     if claim is None:
         return None

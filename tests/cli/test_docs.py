@@ -71,5 +71,5 @@ def test_the_examples_print_what_the_manual_says(path, tmp_path):
         line, _, expected = example.partition("\n")
         done = subprocess.run(line, shell=True, text=True, **options)
         assert steady(done.stdout) == steady(expected), line
-        fails = expected.startswith("sessiondb:") or re.search("^Found [1-9]", expected, flags=re.MULTILINE)
+        fails = expected.startswith("sessiondb:") or re.search("^(Found|Left) [1-9]", expected, flags=re.MULTILINE)
         assert (done.returncode != 0) == bool(fails), line

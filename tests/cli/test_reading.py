@@ -34,9 +34,9 @@ def test_list_shows_owner_liveness_holder_and_age(path, connect, clock):
     db.create("owned", owner=os.getpid())
     with db.claim("old", scope="shop"):
         assert call(path, "list").rows == [
-            ["ID", "SCOPE", "OWNER", "LIVENESS", "HOLDER", "AGE", "IDLE"],
-            ["owned", "-", pid, "alive", "-", "2h", "2h"],
-            ["old", "shop", "-", "-", pid, "3d", "2h"],
+            ["ID", "SCOPE", "OWNER", "LIVENESS", "HOLDER", "AGE", "IDLE", "TITLE", "LABELS"],
+            ["owned", "-", pid, "alive", "-", "2h", "2h", "-", "-"],
+            ["old", "shop", "-", "-", pid, "3d", "2h", "-", "-"],
         ]
 
 
@@ -51,6 +51,7 @@ def test_list_json_has_the_fields_of_the_api(path, db):
         },
         "owner": dataclasses.asdict(ProcessId.current()),
         "liveness": "alive",
+        "labels": {},
     }
 
 

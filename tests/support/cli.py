@@ -1,6 +1,5 @@
 """How the tests run the command: in this process where only its output matters, else as a real one."""
 
-import contextlib
 import io
 import json
 import signal
@@ -42,14 +41,15 @@ class Outcome(NamedTuple):
         return line
 
 
-def call(path, *arguments, encoding="utf-8", terminal=False):
+def call(path, *arguments, encoding="utf-8", terminal=False, stdin=b""):
     """In this process, which is much faster. Not for `run` or `--watch`, which take over signals."""
     out = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), encoding)
     err = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), "utf-8", "backslashreplace")
+    typed = io.TextIOWrapper((Screen if terminal else io.BytesIO)(stdin))
     argv = ["sessiondb", *(["--db", str(path)] if path else []), *map(str, arguments)]
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
-        with mock.patch.object(sys, "argv", argv), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        with mock.patch.multiple(sys, argv=argv, stdin=typed, stdout=out, stderr=err):
             main()
     except SystemExit as exit:
         return Outcome(exit.code, out.buffer.getvalue().decode(encoding), err.buffer.getvalue().decode())
