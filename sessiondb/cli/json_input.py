@@ -1,6 +1,7 @@
 """Reads the JSON that a command is given, as an argument or on standard input."""
 
 import json
+import os
 import sys
 from collections import Counter
 from typing import Any
@@ -17,8 +18,7 @@ def read(argument: str | None) -> Any:
     """With None or "-", from standard input. What is JSON but cannot be stored is left for the store to refuse."""
     if argument is None or argument == "-":
         return _parse(_standard_input(is_named=argument == "-"), "standard input")
-    # An argument's undecodable bytes are surrogates here, and are to be refused like any others.
-    return _parse(argument.encode(errors="surrogatepass"), "the argument")
+    return _parse(os.fsencode(argument), "the argument")  # its own bytes, so that the locale does not matter
 
 
 def _standard_input(*, is_named: bool) -> bytes:
@@ -55,9 +55,14 @@ def _syntax_error(error: json.JSONDecodeError) -> str:
     if not error.doc.strip():
         return "is empty; give one JSON value"
     cause = error.msg.removesuffix(" at").removesuffix(" starting")
-    if error.msg == "Extra data":
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#", "```")):
+        cause = "a comment or a code fence; leave it out"
+    elif before.endswith(",") and rest.startswith(("]", "}")):
+        cause = "a comma before the closing bracket; leave it out"
+    elif error.msg == "Extra data":
         cause = "more follows the first value; give only one"
-    elif not error.doc[: error.pos].strip() and error.msg == "Expecting value":
+    elif not before and error.msg == "Expecting value":
         cause += """; text needs double quotes, as in '"hello"'"""
     return f"is not JSON at line {error.lineno}, column {error.colno}: {cause[0].lower()}{cause[1:]}"
 

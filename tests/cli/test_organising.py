@@ -34,7 +34,7 @@ def test_label_sets_and_removes_even_while_the_session_is_claimed(path, db):
 )
 def test_an_unclear_command_changes_nothing(path, db, arguments):
     db.create("a")
-    call(path, *arguments).error(2)
+    assert "No such" not in call(path, *arguments).error(2)
     assert db.get("a").revision == 1
 
 

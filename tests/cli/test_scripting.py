@@ -1,6 +1,7 @@
 """create, append, get and put, and the JSON that they read."""
 
 import json
+import os
 import shlex
 
 import pytest
@@ -40,7 +41,7 @@ def test_create_never_replaces_a_session(path, db):
     ids=str,
 )
 def test_a_refused_command_creates_no_store(path, arguments, status):
-    call(path, *arguments).error(status)
+    assert "No such" not in call(path, *arguments).error(status)
     assert not path.parent.exists()
 
 
@@ -58,6 +59,13 @@ def test_standard_input_may_have_a_byte_order_mark(path, db, encoding):
     for arguments in (["create", "b", "--data", "-"], ["append", "a"], ["put", "a", "p", "-"]):
         assert call(path, *arguments, stdin=content).status == 0
     assert db.get("b").data == next(session.entries()).data == session.pages["p"] == VALUE
+
+
+def test_an_argument_is_utf_8_in_an_ascii_locale_too(path, db):
+    session = db.create("a")
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert spawn(path, "put", "a", "p", TEXT, env=ascii_only) == (0, "", "")
+    assert session.pages["p"] == VALUE
 
 
 def test_get_prints_one_line_that_a_terminal_does_not_obey(path, db):
@@ -81,6 +89,8 @@ def test_get_gives_bytes_as_they_are_but_not_to_a_terminal(path, db):
         (b" \n", "is empty"),
         (b"hello", "line 1, column 1: expecting value; text needs double quotes"),
         (b'{\n"a": 1\n"b": 2}', "line 3, column 1: expecting ','"),
+        (b"// note\n{}", "line 1, column 1: a comment"),
+        (b"[1,\n]", "comma before"),
         (b"{}\n{}\n", "line 2, column 1: more follows"),
         (b'{\n"a": "\xe9"}', "not UTF-8 text at line 2"),
         (b'{"a": 1, "b": {"c": 1, "c": 2}}', "key 'c' twice"),
