@@ -1,3 +1,4 @@
+import copy
 import gc
 import logging
 import os
@@ -370,3 +371,11 @@ def test_an_unknown_holders_claim_is_neither_taken_nor_written_past(db, path):
     for use in (lambda: db.claim("a"), lambda: session.append(1), lambda: db.delete("a")):
         with pytest.raises(ClaimedError):
             use()
+
+
+def test_a_copy_of_a_handle_keeps_its_claim(db):
+    twin = copy.copy(db.open("a", create=True))
+    gc.collect()
+    twin.append(1)
+    assert [claim.id for claim in db.claims()] == ["a"]
+    twin.close()

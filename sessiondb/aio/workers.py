@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import enum
 import functools
+import sys
 import threading
 import time
 import weakref
@@ -197,24 +198,27 @@ def workers_of(core: Core) -> Workers:
 def submit(executor: ThreadPoolExecutor, call: Call, work: Callable[[], T]) -> Future[T]:
     """As `executor.submit`, which refuses once the main thread has ended. Other threads' loops must still be served."""
     job: Future[T] = Future()
-    unclaimed = [contextvars.copy_context()]  # an executor that could start no thread has queued the job all the same
+    # Whoever runs it takes it out, as an executor that could start no thread has queued it all the same.
+    unclaimed = [(job, contextvars.copy_context())]
 
     def run() -> None:
         with contextlib.suppress(IndexError):
-            context = unclaimed.pop()
+            job, context = unclaimed.pop()
             if job.set_running_or_notify_cancel():
                 try:
                     job.set_result(context.run(lambda: call.run(work)))
                 except BaseException as error:
                     job.set_exception(error)
+                    del job  # the error's traceback leads here, and that cycle would keep handles alive
 
     try:
         executor.submit(run)
     except RuntimeError:
-        try:
-            threading.Thread(target=run, name="sessiondb-aio").start()
-        except RuntimeError:  # newer Pythons start no thread in an exit handler
-            run()
+        if not sys.is_finalizing():  # when a new thread would never run
+            with contextlib.suppress(RuntimeError):  # newer Pythons start no thread in an exit handler
+                threading.Thread(target=run, name="sessiondb-aio").start()
+                return job
+        run()
     return job
 
 

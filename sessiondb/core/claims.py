@@ -91,7 +91,7 @@ class Claims(atfork.Hooks):
         return claim if claim and self.liveness(claim) is not Liveness.DEAD else None
 
     def blocking(self, tx: Transaction, name: Name) -> ClaimRow | None:
-        """The claim that keeps a write out. A lapsed one whose holder is UNKNOWN is removed, as no prune ever would."""
+        """The claim that keeps a write out. A lapsed one whose holder is UNKNOWN is removed here; prune keeps it."""
         claim = self.in_force(tx, name)
         if claim and _has_expired(claim, tx.now()) and self.liveness(claim) is Liveness.UNKNOWN:
             _take_over(tx, claim, "its lease had run out")

@@ -53,7 +53,7 @@ class Write:
 
 
 class Handle:
-    """The base of `Session`: its attributes, and the way that its reads and writes take."""
+    """The base of `Session`: its attributes, and the checks around each of its reads and writes."""
 
     def __init__(
         self, core: Core, tx: Transaction, row: SessionRow, *, claim: OwnClaim | None = None, owns_claim: bool = False
@@ -63,9 +63,9 @@ class Handle:
         self._row = row  # as fetched
         self._key, self._name = row.key, row.name
         self._claim, self._owns_claim = claim, owns_claim
-        if claim and owns_claim:
-            core.claims.end_with(self, claim)
         self._made_lock: HandleLock | None = None
+        if claim and owns_claim:
+            core.claims.end_with(self._lock(), claim)  # which lives as long as the handle, or any copy of it
         self._closed = False
         self._known = known = _read_known(tx, row)
         if row.key in tx.written:

@@ -62,7 +62,7 @@ class Presence(Protocol):
     def is_locked(self, lock: PresenceLock) -> bool | None: ...
 
 
-class _Block(NamedTuple):
+class _OpenBlock(NamedTuple):
     """A `transaction()` or `snapshot()` that is open, and the asyncio task that opened it."""
 
     tx: Transaction
@@ -87,7 +87,7 @@ class Engine(abc.ABC):
         self.location, self.settings = location, settings
         self.closed = False
         self.before_commit: Callable[[Transaction], object] | None = None  # ends every exclusive write
-        self.blocks: dict[Caller, _Block] = {}
+        self.blocks: dict[Caller, _OpenBlock] = {}
         self._writers = writers
         self._is_closing = False
         _engines.add(self)
@@ -161,7 +161,7 @@ class Engine(abc.ABC):
             tx.commit()
 
     def roll_back_abandoned(self, *, exiting: bool) -> None:
-        """End the blocks that would keep a last write out, or swallow it: this caller's, and those of stopped ones.
+        """Roll back the open blocks of this caller, ended threads and stopped loops, so that a last write can land.
 
         For when the store is closing, so that they could never commit. At exit that holds for every store on the file.
         """
@@ -272,7 +272,7 @@ class Engine(abc.ABC):
         is_nested = tx.is_block
         with always(lambda: is_nested or self._forget_block(tx)):
             tx.is_block = True
-            self.blocks[tx.caller] = _Block(tx, _current_task())
+            self.blocks[tx.caller] = _OpenBlock(tx, _current_task())
             if self._is_closing and not tx.caller.is_running():
                 raise ClosedError(f"the store {self.location!r} is closing")
             yield

@@ -125,6 +125,7 @@ class Transaction(abc.ABC):
         self._ending = True
         if not self._committed:
             self._undo(0, 0)
+        self._on_rollback.clear()  # they refer to handles and to this, a cycle that would keep dropped claims
         while self._on_commit:
             self._on_commit[0]()
             del self._on_commit[0]

@@ -6,9 +6,9 @@ import weakref
 
 from sessiondb.system.interrupts import Mutex
 
-# Held across a fork. Take it to acquire something that the child must know of in order to let go of it.
+# Held across `os.fork`. Take it to acquire something that the child must know of in order to let go of it.
 barrier = Mutex()
-# Held from earlier on, while a fork waits for connections to come back. Take it to borrow one.
+# Held from earlier on, while `os.fork` waits for connections to come back. Take it to borrow one.
 lending = Mutex()
 
 _TIMEOUT = 1.0

@@ -10,6 +10,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Generator
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -17,53 +18,65 @@ P = ParamSpec("P")
 
 Steps: TypeAlias = Generator[T, None, None]
 
-_as_manager = contextlib.contextmanager(lambda steps: steps)
+_thread = threading.get_ident  # noqa: TID251 - one given out again is harmless, as the latest entry is taken
 
 
 class _WatchedExit:
-    """Gives `with` an `__exit__` that nothing else refers to, and closes the block when that is dropped.
-
-    So the block ends even if an interrupt keeps `__exit__` from running.
-    """
+    """Gives each `with` an `__exit__` that nothing else refers to, so that its block can tell when that is dropped."""
 
     def __get__(self, block: "Block[Any] | None", _: type) -> Callable[..., None]:
         if block is None:
             return Block._exit
         exit = functools.partial(block._exit)
-        if block._steps is None:  # else it was entered by hand
-            block._watch = weakref.ref(exit, lambda _: block._close())
+        block._next_exit[_thread()] = weakref.ref(exit)
         return exit
 
 
 class Block(Generic[T]):
-    """What a function decorated with `contextmanager` returns."""
+    """What a function decorated with `contextmanager` returns. Threads may share it, as they would a lock."""
 
     def __init__(self, start: Callable[[], Steps[T]]) -> None:
         self._start = start
-        self._steps: Steps[T] | None = None
-        self._watch: object = None
+        self._next_exit: dict[int, Callable[[], object]] = {}  # by thread; `with` fetches it just before it enters
+        self._open: dict[Steps[T], tuple[int, object]] = {}  # each entry's thread, and the watch on its `__exit__`
 
     def __enter__(self) -> T:
+        thread, steps = _thread(), self._start()
         try:
-            self._steps = self._start()
-            return next(self._steps)
+            # The block ends when its `__exit__` is dropped, even if an interrupt kept that from running.
+            exit = self._next_exit.pop(thread)() if thread in self._next_exit else None
+            self._open[steps] = thread, exit and weakref.ref(exit, lambda _: self._close(steps))
+            return next(steps)
         except BaseException:
-            self._close()
+            self._close(steps)
             raise
 
-    def _exit(self, failure: Any, *details: Any) -> None:
+    def _exit(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if (steps := self._innermost()) is None:
+            return
         try:
-            if self._steps and failure:
-                _as_manager(self._steps).__exit__(failure, *details)  # raises it at the `yield`
-            elif self._steps:
-                next(self._steps, None)
+            if kind is None:
+                next(steps, None)
+            elif error is not None and not isinstance(error, StopIteration):  # else closing is enough
+                steps.throw(error)
+        except BaseException as raised:
+            if raised is not error:
+                raise
+            BaseException.with_traceback(raised, traceback)  # without these frames, which would make a cycle
         finally:
-            self._close()
+            self._close(steps)
 
-    def _close(self) -> None:
-        if self._steps:
-            self._steps.close()
-        self._steps = self._watch = None
+    def _innermost(self) -> Steps[T] | None:
+        """This thread's last entry; or the oldest, as a framework may leave a block from another thread."""
+        thread, steps = _thread(), None
+        for steps, (entered_by, _) in reversed(self._open.copy().items()):  # noqa: B007 - returned below
+            if entered_by == thread:
+                break
+        return steps
+
+    def _close(self, steps: Steps[T]) -> None:
+        steps.close()
+        self._open.pop(steps, None)
 
     if TYPE_CHECKING:
 
@@ -76,7 +89,7 @@ class Block(Generic[T]):
 def contextmanager(function: Callable[P, Steps[T]]) -> Callable[P, Block[T]]:
     """As `contextlib.contextmanager`, but the generator is closed at once wherever an interrupt comes.
 
-    It cannot suppress an exception.
+    It cannot suppress an exception, and its result decorates no function.
     """
 
     @functools.wraps(function)

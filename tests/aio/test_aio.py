@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import os
 import random
+import subprocess
 import threading
 
 import pytest
@@ -391,3 +392,33 @@ async def test_a_task_in_a_transaction_can_close_a_generator_whose_task_waits_fo
         await generator.aclose()
     await task
     assert len(await all_of(other.entries())) == 1
+
+
+def test_a_program_exits_though_its_loop_stopped_inside_a_transaction(db, crew):
+    crew.start("""
+        import asyncio, sessiondb.aio
+        db, loop = sessiondb.aio.Store(connect(timeout=0.2)), asyncio.new_event_loop()
+        draft = db.sync.draft(autosave=sessiondb.Autosave(changes=99, seconds=99)); draft.add("kept")
+        async def hold():
+            async with db.transaction():
+                await db.create("lost"); loop.stop(); await asyncio.Event().wait()
+        task = loop.create_task(hold()); loop.run_forever()
+    """, stderr=subprocess.DEVNULL).finish()  # fmt: skip
+    assert ids(db.sync.list()) == ["kept"]
+
+
+def test_a_dropped_handle_loses_its_claim_without_the_garbage_collector(db, crew):
+    child = crew.start("""
+        import asyncio, gc, sessiondb.aio, warnings
+        gc.disable(); warnings.simplefilter("ignore")
+        async def main():
+            db = await sessiondb.aio.connect(path)
+            chat = await db.open("a", create=True)
+            try:
+                await chat.pages.put("page", 1, if_revision=9)
+            except sessiondb.ConflictError:
+                del chat
+            say((await db.open("a", wait=10)).id)
+        asyncio.run(main())
+    """)
+    assert child.hear() == "a"

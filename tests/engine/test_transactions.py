@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -225,3 +226,46 @@ def test_claims_that_come_and_go_in_a_transaction_start_no_threads(db):
         for _ in range(20):
             db.claim("a").release()
         assert threading.active_count() <= before
+
+
+def test_a_block_that_is_entered_twice_nests(store):
+    block = store.transaction()
+    with block:
+        store.create("a")
+        with contextlib.suppress(ZeroDivisionError), block:
+            store.create("b")
+            raise ZeroDivisionError
+        store.create("c")
+    assert ids(store.list()) == ["c", "a"]
+
+
+@pytest.mark.parametrize("kind", ["transaction", "mutation", "edit"])
+def test_threads_that_share_a_block_exclude_each_other(connect, kind):
+    db = connect(timeout=0.05)
+    block = getattr({"transaction": db, "mutation": db.create("a"), "edit": db.draft()}[kind], kind)()
+
+    def enter():
+        with block:
+            db.create()
+
+    with block:
+        db.create("before")
+        with pytest.raises(BusyError):
+            in_thread(enter)
+        db.create("after")
+    in_thread(enter)
+    assert ids(db.list())[1:] == ["after", "before", "a"]
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    pass
+
+
+@pytest.mark.parametrize("error", [FrozenError(), StopIteration(), GeneratorExit()], ids=repr)
+def test_any_exception_rolls_back_and_comes_out_as_it_is(store, error):
+    with pytest.raises(type(error)) as raised, store.transaction():
+        store.create("a")
+        raise error
+    assert raised.value is error
+    assert store.list() == []

@@ -1,7 +1,7 @@
 """The connections to one file: one that writes, and as many read-only ones as threads read at once.
 
 A connection that crosses an `os.fork` loses the child's commits, even those made on a new connection. So the pool
-closes them all before a fork. If one is still in use, the child may not touch that file at all.
+closes them all before `os.fork`. If one is still in use, the child may not touch that file at all.
 """
 
 import contextlib
@@ -147,7 +147,7 @@ class Pool(atfork.Hooks):
         self.close_idle(in_gate=False)
 
     def after_fork(self) -> None:
-        # One that came back after they were closed was open across the fork too.
+        # One that came back after they were closed was open across `os.fork` too.
         crossed = [*self._readers, *self._writers, *(loan.connection for loan in self._loans.values())]
         if crossed:
             _unusable_here.add(self._path)

@@ -26,7 +26,7 @@ class PresenceFile:
         """Call inside the gate. None if this system or file system has no such locks."""
         if sys.platform == "linux":
             byte = int.from_bytes(os.urandom(7))
-            with files.reporting("mark a claim"):
+            with files.reporting("take a claim's presence lock"):
                 if not self._files or not self._files[-1].is_current():
                     self._files.append(files.SideFile(self._database, "-presence"))
             with contextlib.suppress(OSError):

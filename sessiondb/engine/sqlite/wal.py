@@ -81,7 +81,7 @@ class Wal(atfork.Hooks):
 
     def write_again(self) -> None:
         """After a failed sync. Call inside the gate and a write transaction, so that nobody else writes the WAL."""
-        with files.reporting(f"write to {self._database!r} until its log has been synced"):
+        with files.reporting(f"write to {self._database!r} until its WAL has been synced"):
             offset = os.lseek(self._fd, 0, os.SEEK_SET)
             while content := os.read(self._fd, _REWRITE_BYTES):
                 os.lseek(self._fd, offset, os.SEEK_SET)
@@ -134,7 +134,7 @@ class Wal(atfork.Hooks):
 
     def _displaced(self) -> StorageError:
         return StorageError(
-            f"{self._database!r}, its write-ahead log or the log's index was deleted or replaced while it was open; "
+            f"{self._database!r}, its write-ahead log or the WAL's index was deleted or replaced while it was open; "
             "close the store in every process, which saves what can be saved, and run `sessiondb check`"
         )
 
@@ -144,7 +144,7 @@ def pages_in_wal(database: str, page_size: int) -> set[int]:
     pages = set()
     # SQLite has no lock on this file, so closing it drops none.
     with (
-        files.reporting(f"read the log of {database!r}"),
+        files.reporting(f"read the WAL of {database!r}"),
         contextlib.suppress(FileNotFoundError),
         open(database + "-wal", "rb", buffering=0) as wal,
     ):
