@@ -12,7 +12,7 @@ def has(tx: Transaction, key: int, name: str) -> bool:
 
 
 def any_exist(tx: Transaction) -> bool:
-    return tx.one("SELECT 1 FROM labels LIMIT 1") is not None
+    return tx.one("SELECT 1 FROM labels l JOIN sessions s ON s.key = l.session_key LIMIT 1") is not None
 
 
 def put(tx: Transaction, key: int, name: str, value: str) -> None:

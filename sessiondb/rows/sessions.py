@@ -242,6 +242,11 @@ def in_family(tx: Transaction, family: int) -> list[SessionRow]:
     return [to_row(columns) for columns in tx.all(f"{SELECT} WHERE key = ? OR family = ? ORDER BY key", family, family)]
 
 
+def any_family_spans_scopes(tx: Transaction) -> bool:
+    sql = "SELECT 1 FROM sessions GROUP BY coalesce(family, key) HAVING min(scope) <> max(scope) LIMIT 1"
+    return tx.one(sql) is not None
+
+
 def read_data(tx: Transaction, key: int) -> Data:
     return Data(*tx.one("SELECT revision, data FROM session_data WHERE session_key = ?", key) or (None, None))
 
