@@ -1,22 +1,24 @@
 """Writes sessions that already have their own ids, times and history. Importers and restore write through this."""
 
 import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sessiondb import arguments
-from sessiondb.core import check
+from sessiondb.core import check, labelling
 from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.core.history import changes
 from sessiondb.core.lifecycle import record_write, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
-from sessiondb.errors import InvalidInputError
+from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.policy import Policy
 from sessiondb.policy.policies import InForce
+from sessiondb.policy.rules import Rules
 from sessiondb.process import ProcessId
 from sessiondb.records import from_datetime
 from sessiondb.rows import branches, entries, families, pages, runs, sessions
@@ -68,15 +70,17 @@ class _Pinned(Policy):
 
 
 class FamilyLoader:
-    """Adds sessions that share entries. Sessions, entries and loose tips are referred to by the keys it returns."""
+    """Adds sessions that share entries. Sessions, entries and loose tips are referred to by the keys it returns.
+
+    The sessions come first. Each passes the policy of its own scope, and the entries pass those of all their scopes.
+    """
 
     def __init__(self, core: Core, tx: Transaction) -> None:
         self._core, self._tx = core, tx
         self._rows: dict[int, SessionRow] = {}
         self._loose: dict[int, int | None] = {}
         self._family = self._last_seq = 0
-        self._scope = ""
-        self._in_force: InForce | None = None
+        self._in_force: dict[str, InForce] = {}  # by scope; empty if the store has no policy
 
     def add_session(self, scope: str, id: str, uid: str | None = None) -> int:
         """Raises `ExistsError`, with nothing written, if the name has any row: even a dead owner's is kept."""
@@ -85,12 +89,9 @@ class FamilyLoader:
         if sessions.find(tx, name):
             raise taken(name)
         self._core.claims.require_unreserved(tx, name)
-        if self._rows and name.scope != self._scope:
-            raise InvalidInputError("sessions that share entries must be in one scope")
-        if self._core.policy and not self._rows:
-            self._in_force = self._core.policy._in_force(name.scope)
-        self._scope = name.scope
-        with self._admitting() as admission:
+        if self._core.policy and name.scope not in self._in_force:
+            self._in_force[name.scope] = self._core.policy._in_force(name.scope)
+        with self._admitting(name.scope) as admission:
             admission.session_name(_unless_generated(name.id, GENERATED_ID))
             admission.name(_unless_generated(given_uid, GENERATED_UID), "the uid")
         row = sessions.insert(
@@ -113,7 +114,7 @@ class FamilyLoader:
             updated_at=stored_time(given.updated_at),
             owner=arguments.owner(given.owner),
         )
-        with self._admitting() as admission:
+        with self._admitting(row.name.scope) as admission:
             admission.origin(row.owner, _unless_generated(row.parent, GENERATED_ID))
             data = admission.data(given.data)
         sessions.set_origin(self._tx, row)
@@ -122,13 +123,23 @@ class FamilyLoader:
         sessions.write_data(self._tx, session, row.revision, data)
         self._rows[session] = row
 
+    def set_labels(self, session: int, given: Mapping[str, str]) -> None:
+        """Call at most once for a session."""
+        checked = arguments.labels(given)
+        with self._admitting(self._rows[session].name.scope) as admission:
+            try:
+                admitted = admission.labels(checked)
+            except InvalidInputError:  # it was valid until the policy changed it
+                raise RefusedError("the policy's markers make a label's value too long; shorten it") from None
+        labelling.change(self._tx, session, {}, admitted)
+
     def remove_session(self, session: int) -> None:
         """Undo `add_session`. The entries that only it saw stay, so follow this with `expect_unseen_entries`."""
         sessions.delete(self._tx, self._rows.pop(session))
 
     def put_page(self, session: int, name: str, value: Any, updated_at: datetime, revision: int = 1) -> None:
         name = arguments.page_name(name)
-        with self._admitting() as admission:
+        with self._admitting(self._rows[session].name.scope) as admission:
             if GENERATED_PAGE_NAME.fullmatch(name):
                 stored = admission.value(value, f"pages[{name!r}]")
             else:
@@ -140,7 +151,7 @@ class FamilyLoader:
     def add_entry(self, parent: int | None, id: str, seq: int, kind: str, data: Any, created_at: datetime) -> int:
         """`seq` is its place in the order of appends: later than its parent's."""
         id, kind = arguments.id(id, "entry id"), arguments.id(kind, "kind")
-        with self._admitting() as admission:
+        with self._admitting(None) as admission:
             if admission.changes_values and not is_generated_entry_id(id, seq):
                 admission.name(id, "the entry id")
             admission.name(kind, "the kind", lambda tx: kind == "message")
@@ -150,7 +161,7 @@ class FamilyLoader:
 
     def set_branch(self, session: int, name: str, tip: int | None) -> None:
         name = arguments.id(name, "branch name")
-        with self._admitting() as admission:
+        with self._admitting(self._rows[session].name.scope) as admission:
             admission.name(name, "the branch name", lambda tx: name == "main")
         branches.put(self._tx, session, name, tip)
 
@@ -171,11 +182,31 @@ class FamilyLoader:
         families.mark_unswept(self._tx, self._family)
 
     @contextlib.contextmanager
-    def _admitting(self) -> Iterator[Admission]:
-        """Each record has the matching budget of a write of its own, but the policy's files are not read again."""
-        admission = PolicyAdmission(_Pinned(self._in_force), self._scope) if self._in_force else NOTHING_NEW
+    def _admitting(self, scope: str | None) -> Iterator[Admission]:
+        """For a record of a session in that scope, or with None for an entry.
+
+        Each record has the matching budget of a write of its own, but the policy's files are not read again.
+        """
+        admission = NOTHING_NEW
+        if self._in_force:
+            in_force = self._in_force_for_entries if scope is None else self._in_force[scope]
+            admission = PolicyAdmission(_Pinned(in_force), scope or "")
         yield admission
         admission.verify(self._tx)
+
+    @functools.cached_property
+    def _in_force_for_entries(self) -> InForce:
+        """One set of rules, not one pass for each scope: a marker of the first pass could hide a match of the next."""
+        first, *others = (self._in_force[scope] for scope in self._scopes())
+        if all(other.rules is first.rules for other in others):
+            return first
+        try:
+            return first._replace(rules=Rules([rule for each in (first, *others) for rule in each.rules.rules]))
+        except InvalidInputError as error:
+            raise RefusedError(f"its forks are in several projects, and {error}") from None
+
+    def _scopes(self) -> list[str]:
+        return sorted({row.name.scope for row in self._rows.values()})
 
     def _write_log_states(self) -> None:
         for key in self._rows:
@@ -183,10 +214,11 @@ class FamilyLoader:
 
     def _finish(self) -> None:
         self._write_log_states()
-        if self._rows and self._in_force and (unchanged := self._in_force.verify):
-            unchanged()
-            # And at the commit, which may be that of a longer transaction of the caller's.
-            self._tx.last_checks[self._scope, self._in_force.rules] = unchanged
+        for scope in self._scopes():
+            if (in_force := self._in_force.get(scope)) and (unchanged := in_force.verify):
+                unchanged()
+                # And at the commit, which may be that of a longer transaction of the caller's.
+                self._tx.last_checks[scope, in_force.rules] = unchanged
 
 
 class SessionLoader:

@@ -14,7 +14,8 @@ from sessiondb import Liveness, ProcessId
 from sessiondb.formats import dump, export_session, import_files, restore
 from sessiondb.formats.dumps.dumping import write_session
 from tests.support import by_hand, ids
-from tests.support.dumps import VERSION_1, contents, dumped
+from tests.support.dumps import VERSION_1, VERSION_2, contents, dumped
+from tests.support.releases import first_release
 
 TEXT = VERSION_1.read_text(encoding="utf-8")
 LINES = TEXT.splitlines(keepends=True)
@@ -53,12 +54,86 @@ def test_a_version_1_dump_always_restores(db):
     assert dumped(db).decode() == TEXT
 
 
+def test_a_version_2_dump_always_restores(db):
+    assert restore(db, VERSION_2) == ([(ORCHARD, "chat"), ("/src/cellar", "retry")], [], [], [])
+    retry, chat = db.list()
+    assert (chat.labels, chat.revision, retry.labels) == ({"pinned": "", "title": "Äpfel"}, 4, {})
+    assert (ids(chat.entries()), ids(retry.entries())) == (["ask"], ["ask", "answer"])
+    assert (db.stats().entries, db.check(), dumped(db)) == (2, [], VERSION_2.read_bytes())
+
+
+@pytest.mark.every_engine
+def test_only_a_dump_that_needs_version_2_has_it(db):
+    def versions():
+        export_session(db, "chat", one := io.BytesIO(), format="json", scope=ORCHARD)
+        return [json.loads(text.split(b"\n")[0])["version"] for text in (dumped(db), one.getvalue())]
+
+    restore(db, VERSION_1)
+    for session, expected in ((db.get("browser"), [2, 1]), (db.get("chat", scope=ORCHARD), [2, 2])):
+        session.label({"pinned": ""})
+        assert versions() == expected
+        session.label({"pinned": None})
+    db.move("browser", to_scope="elsewhere")
+    assert versions() == [1, 1]
+    db.move("retry", scope=ORCHARD, to_scope="elsewhere")
+    assert versions() == [2, 1]
+
+
+def test_an_exported_session_keeps_its_labels(db, copy, file):
+    restore(db, VERSION_2)
+    assert export_session(db, "chat", file, format="json", scope=ORCHARD) == []
+    import_files(copy, file)
+    assert contents(copy) == contents(db)[1:]
+
+
+def test_the_first_release_refuses_version_2_and_restores_version_1(source, file, crew, tmp_path):
+    restore(source, VERSION_1)
+    dump(source, file)
+    code = """
+        from sessiondb import formats
+        with connect() as db:
+            try:
+                formats.restore(db, args[0])
+            except sessiondb.VersionError as error:
+                say([str(error), len(db.list())])
+            say(len(formats.restore(db, args[1]).imported))
+    """
+    old = crew.start(code, VERSION_2, file, cwd=first_release(tmp_path / "release"))
+    assert old.hear() == [f"{VERSION_2}: a dump of version 2, and this sessiondb reads up to 1; upgrade it", 0]
+    assert old.hear() == 3
+
+
+def test_to_version_1_labels_are_an_unknown_field(copy, file):
+    file.write_text(TEXT.replace('"data":', '"labels":["anything"],"data":'), encoding="utf-8")
+    restore(copy, file)
+    assert dumped(copy).decode() == TEXT
+
+
+@pytest.mark.parametrize(("field", "message"), [
+    ({}, "labels is missing"),
+    ({"labels": None}, "labels .*"),
+    ({"labels": {"a": None}}, "a label's value must be a str"),
+    ({"labels": {"a": "x" * 1025}}, "a label's value is longer"),
+    ({"labels": {"a": "\0"}}, "a label's value has a NUL"),
+    ({"labels": {"": "x"}}, "a label's key is empty"),
+    ({"labels": dict.fromkeys(map(str, range(257)), "")}, "a session has at most 256 labels"),
+])  # fmt: skip
+def test_unfit_labels_are_refused_with_nothing_written(source, copy, file, field, message):
+    source.create("first", labels={"fit": ""})
+    source.create("second")
+    members = json.dumps(field | {"data": {}})[1:-1]
+    file.write_bytes(dumped(source).replace(b'"labels":{},"data":{}', members.encode()))
+    with pytest.raises(sessiondb.InvalidInputError, match=f"line 5: {message}"):
+        restore(copy, file)
+    assert copy.list() == []
+
+
 texts = st.text(st.sampled_from('a"\\\n\r\0é\u2028😀\ud83d\ude00'), max_size=4)
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts
 json_values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=3)
 ACTIONS = (
     ["append"] * 4 + ["rewind", "fork"] * 2 + ["fork at", "create", "page", "data", "drop", "trim", "delete", "prune"]
-)
+) + ["label", "move"]
 steps = st.tuples(st.sampled_from(ACTIONS), st.integers(0, 11), json_values | st.binary(max_size=4))
 
 
@@ -77,6 +152,8 @@ def act(db, action, choice, value):
         "fork at": lambda: session.fork(at=at).close(),
         "page": lambda: session.pages.put("pé😀"[choice % 3], value),
         "data": lambda: session.replace({"value": None if isinstance(value, bytes) else value}),
+        "label": lambda: session.label({'é"😀'[choice % 3]: "\n\u2028" * (choice % 2) if choice < 9 else None}),
+        "move": lambda: db.move(session.id, scope=session.scope, to_scope="abc"[choice % 3]),
         "drop": lambda: session.delete_branch(branch),
         "trim": session.trim,
         "delete": session.delete,
@@ -87,6 +164,7 @@ def act(db, action, choice, value):
 @settings(max_examples=40)
 @given(st.lists(steps, min_size=8, max_size=30))
 @example([("create", 0, "\ud83d" + "\ude00"), ("append", 0, 10**4299), ("page", 0, b""), ("data", 0, -0.0)])
+@example([("create", 0, 1), ("label", 1, 0), ("fork", 0, 0), ("move", 2, 0), ("append", 0, 1), ("rewind", 1, 0)])
 def test_any_store_comes_back_the_same_and_dumps_the_same(source, copy, file, history):
     for store in (source, copy):  # the examples share them, as a new store is slow to make
         for session in store.list():
@@ -265,10 +343,10 @@ def test_whatever_a_field_holds_a_dump_lands_whole_or_not_at_all(copy, file):
 
 
 def test_a_newer_dump_is_refused_by_version(copy, file):
-    file.write_text(TEXT.replace('"version":1', '"version":2'), encoding="utf-8")
-    with pytest.raises(sessiondb.VersionError, match=r"version 2.*upgrade"):
+    file.write_text(TEXT.replace('"version":1', '"version":3'), encoding="utf-8")
+    with pytest.raises(sessiondb.VersionError, match=r"version 3.*upgrade"):
         restore(copy, file)
-    assert "version 2" in import_files(copy, file).errors[0].cause
+    assert "version 3" in import_files(copy, file).errors[0].cause
 
 
 def test_restore_says_what_is_wrong_with_a_path(db, path, tmp_path):
@@ -345,9 +423,10 @@ def test_a_dump_never_replaces_the_store_or_a_pipe(db, path, file):
         assert pipe.read() == dumped(db)
 
 
-def test_a_damaged_store_leaves_no_dump(db, path, file):
-    db.create("chat").append(1)
-    by_hand(path, "UPDATE entries SET value = '{'")
+@pytest.mark.parametrize("damage", ["entries SET value = '{'", "labels SET value = x'ff'", "labels SET name = ''"])
+def test_a_damaged_store_leaves_no_dump(db, path, file, damage):
+    db.create("chat", labels={"title": "Apples"}).append(1)
+    by_hand(path, f"UPDATE {damage}")
     with pytest.raises(sessiondb.CorruptError, match="'chat'"):
         dump(db, file)
     assert os.listdir(file.parent) == ["store"]

@@ -126,7 +126,7 @@ def test_a_policy_tightened_before_the_commit_leaves_out_that_session(connect, s
 
 
 @pytest.mark.parametrize("victim", ["first", "second", "third"])
-@pytest.mark.parametrize("part", ["data", "page", "entry", "rewound entry", "branch"])
+@pytest.mark.parametrize("part", ["data", "label", "label's key", "page", "entry", "rewound entry", "branch"])
 def test_a_restore_leaves_out_only_the_fork_that_is_refused(source, guarded, file, victim, part):
     first = source.create("first")
     first.append("shared", id="shared")
@@ -135,6 +135,10 @@ def test_a_restore_leaves_out_only_the_fork_that_is_refused(source, guarded, fil
     match part:
         case "data":
             session.replace({"x": "forbidden"})
+        case "label":
+            session.label({"x": "forbidden"})
+        case "label's key":
+            session.label({"forbidden": ""})
         case "page":
             session.pages["x"] = "forbidden"
         case "branch":
@@ -161,6 +165,75 @@ def test_a_refused_entry_leaves_out_all_who_share_it_and_no_other_family(source,
     dump(source, file)
     report = restore(guarded, file)
     assert (report.imported, len(report.errors), guarded.stats().entries) == ([("", "other")], 2, 0)
+
+
+def test_restored_labels_pass_the_policy(source, guarded, file):
+    source.create("fits", labels={"title": "a tulip", "pinned": "diagnosis", "user": "u1"})
+    source.create("grows too long", labels={"title": "tulip" * 200})
+    source.create("after")
+    dump(source, file)
+    report = restore(guarded, file)
+    assert guarded.get("fits").labels == {"title": "a [REDACTED:flower]", "pinned": "", "user": "u1"}
+    assert [(error.line, "a label's value too long" in error.cause) for error in report.errors] == [(5, True)]
+    assert ids(guarded.list()) == ["after", "fits"]
+
+
+@pytest.fixture
+def two_projects(source, tmp_path):
+    """Makes a session in the project `a` and its fork in `b`, given their policy files. Both hold `text` everywhere."""
+
+    def make(text, **policies):
+        for name, policy in policies.items():
+            (tmp_path / name / ".sessiondb").mkdir(parents=True)
+            (tmp_path / name / ".sessiondb" / "policy.toml").write_text(policy)
+        first = source.create("a", scope=tmp_path / "a", data={"x": text}, labels={"x": text})
+        first.pages["x"] = text
+        first.append(text)
+        first.fork("b").close()
+        source.move("b", scope=tmp_path / "a", to_scope=tmp_path / "b")
+        dump(source, tmp_path / "dump.jsonl")
+        return tmp_path / "dump.jsonl"
+
+    return make
+
+
+def texts(session):
+    return [session.data["x"], session.labels["x"], session.pages["x"], next(session.entries()).data]
+
+
+def test_each_session_passes_its_own_projects_rules_and_the_entries_those_of_all(connect, two_projects):
+    db = connect(":memory:", policy=ProjectPolicy())
+    assert restore(db, two_projects("ash birch", a="redact.1 = 'ash'", b="redact.2 = 'birch'")).errors == []
+    assert {session.id: texts(session) for session in db.list()} == {
+        "a": ["[REDACTED:1] birch"] * 3 + ["[REDACTED:1] [REDACTED:2]"],
+        "b": ["ash [REDACTED:2]"] * 3 + ["[REDACTED:1] [REDACTED:2]"],
+    }
+    assert (db.stats().entries, db.check()) == (1, [])
+
+
+def test_one_projects_marker_hides_nothing_from_the_others_rules(connect, two_projects):
+    db = connect(":memory:", policy=ProjectPolicy())
+    restore(db, two_projects("key 1234", a="redact.1 = 'key'", b="redact.2 = 'key \\d+'"))
+    assert [next(session.entries()).data for session in db.list()] == ["[REDACTED:2]"] * 2
+
+
+@pytest.mark.parametrize(("here", "gone"), ["ab", "ba"])
+def test_a_project_that_is_gone_leaves_out_only_its_own_sessions(connect, two_projects, here, gone):
+    db = connect(":memory:", policy=ProjectPolicy())
+    [error] = restore(db, two_projects("ash", **{here: "redact.1 = 'ash'"})).errors
+    assert error.cause.startswith(f"session {gone!r}")
+    assert {session.id: texts(session) for session in db.list()} == {here: ["[REDACTED:1]"] * 4}
+
+
+@pytest.mark.parametrize("changed", "ab")
+def test_a_change_to_either_projects_policy_leaves_out_the_family(connect, two_projects, tmp_path, changed):
+    def tighten(action, label, place):
+        if label == "2":  # by now both files have been read
+            (tmp_path / changed / ".sessiondb" / "policy.toml").write_text("refuse.late = 'late'")
+
+    db = connect(":memory:", policy=ProjectPolicy(base=Policy(on_decision=tighten)))
+    report = restore(db, two_projects("birch", a="redact.1 = 'ash'", b="redact.2 = 'birch'"))
+    assert (["a policy file changed" in error.cause for error in report.errors], db.list()) == ([True, True], [])
 
 
 def test_a_dump_restores_under_the_policy_that_it_was_written_under(connect, file, tmp_path):

@@ -5,8 +5,9 @@ import io
 from sessiondb.formats import dump
 from tests.support import ROOT
 
-# Written in the first version of the format. Never change it: dumps like it are in people's backups.
+# One of each version of the format. Never change them: dumps like them are in people's backups.
 VERSION_1 = ROOT / "tests" / "samples" / "dump" / "version-1.jsonl"
+VERSION_2 = VERSION_1.with_name("version-2.jsonl")
 
 
 def dumped(db):
@@ -20,6 +21,7 @@ def contents(db):
         ascii(
             (
                 (s.scope, s.id, s.uid, s.revision, s.protocol, s.parent, s.owner, s.created_at, s.updated_at, s.data),
+                s.labels,
                 list(s.pages.scan()),
                 list(s.entries(None)),
                 {branch: list(s.entries(branch)) for branch in s.branches()},

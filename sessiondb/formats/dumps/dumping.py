@@ -13,7 +13,7 @@ from sessiondb.formats import output
 from sessiondb.formats.dumps import records as dump_records
 from sessiondb.formats.dumps.records import Record
 from sessiondb.records import to_datetime
-from sessiondb.rows import branches, runs, sessions
+from sessiondb.rows import branches, labels, runs, sessions
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 from sessiondb.store import Store
@@ -24,9 +24,15 @@ def dump(db: Store, target: output.Target, *, overwrite: bool = False) -> None:
 
     `target` is a binary stream, or the path of a file that appears whole or not at all.
     """
+
+    def work(tx: Transaction) -> None:
+        # A reader of version 1 would drop labels without a word, and stop midway at a family in two scopes.
+        version = 2 if labels.any_exist(tx) or sessions.any_family_spans_scopes(tx) else 1
+        _write(tx, walk.every_family(tx), version, file)
+
     output.require_outside_store(db, target)
     with output.writing(target, overwrite=overwrite) as file:
-        db._core.read(lambda tx: _write(tx, walk.every_family(tx), file))
+        db._core.read(work)
 
 
 def write_session(db: Store, session: Session, file: BinaryIO) -> None:
@@ -36,26 +42,27 @@ def write_session(db: Store, session: Session, file: BinaryIO) -> None:
         row = sessions.find_again(tx, session._row)
         if row is None:
             raise NotFoundError(f"session {session._row.name} has been deleted")
-        _write(tx, [walk.Family(tx, sessions.log_state(tx, row.key).family, [row])], file)
+        version = 2 if labels.of_session(tx, row.key) else 1
+        _write(tx, [walk.Family(tx, sessions.log_state(tx, row.key).family, [row])], version, file)
 
     db._core.read(work)
 
 
-def _write(tx: Transaction, families: Iterable[walk.Family], file: BinaryIO) -> None:
-    file.write(dump_records.HEADER)
+def _write(tx: Transaction, families: Iterable[walk.Family], version: int, file: BinaryIO) -> None:
+    file.write(dump_records.header_line(version))
     count = 0
     for family in families:
-        for line in _lines(tx, family):
+        for line in _lines(tx, family, version):
             file.write(line)
             count += 1
-    file.write(dump_records.to_line(dump_records.End(count)))
+    file.write(dump_records.to_line(dump_records.End(count), version))
 
 
-def _lines(tx: Transaction, family: walk.Family) -> Iterator[bytes]:
+def _lines(tx: Transaction, family: walk.Family, version: int) -> Iterator[bytes]:
     try:
         if family.disowned:
             raise ValueError("not in its own family")
-        yield from map(dump_records.to_line, _records(tx, family))
+        yield from (dump_records.to_line(record, version) for record in _records(tx, family))
     except ValueError:
         whose = f"session {family.members[0].name}" + (" or a fork of it" if len(family.members) > 1 else "")
         raise CorruptError(f"{whose} is damaged; `sessiondb check` finds the place") from None
@@ -96,6 +103,7 @@ def _session(tx: Transaction, number: int, row: SessionRow, loose_tip: int | Non
         updated_at=to_datetime(row.updated_at),
         written_at=to_datetime(row.write_order),
         loose_tip=loose_tip,
+        labels=dump_records.checked_labels(labels.of_session(tx, row.key), "labels"),
         data=values.decode_object(sessions.read_data(tx, row.key).text),
     )
 

@@ -37,12 +37,12 @@ def read(lines: Iterator[Line], *, discreet: bool) -> Iterator[tuple[int, Record
     if line is None:
         raise BadInput("the file is empty, not a dump")
     with at_line(line.number):
-        records.check_header(line.parse())
+        version = records.version_of(line.parse())
     names: set[Name] = set()
     family: _FamilyCheck | None = None
     for count, line in enumerate(lines):
         with at_line(line.number):
-            record = records.from_json(_parse(line))
+            record = records.from_json(_parse(line), version)
             if isinstance(record, Family | End):
                 if family:
                     family.finish()

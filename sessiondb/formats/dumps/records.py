@@ -16,8 +16,7 @@ from sessiondb.formats.report import BadInput, NewerFormat
 from sessiondb.process import ProcessId
 
 NAME = "sessiondb-dump"
-VERSION = 1
-HEADER = b'{"format":"%s","version":%d}\n' % (NAME.encode(), VERSION)
+VERSION = 2  # the newest. It has labels, and families that span scopes; a dump with neither is written as version 1.
 
 
 class Family(NamedTuple):
@@ -39,6 +38,7 @@ class Session(NamedTuple):
     updated_at: datetime
     written_at: datetime
     loose_tip: int | None
+    labels: dict[str, str]
     data: dict[str, Any]
 
 
@@ -105,15 +105,22 @@ def recognises(first: dict[str, Any]) -> bool:
     return first.get("format") == NAME
 
 
-def check_header(header: object) -> None:
+def header_line(version: int) -> bytes:
+    return f"{_to_json({'format': NAME, 'version': version})}\n".encode()
+
+
+def version_of(header: object) -> int:
     if not isinstance(header, dict) or not recognises(header):
         raise BadInput("not the header of a sessiondb dump")
     if (version := _counter(header.get("version"), "version")) > VERSION:
         raise NewerFormat(f"a dump of version {version}, and this sessiondb reads up to {VERSION}; upgrade it")
+    return version
 
 
-def to_line(record: Record) -> bytes:
+def to_line(record: Record, version: int) -> bytes:
     members = {"record": _KIND_OF[type(record)], **record._asdict()}
+    if version == 1:
+        members.pop("labels", None)
     if isinstance(members.get("value"), bytes):
         members["bytes"] = base64.b64encode(members.pop("value")).decode()
     name = "data" if isinstance(record, Session) else "value"
@@ -124,12 +131,14 @@ def to_line(record: Record) -> bytes:
     return f'{_to_json(members)[:-1]},"{name}":{value}}}\n'.encode()
 
 
-def from_json(parsed: object) -> Record:
+def from_json(parsed: object, version: int) -> Record:
     """Checks each field by itself, though not the inside of a value. Unknown fields are ignored."""
     members = expect(parsed, dict, "a record")
     shape = KINDS.get(required(members, "record", str))
     if shape is None:
         raise BadInput(f"record must be one of {', '.join(KINDS)}")
+    if version == 1:
+        members["labels"] = {}  # to that version it is an unknown field
     if "bytes" in members:
         members["value"] = _bytes(members)
     try:
@@ -181,6 +190,13 @@ def _owner(value: object, what: str) -> ProcessId | None:
     return arguments.owner(ProcessId(**{name: members[name] for name in _OWNER_FIELDS}))
 
 
+def checked_labels(value: object, what: str) -> dict[str, str]:
+    labels = expect(value, dict, what)
+    if len(labels) > arguments.MAX_LABELS:
+        raise BadInput(f"a session has at most {arguments.MAX_LABELS} labels")
+    return {key: arguments.label_value(item) for key, item in arguments.labels(labels).items()}  # so never None
+
+
 _READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("number", "session", "entry", "revision", "seq"), _counter),
     **dict.fromkeys(("follows", "previous", "tip", "loose_tip"), _optional_counter),
@@ -191,6 +207,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "name": lambda value, what: arguments.text(value, what, arguments.MAX_PAGE_NAME),
     "parent": arguments.optional_id,
     "owner": _owner,
+    "labels": checked_labels,
     "data": lambda value, what: expect(value, dict, what),
     "value": lambda value, what: value,
 }

@@ -201,6 +201,7 @@ class _FamilyRestorer:
             key = self._loader.add_session(session.scope, session.id, session.uid)
             self._members[session.number] = _Member(key, line, shown, session.loose_tip)
             self._loader.describe(key, self._description(line, session))
+            self._loader.set_labels(key, session.labels)
         except ExistsError:
             self._job.skip(shown)
             self._is_whole = False
