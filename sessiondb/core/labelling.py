@@ -15,7 +15,8 @@ PINNED = "pinned"  # no prune removes a session that has it for its age or for r
 
 def change(tx: Transaction, session: int, before: Mapping[str, str], changes: Changes) -> dict[str, str]:
     """Write only what differs from `before`, and return the labels as they now are."""
-    after = {name: value for name, value in sorted({**before, **changes}.items()) if value is not None}
+    merged = sorted({**before, **changes}.items(), key=lambda label: str(label[0]))  # a damaged key may be no str
+    after = {name: value for name, value in merged if value is not None}
     if len(after) > max(arguments.MAX_LABELS, len(before)):
         raise InvalidInputError(f"a session has at most {arguments.MAX_LABELS} labels; remove some, or use pages")
     for name, value in changes.items():
