@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sessiondb import arguments
+from sessiondb import arguments, values
 from sessiondb.core import check, labelling
 from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.core.history import changes
@@ -227,6 +227,7 @@ class SessionLoader:
     def __init__(self, family: FamilyLoader, scope: str, id: str) -> None:
         self._family, self._tx = family, family._tx
         self._key = family.add_session(scope, id)
+        self._scope = family._rows[self._key].name.scope
         self._run_tops: dict[int, int] = {}
         self._latest: tuple[str, int] | None = None
         self._count = 0
@@ -234,6 +235,15 @@ class SessionLoader:
     def describe(self, given: Description) -> None:
         """Call once, at any point."""
         self._family.describe(self._key, given)
+
+    def allowed_label(self, key: str, text: str) -> str:
+        """What the policy leaves of text for a label, which need not fit in one yet. Nothing is written."""
+        with self._family._admitting(self._scope) as admission:
+            return str(values.decode_object(admission.value({key: text}, "labels")).get(key, ""))
+
+    def set_labels(self, given: Mapping[str, str]) -> None:
+        """Call at most once."""
+        self._family.set_labels(self._key, given)
 
     def put_page(self, name: str, value: Any, updated_at: datetime) -> None:
         self._family.put_page(self._key, name, value, updated_at)

@@ -148,7 +148,7 @@ def test_changes_since_an_import_follow_what_was_imported(db):
 
     lines, losses = exported(db, session, "pi-v4")
     *old, new = entries_of(lines)
-    assert (old, losses) == (before, [])
+    assert (old, losses) == (before, ["the title is left out, as the session has been given a pi name of its own"])
     assert (new["seq"], new["message"]) == (38, old[0]["message"])
     assert without(values_of(lines), ("pi.lane.config", "main"), ("pi.lane.state", "main")) == {
         ("pi.session.name", ""): "Renamed",

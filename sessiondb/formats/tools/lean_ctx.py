@@ -10,6 +10,7 @@ from sessiondb.core.loading import Description, SessionLoader
 from sessiondb.formats.importing.job import Format, Job
 from sessiondb.formats.importing.parsing import open_bytes, optional, parse_time, read_object, required, without
 from sessiondb.formats.report import BadInput
+from sessiondb.formats.titles import set_title
 from sessiondb.system.text import decode
 
 
@@ -31,6 +32,8 @@ def _fill(job: Job, record: dict[str, Any], envelope: dict[str, Any], session: S
     started, updated = _time(record, "started_at"), _time(record, "updated_at")
     updated = updated or started or job.modified_at()
     session.describe(Description(record, started or updated, updated))
+    if isinstance(task := record.get("task"), dict):
+        set_title(job, session, task.get("description"))
     if (snapshot := _snapshot(job, record["id"])) is not None:
         session.put_page("snapshot", snapshot, updated)
     if without(envelope, "storage_schema"):

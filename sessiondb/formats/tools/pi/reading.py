@@ -11,6 +11,7 @@ from sessiondb.core.loading import Description, SessionLoader
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import Line, lines, parse_time, required, without
 from sessiondb.formats.report import BadInput, at_line
+from sessiondb.formats.titles import set_title
 from sessiondb.formats.tools.pi import layout, wire
 from sessiondb.formats.tools.pi.layout import Origin, is_header
 from sessiondb.formats.tools.pi.wire import Record, usable_id
@@ -100,6 +101,7 @@ class _TreeReader:
         self._line = header.line
         self._index = 0  # counts the lines that pi parses, the header being 0
         self._leaf: str | None = None
+        self._name: object = None  # to pi that of the file's last session_info, on any branch
         self._before_gap: str | None = None  # the leaf when a line was last skipped
         # These grow only with damage.
         self._skipped: set[int] = set()
@@ -119,6 +121,7 @@ class _TreeReader:
                 with at_line(line.number):
                     self._add(node)
         self._loader.set_branch("main", self._leaf)
+        set_title(self._job, self._loader, self._name)
         origin = Origin(without(self._header.fields, "id", "cwd", "timestamp"), last_entry=self._leaf)
         created = self._created or self._job.modified_at()
         self._loader.describe(Description(origin.to_data(), created, self._updated or created, parent=origin.parent))
@@ -163,6 +166,8 @@ class _TreeReader:
         time = self._time(node.pop("timestamp", None), "that of the line before")
         time = time or self._previous_time or self._job.modified_at()
         self._loader.add_entry(id, parent, kind or "unknown", node, time)
+        if kind == "session_info":
+            self._name = node.get("name")
         self._leaf, self._previous_time = id, time
         self._created, self._updated = self._created or time, max(self._updated or time, time)
 
@@ -248,6 +253,7 @@ class _JournalReader:
         self._created = self._updated = wire.from_millis(header.fields.get("createdAt"), "the header's createdAt")
         self._line = header.line
         self._seq = 0
+        self._name: object = None
         self._ends_in_delete = False
         self._unknown_kinds: set[str] = set()
         # What a later write may undo or clash with. No value is held in memory.
@@ -270,6 +276,7 @@ class _JournalReader:
                 for write in writes if isinstance(writes, list) else [writes]:
                     self._apply(write)
         self._set_branches()
+        set_title(self._job, self._loader, self._name)
         next_seq = max(promised, self._seq + 1)
         if self._ends_in_delete:  # which leaves no record to show that its seq was used
             kept["nextSeq"] = next_seq
@@ -327,6 +334,8 @@ class _JournalReader:
             if not self._ends_in_delete:
                 self._tips[key] = self._line, write
             return
+        if address == (layout.NAME, ""):
+            self._name = None if self._ends_in_delete else write.get("value")
         if replaced := self._values.pop(address, None):
             self._loader.delete_page(layout.record_name(replaced))
         if self._ends_in_delete:

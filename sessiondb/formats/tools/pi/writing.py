@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from sessiondb.formats.importing.parsing import without
+from sessiondb.formats.titles import TITLE, as_title
 from sessiondb.formats.tools.pi import layout, nodes, wire
 from sessiondb.formats.tools.pi.layout import Origin
 from sessiondb.formats.tools.pi.nodes import Node
@@ -33,7 +34,7 @@ def export(records: Callable[[Session, Losses], Iterator[Record]], session: Sess
 def v3_records(session: Session, losses: Losses) -> Iterator[Record]:
     """The whole tree, ending on the line that pi resumes from."""
     yield _v3_header(session, losses)
-    origin, last = Origin.of(session), None
+    origin, last, name = Origin.of(session), None, None
     imported = origin.last_entry is not None and session.entry(origin.last_entry) is not None
     for entry in session.entries(None):
         as_it_came = imported and nodes.goes_back_as_it_came(entry)
@@ -44,6 +45,8 @@ def v3_records(session: Session, losses: Losses) -> Iterator[Record]:
         envelope = {"type": type, "id": entry.id, "parentId": entry.parent, "timestamp": losses.iso(entry.created_at)}
         yield nodes.joined(envelope, fields, losses)
         last = entry.id
+        if type == "session_info":
+            name = fields.get("name")
 
     # Whatever is added hangs from the tip, as if pi had gone on from there.
     branch, leaf = _resumed_branch(session, losses)
@@ -57,6 +60,11 @@ def v3_records(session: Session, losses: Losses) -> Iterator[Record]:
         for node in _page_as_nodes(session, page, branch, losses):
             yield (record := added(node, leaf))
             leaf = last = record["id"]
+            if node.type == "session_info":
+                name = node.fields["name"]
+    if title := _title_to_write(session, name, losses):
+        yield (record := added(Node("session_info", {"name": title}), leaf))
+        leaf = last = record["id"]
     if last != leaf:
         losses.note("an entry is added to mark the tip, as version 3 resumes from its last line")
         yield added(Node("custom", {"customType": "sessiondb.tip"}), leaf)
@@ -115,12 +123,22 @@ def v4_records(session: Session, losses: Losses) -> Iterator[Record]:
     yield _v4_header(session, losses)
     origin, last = Origin.of(session), 0
     branches = session.branches()
-    for write in _Writes(session, origin, losses).all():
+    for write in _with_title(_Writes(session, origin, losses).all(), session, losses):
         if write["kind"] == "value" and write["namespace"] in _LANE and write["key"] not in branches:
             losses.count("settings of branches that are gone left out, as pi fails on them")
             continue
         last = write["seq"] = max(write["seq"] or origin.next_seq, last + 1)
         yield write
+
+
+def _with_title(writes: Iterator[Record], session: Session, losses: Losses) -> Iterator[Record]:
+    name = None
+    for write in writes:
+        yield write
+        if write["kind"] == "value" and (write["namespace"], write["key"]) == (layout.NAME, ""):
+            name = write.get("value")
+    if title := _title_to_write(session, name, losses):
+        yield _set(layout.NAME, "", title)
 
 
 class _Writes:
@@ -268,6 +286,27 @@ def _set_or_clear(namespace: str, key: str, text: str | None) -> Record:
     return write if text else without(write, "value") | {"op": "delete"}
 
 
+def _title_to_write(session: Session, name: object, losses: Losses) -> str | None:
+    """The title, if it is to replace `name`, which the file has so far."""
+    title = session.labels.get(TITLE)
+    if not title or title in (name, as_title(name)):
+        return None
+    if _was_named_here(session):
+        losses.note("the title is left out, as the session has been given a pi name of its own")
+        return None
+    return title
+
+
+def _was_named_here(session: Session) -> bool:
+    """Whether pi's own page or entry for a name was written other than by an import, whose title is then stale."""
+    if (page := session.pages.read(layout.NAME)) and page.revision > 1:
+        return True
+    origin = Origin.of(session)
+    after = origin.last_entry if origin.last_entry and session.entry(origin.last_entry) else None
+    since = session.entries(None, kind="session_info", after=after)
+    return any(not nodes.imported_seq(entry, origin) for entry in since)
+
+
 def _v3_header(session: Session, losses: Losses) -> Record:
     origin = _inherited(session, losses)
     header = {
@@ -312,6 +351,8 @@ def _inherited(session: Session, losses: Losses) -> Origin:
         losses.note("the session's owner is left out")
     if session.protocol:
         losses.note("the session's protocol is left out")
+    for _ in session.labels.keys() - {TITLE}:
+        losses.count("the session's labels other than its title left out")
     if origin.parent == session.parent:
         return origin
     # A fork has a copy of the original's data, where the path names its grandparent.

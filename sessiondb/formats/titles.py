@@ -1,0 +1,38 @@
+"""Turns what a tool calls a session, which may be any text, into the label `title`."""
+
+import re
+import string
+
+from sessiondb import arguments
+from sessiondb.core.loading import SessionLoader
+from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.formats.importing.job import Job
+
+TITLE = "title"
+
+_UNFIT = re.compile("[\0\ud800-\udfff]")
+_IN_A_WORD = string.ascii_letters + string.digits + string.punctuation
+_ELLIPSIS = "…"
+
+
+def as_title(name: object) -> str:
+    """The name as a label can hold it. Empty if it is no text, or none of it fits."""
+    text = _UNFIT.sub("\ufffd", name.strip()) if isinstance(name, str) else ""
+    if len(encoded := text.encode()) <= arguments.MAX_LABEL_VALUE:
+        return text
+    start = encoded[: arguments.MAX_LABEL_VALUE - len(_ELLIPSIS.encode())].decode(errors="ignore")
+    # The word that was cut goes too. It may be part of a key, which no later scan would recognise.
+    words = start.rstrip(_IN_A_WORD).rstrip()
+    return words and words + _ELLIPSIS
+
+
+def set_title(job: Job, session: SessionLoader, name: object) -> None:
+    """A title that cannot be stored is left out, as it is only a copy of what the session holds."""
+    if not isinstance(name, str):
+        return
+    try:
+        # The policy sees the whole name first, since a match that is cut in two no longer matches.
+        if title := as_title(session.allowed_label(TITLE, name)):
+            session.set_labels({TITLE: title})
+    except (RefusedError, InvalidInputError) as error:
+        job.warn(None, f"the session has no title: {str(error).partition(';')[0]}")
