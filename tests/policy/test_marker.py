@@ -33,9 +33,10 @@ NUMBERS = itertools.count(100_000)
 
 STORES_NO_TEXT = {
     "sessiondb": "connect",
-    "Store": "get list latest delete claims snapshot delete_directory prune backup check stats __enter__ __exit__",
+    "Store": "get list latest delete claims snapshot delete_directory prune backup check stats __enter__ __exit__ "
+    "scopes redact",
     "Claim": "session release __enter__ __exit__",
-    "Session": "refresh mutation close delete entries entry branches delete_branch trim __enter__ __exit__",
+    "Session": "refresh mutation close delete entries entry branches delete_branch trim count size __enter__ __exit__",
     "Pages": "read scan names get keys items values delete pop popitem clear __delitem__",
     "Draft": "reload edit get keys items values pop popitem clear __delitem__ __enter__",
     "Policy": "from_file",
@@ -121,8 +122,15 @@ def saved_by_closing_the_store(w, page):
         db.draft(scope=w.scope, autosave=Autosave())["chat"].pages["p"] = page
 
 
+def moved_with_a_directory(w):
+    w.db.directory("chat", scope=w.scope, temporary=True)
+    w.db.move("chat", scope=w.scope, to_id=w.m)
+
+
 TAKE_DATA = {
     "Store.create": lambda w, data: w.db.create(w.new, data=data),
+    "Store.open": lambda w, data: w.db.open(w.new, create=True, data=data).close(),
+    "Store.open with no id": lambda w, data: w.db.open(data=data).close(),
     "Store.transaction": in_a_transaction,
     "Claim.publish": publish,
     "Session.replace": lambda w, data: w.chat.replace(data),
@@ -150,6 +158,28 @@ TAKE_A_VALUE = {
     "Store.draft autosave": autosaved,
     "Store.close": saved_by_closing_the_store,
 }
+TAKE_LABELS = {
+    "Store.create": lambda w, labels: w.db.create(w.new, labels=labels),
+    "Store.open": lambda w, labels: w.db.open(w.new, create=True, labels=labels).close(),
+    "Store.open with no id": lambda w, labels: w.db.open(labels=labels).close(),
+    "Session.label": lambda w, labels: w.chat.label(labels),
+    "Session.fork": lambda w, labels: w.chat.fork(labels=labels).close(),
+    "Session.fork at an entry": lambda w, labels: w.chat.fork(at="first", labels=labels).close(),
+}
+LABELS = {
+    "in a label": lambda m: {"clean": "", "title": f"it is {m}!"},
+    "in a label's key": lambda m: {f"tag:{m}": ""},
+    "in a label's key and value": lambda m: {m: m},
+}
+UNFIT_LABELS = {
+    "in a label that is too long": lambda m: {"title": m * 100},
+    "in a label with NUL": lambda m: {"title": m + "\0"},
+    "in a label of bytes": lambda m: {"title": m.encode()},
+    "as the key of a label that is no text": lambda m: {m: 1},
+    "in a label's key that is too long": lambda m: {m * 10: ""},
+    "in too many labels": lambda m: {f"{m}-{n}": m for n in range(257)},
+    "in place of labels": lambda m: m,
+}
 DATA = {
     "in a field": lambda m: {"clean": 1, "text": f"it is {m}!"},
     "in a list": lambda m: {"items": ["clean", {"deep": (m,)}]},
@@ -167,6 +197,12 @@ UNFIT = {
 TAKE_A_NAME = {
     "Store.open id": lambda w: w.db.open(w.m, create=True).close(),
     "Store.open scope": lambda w: w.db.open(scope=w.m).close(),
+    "Store.open parent": lambda w: w.db.open(parent=w.m).close(),
+    "Store.move id": lambda w: w.db.move("chat", scope=w.scope, to_id=w.m),
+    "Store.move scope": lambda w: w.db.move("chat", scope=w.scope, to_scope=w.m),
+    "Store.move path": lambda w: w.db.move("chat", scope=w.scope, to_id="other", to_scope=w.folder / w.m),
+    "Store.move with a directory": moved_with_a_directory,
+    "Store.move_scope": lambda w: w.db.move_scope(w.scope, w.m),
     "Store.create id": lambda w: w.db.create(w.m, exist_ok=True),
     "Store.create scope": lambda w: w.db.create(scope=w.m),
     "Store.create path": lambda w: w.db.create(scope=w.folder / w.m),
@@ -211,6 +247,7 @@ def crossed(writers, shapes):
 
 OWNERS = {f"owner's {field}": lambda m, field=field: owners(m)[field] for field in owners("")}
 API = crossed(TAKE_DATA, DATA) | crossed(TAKE_A_VALUE, VALUES) | crossed(TAKE_AN_OWNER, OWNERS) | TAKE_A_NAME
+API |= crossed(TAKE_LABELS, LABELS)
 
 
 def v3(w, *lines, **header):
@@ -237,9 +274,9 @@ def dure(w, **fields):
 
 
 @functools.cache
-def dump_of_one():
+def dump_of_one(version):
     with sessiondb.connect(":memory:") as db:
-        session = db.create("one")
+        session = db.create("one", labels={"title": "One"} if version == 2 else None)
         session.pages["p"] = 1
         session.append(1, id="first")
         formats.dump(db, stream := io.BytesIO())
@@ -248,13 +285,20 @@ def dump_of_one():
 
 def dump(w, record="session", /, **fields):
     """With those fields in its record of that kind."""
-    lines = list(map(json.loads, dump_of_one()))
+    lines = list(map(json.loads, dump_of_one(2 if "labels" in fields else 1)))
     for line in lines:
         line |= {"id": w.new} if line.get("record") == "session" else {}
         if line.get("record") == record:
             line.pop("value" if "bytes" in fields else "", None)
             line |= fields
     return w.file("dump.jsonl", *lines)
+
+
+def dump_across_scopes(w, **fields):
+    """Of a session and its fork in another scope, which has those fields."""
+    header, family, first, *rest, end = map(json.loads, dump(w, labels={}).read_bytes().splitlines())
+    fork = first | {"number": 2, "scope": w.scope, "uid": "0" * 32} | fields
+    return w.file("dump.jsonl", header, family, first, fork, *rest, end | {"records": end["records"] + 1})
 
 
 def owner_record(m, field):
@@ -270,6 +314,11 @@ FILES = {
     "pi key": lambda w: v3(w, node("a", None, **{w.m: 1})),
     "pi entry id": lambda w: v3(w, node(w.m, None), node(w.m, None)),
     "pi type": lambda w: v3(w, node("a", None, w.m)),
+    "pi title": lambda w: v3(w, node("a", None, "session_info", name=w.m)),
+    "pi-v4 title": lambda w: v4(w, value(1, "pi.session.name", "", w.m)),
+    "lean-ctx title": lambda w: lean_ctx(w, task={"description": w.m}),
+    "lean-ctx title that is cleaned": lambda w: lean_ctx(w, task={"description": f"\0{w.m}\ud800"}),
+    "lean-ctx title that is cut": lambda w: lean_ctx(w, task={"description": "é" * 506 + w.m}),  # just after the stem
     "pi-v4 parent": lambda w: v4(w, parentSessionId=w.m),
     "pi-v4 message": lambda w: v4(w, entry(1, "a", None, message=user(w.m))),
     "pi-v4 value": lambda w: v4(w, value(1, "space", "key", [w.m])),
@@ -287,6 +336,7 @@ FILES = {
     "lean-ctx snapshot": lambda w: lean_ctx(w, w.m.encode()),
     "lean-ctx snapshot of bytes": lambda w: lean_ctx(w, b"\xff" + w.m.encode()),
     "dump": lambda w: dump(w, data={"text": w.m}),
+    "dump's label": lambda w: dump(w, labels={"title": w.m}),
 }
 DUMPS = {
     **{f"session's {f}": lambda w, f=f: dump(w, **{f: w.m}) for f in ("scope", "id", "uid", "parent")},
@@ -294,6 +344,9 @@ DUMPS = {
     **{f"page's {f}": lambda w, f=f: dump(w, "page", **{f: w.m}) for f in ("name", "value")},
     **{f"entry's {f}": lambda w, f=f: dump(w, "entry", **{f: w.m}) for f in ("id", "kind", "value")},
     **{f"{r}'s bytes": lambda w, r=r: dump(w, r, bytes=b64encode(w.m.encode()).decode()) for r in ("page", "entry")},
+    **{name: lambda w, make=make: dump(w, labels=make(w.m)) for name, make in LABELS.items()},
+    "scope of a moved fork": lambda w: dump_across_scopes(w, scope=w.m),
+    "label of a moved fork": lambda w: dump_across_scopes(w, labels={"title": w.m}),
     "branch's name": lambda w: dump(w, "branch", name=w.m),
     "data": lambda w: dump(w, data={"items": [w.m]}),
     "key": lambda w: dump(w, data={w.m: 1}),
@@ -365,6 +418,11 @@ BAD_DUMPS = {
     "not JSON": lambda w: w.file(w.m, w.m.encode()),
     "a folder": lambda w: w.file(w.m).parent,
     "a name twice": twice,
+    **{
+        name: lambda w, make=make: dump(w, labels=make(w.m))
+        for name, make in UNFIT_LABELS.items()
+        if "bytes" not in name
+    },
     "too deep": lambda w: dump(w, data=too_deep(w.m)),
     "a number too large": lambda w: w.file(
         "large.jsonl", dump(w, data={w.m: 0.5}).read_bytes().replace(b": 0.5", b": 1e999")
@@ -373,6 +431,7 @@ BAD_DUMPS = {
 # Each goes wrong even with no policy. KeyError is not here: a mapping's holds the key that the caller looked up.
 FAILURES = {
     **crossed(TAKE_DATA | TAKE_A_VALUE, UNFIT),
+    **crossed(TAKE_LABELS, UNFIT_LABELS),
     **importing(BAD_FILES, formats.import_files),
     **importing(BAD_DUMPS, formats.restore),
     "too deep": lambda w: w.chat.append(too_deep(w.m)),
@@ -384,6 +443,9 @@ FAILURES = {
     "name is taken": lambda w: w.db.create("chat", scope=w.scope, data={"text": w.m}, parent=w.m),
     "no such session": lambda w: w.db.open(w.m),
     "no such scope": lambda w: w.db.open("chat", scope=w.m),
+    "move of no session": lambda w: w.db.move(w.m, to_id=w.new),
+    "move out of no scope": lambda w: w.db.move("chat", scope=w.m, to_id=w.new),
+    "move of no session to the marker": lambda w: w.db.move(w.new, to_id=w.m),
     "stale data": stale_replace,
     "stale page": lambda w: w.chat.pages.put(w.m, 1, if_revision=99),
     "unfit page": lambda w: w.chat.pages.put(w.m, object()),
@@ -568,4 +630,5 @@ def test_nor_does_one_that_meets_trouble(guarded, caplog, trouble):
     # Those two write from elsewhere than this thread and store.
     writers = {name: case for name, case in TAKE_A_VALUE.items() if name not in ("Store.draft autosave", "Store.close")}
     cases = crossed(TAKE_DATA | writers, {"in a list": DATA["in a list"]}) | TAKE_A_NAME
+    cases |= crossed(TAKE_LABELS, LABELS)
     assert leaks(guarded, caplog, cases, trouble=TROUBLES[trouble])[0] == []
