@@ -75,9 +75,14 @@ class Original:
         for id in ("owned", "held", "unused"):
             (db.directory(id, temporary=True) / "file").write_text(id)
         (db.directory("lasting") / "file").write_text("lasting")
+        db.create("pinned", labels={"pinned": ""}).append("idle, but kept")
+        db.create("before its move")
+        (db.directory("before its move") / "file").write_text("moved")
+        db.move("before its move", to_id="moved").label({"pinned": "yes"})
         self.clock.now += 10 * DAY
         for scope in ("", "project"):
             chat = db.create("chat", scope=scope, data={"title": "é" * 30}, protocol=2)
+            chat.label({"title": "é" * 30, "user": "u1"})
             chat.pages.update(text="word " * 1000, raw=choose.randbytes(6000), **{f"p{n}": [n] for n in range(4)})
             for turn in range(3):
                 added = chat.extend({"turn": turn, "text": "x" * choose.randrange(600)} for _ in range(6))
@@ -86,6 +91,7 @@ class Original:
                     fork.append("its own")
                 chat.set_branch("main", added[3].id)
             chat.set_branch("side", added[1].id)
+        db.move("fork2", scope="project", to_id="fork3", to_scope="")  # a family in two scopes
         db.delete("chat")  # its forks go on seeing most of its entries
         db.delete("fork1", scope="project")
         by_hand(path, "PRAGMA wal_checkpoint(TRUNCATE)")
@@ -93,6 +99,7 @@ class Original:
         for write in (
             lambda: chat.append("late"),
             lambda: chat.pages.put("late", choose.randbytes(5000)),
+            lambda: chat.label({"late": ""}),
             lambda: db.create("late", data={"n": 1}),
         ):
             write()
@@ -190,13 +197,17 @@ def read_all(db):
     seen = {
         (None, None, "list"): attempt(lambda: [(s.scope, s.id) for s in db.list(dead=True)]),
         (None, None, "scope"): attempt(lambda: [s.id for s in db.list(scope="project", limit=3)]),
+        (None, None, "labelled"): attempt(lambda: [(s.scope, s.id) for s in db.list(labels={"user": "u1"})]),
+        (None, None, "children"): attempt(lambda: [(s.scope, s.id) for s in db.list(parent="chat")]),
+        (None, None, "scopes"): attempt(db.scopes),
         (None, None, "latest"): attempt(lambda: getattr(db.latest(), "uid", None)),
         (None, None, "claims"): attempt(db.claims),
         (None, None, "stats"): attempt(lambda: db.stats().sessions),
     }
     attempt(db.list, where={"port": 9222})  # it leaves out what is damaged, and logs that
     names = [(scope, id) for scope in ("", "project") for id in ("chat", "fork0", "fork1", "fork2")]
-    for scope, id in names + [("", id) for id in ("idle", "dead", "owned", "far", "held", "late")]:
+    names += [("", id) for id in ("idle", "dead", "owned", "far", "held", "late", "pinned", "moved", "fork3")]
+    for scope, id in names:
         session = attempt(db.get, id, scope=scope, dead=True)
         for question, ask in QUESTIONS.items():
             seen[scope, id, question] = session if session in (None, FAILED) else attempt(ask, session)
@@ -205,7 +216,8 @@ def read_all(db):
 
 QUESTIONS = {
     "fields": lambda s: (s.uid, s.revision, s.protocol, s.parent, s.created_at, s.data),
-    "standing": lambda s: (s.owner, s.updated_at),
+    "standing": lambda s: (s.owner, s.updated_at, "pinned" in s.labels),
+    "labels": lambda s: s.labels,
     "pages": lambda s: (len(s.pages), list(s.pages.scan()), s.pages.read("p1")),
     "branches": lambda s: s.branches(),
     "main": lambda s: list(s.entries()),
@@ -220,6 +232,9 @@ def write_all(db):
             attempt(session.append, "more", id="more")
             attempt(session.pages.put, "p1", b"more")
             attempt(session.modify, lambda data: data.update(more=1))
+            attempt(session.label, {"title": "more", "user": None})
+            attempt(session.size)
+            attempt(session.count)
             attempt(lambda s: s.fork().close(), session)
             attempt(session.set_branch, "main", "blob1")
             attempt(session.trim)
@@ -228,6 +243,7 @@ def write_all(db):
     attempt(lambda: db.claim().release())
     attempt(lambda: db.claim("reserved").release())
     attempt(db.directory, "owned")
+    attempt(db.move, "moved", to_id="moved again")
     if (draft := attempt(db.draft, scope="project")) is not FAILED:
         for id in draft:
             draft[id].pages["drafted"] = 1
@@ -282,10 +298,10 @@ def require_kept(db, path, truth, before, tally):
         lost = [q for q in QUESTIONS if truth[scope, id, q] == before[scope, id, q] != after[scope, id, q]]
         grounds = claims if id == "held" else (scope, id, "standing")
         if lost and after[scope, id, "fields"] is None and before[grounds] not in (truth[grounds], FAILED):
-            tally["live sessions pruned", "as their owner, time or claim read as another"] += 1
+            tally["live sessions pruned", "as their owner, time, pin or claim read as another"] += 1
         else:
             assert not lost, f"prune cost {scope}/{id} its {lost}"
-    assert "lasting" in {file.read_text() for file in path.parent.glob("state.db-files/**/file")}
+    assert {"lasting", "moved"} <= {file.read_text() for file in path.parent.glob("state.db-files/**/file")}
 
 
 def rebuild_with_the_shell(path):

@@ -22,6 +22,7 @@ from tests.torture.scripts import DATABASE, DURABILITIES, Promises, Script
 from tests.torture.tracing import SYNCS, WRITES, Fault, note
 
 ERRORS = ("ENOSPC", "EIO")
+LABELS, NEW_LABELS = {"pinned": "", "title": "Äpfel"}, {"pinned": "yes", "title": "Birnen " * 100}
 
 
 class Program:
@@ -66,6 +67,10 @@ class Program:
             db.close()
         self.db = self.neighbour = None
 
+    def label(self):
+        self.db.get("past", scope="found").label(NEW_LABELS)
+        note("labelled")
+
     def prune(self):
         self.db.prune()
 
@@ -88,6 +93,7 @@ OPERATIONS = {
     "write that changes nothing": Operation(Program.commit, Program.find),
     "checkpoint": Operation(Program.fill_log, Program.commit),
     "close": Operation(Program.commit, Program.close),
+    "label": Operation(Program.commit, Program.label),
     "prune": Operation(Program.commit, Program.prune, ("full",)),
     "backup": Operation(Program.commit, Program.back_up, ("full",)),
     "creation": Operation(lambda _: None, Program.connect, ("full",), None),
@@ -166,6 +172,8 @@ class Bench:
             fault=fault,
         )
         self._verify(calls, platters[0], store, has_past=bool(operation.revision))
+        if operation.revision:
+            _verify_past(store, operation, calls)
         shutil.rmtree(store)
         return calls
 
@@ -183,6 +191,15 @@ class Bench:
         promises.verify(store, power_was_cut=False)
 
 
+def _verify_past(store, operation, calls):
+    """Its labels are the old or the new, never some of each, and the new if the caller was told so."""
+    allowed = [LABELS if operation.revision >= "0003" else {}]
+    if operation.during is Program.label:
+        allowed = [NEW_LABELS] if ["labelled"] in map(tracing.noted, calls) else [LABELS, NEW_LABELS]
+    with sessiondb.connect(store / DATABASE, readonly=True) as db:
+        assert db.get("past", scope="found").labels in allowed
+
+
 def _try(action, program):
     try:
         action(program)
@@ -198,10 +215,14 @@ def _store_at(revision, folder):
     """With one session, which every check looks for."""
     path = folder / f"{revision}.db"
     with sessiondb.connect(path) as db:
-        db.create("past", scope="found").pages["p"] = "x" * 10_000
+        past = db.create("past", scope="found", labels=LABELS)
+        past.pages["p"] = "x" * 10_000
+        past.append("é" * 3000)
     config = Config(ROOT / "alembic.ini")
     config.cmd_opts = type("Options", (), {"x": [f"db={path}"]})
     command.downgrade(config, revision)
     with contextlib.closing(sqlite3.connect(path)) as connection:  # and the last to close, so the log is folded
         assert connection.execute(versions.READ_VERSION).fetchall() == [(revision,)]
+        if revision == "0002":  # which counted characters, so the migration has a row to rewrite
+            connection.executescript("UPDATE entries SET size = length(value)")
     return path

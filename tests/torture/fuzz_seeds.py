@@ -22,7 +22,7 @@ NODES = [
     {"type": "compaction", "summary": "Again", "retainedTail": [{"role": "user", "content": "hi"}]},
     {"type": "branch_summary", "summary": "Tried", "fromId": "e2"},
     {"type": "label", "targetId": "e1", "label": "here"},
-    {"type": "session_info", "name": "Apples"},
+    {"type": "session_info", "name": "Apples, redact me\0 " * 60},
 ]
 
 POLICIES = [
@@ -40,8 +40,8 @@ def for_importers():
 
 
 def for_restore():
-    """A dump of each session that the importers take, with a fork and a rewind."""
-    seeds = [(SAMPLES / "dump" / "version-1.jsonl").read_bytes()]
+    """The samples, and dumps of imported sessions that have labels, a rewind and a fork in another scope."""
+    seeds = [path.read_bytes() for path in sorted((SAMPLES / "dump").iterdir())]
     with tempfile.TemporaryDirectory() as folder, sessiondb.connect(":memory:", clock=lambda: NOW) as db:
         for content in (pi_tree(3), (SAMPLES / "pi" / "fork-branch" / "session.jsonl").read_bytes()):
             Path(folder, "in").write_bytes(content)
@@ -49,6 +49,8 @@ def for_restore():
             with db.open(id, scope=scope) as session, session.fork("fork") as fork:
                 fork.set_branch("main", next(fork.entries()).id)
                 fork.append({"role": "assistant", "content": "redact me"}, id="late")
+                fork.label({"pinned": "", "a": "redact me", "b": "withhold me"})
+            db.move("fork", scope=scope, to_scope="moved")
             formats.dump(db, dump := io.BytesIO())
             text = dump.getvalue()
             for number, listed in enumerate(db.list()):  # uids are random, and a run must depend on its seed alone

@@ -73,6 +73,7 @@ class Loading:
         formats.export_session(db, session.id, stream := io.BytesIO(), format=format, scope=session.scope)
         (file := self.folder / ".export").write_bytes(stream.getvalue())
         errors = formats.import_files(self.copy, file).errors
+        assert format != "json" or [copy.labels for copy in self.copy.list(dead=True)] == [session.labels]
         empty(self.copy)
         # An export for pi wraps what pi cannot read and numbers what it adds, which takes a value at a limit past it.
         errors = [error for error in errors if format == "json" or not re.search(AT_A_LIMIT, error.cause)]

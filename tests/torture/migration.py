@@ -9,7 +9,8 @@ from collections import Counter
 
 import sessiondb
 from sessiondb.engine.versions import HEAD, REVISIONS
-from tests.support import ROOT, Crew, by_hand, eventually
+from tests.support import Crew, by_hand, eventually
+from tests.support.releases import FIRST_RELEASE, output, unpack
 
 # Where the victim dies, as a pattern for its statements and file operations. Failing that, just before its commit.
 IN_THE_SCHEMA = ("CREATE|ALTER|INSERT", "(UPDATE|INSERT INTO) alembic_version", "COMMIT")
@@ -42,7 +43,7 @@ OPENER = """
     sys.addaudithook(audit)
     say(); hear()
     with connect() as db:
-        db.create(scope="new").append("written by the new release")
+        db.create(scope="new", labels={"by": "new"}).append("written by the new release")
     say(migrating)
 """
 
@@ -54,7 +55,7 @@ POPULATE = """
             session = db.create(str(number), scope="before", data={"n": number}, owner=choose.choice([None, 1]))
             session.pages.update(text="é" * choose.randrange(3000), raw=choose.randbytes(choose.randrange(9000)))
             if hasattr(session, "extend"):
-                session.extend(range(number))
+                session.extend("é" * n for n in range(number))
 """
 
 OLD_RELEASE = """
@@ -107,7 +108,7 @@ POSTGRES_OPENER = """
                 hear()
     say(); hear()
     with connect() as db:
-        db.create(scope="new").append("written by the new release")
+        db.create(scope="new", labels={"by": "new"}).append("written by the new release")
     say(migrating)
 """
 
@@ -131,22 +132,19 @@ def run(seed, folder, long):
 
 
 def old_release(revision, folder):
-    """The package as of the last commit before the next revision was added. None without the history."""
+    """The package as released, else as of the last commit before the next revision. None without the history."""
+    if revision == "0002":
+        return unpack(FIRST_RELEASE, folder)
     following = f"migrations/versions/{REVISIONS[REVISIONS.index(revision) + 1]}_*"
     try:
         added = output("git", "log", "--diff-filter=A", "--format=%H", "--", following).decode().split()[-1]
-        archive = output("git", "archive", f"{added}^", "sessiondb", "migrations")
     except (OSError, IndexError, subprocess.CalledProcessError):
         return None
-    folder.mkdir()
-    output("tar", "-xC", folder, input=archive)
+    if not unpack(f"{added}^", folder):
+        return None
     for module in folder.glob("sessiondb/engine/connection.py"):  # Python 3.15 wants this argument by name
         module.write_text(module.read_text().replace("(uri, _BUSY_TIMEOUT", "(uri, timeout=_BUSY_TIMEOUT"))
     return folder
-
-
-def output(*command, **options):
-    return subprocess.run(command, cwd=ROOT, check=True, capture_output=True, **options).stdout
 
 
 def populate(crew, revision, release, seed):
@@ -203,7 +201,8 @@ def one_round(crew, revision, release, point, choose, figures):
     assert (stamps(path), content(path, "before")) == ([HEAD], before)
     with sessiondb.connect(path, migrate=False) as db:
         assert {session.id: session.data for session in db.list(scope="old")} == acknowledged
-        assert (len(db.list(scope="new")), db.check()) == (7, [])
+        assert (len(db.list(scope="new", labels={"by": "new"})), db.check()) == (7, [])
+    assert by_hand(path, "SELECT key FROM entries WHERE size <> length(CAST(value AS BLOB))") == []
     backups = list(path.parent.glob("*.backup"))
     if revision:  # a victim that got as far as naming its backup leaves that too
         assert len(backups) == 1 + last_step.startswith(("os.remove", "COMMIT")), (last_step, backups)
@@ -227,7 +226,7 @@ def stamps(path):
 
 
 def on_postgres(choose):
-    """From an empty schema, as no release has made a PostgreSQL store of an older revision."""
+    """From an empty schema. tests/engine/test_first_release.py migrates a populated one."""
     import pytest
 
     try:
@@ -248,7 +247,7 @@ def on_postgres(choose):
             victim.kill()
             assert sorted(child.hear() for child in others) == [False] * 6 + [True]
             with sessiondb.connect(crew.path, migrate=False) as db:
-                assert (len(db.list()), db.check()) == (7, [])
+                assert (len(db.list(labels={"by": "new"})), db.check()) == (7, [])
         finally:
             crew.dismiss()
     return {"rounds on PostgreSQL": 1}
