@@ -43,6 +43,7 @@ FROM labels l JOIN sessions s ON s.key = l.session_key""")
 
 
 def downgrade() -> None:
+    """Labels are lost, pins too, and a directory that followed a move belongs to its first name again."""
     op.execute("DROP VIEW v_labels")
     op.drop_index("sessions_by_parent", "sessions")
     for table in ("moved_directories", "labels"):

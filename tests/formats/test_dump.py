@@ -131,9 +131,8 @@ def test_unfit_labels_are_refused_with_nothing_written(source, copy, file, field
 texts = st.text(st.sampled_from('a"\\\n\r\0é\u2028😀\ud83d\ude00'), max_size=4)
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts
 json_values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=3)
-ACTIONS = (
-    ["append"] * 4 + ["rewind", "fork"] * 2 + ["fork at", "create", "page", "data", "drop", "trim", "delete", "prune"]
-) + ["label", "move"]
+ACTIONS = ["append"] * 4 + ["rewind", "fork"] * 2
+ACTIONS += ["fork at", "create", "page", "data", "drop", "trim", "delete", "prune", "label", "move"]
 steps = st.tuples(st.sampled_from(ACTIONS), st.integers(0, 11), json_values | st.binary(max_size=4))
 
 

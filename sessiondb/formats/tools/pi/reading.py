@@ -256,7 +256,7 @@ class _JournalReader:
         self._name: object = None
         self._ends_in_delete = False
         self._unknown_kinds: set[str] = set()
-        # What a later write may undo or clash with. No value is held in memory.
+        # What a later write may undo or clash with. No value but the name is held in memory.
         self._values: dict[tuple[str, str], int] = {}
         self._lists: dict[tuple[str, str], array[int]] = {}
         self._tips: dict[str, tuple[int, Record]] = {}  # with its line
