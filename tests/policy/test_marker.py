@@ -42,7 +42,7 @@ STORES_NO_TEXT = {
     "Policy": "from_file",
     "ProcessId": "current of liveness signal",
     "formats": "dump export_session",
-    "command": "list show claims stats check backup export dump delete prune migrate scan",
+    "command": "list show claims stats check backup export dump delete prune migrate scan get",
 }
 # Special methods that cannot be a way to write. Any other counts as public.
 PLAIN = {"__post_init__", "__class_getitem__", "__getitem__", "__contains__", "__iter__", "__len__", "__replace__"}
@@ -367,6 +367,18 @@ def run_a_program_called(w):
 
 COMMANDS = {
     "command.fork": lambda w: w.command("fork", "chat", w.m, "--scope", w.scope),
+    "command.create id": lambda w: w.command("create", w.m),
+    "command.create data": lambda w: w.command("create", "--data", json.dumps({"text": w.m})),
+    "command.create label": lambda w: w.command("create", "--label", f"title={w.m}"),
+    "command.create parent": lambda w: w.command("create", "--parent", w.m),
+    "command.append value": lambda w: w.command("append", "chat", json.dumps([w.m]), "--scope", w.scope),
+    "command.append kind": lambda w: w.command("append", "chat", "1", "--kind", w.m, "--scope", w.scope),
+    "command.put value": lambda w: w.command("put", "chat", "p", json.dumps(w.m), "--scope", w.scope),
+    "command.put name": lambda w: w.command("put", "chat", w.m, "1", "--scope", w.scope),
+    "command.label value": lambda w: w.command("label", "chat", f"title={w.m}", "--scope", w.scope),
+    "command.label key": lambda w: w.command("label", "chat", f"{w.m}=", "--scope", w.scope),
+    "command.mv id": lambda w: w.command("mv", "chat", w.m, "--scope", w.scope),
+    "command.mv scope": lambda w: w.command("mv", "--all", "--scope", w.scope, "--to-scope", w.m),
     "command.import value": lambda w: w.command("import", FILES["pi message"](w)),
     "command.import id": lambda w: w.command("import", FILES["pi id"](w)),
     "command.restore value": lambda w: w.command("restore", DUMPS["data"](w)),
@@ -465,6 +477,10 @@ FAILURES = {
     "command forks nothing": lambda w: w.command("fork", w.m),
     "command forks at no entry": lambda w: w.command("fork", "chat", "--scope", w.scope, f"--at={w.m}"),
     "command has a word too many": lambda w: w.command("fork", "a", "b", w.m),
+    "command appends no JSON": lambda w: w.command("append", "chat", f'{{"{w.m}": {w.m}', "--scope", w.scope),
+    "command puts a key twice": lambda w: w.command("put", "chat", "p", f'{{"{w.m}": 1, "{w.m}": 2}}'),
+    "command labels with no value": lambda w: w.command("label", "chat", w.m, "--scope", w.scope),
+    "command moves nothing": lambda w: w.command("mv", w.m, "other"),
     "command restores nothing": lambda w: w.command("restore", w.m),
     "command imports nothing": lambda w: w.command("import", w.m),
 }

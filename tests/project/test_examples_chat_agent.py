@@ -1,0 +1,71 @@
+"""examples/chat_agent.py, as real processes."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support import ROOT, ids
+
+COMMAND = [sys.executable, "-W", "error", ROOT / "examples" / "chat_agent.py"]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, path, db, monkeypatch):
+    monkeypatch.setenv("SESSIONDB", str(path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def chat(*lines, options=()):
+    done = subprocess.run([*COMMAND, *options], input="\n".join(lines), capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()
+
+
+def test_it_continues_the_latest_chat_from_where_it_was_rewound_to(db, project):
+    chat("older")
+    chat("one", "two", "/rewind")
+    db.create("another program's", scope=project)
+    assert chat("three", options=["--continue"])[1:] == ["THREE (I see 3 messages and 0 images)"]
+
+
+def test_the_picker_shows_chats_and_forks_but_no_subagents(db):
+    chat("sow", "/task weed", "/rename Spring", "/pin", "/fork", "water")
+    shown = chat("2", "more", options=["--resume"])
+    assert shown[:2] == [
+        "1. 'Fork of Spring', 5 messages, 0 minutes ago",
+        "2. 'Spring' (pinned), 3 messages, 0 minutes ago",
+    ]
+    assert shown[4:] == ["MORE (I see 4 messages and 0 images)"]
+    assert [child.labels["title"] for child in db.list(parent=db.latest().id)] == ["Fork of Spring", "weed"]
+
+
+def test_forks_share_an_image(db, project):
+    (project / "bed.png").write_bytes(os.urandom(1_000_000))
+    assert chat("/image bed.png", "/fork", "/fork", "look")[-1] == "LOOK (I see 1 messages and 1 images)"
+    assert [session.size() > 1_000_000 for session in db.list()] == [True] * 3
+    assert db.stats().entries == 3
+
+
+def test_old_chats_go_unless_they_are_pinned_or_resumed(db, connect, project):
+    long_ago = connect(clock=lambda: time.time() - 40 * 86400)
+    for id, labels in {"resumed": {}, "pinned": {"pinned": ""}, "old": {}, "newest": {}}.items():
+        long_ago.create(id, scope=project, labels={"agent": "chat", **labels})
+    chat("4", options=["--resume"])
+    assert ids(db.list()) == ["newest", "pinned", "resumed"]
+
+
+def test_an_open_chat_can_be_renamed_but_not_opened_again(db, crew):
+    first = crew.command(COMMAND).process
+    assert first.stdout.readline().startswith("Chat ")
+    db.latest().label({"title": "From elsewhere"})
+    second = subprocess.run([*COMMAND, "--continue"], input="", capture_output=True, text=True)
+    assert second.returncode == 1
+    assert str(first.pid) in second.stderr
+    first.stdin.write("hello\n")
+    first.stdin.flush()
+    assert first.stdout.readline().startswith("HELLO")
+    assert db.latest().labels["title"] == "From elsewhere"
