@@ -1,7 +1,7 @@
-"""Random histories, run on the library and on the model in tests/model, must be indistinguishable.
+"""Random histories, run on the library and on the model in tests/support/model, must be indistinguishable.
 
-To cover a new call, teach it to the model, add a rule in tests/machine that passes it to `both`, and list its outcomes
-in that file's OUTCOMES.
+To cover a new call, teach it to the model, add a rule in tests/support/machine that passes it to `both`, and list its
+outcomes in that file's OUTCOMES.
 """
 
 import itertools
@@ -22,6 +22,7 @@ from tests.support.machine.base import CLAIMANTS, is_postgres
 from tests.support.machine.choices import HOUR
 from tests.support.machine.drafts import DraftMachine
 from tests.support.machine.log import LogMachine
+from tests.support.machine.organising import OrganisingMachine
 from tests.support.machine.sessions import SessionMachine
 
 
@@ -42,13 +43,14 @@ def emptied(url):
 
 
 @pytest.mark.every_engine
-@pytest.mark.parametrize("machine", [SessionMachine, LogMachine, DraftMachine])
+@pytest.mark.parametrize("machine", [SessionMachine, LogMachine, DraftMachine, OrganisingMachine])
 def test_any_history_of_calls_goes_as_in_the_model(machine, target, new_database, crew, monkeypatch):
     # Left alone, Hypothesis would go on shortening a failed history until the test timed out and hid it.
     monkeypatch.setattr("hypothesis.internal.conjecture.engine.MAX_SHRINKING_SECONDS", 45, raising=False)
     # So that logs of a few entries are read and swept in several steps, as long ones are.
     monkeypatch.setattr("sessiondb.core.history.reading.ENTRIES_PER_STEP", 5)
     monkeypatch.setattr("sessiondb.core.history.garbage._ENTRIES_PER_STEP", 2)
+    monkeypatch.setattr("sessiondb.core.redacting._VALUES_PER_BATCH", 2)
     # Renewals come due in real time, which the model does not have: on a slow machine one would move a default lease.
     monkeypatch.setattr("sessiondb.core.claims._next_renewal", lambda lease: time.monotonic() + HOUR)
     phases = [Phase.generate, Phase.shrink]

@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("base", "sessions", "log", "drafts")))
+pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("base", "sessions", "log", "drafts", "organising")))

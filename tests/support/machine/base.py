@@ -19,6 +19,7 @@ from tests.support import Clock, Crew, model
 from tests.support.machine.choices import (
     HOUR,
     in_a_transaction,
+    names,
     outside_transactions,
     stores,
 )
@@ -101,6 +102,7 @@ class Machine(RuleBasedStateMachine):
         real = attempt(call, pair.real)
         results = real if isinstance(real, list) else [real]
         self.world.generated_ids = [result.id for result in results if isinstance(result, sessiondb.Entry)]
+        self.world.pruned_by_library = real.pruned if isinstance(real, sessiondb.SaveReport) else []
         expected = attempt(call, pair.model)
         assert self.observe_real(real) == self.observe_model(expected)
         return real, expected
@@ -125,6 +127,20 @@ class Machine(RuleBasedStateMachine):
 
     def keep(self, pairs, real, expected, store):
         pairs.insert(0, Pair(f"{type(real).__name__.lower()}{next(self.numbers)}", real, expected, store))
+
+    def redact(self, store, scope):
+        """First dry. How far a revision moves is the library's choice, so the model takes that over."""
+        self.both("redact", store, lambda db: db.redact(model.POLICY, scope=scope, dry_run=True))
+        report = self.both("redact", store, lambda db: db.redact(model.POLICY, scope=scope))
+        for name in report.changed:
+            real, row = store.real.get(name[1], scope=name[0], dead=True), self.world.state.rows[name]
+            assert real.revision >= row.revision
+            for page in real.pages.scan():
+                if row.pages[page.name].revision == row.revision:
+                    assert row.revision <= page.revision <= real.revision
+                    row.pages[page.name] = row.pages[page.name]._replace(revision=page.revision)
+            row.revision = real.revision
+        return report
 
     # Processes and time
 
@@ -159,12 +175,14 @@ class Machine(RuleBasedStateMachine):
     # Transactions and stores
 
     @precondition(lambda machine: len(machine.transactions) < 3)
-    @rule(store=stores, nested=st.booleans())
-    def begin_transaction(self, store, nested):
-        for _ in range(1 + nested):
+    @rule(store=stores, nested=st.booleans(), name=st.none() | names, touch=st.sampled_from([True, True, False]))
+    def begin_transaction(self, store, nested, name=None, touch=True):
+        """With one writer at a time, naming a session must make no difference, whichever are then used."""
+        outer = {"touch": touch} | ({"scope": name[0], "id": name[1]} if name else {})
+        for options in [outer, {}][: 1 + nested]:
             self.transactions.append(ExitStack())
-            self.transactions[-1].enter_context(store.real.transaction())
-            self.world.begin(store.model)
+            self.transactions[-1].enter_context(store.real.transaction(**options))
+            self.world.begin(store.model, options.get("touch", True))
 
     @in_a_transaction
     @rule()

@@ -46,7 +46,8 @@ class Observer:
             case sessiondb.Session() | model.Session():
                 uid = self.uids.setdefault(thing.uid, len(self.uids))  # random, so compared by first appearance
                 fields = "scope", "id", "revision", "owner", "parent", "protocol", "created_at", "updated_at"
-                return {"uid": uid, "data": repr(thing.data), **{name: getattr(thing, name) for name in fields}}
+                shown = {name: getattr(thing, name) for name in (*fields, "labels")}
+                return {"uid": uid, "data": repr(thing.data), **shown}
             case sessiondb.Claim() | model.Claim():
                 return thing.scope, thing.id
             case sessiondb.Draft() | model.Draft():
@@ -58,7 +59,7 @@ class Observer:
                 return type(thing).__name__  # what they hold shows in the draft, and in the store
             case PruneReport():
                 lists = thing.sessions, thing.claims, thing.unknown_sessions, thing.unknown_claims
-                return [sorted(names) for names in lists], thing.entries
+                return [sorted(names) for names in lists], thing.entries, thing.excess_bytes
             case SaveReport():
                 return {field: sorted(ids) for field, ids in thing._asdict().items()}
             case ClaimedError():

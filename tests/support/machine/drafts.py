@@ -7,7 +7,17 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from sessiondb import ConflictError, SaveReport
 from tests.support.machine.base import Machine
-from tests.support.machine.choices import objects, one_of, outside_transactions, owners, page_names, page_values, stores
+from tests.support.machine.choices import (
+    HOUR,
+    objects,
+    one_of,
+    outside_transactions,
+    owners,
+    page_names,
+    page_values,
+    stores,
+)
+from tests.support.model import SECRET
 
 OUTCOMES = {
     "add": "ok ExistsError",
@@ -18,11 +28,14 @@ OUTCOMES = {
     "dead owner": "added changed",
     "commit": "ok overtaken still-dirty",
     "reload": "None",
+    "move": "ok",
+    "redact": "under-a-draft",
     "end transaction": "commit rollback nested-rollback",
 }
 
 SCOPE, IDS = "p", ["a", "b"]
 ids = st.sampled_from(IDS)
+parts = st.sampled_from(["page", "data", "log", "label"])
 overwrites = st.booleans()
 drafts = one_of(lambda machine: machine.usable(machine.drafts))
 prepared_saves = one_of(lambda machine: machine.usable(machine.prepared))
@@ -72,6 +85,17 @@ class DraftMachine(Machine):
             self.edit(self.drafts[0], id, ("page", ("a", 0)))
         self.save(self.drafts[0], overwrite=False)
         self.load(self.stores[1], None)
+
+    # Time only goes forward here. If it stood still, a new session could take a deleted one's place in the order, and
+    # a draft that had looked that far would not learn of its owner.
+
+    def both(self, what, pair, call):
+        self.move_clock(1)
+        return super().both(what, pair, call)
+
+    @rule(seconds=st.just(HOUR))
+    def move_clock(self, seconds):
+        self.clock.now += seconds
 
     # In memory
 
@@ -156,7 +180,7 @@ class DraftMachine(Machine):
             self.every_store_shows_what_the_model_has()
 
     @with_a_draft
-    @rule(draft=drafts, store=stores, id=ids, part=st.sampled_from(["page", "log"]))
+    @rule(draft=drafts, store=stores, id=ids, part=st.sampled_from(["page", "log", "label"]))
     def merge_then_delete(self, draft, store, id, part):
         """Saving over another's write is not seeing it."""
         self.catch_up(draft)
@@ -239,16 +263,38 @@ class DraftMachine(Machine):
 
     # Everybody else
 
-    @rule(store=stores, id=ids, part=st.sampled_from(["page", "data", "log"]), page=page_names, value=page_values)
+    @rule(store=stores, id=ids, part=parts, page=page_names, value=page_values)
     def write_through_a_handle(self, store, id, part, page, value):
         if self.both("get", store, lambda db: db.get(id, scope=SCOPE)):
             writes = {
                 "page": lambda session: session.pages.put(page, value),
                 "data": lambda session: session.replace({"by": "a handle"}),
                 "log": lambda session: session.append(value),
+                "label": lambda session: session.label({page: repr(value)}),
             }
             self.both("write", self.handles[0], writes[part])
             self.compare(self.handles.pop(0), lambda session: session)
+
+    @with_a_draft
+    @rule(draft=drafts, store=stores, id=ids, edit=edits, back=st.booleans(), overwrite=overwrites)
+    def move_from_under_a_draft(self, draft, store, id, edit, back, overwrite):
+        self.catch_up(draft)
+        self.both("delete by name", store, lambda db: db.delete(id, scope="away"))
+        self.both("move", store, lambda db: db.move(id, scope=SCOPE, to_scope="away"))
+        if back:
+            self.both("move scope", store, lambda db: db.move_scope("away", SCOPE))
+        self.edit_and_save(draft, id, edit, overwrite)
+
+    @with_a_draft
+    @rule(draft=drafts, store=stores, id=ids, in_data=st.booleans(), edit=edits)
+    def redact_under_a_draft(self, draft, store, id, in_data, edit):
+        """Its copy still has the text, and must not bring that back."""
+        self.catch_up(draft)
+        first, again = ({"k": SECRET, "n": n} for n in range(2))
+        self.edit_and_save(draft, id, ("data", first) if in_data else ("page", ("a", first)), overwrite=False)
+        self.reached["redact", "under-a-draft"] += bool(self.redact(store, SCOPE).changed)
+        self.edit_and_save(draft, id, edit, overwrite=False)
+        self.edit_and_save(draft, id, ("data", again) if in_data else ("page", ("a", again)), overwrite=False)
 
     @rule(store=stores, id=ids, relaunching=st.booleans(), owner=owners)
     def delete_by_name(self, store, id, relaunching, owner):

@@ -293,13 +293,23 @@ class LogMachine(Machine):
         assert read == expected
 
     @with_a_handle
-    @rule(handle=writers, branch=st.none() | branches, place=places, kind=st.none() | kinds, reverse=st.booleans())
-    def read(self, handle, branch, place, kind, reverse):
+    @rule(
+        handle=writers,
+        branch=st.none() | branches,
+        place=places,
+        end=places,
+        kind=st.none() | kinds,
+        reverse=st.booleans(),
+    )
+    def read(self, handle, branch, place, end, kind, reverse):
         id = self.entry_at(place, handle, branch)
         self.both("entry", handle, lambda session: session.entry(id or "x"))
         for last in None, 0, 1, 3:
             options = {"last": last, "after": id, "kind": kind, "reverse": reverse}
             self.both("entries", handle, lambda session, options=options: session.entries(branch, **options))
+            options |= {"before": self.entry_at(end, handle, branch), "after": None if last == 1 else id}
+            self.both("entries", handle, lambda session, options=options: session.entries(branch, **options))
+        self.both("count", handle, lambda session: session.count(branch or "main"))
 
     # After every step
 
@@ -309,6 +319,7 @@ class LogMachine(Machine):
             for session in db.list(dead=True):
                 tips = session.branches()
                 yield [tips, [list(session.entries(branch)) for branch in [None, *sorted(tips)]]]
+                yield [session.count(), session.size()]
 
         self.compare(self.usable(self.stores)[0], histories)
 

@@ -20,17 +20,19 @@ class Log:
     def extend(self, items, *, branch="main", kind="message", if_tip=ANY):
         return self.add([(None, data) for data in items], branch, kind, if_tip)
 
-    def entries(self, branch="main", *, last=None, after=None, kind=None, reverse=False):
+    def entries(self, branch="main", *, last=None, after=None, before=None, kind=None, reverse=False):
         history = self.readable().history
         if branch not in (None, *history.branches):
             return []
         ids = list(history.entries) if branch is None else history.path(history.branches[branch])
-        if after is not None:
-            if after not in ids:
-                raise NotFoundError
-            ids = ids[ids.index(after) + 1 :]
+        if not {after, before} <= {None, *ids}:
+            raise NotFoundError
+        ids = ids[ids.index(after) + 1 if after else None : ids.index(before) if before else None]
         newest_first = [history.entries[id] for id in reversed(ids) if kind in (None, history.entries[id].kind)][:last]
         return newest_first if reverse else newest_first[::-1]
+
+    def count(self, branch="main"):
+        return len(self.entries(branch))
 
     def entry(self, id):
         return self.readable().history.entries.get(id)

@@ -13,15 +13,14 @@ from sessiondb import (
     Page,
 )
 from tests.support.model.log import Log
-from tests.support.model.world import View, unique
+from tests.support.model.world import View, changed_labels, stored_bytes, unique
 
 
 class Session(Log):
     def __init__(self, store, name, row, token=None, *, owns_claim=False):
         self.store, self.name, self.token, self.owns_claim = store, name, token, owns_claim
         self.scope, self.id = name
-        self.uid, self.created_at = row.uid, row.created_at
-        self.parent, self.protocol = row.parent, row.protocol
+        self.uid, self.created_at, self.protocol = row.uid, row.created_at, row.protocol
         self.pages = Pages(self)
         self.number = unique()
         # What is left of a handle when the transaction that made it rolls back. If that had written to the
@@ -33,6 +32,8 @@ class Session(Log):
 
     data = property(lambda self: self.view.data)
     owner = property(lambda self: self.view.owner)
+    parent = property(lambda self: self.view.parent)
+    labels = property(lambda self: self.view.labels)
     revision = property(lambda self: self.view.revision)
     updated_at = property(lambda self: self.view.updated_at)
 
@@ -55,6 +56,17 @@ class Session(Log):
         result = fn(data)
         self.store_data(row, data if result is None else result)
 
+    def label(self, changes):
+        self.require_open()
+        row = self.readable()
+        before, row.labels = row.labels, changed_labels(row.labels, changes)
+        self.see(replace(self.view, labels=row.labels))
+        if row.labels != before:
+            self.wrote(row, activity=False)
+
+    def size(self):
+        return stored_bytes([self.readable()])
+
     def delete(self):
         try:
             row = self.writable()
@@ -65,7 +77,7 @@ class Session(Log):
         del self.store.state.rows[self.name]
         return True
 
-    def fork(self, id, *, branch=None, at=None):
+    def fork(self, id, *, branch=None, at=None, labels=None):
         source, store, name = self.readable(), self.store, (self.scope, id)
         if store.visible(name) or store.standing(name) or name == self.name:
             raise ExistsError
@@ -75,6 +87,7 @@ class Session(Log):
                 raise NotFoundError
             history, pages = history.with_only({branch or "main": at or history.branches[branch]}), {}
         row = store.insert(name, source.data, parent=self.id, protocol=self.protocol)
+        row.family, row.labels = source.family, changed_labels(source.labels | {"pinned": None}, labels)
         row.history, row.pages = history, {key: page._replace(revision=1) for key, page in pages.items()}
         return Session(store, name, row, store.take(name, None), owns_claim=True)
 
@@ -99,9 +112,12 @@ class Session(Log):
             raise NotFoundError
         return row
 
-    def writable(self):
+    def require_open(self):
         if self.number in self.store.state.closed:
             raise ClosedError
+
+    def writable(self):
+        self.require_open()
         if self.token in self.store.state.unreleased:
             self.store.require_held(self.name, self.token)
             return self.readable()
@@ -111,13 +127,15 @@ class Session(Log):
             raise ClaimLostError
         return row
 
-    def wrote(self, row):
+    def wrote(self, row, activity=True):
         """A handle that has missed another's write does not catch up by writing."""
         up_to_date = self.view.last_write == row.last_write
         row.revision += 1
-        self.store.world.wrote(row)
+        self.store.world.wrote(row, activity)
+        is_activity = activity and all(self.store.world.touching)
+        updated_at = row.updated_at if is_activity else self.updated_at
         last_write = row.last_write if up_to_date else None
-        self.see(replace(self.view, revision=row.revision, updated_at=row.updated_at, last_write=last_write))
+        self.see(replace(self.view, revision=row.revision, updated_at=updated_at, last_write=last_write))
 
     def store_data(self, row, data):
         row.data, row.last_data_write = deepcopy(data), unique()

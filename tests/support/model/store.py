@@ -17,9 +17,10 @@ from sessiondb import (
     PruneReport,
     VersionError,
 )
+from tests.support.model import redacting
 from tests.support.model.draft import Draft
 from tests.support.model.session import Session
-from tests.support.model.world import Hold, Row, unique
+from tests.support.model.world import Hold, Row, changed_labels, stored_bytes, unique
 
 
 class Store:
@@ -34,37 +35,73 @@ class Store:
         world = self.world
         return world.state if world.writer in (None, self) else world.savepoints[0]
 
-    def open(self, id, *, scope, create=False, protocol=None, lease=None):
+    def open(self, id, *, scope, create=False, protocol=None, lease=None, data=None, parent=None, labels=None):
         name = scope, id
         row = self.visible(name, protocol)
         self.require_takeable(name)
         if row is None and not create:
             raise NotFoundError
-        row = row or self.insert(name, {}, protocol=protocol or 0)
+        row = row or self.insert(name, data or {}, None, parent, protocol or 0, labels)
         return Session(self, name, row, self.take(name, lease), owns_claim=True)
 
-    def create(self, id, *, scope, data, owner=None, parent=None, protocol=0, exist_ok=False):
+    def create(self, id, *, scope, data, owner=None, parent=None, protocol=0, exist_ok=False, labels=None):
         name = scope, id
         row = self.visible(name)
         if row and exist_ok:
             return Session(self, name, row)
         if row or self.standing(name):
             raise ExistsError
-        return Session(self, name, self.insert(name, data, owner, parent, protocol))
+        return Session(self, name, self.insert(name, data, owner, parent, protocol, labels))
 
     def get(self, id, *, scope, protocol=None):
         row = self.visible((scope, id), protocol)
         return row and Session(self, (scope, id), row)
 
-    def list(self, *, scope=None, where=None, limit=None, dead=False):
+    def list(self, *, scope=None, where=None, limit=None, dead=False, labels=None, parent=ANY):
         return [
             Session(self, name, row)
             for name, row in self.newest_first(scope)
             if (dead or self.visible(name)) and _matches(row.data, where or {})
+            if _has_labels(row, labels or {}) and parent in (ANY, row.parent)
         ][:limit]
 
-    def latest(self, *, scope=None):
-        return next(iter(self.list(scope=scope)), None)
+    def latest(self, **filters):
+        return next(iter(self.list(**filters)), None)
+
+    def scopes(self):
+        return sorted({session.scope for session in self.list()})
+
+    def move(self, id, *, scope, to_id=None, to_scope=None):
+        name, to = (scope, id), (to_scope or scope, to_id or id)
+        row = self.visible(name)
+        if row is None:
+            raise NotFoundError
+        self.require_unclaimed(name)
+        if to != name:
+            self.require_free(to)
+            self.rename(name, to)
+            for _, child in self.newest_first(scope):
+                if to[0] == scope and child.parent == id:
+                    child.parent = to[1]
+        return Session(self, to, row)
+
+    def move_scope(self, scope, to):
+        for claim in self.claims(scope=scope):
+            self.require_unclaimed((scope, claim.id))
+        if to == scope:
+            return 0
+        ids = sorted(id for (_, id), _ in self.newest_first(scope))
+        visible = [id for id in ids if self.visible((scope, id))]
+        for id in visible:
+            self.require_free((to, id))
+        for id in ids:
+            if id in visible or not ((to, id) in self.state.rows or self.standing((to, id))):
+                self.rename((scope, id), (to, id))
+        return len(visible)
+
+    def redact(self, policy, *, scope=None, dry_run=False):
+        assert policy is redacting.POLICY
+        return redacting.redact(self, scope, dry_run)
 
     def delete(self, id, *, scope, if_owner=ANY):
         name = scope, id
@@ -95,15 +132,21 @@ class Store:
     def draft(self, *, scope, ids=None):
         return Draft(self, scope, ids)
 
-    def prune(self, *, scope=None, older_than=None, keep_latest=1, dry_run=False):
-        def is_over(name, row):
-            if row.owner:
-                return self.world.is_dead(row.owner)
+    def prune(self, *, scope=None, older_than=None, keep_latest=1, dry_run=False, max_bytes=None):
+        def is_spared(name, row):
             newest = [other for other, _ in self.newest_first(name[0]) if self.visible(other)][:keep_latest]
-            return older_than is not None and row.updated_at < self.world.now() - older_than and name not in newest
+            return row.owner or self.standing(name) or "pinned" in row.labels or name in newest
+
+        def excess():
+            left = stored_bytes(row for name, row in rows if name not in sessions)
+            return 0 if max_bytes is None else max(left - max_bytes, 0)
 
         rows = self.newest_first(scope)
-        sessions = [name for name, row in rows if is_over(name, row) and not self.standing(name)]
+        sessions = [name for name, row in rows if self.world.is_dead(row.owner) and not self.standing(name)]
+        for name, row in sorted(rows, key=lambda item: (item[1].updated_at, item[1].last_activity)):
+            is_old = older_than is not None and row.updated_at < self.world.now() - older_than
+            if (is_old or excess()) and not is_spared(name, row):
+                sessions.append(name)
         unknown = [name for name, row in rows if self.world.liveness.get(row.owner) is Liveness.UNKNOWN]
         claims = [name for name in self.state.holds if scope in (None, name[0]) and not self.standing(name)]
         seen = {
@@ -116,7 +159,7 @@ class Store:
                 del self.state.rows[name]
             for name in claims:
                 del self.state.holds[name]
-        return PruneReport(sessions, claims, len(unseen), 0, False, unknown, [])
+        return PruneReport(sessions, claims, len(unseen), 0, False, unknown, [], excess())
 
     def close(self):
         for token in self.tokens:
@@ -126,7 +169,7 @@ class Store:
 
     def newest_first(self, scope):
         rows = [(name, row) for name, row in self.state.rows.items() if scope in (None, name[0])]
-        return sorted(rows, key=lambda item: -item[1].last_write)
+        return sorted(rows, key=lambda item: -item[1].last_activity)
 
     def visible(self, name, protocol=None):
         row = self.state.rows.get(name)
@@ -136,11 +179,22 @@ class Store:
             raise VersionError
         return row
 
-    def insert(self, name, data, owner=None, parent=None, protocol=0):
+    def insert(self, name, data, owner=None, parent=None, protocol=0, labels=None):
         now = self.world.now()
         row = self.state.rows[name] = Row(unique(), deepcopy(data), owner, parent, protocol, now, now)
+        row.labels = changed_labels({}, labels)
         self.world.wrote(row)
         return row
+
+    def rename(self, name, to):
+        row = self.state.rows[to] = self.state.rows.pop(name)
+        row.revision, row.may_be_overlooked = row.revision + 1, True
+        self.world.wrote(row, activity=False)
+
+    def require_free(self, name):
+        self.require_unclaimed(name)
+        if self.visible(name):
+            raise ExistsError
 
     def standing(self, name):
         hold = self.state.holds.get(name)
@@ -191,6 +245,10 @@ class Claim:
 
     def release(self):
         self.store.release(self.token)
+
+
+def _has_labels(row, labels):
+    return all(key in row.labels if value is ANY else row.labels.get(key) == value for key, value in labels.items())
 
 
 def _matches(data, where):

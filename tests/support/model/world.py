@@ -4,8 +4,9 @@ Everything that a rollback undoes is in `State`, so a transaction is a copy of t
 """
 
 import itertools
+import json
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 
 from sessiondb import (
@@ -55,9 +56,30 @@ class Row:
     updated_at: datetime
     revision: int = 1
     last_write: int = field(default_factory=unique)
+    last_activity: int = field(default_factory=unique)  # gives the order
+    family: int = field(default_factory=unique)  # a fork has the same
+    labels: dict[str, str] = field(default_factory=dict)
+    # It came into its scope, or got its owner, and kept its place in the order. Drafts look only at what is newer.
+    may_be_overlooked: bool = False
     last_data_write: int = field(default_factory=unique)
     pages: dict[str, Page] = field(default_factory=dict)
     history: History = field(default_factory=History)
+
+
+def stored_bytes(rows):
+    """Of their data, pages and entries. An entry that several share counts once."""
+    own, entries = [], {}
+    for row in rows:
+        own += [row.data, *(page.value for page in row.pages.values())]
+        entries |= {row.history.appends[id]: entry.data for id, entry in row.history.entries.items()}
+    return sum(
+        len(value if isinstance(value, bytes) else json.dumps(value, ensure_ascii=False, separators=",:").encode())
+        for value in [*own, *entries.values()]
+    )
+
+
+def changed_labels(labels, changes):
+    return {key: value for key, value in (labels | (changes or {})).items() if value is not None}
 
 
 @dataclass
@@ -78,10 +100,12 @@ class View:
     updated_at: datetime
     last_write: int | None
     last_data_write: int | None
+    parent: str | None
+    labels: dict[str, str]
 
     @classmethod
     def of(cls, row):
-        return cls(row.data, row.owner, row.revision, row.updated_at, row.last_write, row.last_data_write)
+        return cls(**{each.name: getattr(row, each.name) for each in fields(cls)})
 
 
 @dataclass
@@ -103,9 +127,11 @@ class World:
         self.liveness = {ProcessId.current(): Liveness.ALIVE}
         self.state = State()
         self.savepoints = []
+        self.touching = []  # the `touch` of each open transaction
         self.writer = None  # the store that is in a transaction
         self.uncommitted = set()  # the uids that it has written
         self.generated_ids = []  # the library's random choices, for the model to make the same
+        self.pruned_by_library = []  # the ids in the report of its save
 
     def now(self):
         return datetime.fromtimestamp(self.clock(), UTC)
@@ -113,12 +139,14 @@ class World:
     def is_dead(self, process):
         return process is not None and self.liveness[process] is Liveness.DEAD
 
-    def begin(self, store):
+    def begin(self, store, touch=True):
+        self.touching.append(touch)
         self.savepoints.append(deepcopy(self.state))
         self.writer = store
 
     def commit(self):
         self.savepoints.pop()
+        self.touching.pop()
         if not self.savepoints:
             self.writer, self.uncommitted = None, set()
 
@@ -126,7 +154,9 @@ class World:
         self.state = self.savepoints[-1]
         self.commit()
 
-    def wrote(self, row):
-        row.last_write, row.updated_at = unique(), self.now()
+    def wrote(self, row, activity=True):
+        row.last_write = unique()
+        if activity and all(self.touching):
+            row.last_activity, row.updated_at = unique(), self.now()
         if self.writer:
             self.uncommitted.add(row.uid)
