@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import sessiondb
-from tests.support import ROOT
+from tests.support import ROOT, by_hand
 from tests.torture.mixed import checker, journal, operations
 from tests.torture.mixed.operations import Target
 
@@ -20,6 +20,7 @@ from tests.torture.mixed.worker import Setup, Worker
 folder = pathlib.Path(sys.argv[1])
 Worker(Setup(0, folder, str(folder / "state.db")), "1", os.open(os.devnull, os.O_WRONLY)).live(script)
 """
+OLD, NEW = f"{journal.MOVING}old", f"{journal.MOVING}new"
 
 
 def script(w):
@@ -30,11 +31,23 @@ def script(w):
     for _ in range(2):
         with operations.holding(w, "open", lambda: w.db.open("held", scope="shared", create=True)) as held:
             operations.modify(w, Target(*held))
+    operations.label(w, operations.shared(w, "labelled"))
+    organise(w)
     doomed = operations.shared(w, "doomed")
     operations.backup(w)
     operations.delete(w, doomed)
     operations.read_all(w)
     w.db.close()
+
+
+def organise(w):
+    pinned = w.call("create", lambda: w.db.create("u-pin", scope="brief"), operations.returned, creates=True)
+    w.call("pin", lambda: pinned.label({"pinned": ""}), pins=pinned.id)
+    operations.prune_brief(w)
+    sessions = [operations.furnished(w, OLD, id) for id in ("one", "other")]
+    moves = {session.uid: [[OLD, session.id], [NEW, session.id]] for session in sessions}
+    w.call("move_scope", lambda: w.db.move_scope(OLD, NEW), moves=moves)
+    operations.redact(w)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +91,7 @@ def rewrite_journal(run, op, change):
 
 def test_an_untouched_run_passes(run):
     figures = checker.check(run, run / "state.db")
-    assert (figures["claims"], figures["backups checked"], figures["sessions"]) == (3, 1, 5)
+    assert (figures["claims"], figures["backups checked"], figures["sessions"]) == (3, 1, 9)
 
 
 @pytest.mark.parametrize("where", [lambda run: run / "state.db", backup], ids=["store", "backup"])
@@ -125,6 +138,97 @@ def test_a_revived_session_is_reported(run):
 def test_a_refused_write_that_landed_is_reported(run):
     rewrite_journal(run, "extend", lambda _, end: end.update(outcome="BusyError"))
     assert verdict(run) == {checker.GHOST}
+
+
+def test_a_lost_label_is_reported(run):
+    tamper(run / "state.db", "labelled", lambda session: session.label(dict.fromkeys(session.labels)))
+    assert verdict(run) == {checker.LOST}
+
+
+def test_a_pinned_session_that_is_gone_is_reported(run):
+    tamper(run / "state.db", "u-pin", lambda session: session.delete(), scope="brief")
+    assert verdict(run) == {checker.PRUNED}
+
+
+def test_a_pin_that_was_not_acknowledged_promises_nothing(run):
+    rewrite_journal(run, "pin", lambda _, end: end.update(outcome="KeyboardInterrupt"))
+    tamper(run / "state.db", "u-pin", lambda session: session.delete(), scope="brief")
+    assert checker.check(run, run / "state.db")["pins that held"] == 0
+
+
+def move_back(run, *ids):
+    with sessiondb.connect(run / "state.db", auto_prune=False) as db:
+        for id in ids:
+            db.move(id, scope=NEW, to_scope=OLD)
+
+
+def test_a_move_that_was_undone_is_reported(run):
+    move_back(run, "one", "other")
+    assert verdict(run) == {checker.MISPLACED}
+
+
+def test_a_refused_move_that_landed_is_reported(run):
+    rewrite_journal(run, "move_scope", lambda _, end: end.update(outcome="ExistsError"))
+    assert verdict(run) == {checker.MISPLACED}
+
+
+def test_half_of_an_interrupted_move_is_reported(run):
+    rewrite_journal(run, "move_scope", lambda _, end: end.update(outcome="KeyboardInterrupt"))
+    move_back(run, "one")
+    assert verdict(run) == {checker.PARTIAL}
+
+
+def test_a_session_under_two_names_is_reported(run):
+    def copy(_, end):
+        moved = next(session for session in end["saw"] if session["name"] == [NEW, "one"])
+        end["saw"].insert(0, {**moved, "name": [OLD, "one"]})
+
+    rewrite_journal(run, "survey", copy)
+    assert verdict(run) == {checker.MISPLACED}
+
+
+def test_a_session_under_neither_name_is_reported(run):
+    tamper(run / "state.db", "one", lambda session: session.delete(), scope=NEW)
+    assert checker.PRUNED in verdict(run)
+
+
+def test_a_directory_that_stayed_behind_is_reported(run):
+    by_hand(run / "state.db", "DELETE FROM moved_directories")
+    assert verdict(run) == {checker.FILE_LOST}
+
+
+def put_text_back(run, text):
+    def change(session):
+        [page] = session.pages.scan()
+        session.pages[page.name] = {**page.value, "leak": text(page.name)}
+
+    tamper(run / "state.db", "page", change)
+
+
+def test_text_that_outlived_its_redaction_is_reported(run):
+    put_text_back(run, journal.leak)
+    assert verdict(run) == {checker.LEAKED}
+
+
+def test_text_may_stay_in_a_session_that_was_skipped(run):
+    put_text_back(run, journal.leak)
+    rewrite_journal(run, "redact", lambda _, end: end.update(skipped=[["shared", "page"]]))
+    assert checker.check(run, run / "state.db")["sessions in redaction reports"]
+
+
+def test_a_value_that_is_half_rewritten_is_reported(run):
+    put_text_back(run, lambda mark: f"[REDACTED:key] and sk-{mark}")
+    assert verdict(run) == {checker.GARBLED}
+
+
+def test_a_redaction_past_a_holder_is_reported(run):
+    held = [call for call in journal.read(run).calls if call.op == "modify"][-1]
+
+    def meanwhile(begin, end):
+        begin["at"], end["at"] = held.begin, held.end
+
+    rewrite_journal(run, "redact", meanwhile)
+    assert verdict(run) == {checker.TWO_HOLDERS}
 
 
 def test_a_torn_backup_is_reported(run):

@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import sessiondb
 from tests.torture.mixed import journal
-from tests.torture.mixed.journal import IDLE, SCRATCH
+from tests.torture.mixed.journal import IDLE, MOVING, SCRATCH
 
 LOST, PARTIAL, TWO_HOLDERS = "acknowledged write lost", "partial batch", "two holders"
 PRUNED, REVIVED, GHOST, BROKEN = "live session gone", "deleted one revived", "write from nowhere", "broken"
+MISPLACED, FILE_LOST, GARBLED, LEAKED = "wrong name", "directory lost", "half rewritten", "redacted text still there"
 
 
 class View(NamedTuple):
@@ -39,6 +40,7 @@ class Life:
     safe_until: float = math.inf  # from then on something was entitled to remove it
     gone_by: float = math.inf
     writes: list = field(default_factory=list)
+    moves: list = field(default_factory=list)
 
 
 @dataclass
@@ -102,6 +104,10 @@ class Checker:
                 self.require(not (found := db.check()), BROKEN, f"{label} has {found}")
                 self.sightings.append((label, time.monotonic(), math.inf, None, journal.survey(db)))
                 report = db.prune()
+            moved = [
+                journal.contents_and_file(db, session) for session in db.list() if session.scope.startswith(MOVING)
+            ]
+            self.sightings.append(("a directory at the end", time.monotonic(), math.inf, [MOVING, ""], moved))
             left = [*db.claims(), *(session for session in db.list(dead=True) if session.owner)]
             self.require(not left, BROKEN, f"a prune left {left}")
             self.require(not (report.sessions or report.claims or report.entries), BROKEN, f"pruned again: {report}")
@@ -115,6 +121,8 @@ class Checker:
         self.judge_absences()
         self.judge_revivals()
         self.judge_contents()
+        self.judge_moves()
+        self.judge_redactions()
 
     def find_lives(self):
         known = [(call.end, call.fields["session"]) for call in self.having("session")]
@@ -125,6 +133,9 @@ class Checker:
         for call in self.having("marks"):
             for key in call.fields["marks"]:
                 self.lives[key].writes.append(call)
+        for call in self.having("moves"):
+            for key in call.fields["moves"]:
+                self.lives[key].moves.append(call)
 
     def find_holds(self):
         released = {call.fields["releases"]: call.begin for call in self.having("releases")}
@@ -162,6 +173,10 @@ class Checker:
             elif life.name and life.name[0] in IDLE:  # such names are used once
                 idle = written.get(key, -math.inf) + IDLE[life.name[0]]
                 life.safe_until = max([idle, *(hold.end for hold in self.holds[life.name])])
+        unpinned = {call.fields["unpins"]: call.begin for call in self.having("unpins") if not call.refused}
+        for call in self.having("pins"):
+            if call.ok:  # so no prune had removed it before, either
+                self.lives[call.fields["pins"]].safe_until = unpinned.get(call.fields["pins"], math.inf)
         for call in self.having("deletes"):
             life = self.lives[call.fields["deletes"]]
             if not call.refused:
@@ -173,14 +188,15 @@ class Checker:
     def find_views(self):
         by_name, everything = defaultdict(list), list(self.lives)
         for key, life in self.lives.items():
-            by_name[life.name].append(key)
+            if not life.moves:  # or else its absence from one name means nothing
+                by_name[life.name].append(key)
         for label, begin, end, name, saw in self.sightings:
             marks = {session["key"]: session["marks"] for session in saw}
             covers = by_name[tuple(name)] if name else everything
             self.views.append(View(label, begin, end, covers, marks, whole=not name))
         for call in self.having("marks"):
             keys = list(call.fields["marks"])
-            if call.outcome == "NotFoundError" and len(keys) == 1:
+            if call.outcome == "NotFoundError" and len(keys) == 1 and not self.lives[keys[0]].moves:
                 self.views.append(View(str(call), call.begin, call.end, keys, {}))
             if fork := self.by_id.get(call.fields.get("fork")):  # a fork is a view of its source
                 marks = {fork.fields["source"]: call.fields["marks"][keys[0]]}
@@ -196,7 +212,8 @@ class Checker:
             for one, later in itertools.pairwise(holds):
                 self.require(one.end <= later.begin, TWO_HOLDERS, f"{one.call} and {later.call} both held {name}")
         for call in self.calls:
-            for name in (self.lives[key].name for key in self.changed(call)):
+            names = [] if call.fields.get("labels") else [self.lives[key].name for key in self.changed(call)]
+            for name in [*names, *map(tuple, call.fields.get("changed", ()))]:
                 holds = self.holds.get(name, [])
                 if at := bisect.bisect(holds, call.begin, key=lambda hold: hold.begin):
                     hold = holds[at - 1]
@@ -258,6 +275,40 @@ class Checker:
         elif call.ok and call.end < view.begin and not all(landed):
             self.problems[LOST].append(f"{view.label} lacks {call}")
 
+    def judge_moves(self):
+        for label, begin, end, _, saw in self.sightings:
+            names = {session["key"]: session["name"] for session in saw}
+            self.require(len(names) == len(saw), MISPLACED, f"{label} has a session under two names")
+            for session in saw:
+                self.require(not session.get("lacks_file"), FILE_LOST, f"{label} lacks the file of {session['name']}")
+            for call in {call.id: call for key in names for call in self.lives[key].moves}.values():
+                moves = [(names[key], old, new) for key, (old, new) in call.fields["moves"].items() if key in names]
+                stayed = [name == old for name, old, _ in moves]
+                self.require(all(stayed) or not any(stayed), PARTIAL, f"{label} has some of {call}")
+                if call.ok and call.end < begin:
+                    self.require(not any(stayed), MISPLACED, f"{label} has a name from before {call}")
+                elif call.refused or end < call.begin:
+                    self.require(all(name != new for name, _, new in moves), MISPLACED, f"{label} has {call}")
+
+    def judge_redactions(self):
+        """Each session is judged by the last redaction to end that had it in scope and did not skip it."""
+        done = sorted((call for call in self.having("redacts") if call.ok), key=lambda call: call.end)
+
+        def has_cleaned(call, key, name):
+            moves = (move.fields["moves"][key] for move in self.lives[key].moves)
+            skipped = any(each in call.fields["skipped"] for each in itertools.chain([name], *moves))
+            return call.fields["redacts"][0] in (None, name[0]) and not skipped
+
+        for label, begin, _, _, saw in self.sightings:
+            before = done[: bisect.bisect(done, begin, key=lambda call: call.end)]
+            for session in saw:
+                key, leaks = session["key"], set(session["leaks"])
+                self.require(not session["garbled"], GARBLED, f"{label} has {session['garbled']} in {key}")
+                if last := next((call for call in reversed(before) if has_cleaned(call, key, session["name"])), None):
+                    for call in self.lives[key].writes:
+                        if call.ok and call.end < last.begin and leaks.intersection(call.fields["marks"][key]):
+                            self.problems[LEAKED].append(f"{label} has the text of {call} after {last}")
+
     def figures(self):
         outcomes = Counter(call.outcome for call in self.calls)
         return {
@@ -271,6 +322,12 @@ class Checker:
             "acknowledged writes": sum(bool(self.changed(call)) for call in self.calls),
             "sessions": sum(bool(life.name) for life in self.lives.values()),
             "sessions in prune reports": sum(len(call.fields["pruned"]) for call in self.having("pruned")),
+            "pins that held": sum(call.ok for call in self.having("pins")),
+            "pins that came too late": sum(call.outcome == "NotFoundError" for call in self.having("pins")),
+            "moves": sum(call.ok for call in self.having("moves")),
+            "kills inside a move": sum(call.outcome is None for call in self.having("moves")),
+            "sessions in redaction reports": sum(len(call.fields["changed"]) for call in self.having("changed")),
+            "kills inside a redaction": sum(call.outcome is None for call in self.having("redacts")),
             "claims": len(self.having("holds")),
             "writes refused to displaced holders": sum(c.outcome == "ClaimLostError" for c in self.having("under")),
             "calls that timed out": outcomes["BusyError"],

@@ -1,11 +1,16 @@
 """What each process meant to do and what it was told, in a file of its own, timed by the machine's monotonic clock.
 
-Every value that a worker writes is a mark that nobody else uses, so a session's content is a list of marks. The fields
-of a call that the checker reads:
+Every value that a worker writes is a mark that nobody else uses, so a session's content is a list of marks. Beside each
+is a secret for redactions to find. The fields of a call that the checker reads:
 
     before it   marks     {key: [mark]}, which it writes whole or not at all
                 erases    {key: [mark]}, which it removes
                 deletes   the key of the session that it deletes
+                moves     {key: [name, new name]}, all or none; no name is used again
+                pins      the key of the session that it pins
+                unpins    the same
+                redacts   [scope], where None is every scope
+                labels    whether its marks are labels, which need no claim
                 creates   whether the session that it returns must be new
                 lease     of the claim that it asks for
                 under     the id of the call that took the claim which it writes under
@@ -15,6 +20,7 @@ of a call that the checker reads:
                 done      whether it deleted
                 saw       the sessions in one snapshot, of the name `covers` or else of the whole store
                 pruned    the names in its report
+                changed   the names in a redaction's report, as is `skipped`
 """
 
 import json
@@ -26,7 +32,15 @@ from dataclasses import dataclass, field
 UNIQUE = "u-"  # begins an id that is never used again
 SCRATCH = "~"  # begins a mark that is about to be erased
 IDLE = {"idle": 1.0, "brief": 0.0}  # the scopes that are pruned by age, and after how many seconds
+MOVING = "moving/"  # begins the scopes whose sessions are moved
+SECRET = "sk-[0-9-]+"
+REDACTED = "[REDACTED:key] and [REDACTED:key]"
 REFUSALS = {"BusyError", "ClaimedError", "ClaimLostError", "ConflictError", "ExistsError", "NotFoundError", "Undone"}
+
+
+def leak(mark):
+    """Twice, so that a value that is only half rewritten shows."""
+    return "sk-{0} and sk-{0}".format(mark.removeprefix(SCRATCH))
 
 
 def key(session):
@@ -40,11 +54,26 @@ def describe(session):
 
 def contents(session):
     """Call it in a snapshot or a transaction."""
-    on_main = [entry.data["mark"] for entry in session.entries()]
-    scratch = [entry.data["mark"] for entry in session.entries(None, kind="scratch")]
-    pages = [page.value["mark"] for page in session.pages.scan()]
+    values = [
+        *session.data.get("marks", ()),
+        *(entry.data for entry in session.entries()),
+        *(entry.data for entry in session.entries(None, kind="scratch")),
+        *(page.value for page in session.pages.scan()),
+        *({"mark": mark, "leak": text} for mark, text in session.labels.items() if mark not in ("pinned", "moves")),
+    ]
     branches = [name for name in session.branches() if name not in ("main", "side")]
-    return {**describe(session), "marks": [*session.data.get("marks", ()), *on_main, *scratch, *pages, *branches]}
+    return {
+        **describe(session),
+        "marks": [*(value["mark"] for value in values), *branches],
+        "leaks": [value["mark"] for value in values if value["leak"] == leak(value["mark"])],
+        "garbled": [value["mark"] for value in values if value["leak"] not in (leak(value["mark"]), REDACTED)],
+    }
+
+
+def contents_and_file(db, session):
+    """For one that is moved: its data says what the file in its directory holds. Call it in a transaction."""
+    path = db.directory(session.id, scope=session.scope) / "file"
+    return {**contents(session), "lacks_file": not path.exists() or path.read_text() != session.data["file"]}
 
 
 def survey(db):

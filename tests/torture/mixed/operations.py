@@ -5,12 +5,25 @@ import contextlib
 import gc
 import os
 import threading
+import time
 from datetime import timedelta
 from typing import NamedTuple
 
-from sessiondb import Liveness, ProcessId, Session, aio
+from sessiondb import ANY, Liveness, Policy, ProcessId, Session, aio
 from tests.support.aio import in_a_task_that_ends, in_the_task_with_id
-from tests.torture.mixed.journal import IDLE, SCRATCH, UNIQUE, contents, describe, key, survey
+from tests.torture.mixed.journal import (
+    IDLE,
+    MOVING,
+    SCRATCH,
+    SECRET,
+    UNIQUE,
+    contents,
+    contents_and_file,
+    describe,
+    key,
+    leak,
+    survey,
+)
 from tests.torture.mixed.worker import Failed, Undone, Worker
 
 NAMES = [f"s{number}" for number in range(16)]
@@ -18,7 +31,10 @@ CLAIMED, LEASED = NAMES[:3], NAMES[3:5]
 LEASE = 0.05  # so short that a stop, or the queue of writers, outlasts it
 SERVER_LEASE = 30.0  # the default there
 STRANGERS_CHANCE = 0.02  # seconds in which a caller could write inside another's transaction
+PRUNES_HEAD_START = 0.005  # at most, in seconds: a pin lands before, while or after the prune judges
+LEFT_BEHIND = 6  # moved sessions, from which the oldest is deleted
 FULL = 25  # marks in a session, from which it is deleted
+POLICY = Policy(redact={"key": SECRET})
 
 # The calls that must each have succeeded for a run to count.
 CALLS = {
@@ -28,6 +44,7 @@ CALLS = {
     *("directory", "delete_directory", "prune", "prune idle", "backup", "check", "stats", "claims", "os.fork"),
     *("threads", "task extend", "task transaction", "task open", "task release", "cancelled"),
     *("abandon in a thread", "abandon in a task"),
+    *("label", "pin", "unpin", "prune for room", "move", "move_scope", "inspect", "redact"),
 }
 
 
@@ -40,11 +57,12 @@ class Target(NamedTuple):
 
 
 def value(w, mark):
-    return {"mark": mark, "padding": "x" * w.random.choice((0, 0, 200, 6000))}  # the last spans pages of the file
+    padding = "x" * w.random.choice((0, 0, 200, 6000))  # the last spans pages of the file
+    return {"mark": mark, "leak": leak(mark), "padding": padding}
 
 
 def with_mark(data, mark):
-    return {**data, "marks": [*data.get("marks", ()), mark]}
+    return {**data, "marks": [*data.get("marks", ()), {"mark": mark, "leak": leak(mark)}]}
 
 
 def returned(session):
@@ -119,6 +137,11 @@ def extend(w, to):
     w.call("extend", lambda: to.session.extend([value(w, mark) for mark in marks]), **to.marked(*marks))
 
 
+def label(w, to):
+    labels = {mark: leak(mark) for mark in (w.mark(), w.mark())}
+    w.call("label", lambda: to.session.label(labels), labels=True, marks={key(to.session): list(labels)})
+
+
 def erase(w, to):
     session, mark = to.session, SCRATCH + w.mark()
     erases = {key(session): [mark]}
@@ -132,11 +155,11 @@ def erase(w, to):
 
 
 def write(w, to):
-    w.random.choice((replace, modify, update, put, append, extend, erase))(w, to)
+    w.random.choice((replace, modify, update, put, append, extend, label, erase))(w, to)
 
 
 def delete(w, to):
-    w.call("delete", to.session.delete, lambda done: {"done": done}, deletes=key(to.session), under=to.under)
+    return w.call("delete", to.session.delete, lambda done: {"done": done}, deletes=key(to.session), under=to.under)
 
 
 # Operations
@@ -270,6 +293,87 @@ def prune_idle(w):
             w.call("create", lambda: w.db.create(id, scope=scope, **owned), returned, creates=True)
         w.call("prune idle", lambda: w.db.prune(scope=scope, older_than=older_than, keep_latest=keep), pruned)
         look(w, scope, id)
+
+
+def prune_brief(w):
+    """Takes all that it may, or nearly."""
+    if w.random.random() < 0.5:
+        w.call("prune idle", lambda: w.db.prune(scope="brief", older_than=timedelta(0), keep_latest=0), pruned)
+    else:
+        max_bytes = w.random.choice((0, 4))
+        w.call("prune for room", lambda: w.db.prune(scope="brief", max_bytes=max_bytes, keep_latest=0), pruned)
+
+
+def pin(w):
+    """While a prune runs. Either the pin finds the session gone, or the session stays."""
+    id = UNIQUE + w.mark()
+    session = w.call("create", lambda: w.db.create(id, scope="brief"), returned, creates=True)
+    with beside(w, prune_brief):
+        time.sleep(w.random.uniform(0, PRUNES_HEAD_START))
+        w.call("pin", lambda: session.label({"pinned": ""}), pins=id)
+    prune_brief(w)
+    look(w, "brief", id)
+    w.call("unpin", lambda: session.label({"pinned": None}), unpins=id)
+
+
+def redact(w):
+    scope = w.random.choice(("shared", None))
+    w.call("redact", lambda: w.db.redact(POLICY, scope=scope), lambda report: report._asdict(), redacts=[scope])
+
+
+def furnished(w, scope, id):
+    """A new session with a file in its directory. The file comes first, so it is there as long as the session is."""
+    data = {"file": w.mark()}
+    (w.call("directory", lambda: w.db.directory(id, scope=scope)) / "file").write_text(data["file"])
+    return w.call(
+        "create", lambda: w.db.create(id, scope=scope, data=data, labels={"moves": ""}), returned, creates=True
+    )
+
+
+def inspect(w, scope, id):
+    """As `look`, with the directory."""
+
+    def read():
+        with w.db.transaction(id=id, scope=scope):
+            session = w.db.get(id, scope=scope)
+            return session, [contents_and_file(w.db, session)] if session else []
+
+    session, _ = w.call("inspect", read, lambda result: {"saw": result[1]}, covers=[scope, id])
+    if session is None:
+        raise Failed
+    return session
+
+
+def clear_away(w, scope, id):
+    if delete(w, Target(inspect(w, scope, id))):
+        w.call("delete_directory", lambda: w.db.delete_directory(id, scope=scope))
+
+
+def move(w):
+    """Two sessions change scope together, and then one goes on alone."""
+    first, second, id = MOVING + w.mark(), MOVING + w.mark(), w.mark()
+    one, other = furnished(w, first, "one"), furnished(w, first, "other")
+    write(w, Target(one))
+    moves = {key(session): [[first, session.id], [second, session.id]] for session in (one, other)}
+    w.call("move_scope", lambda: w.db.move_scope(first, second), moves=moves)
+    with contextlib.suppress(Failed):
+        put(w, Target(one))
+        raise AssertionError("a handle wrote to a session that had been moved")
+    scope = w.random.choice((first, second))
+    moves = {key(one): [[second, "one"], [scope, id]]}
+    moved = w.call("move", lambda: w.db.move("one", scope=second, to_id=id, to_scope=scope), returned, moves=moves)
+    write(w, Target(moved))
+    clear_away(w, scope, id)
+    clear_away(w, second, "other")
+
+
+def visit(w):
+    """Writes to a session that another is moving, and clears away one that a killed worker left."""
+    listed = w.call("list", lambda: w.db.list(labels={"moves": ANY}))
+    if listed:
+        write(w, Target(listed[0]))
+    if len(listed) > LEFT_BEHIND:
+        clear_away(w, listed[-1].scope, listed[-1].id)
 
 
 def directory(w):
@@ -468,6 +572,10 @@ WEIGHTS = {
     tend: 6,
     prune: 2,
     prune_idle: 3,
+    pin: 4,
+    move: 3,
+    visit: 4,
+    redact: 3,
     directory: 2,
     glance: 3,
     reconnect: 2,
