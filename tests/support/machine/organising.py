@@ -27,7 +27,7 @@ OUTCOMES = {
 SCOPES, IDS = ["p", "p/q", "r"], ["1", "a", "b"]
 NAMES = list(itertools.product(SCOPES, IDS))
 scopes = st.sampled_from(SCOPES)
-scopes_or_all = st.sampled_from([None, *SCOPES])
+scopes_or_all = st.sampled_from(["p", None, "p/q"])
 names = st.sampled_from(NAMES)
 # Each is looked up when the rule runs: most names are free, and most rules are about a session that is there.
 nths = st.integers(0, 5)
@@ -77,16 +77,21 @@ class OrganisingMachine(Machine):
 
     @initialize(data=objects, labels=changes)
     def begin_with_a_family_in_two_scopes(self, data, labels):
+        """With a dead owner's session in each, and by way of the moves that chance is slow to make."""
         store = self.stores[0]
-        self.create(store, ("p", "1"), data, None, {"pinned": "", "user": "u1"}, owned=False)
+        for name in ("r", "dead"), ("p/q", "1"):
+            self.create(store, name, {}, None, {"pinned": ""}, owned=True)
+        self.kill_owner(reaped=True)
+        self.create(store, ("r", "first"), data, None, {"pinned": "", "user": "u1"}, owned=False)
         first = self.handles[0]
         self.write(first, "entry", LEAK)
         self.write(first, "page", LEAK)
         for id in "a", "b":
             self.fork(first, id, labels, one_path=id == "b", closing=True)
+        self.move_by_name(store, ("r", "first"), ("r", "1"))
+        self.move_scope(store, "r", "p")
         self.move_by_name(store, ("p", "b"), ("p/q", "b"))
-        self.create(store, ("p/q", "1"), {}, None, {"pinned": ""}, owned=True)
-        self.kill_owner(reaped=True)
+        self.get(store, ("p", "1"))
 
     # Making and writing
 
@@ -168,9 +173,11 @@ class OrganisingMachine(Machine):
             self.close(holder)
             self.label(holder, labels)
 
-    @rule(store=stores, scope=scopes_or_all, where=st.none() | objects, dead=st.booleans())
-    def filter(self, store, scope, where, dead):
-        for labels, parent in itertools.product([None, *FILTERS], [ANY, None, "1"]):
+    @rule(
+        store=stores, scope=scopes_or_all, parent=st.just(ANY) | parents, where=st.none() | objects, dead=st.booleans()
+    )
+    def filter(self, store, scope, parent, where, dead):
+        for labels in None, *FILTERS:
             only = {"scope": scope, "labels": labels, "parent": parent}
             found = self.both("list", store, lambda db, only=only: db.list(dead=dead, **only))
             self.reached["filter", "some" if found else "none"] += 1
