@@ -266,11 +266,11 @@ class Merge:
                 del self.rows[scope, id]
                 report.pruned.append(id)
         report.written[:] = [id for id in report.written if id not in report.pruned]
-        # The dead leave the draft even if someone else was first to prune or replace them.
-        stored = {row.uid for row in self.rows.values()}
+        # The dead leave the draft even if someone else was first to prune, replace or move them.
+        stored = {(name, row.uid) for name, row in self.rows.items()}
         for id, session in sessions.items():
             is_dead = id in report.pruned or self.world.is_dead(session.owner)
-            if id in self.stillborn or (is_dead and self.ledger.bases[id].uid not in stored):
+            if id in self.stillborn or (is_dead and ((draft.scope, id), self.ledger.bases[id].uid) not in stored):
                 self.ledger.pruned.add(session.life)
                 self.ledger.bases.pop(id, None)
 
