@@ -23,6 +23,7 @@ _STATEMENTS = (
     SELECT n, 'project' || (n % {SCOPES}), printf('%08x', n * {_SCATTER} % (1 << 32)), lower(hex(randomblob(16))), 3,
         :time + n, 0, :time + n, :time + n, :entries, :pid, :started + n, :boot, :namespace, :host FROM step""",
     "INSERT INTO session_data SELECT n, 1, '{}' FROM step",
+    "INSERT INTO labels SELECT n, 'user', 'u' || (n % :users) FROM step WHERE :users",
     "INSERT INTO pages SELECT n, 'tab', 2, :time + n, :message, NULL FROM step WHERE :page",
     "INSERT INTO runs SELECT n, n, NULL, false FROM step",
     """INSERT INTO entries SELECT n << 28 | depth, n, printf('%08x%08x', depth, random() & 0xffffffff), depth,
@@ -38,8 +39,8 @@ def name(number: int) -> tuple[str, str]:
     return f"project{number % SCOPES}", f"{number * _SCATTER % 2**32:08x}"
 
 
-def fill(path: Path, numbers: range, *, entries: int, page: bool, dead: bool = False) -> None:
-    """Adds sessions. Each dead one has an owner of its own: this pid, with another start time."""
+def fill(path: Path, numbers: range, *, entries: int, page: bool, dead: bool = False, users: int = 0) -> None:
+    """Adds sessions, labelled in turn with so many `users`. A dead one's owner is this pid with another start time."""
     sessiondb.connect(path).close()
     me = ProcessId.current()
     owner = {**vars(me), "started": (me.started or 0) + 10**6} if dead else dict.fromkeys(vars(me))
@@ -50,7 +51,7 @@ def fill(path: Path, numbers: range, *, entries: int, page: bool, dead: bool = F
         for first in numbers[::_SESSIONS_PER_STEP]:
             step = {"first": first, "last": min(first + _SESSIONS_PER_STEP - 1, numbers[-1])}
             for statement in _STATEMENTS:
-                connection.execute(_TABLES + statement, given | step)
+                connection.execute(_TABLES + statement, given | step | {"users": users})
         connection.commit()
         connection.execute("PRAGMA journal_mode=WAL")
     with sessiondb.connect(path, readonly=True) as db:

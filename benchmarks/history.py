@@ -74,6 +74,7 @@ def by_length(folder: Path) -> Iterator[Row]:
         short.extend([MESSAGE] * SHORT_LOG)
         long.extend([MESSAGE] * LONG_LOG)
         yield compare("Last 50", tail, short, long)
+        yield compare("`count()`", lambda session: Trial(session.count), short, long)
         yield compare("Fork", fork, short, long)
         yield compare("Fork at the first entry", fork_at_first, short, long)
         yield compare("Rewind by 10", rewind_by_ten, short, long)

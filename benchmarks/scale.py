@@ -19,7 +19,7 @@ from measuring import MESSAGE, Part, Row, Trial, quartiles, ratio, report, sprea
 import sessiondb
 from sessiondb import Claim, Session, Store
 
-FEW, MANY = 1_000, 1_000_000
+FEW, MANY, PER_USER = 1_000, 1_000_000, 100
 SAMPLES, WARM_UP, PASSES, MOST_SLOWDOWN = 500, 20, 15, 2.0
 FEW_DEAD, MANY_DEAD, ENTRIES = 10_000, 100_000, 3
 REWRITES, LIVING = 3, 9_600  # sessions that come to just under the 16 MiB that a prune rewrites unasked
@@ -47,6 +47,13 @@ def latest(db: Store, size: int) -> Trial:
 
 def first_fifty(db: Store, size: int) -> Trial:
     return Trial(lambda: db.list(limit=50))
+
+
+def of_one_user(db: Store, size: int) -> Trial:
+    def fifty() -> None:
+        assert len(db.list(labels={"user": f"u{random.randrange(size // PER_USER)}"}, limit=50)) == 50
+
+    return Trial(fifty)
 
 
 def claim(db: Store, size: int) -> Trial:
@@ -79,6 +86,7 @@ CALLS: dict[str, Callable[[Store, int], Trial]] = {
     "`get`": get,
     "`latest`": latest,
     "`list(limit=50)`": first_fifty,
+    f"`list(labels=, limit=50)`, of {PER_USER} that match": of_one_user,
     "Claim by name": claim,
     "Append": append,
 }
@@ -100,8 +108,8 @@ def cached(path: Path) -> Path:
 
 def by_sessions(folder: Path) -> Iterator[Row]:
     small, large = folder / "few.db", folder / "many.db"
-    fill(small, range(1, FEW + 1), entries=1, page=False)
-    fill(large, range(1, MANY + 1), entries=1, page=False)
+    fill(small, range(1, FEW + 1), entries=1, page=False, users=FEW // PER_USER)
+    fill(large, range(1, MANY + 1), entries=1, page=False, users=MANY // PER_USER)
     for case, trial in CALLS.items():
         with connect(cached(small)) as few, connect(cached(large)) as many:
             yield compare(case, [trial(few, FEW), trial(many, MANY)], SAMPLES, MOST_SLOWDOWN)

@@ -25,6 +25,7 @@ def model(chat: Session) -> str:
 
 def turn(chat: Session, text: str) -> str:
     chat.append({"role": "user", "content": text})
+    chat.refresh()  # anyone may label it, also while it is open
     if "title" not in chat.labels:
         chat.label({"title": text[:60]})
     answer = model(chat)

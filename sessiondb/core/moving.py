@@ -5,7 +5,7 @@ from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import NotFoundError
 from sessiondb.records import Name
-from sessiondb.rows import claims, sessions
+from sessiondb.rows import claims, housekeeping, sessions
 from sessiondb.rows.sessions import SessionRow
 
 
@@ -46,3 +46,5 @@ def _rename(core: Core, tx: Transaction, row: SessionRow, to: Name) -> None:
     core.directories.move(tx, row.name, to)
     record_write(tx, sessions.require_head(tx, row), None)
     sessions.rename(tx, row.key, to)
+    if row.owner:
+        housekeeping.count_deletion(tx)  # which makes drafts look at every owner again

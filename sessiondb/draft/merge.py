@@ -10,7 +10,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, SessionDBError
 from sessiondb.process import Judge
 from sessiondb.records import Name, SaveReport
-from sessiondb.rows import pages, sessions
+from sessiondb.rows import housekeeping, pages, sessions
 from sessiondb.rows.sessions import NEVER_STORED, SessionRow
 
 
@@ -136,6 +136,8 @@ class Merge:
         revision = head.revision + 1
         if owner:
             sessions.set_origin(tx, row._replace(owner=change.copy.owner))
+            if not tx.is_activity:
+                housekeeping.count_deletion(tx)  # which makes other drafts look at every owner again
         if change.data is not None:
             sessions.write_data(tx, row.key, revision, change.data)
         revisions = self._write_pages(change, row.key, revision, base.page_revisions)

@@ -16,7 +16,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
 from sessiondb.process import Judge, ProcessId
 from sessiondb.records import Name, SaveReport
-from sessiondb.rows import listing, sessions
+from sessiondb.rows import housekeeping, listing, sessions
 
 
 class Superseded(ConflictError):
@@ -42,21 +42,27 @@ class SaveState:
         self.last_error: Exception | None = None
         self._owners: dict[str, ProcessId] = {}  # of the sessions in reach, the draft's or not
         self._seen_order = 0
+        self._seen_deletions: object = None
 
     def watch(self, tx: Transaction, rows: list[sessions.SessionRow]) -> None:
         self._owners = {row.name.id: row.owner for row in rows if row.owner}
-        self.set(self, "_seen_order", sessions.newest_order(tx))
+        self._mark_seen(tx)
 
     def seeming_dead(self, tx: Transaction, frozen: dict[Slot, Copy]) -> list[str]:
-        """The names in reach whose owner seems dead. It reads only what was written since its last look."""
+        """The names in reach whose owner seems dead. As a rule it reads only what was written since its last look."""
         if self.core.engine.settings.readonly:
             return []
         if self.core.engine.current_write():
             self.set(self, "_owners", dict(self._owners))
-        for row in itertools.takewhile(self._is_unseen, listing.newest_first(tx, listing.Filter(self.scope))):
+        if housekeeping.deletions(tx) == self._seen_deletions:
+            rows: Iterator[sessions.SessionRow] = listing.newest_first(tx, listing.Filter(self.scope))
+            rows = itertools.takewhile(self._is_unseen, rows)
+        else:  # an owner may have appeared at a place in the order that it has passed
+            rows = sessions.every(tx, self.scope, owned=True)
+        for row in rows:
             if row.owner and (self.ids is None or row.name.id in self.ids):
                 self._owners[row.name.id] = row.owner
-        self.set(self, "_seen_order", sessions.newest_order(tx))
+        self._mark_seen(tx)
         own = ((slot.id, copy.owner) for slot, copy in frozen.items() if not slot.pruned)
         judge = Judge()
         return list(dict.fromkeys(id for id, owner in (*own, *self._owners.items()) if judge.is_dead(owner)))
@@ -94,6 +100,10 @@ class SaveState:
             yield
         finally:
             advance()
+
+    def _mark_seen(self, tx: Transaction) -> None:
+        self.set(self, "_seen_order", sessions.newest_order(tx))
+        self.set(self, "_seen_deletions", housekeeping.deletions(tx))
 
     def _is_unseen(self, row: sessions.SessionRow) -> bool:
         return not isinstance(row.write_order, int) or row.write_order > self._seen_order

@@ -32,7 +32,7 @@ def begin_pass(tx: Transaction, last_began: int, now: int, through: int) -> bool
 
 
 def deletions(tx: Transaction) -> object:
-    """Changes whenever something is deleted."""
+    """Changes whenever something is deleted, or is changed in a way that the order of writes does not show."""
     return tx.one("SELECT deletions FROM housekeeping")
 
 

@@ -141,10 +141,10 @@ def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned:
     return [to_row(columns) for columns in batch]
 
 
-def every(tx: Transaction, scope: str | None = None) -> Iterator[SessionRow]:
+def every(tx: Transaction, scope: str | None = None, *, owned: bool = False) -> Iterator[SessionRow]:
     """By key, in bounded memory."""
     after = 0
-    while batch := by_key(tx, scope, after, BATCH, owned=False):
+    while batch := by_key(tx, scope, after, BATCH, owned=owned):
         yield from batch
         after = batch[-1].key
 

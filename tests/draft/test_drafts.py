@@ -604,3 +604,13 @@ def test_an_older_save_does_not_overwrite_an_interrupted_one(db, monkeypatch):
     with pytest.raises(ConflictError, match="since this save was prepared"):
         older.commit()
     assert db.get("a").data == {"n": 1}
+
+
+def test_a_save_prunes_a_dead_owners_session_that_was_moved_into_its_scope(db, crew):
+    owner = crew.sleeper()
+    db.create("server", scope="elsewhere", owner=owner.pid)
+    db.create("later")
+    draft = db.draft()
+    db.move("server", scope="elsewhere", to_scope="")
+    owner.kill()
+    assert draft.save().pruned == ["server"]

@@ -21,7 +21,7 @@ def test_a_pages_examples_run_as_one_program(page, tmp_path):
 
 
 def test_every_sqlite3_recipe_finds_something(db, path):
-    with db.open("chat", create=True) as chat:
+    with db.open("chat", create=True, labels={"title": "Hi"}) as chat:
         chat.replace({"state": "running"})
         chat.pages["p"] = 1
         chat.append({"content": "hi"})

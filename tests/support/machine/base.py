@@ -102,7 +102,6 @@ class Machine(RuleBasedStateMachine):
         real = attempt(call, pair.real)
         results = real if isinstance(real, list) else [real]
         self.world.generated_ids = [result.id for result in results if isinstance(result, sessiondb.Entry)]
-        self.world.pruned_by_library = real.pruned if isinstance(real, sessiondb.SaveReport) else []
         expected = attempt(call, pair.model)
         assert self.observe_real(real) == self.observe_model(expected)
         return real, expected

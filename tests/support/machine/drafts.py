@@ -8,7 +8,6 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 from sessiondb import ConflictError, SaveReport
 from tests.support.machine.base import Machine
 from tests.support.machine.choices import (
-    HOUR,
     objects,
     one_of,
     outside_transactions,
@@ -85,17 +84,6 @@ class DraftMachine(Machine):
             self.edit(self.drafts[0], id, ("page", ("a", 0)))
         self.save(self.drafts[0], overwrite=False)
         self.load(self.stores[1], None)
-
-    # Time only goes forward here. If it stood still, a new session could take a deleted one's place in the order, and
-    # a draft that had looked that far would not learn of its owner.
-
-    def both(self, what, pair, call):
-        self.move_clock(1)
-        return super().both(what, pair, call)
-
-    @rule(seconds=st.just(HOUR))
-    def move_clock(self, seconds):
-        self.clock.now += seconds
 
     # In memory
 

@@ -240,7 +240,6 @@ class Merge:
     def write(self, id, row, new, base):
         old, revisions, undisturbed = base.content, dict(base.page_revisions), row.last_write == base.last_write
         self.world.wrote(row)
-        row.may_be_overlooked |= not all(self.world.touching)
         if new.owner != old.owner:
             row.owner = new.owner
         if differ(old.data, new.data):
@@ -258,10 +257,7 @@ class Merge:
 
     def prune(self, sessions):
         draft, report = self.draft, self.report
-        for (scope, id), row in list(self.rows.items()):
-            is_known = id in sessions and sessions[id].owner == row.owner
-            if row.may_be_overlooked and not is_known and id not in self.world.pruned_by_library:
-                continue  # it is hidden all the same, and the next prune removes it
+        for scope, id in list(self.rows):
             if scope == draft.scope and (draft.ids is None or id in draft.ids) and self.is_over((scope, id)):
                 del self.rows[scope, id]
                 report.pruned.append(id)

@@ -188,7 +188,7 @@ class Store:
 
     def rename(self, name, to):
         row = self.state.rows[to] = self.state.rows.pop(name)
-        row.revision, row.may_be_overlooked = row.revision + 1, True
+        row.revision += 1
         self.world.wrote(row, activity=False)
 
     def require_free(self, name):

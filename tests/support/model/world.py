@@ -60,7 +60,6 @@ class Row:
     family: int = field(default_factory=unique)  # a fork has the same
     labels: dict[str, str] = field(default_factory=dict)
     # It came into its scope, or got its owner, and kept its place in the order. Drafts look only at what is newer.
-    may_be_overlooked: bool = False
     last_data_write: int = field(default_factory=unique)
     pages: dict[str, Page] = field(default_factory=dict)
     history: History = field(default_factory=History)
@@ -131,7 +130,6 @@ class World:
         self.writer = None  # the store that is in a transaction
         self.uncommitted = set()  # the uids that it has written
         self.generated_ids = []  # the library's random choices, for the model to make the same
-        self.pruned_by_library = []  # the ids in the report of its save
 
     def now(self):
         return datetime.fromtimestamp(self.clock(), UTC)
