@@ -18,7 +18,7 @@ REASONS = {
     "rule": "only redact rules rewrite; make it one, or delete the session",
     "form": "a name, a key or bytes cannot be rewritten; rename or delete what has it",
     "deleted": "the prune did not free it; run this again",
-    "in_use": "the session or a relative is in use, or the value would grow too long; run this again once it is closed",
+    "in_use": "the session or a relative is in use, or the marker would break the value; close it and run this again",
 }
 _BACKUP_ENDINGS = (".backup", ".bak", "-backup.partial")
 

@@ -29,7 +29,14 @@ class Directories:
         self.has_trash = False
 
     def path(self, tx: Transaction, name: Name) -> str:
-        return os.path.join(self._root(), _folder(tx, name))
+        """The id in it is there for people. The digest keeps names apart, and keeps users' text out of the path."""
+        root, moved = self._root(), _moved_digest(tx, name)
+        folder = f"{re.sub('[^A-Za-z0-9_]+', '_', name.id)[:24]}-{moved or _digest(name)}"
+        if moved:  # it begins with the id that it was made for, which may be a secret and is not recorded
+            import glob
+
+            folder = min(glob.iglob(f"*-{moved}", root_dir=root), default=folder)
+        return os.path.join(root, folder)
 
     def exists(self, tx: Transaction, name: Name) -> bool:
         return os.path.lexists(path := self.path(tx, name)) and path not in self._to_delete
@@ -40,9 +47,9 @@ class Directories:
         if has_one and target_has_one:
             raise ExistsError(f"{to} has a directory of its own; delete that first, or choose another name")
         if has_one or (self._engine.directory_root().is_per_host and not target_has_one):  # another host may have one
-            before = [(_folder(tx, each), directories.is_temporary(tx, each)) for each in (name, to)]
+            before = [(_moved_digest(tx, n) or _digest(n), directories.is_temporary(tx, n)) for n in (name, to)]
             for each, (folder, is_temporary) in zip((to, name), before, strict=True):
-                directories.set_moved_folder(tx, _digest(each), None if folder == _usual_folder(each) else folder)
+                directories.set_moved_folder(tx, _digest(each), folder)
                 (directories.mark_temporary if is_temporary else directories.forget)(tx, each)
 
     def make(self, tx: Transaction, name: Name, *, temporary: bool) -> str:
@@ -132,18 +139,12 @@ def _digest(name: Name) -> str:
     return hashlib.sha256(f"{name.scope}\0{name.id}".encode()).hexdigest()[:32]
 
 
-def _usual_folder(name: Name) -> str:
-    """The id is there for people. The digest keeps names apart, and keeps users' text out of the path."""
-    return f"{re.sub('[^A-Za-z0-9_]+', '_', name.id)[:24]}-{_digest(name)}"
-
-
-def _folder(tx: Transaction, name: Name) -> str:
+def _moved_digest(tx: Transaction, name: Name) -> str | None:
+    """What the name's folder ends in, if a move has decided that."""
     moved = directories.moved_folder(tx, _digest(name))
-    if moved is None:
-        return _usual_folder(name)
-    if not (isinstance(moved, str) and re.fullmatch("[A-Za-z0-9_]+-[0-9a-f]{32}", moved)):
-        raise CorruptError(f"the record of the directory of {name} is damaged; restore a backup")
-    return moved
+    if moved is None or (isinstance(moved, str) and re.fullmatch("[0-9a-f]{32}", moved)):
+        return moved
+    raise CorruptError(f"the record of the directory of {name} is damaged; restore a backup")
 
 
 def _note_locally(path: str, *, temporary: bool) -> None:

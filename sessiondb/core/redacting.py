@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from sessiondb import arguments, values
-from sessiondb.core import scanning, walk
+from sessiondb.core import layouts, scanning, walk
 from sessiondb.core.lifecycle import record_write
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -34,6 +34,7 @@ class _Place(NamedTuple):
     part: Literal["data", "page", "label", "entry", "revision"]
     key: int  # of the entry, else of the session
     name: str = ""
+    protocol: int = 0  # of a page's session
 
 
 class _Rewrite(NamedTuple):
@@ -133,7 +134,7 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
     for row in rows:
         if any(names.names_of(row)):
             matches.stuck.add(row.name)
-        for place, stored in _own_values(tx, row.key):
+        for place, stored in _own_values(tx, row):
             new, is_stuck = _redacted(matches.rules, place, stored)
             if new != stored:
                 matches.places.append(place)
@@ -154,11 +155,12 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
         matches.places.append(_Place("revision", row.key))
 
 
-def _own_values(tx: Transaction, session: int) -> Iterator[tuple[_Place, object]]:
+def _own_values(tx: Transaction, row: SessionRow) -> Iterator[tuple[_Place, object]]:
+    session = row.key
     yield _Place("data", session), sessions.read_data(tx, session).text
     yield from ((_Place("label", session, name), value) for name, value in labels.of_session(tx, session).items())
     for page in walk.pages_of(tx, session, past_damage=True):
-        yield _Place("page", session, page.name), page.stored
+        yield _Place("page", session, page.name, row.protocol), page.stored
 
 
 def _redacted(rules: InForce, place: _Place, stored: object) -> tuple[object, bool]:
@@ -169,16 +171,20 @@ def _redacted(rules: InForce, place: _Place, stored: object) -> tuple[object, bo
         is_stuck = any(decision.action != REDACT for decision in decisions)  # in a key, or in bytes
         if all(decision.action != REDACT for decision in decisions):
             return stored, is_stuck
-        return arguments.label_value(result[place.name]) if place.part == "label" else values.encode(
-            result, ""
-        ), is_stuck
+        if place.part == "label":
+            return arguments.label_value(result[place.name]), is_stuck
+        if place.protocol == layouts.LANGGRAPH_PROTOCOL and not layouts.langgraph_can_resume(place.name, value, result):
+            return stored, True
+        return values.encode(result, ""), is_stuck
     except (ValueError, TypeError, RecursionError, RefusedError):  # damaged, too slow to search, or too large now
         return stored, True
 
 
 def _rewrite_all(core: Core, matches: _Matches, changed: set[Name]) -> bool:
     """False if it had to stop, as the family has a claimed session."""
-    places = itertools.chain((_Place("entry", key) for key in matches.entries), matches.places)
+    # Those who see the entries are dealt with first, in case of a kill, and last, in case they wrote meanwhile.
+    viewers = (place for place in matches.places if place.part == "revision")
+    places = itertools.chain(viewers, (_Place("entry", key) for key in matches.entries), matches.places)
     while batch := core.read(lambda tx: _next_batch(tx, matches.rules, places)):
         with core.engine.write() as tx:
             if _is_claimed(core, tx, matches.family):
@@ -216,7 +222,7 @@ def _read(tx: Transaction, place: _Place) -> object:
 
 def _store(tx: Transaction, rewrite: _Rewrite) -> None:
     """A session's revision moves, so that a copy from before conflicts instead of bringing the text back."""
-    (part, key, name), text = rewrite.place, str(rewrite.new)
+    (part, key, name, _), text = rewrite.place, str(rewrite.new)
     if _read(tx, rewrite.place) != rewrite.old:
         return
     if part == "entry":
@@ -229,6 +235,8 @@ def _store(tx: Transaction, rewrite: _Rewrite) -> None:
             labels.put(tx, key, name, text)
         elif part == "page":
             pages.set_value(tx, key, name, text, head.revision + 1)
+        elif (cache := pages.find(tx, key, layouts.CLAUDE_SUMMARY)) and layouts.is_claude_summary(cache.stored):
+            pages.delete(tx, key, cache.name)  # it is computed again from the entries
         record_write(tx, head, None)
 
 

@@ -199,7 +199,7 @@ moved_directories = sa.Table(
     "moved_directories",
     metadata,
     sa.Column("digest", Name, primary_key=True),  # of the name
-    sa.Column("folder", sa.Text, nullable=False),
+    sa.Column("folder", sa.Text, nullable=False),  # the digest that it ends in
     sqlite_with_rowid=False,
 )
 

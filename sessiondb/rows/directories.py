@@ -24,11 +24,10 @@ def forget(tx: Transaction, name: Name) -> None:
 
 
 def moved_folder(tx: Transaction, digest: str) -> object:
-    """The folder that a move gave the name, or None."""
+    """The digest of the folder that a move gave the name, or None."""
     return (tx.one("SELECT folder FROM moved_directories WHERE digest = ?", digest) or [None])[0]
 
 
-def set_moved_folder(tx: Transaction, digest: str, folder: str | None) -> None:
+def set_moved_folder(tx: Transaction, digest: str, folder: str) -> None:
     tx.execute("DELETE FROM moved_directories WHERE digest = ?", digest)
-    if folder is not None:
-        tx.execute("INSERT INTO moved_directories (digest, folder) VALUES (?, ?)", digest, folder)
+    tx.execute("INSERT INTO moved_directories (digest, folder) VALUES (?, ?)", digest, folder)

@@ -1,7 +1,7 @@
 import pytest
 
 from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Policy, RefusedError
-from tests.support import grow, ids, said
+from tests.support import bytes_on_disk, grow, ids, said
 
 pytestmark = pytest.mark.every_engine
 
@@ -92,3 +92,20 @@ def test_bad_moves_are_refused(db, connect):
     with pytest.raises(RefusedError):
         guarded.move("a", to_id="secret")
     assert guarded.move("a", to_id="b").data == {"note": "secret"}
+
+
+def test_the_old_id_is_in_no_byte_of_the_database(db, path):
+    db.create("leaked4711")
+    folder = db.directory("leaked4711")
+    db.move("leaked4711", to_id="b")
+    assert db.prune(scrub=True).scrubbed
+    assert b"leaked4711" not in bytes_on_disk(path.parent)
+    assert db.directory("b") == folder
+
+
+def test_a_folder_that_was_made_under_one_name_follows_to_the_name_whose_digest_it_has(db):
+    db.create("a"), db.directory("a")
+    db.move("a", to_id="b"), db.delete_directory("b")
+    (db.directory("b") / "notes").touch()
+    db.move("b", to_id="a")
+    assert (db.directory("a") / "notes").exists()

@@ -171,8 +171,10 @@ def test_a_kill_in_the_middle_of_a_redaction_loses_nothing_and_the_next_one_fini
     session.extend([n, "sk-1"] for n in range(2 * batch))
     stop = STOP_AFTER.format(module="sessiondb.rows.entries", function="set_value", nth=batch + 5)
     crew.ready(stop + "connect().redact(sessiondb.Policy(redact={'key': 'sk-1'}))").kill()
-    half_done = [[n, "[REDACTED:key]" if n < batch else "sk-1"] for n in range(2 * batch)]
+    done = batch - 1  # the first batch also moves the session's revision
+    half_done = [[n, "[REDACTED:key]" if n < done else "sk-1"] for n in range(2 * batch)]
     assert [entry.data for entry in session.entries()] == half_done
+    assert not session.delete()
     assert db.redact(POLICY) == ([("", "a")], [])
     assert [entry.data for entry in session.entries()] == [[n, "[REDACTED:key]"] for n in range(2 * batch)]
     assert db.check() == []

@@ -488,3 +488,17 @@ def test_the_stored_format_is_fixed_and_legible_in_show(store, db, path):
     assert json.dumps(entry) in command(path, "show", ID, "--scope", "garden").out
     asyncio.run(store.append(KEY, [said("Which bean?", "u1")]))
     assert session.branches()["main"] == "q2p1.n8n4.q7t6.y5j7.r1n0"
+
+
+@pytest.mark.parametrize("prompt", ["word " * 37 + "PIN:\n4711471147", "PIN:\n47114711471"], ids=["cut", "joined"])
+@on_a_loop
+async def test_the_summary_keeps_no_piece_of_a_redacted_prompt(store, db, path, prompt):
+    await store.append(KEY, [said(prompt + "1")])
+    mine = db.create("mine")
+    mine.pages["summary"] = page = {"tip": mine.append(prompt + "1").id, "data": {"text": "a"}}
+    assert "47114711" in (await summaries(store))[ID]["first_prompt"]
+    db.redact(Policy(redact={"pin": r"PIN:\n\d{11,}"}))
+    assert db.prune(scrub=True).scrubbed
+    assert b"47114711" not in bytes_on_disk(path.parent)
+    assert await summaries(store) == {ID: folded(await store.load(KEY))}
+    assert mine.pages["summary"] == page

@@ -311,3 +311,30 @@ def test_a_value_that_contains_itself_or_expands_enormously_is_refused_under_a_m
         say(outcomes)
     """, cwd=ROOT)  # fmt: skip
     assert child.hear() == ["InvalidInputError"] * 12
+
+
+class Pickled:
+    def __init__(self, text):
+        self.text = text
+
+
+@pytest.mark.parametrize(
+    ("rule", "make"),
+    [(PHONE[1:], Pickled), (PHONE[1:], str.encode), ("Box", Box), (r"\b[0-9a-f]{12}\b", len), ("task-1", str)],
+    ids=["a pickle", "bytes", "a class name", "ids and page names", "a task's id"],
+)
+def test_a_redaction_leaves_what_a_thread_needs_in_order_to_load(db, rule, make):
+    saver = SessionDBSaver(db, serde=JsonPlusSerializer(pickle_fallback=True, allowed_msgpack_modules=[Box]))
+    saver.put_writes(put(saver, {"a": make(PHONE)}), [("b", "text")], "task-1")
+    before = dict(db.get("t").pages)
+    assert db.redact(Policy(redact={"r": rule})) == ([], [("", "t")])
+    assert dict(db.get("t").pages) == before
+
+
+def test_a_redaction_stores_what_a_write_under_the_policy_would_have(db):
+    saver, state = SessionDBSaver(db), {"a": [HumanMessage(PHONE)], "b": {"$key": PHONE}, "c": {PHONE}}
+    saver.put_writes(put(saver, state, metadata={"note": PHONE}), [("d", PHONE)], "task")
+    assert db.redact(POLICY) == ([("", "t")], [])
+    found = saver.get_tuple(on())
+    assert values_at(saver) == {"a": [HumanMessage(REDACTED)], "b": {"$key": REDACTED}, "c": {REDACTED}}
+    assert (found.metadata["note"], found.pending_writes) == (REDACTED, [("task", "d", REDACTED)])
