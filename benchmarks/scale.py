@@ -73,7 +73,8 @@ def append(db: Store, size: int) -> Trial:
 
 def automatic_pass(db: Store, size: int) -> Trial:
     """For a store whose clock makes a pass due after every write. Each delete leaves it a log to collect."""
-    names = map(name, random.sample(range(1, size + 1), PASSES + WARM_UP))
+    sessions = (any_session(db, size) for _ in range(10 * (PASSES + WARM_UP)))
+    names = iter({(each.scope, each.id) for each in sessions if each.count() == 1})  # some have been appended to
 
     def delete() -> None:
         scope, id = next(names)
@@ -123,7 +124,8 @@ def by_sessions(folder: Path) -> Iterator[Row]:
         before = many.stats().entries
         trials = [automatic_pass(few, FEW), automatic_pass(many, MANY)]
         yield compare("A delete, and the automatic prune after it", trials, PASSES, None)
-        assert many.stats().entries == before - PASSES - WARM_UP, "the passes left entries behind"
+        freed = before - many.stats().entries
+        assert freed == PASSES + WARM_UP, f"the passes freed {freed} entries"
 
 
 # A large prune
