@@ -5,7 +5,7 @@ import sys
 import click
 
 from sessiondb import ExistsError, Session, Store
-from sessiondb.cli import json_input, options, output, stores, words
+from sessiondb.cli import json_input, options, output, stores, uids, words
 from sessiondb.cli.exits import Failure, Status
 
 
@@ -29,7 +29,8 @@ def create(
         raise click.UsageError("""--data must be a JSON object, such as '{"model": "small"}'.""")
 
     def create_in(db: Store) -> Session:
-        return db.create(id, scope=where, data=fields, labels=given, parent=parent, exist_ok=exist_ok)
+        its_scope, its_parent = uids.resolve(db, parent, where) if parent else (where, parent)
+        return db.create(id, scope=its_scope, data=fields, labels=given, parent=its_parent, exist_ok=exist_ok)
 
     with stores.to_fill(create_in) as db:
         try:
@@ -64,12 +65,12 @@ def get(id: str, page: str, scope: str | None) -> None:
 
     A page of bytes is written as it is, but not to a terminal.
     """
-    scope = options.scope_of(id, scope)
     with stores.to_read() as db:
-        found = stores.find(db, id, scope).pages.read(page)
+        session = stores.find(db, id, options.scope_of(id, scope))
+        found = session.pages.read(page)
     if found is None:
-        cause = f"session {words.name(scope, id)} has no page {page!r}; `sessiondb show` prints those it has"
-        raise Failure(cause, Status.NOT_FOUND)
+        name = words.name(session.scope, session.id)
+        raise Failure(f"session {name} has no page {page!r}; `sessiondb show` prints those it has", Status.NOT_FOUND)
     if not isinstance(found.value, bytes):
         output.say_json(found.value, one_line=True)
     elif sys.stdout.isatty():

@@ -5,7 +5,7 @@ import contextlib
 import click
 
 from sessiondb import ANY, ClaimedError, ExistsError, NotFoundError
-from sessiondb.cli import options, output, reading, stores, words
+from sessiondb.cli import options, output, reading, stores, uids, words
 from sessiondb.cli.exits import Failure, Status, status_of
 from sessiondb.store import LabelFilter
 
@@ -42,8 +42,10 @@ def list_(
         raise click.UsageError("Give --parent or --no-parent, not both.")
     present = (options.label(text) if "=" in text else (text, ANY) for text in labels)
     wanted: LabelFilter = options.by_key([*present, *_without(absent)])
-    child_of = parent if no_parent or parent is not None else ANY
     with stores.to_read() as db, db.snapshot():
+        if parent and (named := uids.resolve(db, parent, scope or "")).id != parent:
+            scope, parent = named
+        child_of = parent if no_parent or parent is not None else ANY
         reader = reading.Reader(db)
         found = db.list(scope=scope, labels=wanted, parent=child_of, limit=limit, dead=dead)
         sessions = [reader.session(session) for session in found]
@@ -118,7 +120,8 @@ def fork(id: str, new_id: str | None, scope: str, branch: str | None, at: str | 
         if branch is not None:
             stores.require_branch(session, branch)
         if at is not None and session.entry(at) is None:
-            cause = f"session {words.name(scope, id)} has no entry {at!r}; `sessiondb show` prints those it has"
+            name = words.name(session.scope, session.id)
+            cause = f"session {name} has no entry {at!r}; `sessiondb show` prints those it has"
             raise Failure(cause, Status.NOT_FOUND)
         try:
             forked = session.fork(new_id, branch=branch, at=at)
@@ -161,9 +164,10 @@ def mv(id: str | None, new_id: str | None, scope: str | None, to_scope: str | No
         if whole_scope and id is None and scope is not None and to_scope is not None:
             _move_scope(scope, to_scope)
         elif not whole_scope and id is not None and (new_id is not None or to_scope is not None):
-            with stores.to_change() as db:
-                stores.find_living(db, id, scope or "")  # for its errors
-                db.move(id, scope=scope or "", to_id=new_id, to_scope=to_scope)
+            # In one transaction, so that the name is still that of the session whose uid was given.
+            with stores.to_change() as db, db.transaction() if id.startswith("@") else contextlib.nullcontext():
+                session = stores.find_living(db, id, scope or "")
+                db.move(session.id, scope=session.scope, to_id=new_id, to_scope=to_scope)
         else:
             raise click.UsageError("Give ID with NEW_ID or --to-scope; or --all with --scope and --to-scope.")
     except ExistsError as error:
@@ -189,11 +193,12 @@ def delete(ids: tuple[str, ...], scope: str) -> None:
     several = len(set(ids)) > 1
     with stores.to_change() as db:
         try:
-            with db.transaction() if several else contextlib.nullcontext():
-                for id in dict.fromkeys(ids):
-                    if not db.delete(id, scope=scope):
+            # With a uid too, so that the name is still that session's when it is deleted.
+            with db.transaction() if several or ids[0].startswith("@") else contextlib.nullcontext():
+                for name in dict.fromkeys([uids.resolve(db, id, scope) for id in ids]):
+                    if not db.delete(name.id, scope=name.scope):
                         raise NotFoundError
         except (NotFoundError, ClaimedError) as error:
             # Outside the transaction, as looking for the id in other scopes reads every session.
-            cause = error if isinstance(error, ClaimedError) else stores.not_found(db, id, scope)
+            cause = error if isinstance(error, ClaimedError) else stores.not_found(db, name.id, name.scope)
             raise Failure(f"{'nothing was deleted: ' if several else ''}{cause}", status_of(error)) from error

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import sessiondb
 from sessiondb import CorruptError, Liveness, NotFoundError, Session, Store, arguments
-from sessiondb.cli import options, words
+from sessiondb.cli import options, uids, words
 from sessiondb.cli.exits import Failure, Status
 from sessiondb.engine import target as engine_target
 from sessiondb.rows import sessions
@@ -44,6 +44,8 @@ def server_url() -> str | None:
 
 
 def find(db: Store, id: str, scope: str) -> Session:
+    """`id` may be `@PREFIX`, so from here on use the session's own id and scope."""
+    scope, id = uids.resolve(db, id, scope)
     try:
         session = db.get(id, scope=scope, dead=True)
     except CorruptError:  # `get` refuses a session whose data is damaged
@@ -57,7 +59,9 @@ def find_living(db: Store, id: str, scope: str) -> Session:
     """For a write, which would be lost with a dead owner's session at the next prune."""
     session = find(db, id, scope)
     if session.owner and session.owner.liveness() is Liveness.DEAD:
-        raise Failure(f"session {words.name(scope, id)} is over, as its owner has died", Status.NOT_FOUND)
+        raise Failure(
+            f"session {words.name(session.scope, session.id)} is over, as its owner has died", Status.NOT_FOUND
+        )
     return session
 
 
@@ -69,10 +73,10 @@ def require_branch(session: Session, branch: str) -> None:
 
 
 def not_found(db: Store, id: str, scope: str) -> Failure:
-    scopes = sorted(repr(session.scope) for session in _with_id(db, id, None))
-    way_out = (
-        f"that id is in scope {words.some(scopes)}, so pass --scope" if scopes else "`sessiondb list` shows them all"
-    )
+    if scopes := sorted(repr(session.scope) for session in _with_id(db, id, None)):
+        way_out = f"that id is in scope {words.some(scopes)}, so pass --scope"
+    else:
+        way_out = uids.advice(db, id) or "`sessiondb list` shows them all"
     return Failure(f"there is no session {words.name(scope, id)}; {way_out}", Status.NOT_FOUND)
 
 

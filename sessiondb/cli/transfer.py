@@ -137,9 +137,9 @@ def export(id: str, scope: str, format: str, file: str | None, force: bool) -> N
     from sessiondb import formats
 
     with stores.to_read() as db:
-        stores.find(db, id, scope)  # for its error, which names the scopes that have the id
+        session = stores.find(db, id, scope)
         with _destination(file, force, db) as target:
-            losses = formats.export_session(db, id, target, format=format, scope=scope, overwrite=force)
+            losses = formats.export_session(db, session.id, target, format=format, scope=session.scope, overwrite=force)
     options.warn_of_unfiltered_copy()
     for loss in losses:
         output.complain(f"warning: {loss}")
