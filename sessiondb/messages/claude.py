@@ -1,0 +1,55 @@
+"""The lines of a Claude Code transcript: a message in a wrapper, or bookkeeping."""
+
+import re
+
+from sessiondb.messages.parts import Fields, Message, Part, content, rest, string
+
+# The types of line that are no message, each with the field worth reading. Other fields repeat a message, or are ids.
+_EVENTS = {
+    "custom-title": "customTitle",
+    "ai-title": "aiTitle",
+    "summary": "summary",
+    "tag": "tag",
+    "system": "content",
+    **dict.fromkeys(("last-prompt", "queue-operation", "file-history-snapshot", "permission-mode"), ""),
+    **dict.fromkeys(("relocated", "progress", "attachment"), ""),
+}
+_MARKS = frozenset({"parentUuid", "leafUuid", "isSidechain", "isSnapshotUpdate", "toolUseResult"})
+_BOOKKEEPING = _MARKS.union(
+    ("type", "uuid", "sessionId", "timestamp", "cwd", "version", "gitBranch", "userType", "entrypoint", "slug")
+)
+_COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
+_NOT_TYPED = ("<bash-", "[Request interrupted by user")
+
+
+def is_line(fields: Fields, type: str) -> bool:
+    if type in ("user", "assistant"):
+        return "message" in fields and ("uuid" in fields or not _MARKS.isdisjoint(fields))
+    if type == "system":
+        return "parentUuid" in fields
+    return not _MARKS.isdisjoint(fields) or (type in _EVENTS and "sessionId" in fields)
+
+
+def read(line: Fields, type: str, message: Message | None) -> Message:
+    """`message` is what the line wraps."""
+    if message is not None:
+        return _from_the_user(line, message) if message.role == "user" else message
+    attachment = line.get("attachment")
+    if isinstance(attachment, dict) and attachment.get("type") == "queued_command":  # typed in the middle of a turn
+        return Message("user", content(attachment.get("prompt")), {})
+    if type in _EVENTS:
+        return Message("", [Part("event", string(line, _EVENTS[type]), string(line, "subtype") or type)], {})
+    return Message("", [Part("event", "", type)], rest(line, _BOOKKEEPING))
+
+
+def _from_the_user(line: Fields, message: Message) -> Message:
+    if line.get("isCompactSummary"):
+        return message._replace(role="summary")
+    if line.get("isMeta"):
+        return message._replace(parts=[p._replace(kind="context") if p.kind == "text" else p for p in message.parts])
+    text = next((part.value for part in message.parts if part.kind == "text"), "")
+    if text.startswith(("<command-name>", "<command-message>")):
+        command = Part("text", " ".join(_COMMAND.findall(text)).strip())
+        parts = [command if part.value is text else part for part in message.parts]
+        return message._replace(parts=parts, is_typed=False)
+    return message._replace(is_typed=not line.get("isSidechain") and not text.startswith(_NOT_TYPED))
