@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
+from sessiondb.core import following
 from sessiondb.core.admission import NOTHING_NEW, Admission
 from sessiondb.core.handle import Handle, Write
 from sessiondb.core.history import changes, reading, tree
@@ -90,6 +91,25 @@ class Log(Handle):
             arguments.optional_id(before, "before"),
         )
         return reading.Reader(self._read, self._key, self._name, query).stream()
+
+    def follow(
+        self, branch: str = "main", *, after: str | None = None, timeout: float | None = None
+    ) -> Iterator[Entry]:
+        """A branch's entries past `after`, then each new one as it commits, until `timeout` seconds pass with none.
+
+        After a rewind it goes on from where the new path parts, which an entry's `parent` shows. It skips nothing that
+        stays on the branch, and repeats nothing. It does not refresh the handle.
+        """
+        follower = following.Follower(self, branch, after, timeout)
+        follower.start()
+        return following.follow(follower)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Refresh and return True once anyone else has written or labelled the session since this handle read it.
+
+        False if `timeout` seconds pass first. Writes through this handle do not count.
+        """
+        return following.wait(following.Waiter(self, timeout))
 
     def count(self, branch: str = "main") -> int:
         """How many entries a branch has, in constant time. 0 if there is no such branch."""

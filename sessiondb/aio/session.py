@@ -6,9 +6,11 @@ from datetime import datetime
 from typing import Any, Self
 
 from sessiondb import session
+from sessiondb.aio import following
 from sessiondb.aio.pages import Pages
 from sessiondb.aio.task_lock import TaskLock
 from sessiondb.aio.workers import Opening, Pool, workers_of
+from sessiondb.core.following import Follower, Waiter
 from sessiondb.log import IfTip
 from sessiondb.process import ProcessId
 from sessiondb.records import ANY, Entry
@@ -131,6 +133,17 @@ class Session:
         return self._workers.stream(
             lambda: self.sync.entries(branch, last=last, after=after, kind=kind, reverse=reverse, before=before)
         )
+
+    def follow(
+        self, branch: str = "main", *, after: str | None = None, timeout: float | None = None
+    ) -> AsyncIterator[Entry]:
+        """`after` is looked up when the first entry is asked for."""
+        follower = Follower(self.sync, branch, after, timeout)
+        following.require_outside_transaction(self._workers)
+        return following.follow(self._workers, follower)
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        return await following.wait(self._workers, Waiter(self.sync, timeout))
 
     async def entry(self, id: str) -> Entry | None:
         return await self._workers.read(lambda: self.sync.entry(id))

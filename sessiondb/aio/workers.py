@@ -32,9 +32,10 @@ class Pool(enum.Enum):
     WRITE = enum.auto()
     RELEASE = enum.auto()  # never skipped or cut short by a cancellation
     INSIDE = enum.auto()  # of a transaction or a snapshot
+    FOLLOW = enum.auto()  # the reads of `wait` and `follow`, of which one write can set off thousands
 
 
-_THREADS = {Pool.READ: 8, Pool.WRITE: 8, Pool.RELEASE: 4, Pool.INSIDE: 32}
+_THREADS = {Pool.READ: 8, Pool.WRITE: 8, Pool.RELEASE: 4, Pool.INSIDE: 32, Pool.FOLLOW: 2}
 
 _by_core: "weakref.WeakKeyDictionary[Core, Workers]" = weakref.WeakKeyDictionary()
 _by_task: "weakref.WeakKeyDictionary[asyncio.Task[Any], Caller]" = weakref.WeakKeyDictionary()
@@ -109,7 +110,7 @@ class Workers(atfork.Hooks):
             raise
         await leave(lambda: block.__exit__(None, None, None))
 
-    async def stream(self, start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
+    async def stream(self, start: Callable[[], Iterator[T]], pool: Pool = Pool.READ) -> AsyncIterator[T]:
         iterator: Iterator[T] | None = None
 
         def fetch(items: list[T]) -> bool:
@@ -126,7 +127,7 @@ class Workers(atfork.Hooks):
             items: list[T] = []
             failure = None
             try:
-                more = await self.read(functools.partial(fetch, items))
+                more = await self.run(pool, functools.partial(fetch, items))
             except Exception as error:
                 failure = error  # after the items that came before it
             for item in items:

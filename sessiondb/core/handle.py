@@ -55,6 +55,8 @@ class Write:
 class Handle:
     """The base of `Session`: its attributes, and the checks around each of its reads and writes."""
 
+    _times_behind = 0  # how often `refresh` has found others' writes
+
     def __init__(
         self, core: Core, tx: Transaction, row: SessionRow, *, claim: OwnClaim | None = None, owns_claim: bool = False
     ) -> None:
@@ -130,6 +132,7 @@ class Handle:
             row = sessions.find_again(tx, self._row)
             if row is None:
                 raise self._deleted()
+            self._times_behind += self._is_behind(row.revision)
             self._learn(tx, _read_known(tx, row))
 
         self._core.read(work, self._name)
@@ -169,6 +172,10 @@ class Handle:
             return work(tx)
 
         return self._core.read(checked, self._name)
+
+    def _is_behind(self, stored_revision: int) -> bool:
+        """Whether others have written since it read. It is ahead while a write of its own is being committed."""
+        return stored_revision > self._known.undisturbed_revision
 
     def _admission(self) -> Admission:
         return self._core.admission(self._name.scope)

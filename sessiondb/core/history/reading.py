@@ -14,11 +14,13 @@ from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, CorruptError, NotFoundError, SessionDBError
 from sessiondb.records import Entry, Name, to_datetime
-from sessiondb.rows import branches, entries, housekeeping, runs
+from sessiondb.rows import branches, entries, housekeeping, revisions, runs
 from sessiondb.rows.entries import EntryRow, Streamed
 from sessiondb.rows.runs import depth_of, run_of
 
 ENTRIES_PER_STEP = 256
+
+Read = Callable[[Callable[[Transaction], Any]], Any]
 
 _stored = operator.itemgetter(-1)
 _chained = itertools.chain.from_iterable
@@ -40,7 +42,7 @@ class Reader:
 
     _tx: Transaction  # that of the current step, through which the generators below read
 
-    def __init__(self, read: Callable[[Callable[[Transaction], Any]], Any], session: int, name: Name, query: Query):
+    def __init__(self, read: Read, session: int, name: Name, query: Query):
         self._read, self._session, self._name, self._query = read, session, name, query
         self._keys: Iterator[int] | None = None
         self._deletions: object = None
@@ -169,8 +171,7 @@ class Reader:
         stretches = self._stretches_down(tip, lowest)
         if newest_first:
             return _chained(range(high, low - 1, -1) for low, high in stretches)
-        ends = array("q", _chained(stretches))  # compact: there may be a run an entry
-        return _chained(range(ends[at], ends[at + 1] + 1) for at in range(len(ends) - 2, -1, -2))
+        return _oldest_first(array("q", _chained(stretches)))  # compact: there may be a run an entry
 
     def _stretches_down(self, tip: int | None, lowest: int) -> Iterator[Stretch]:
         limit = 1  # most paths are one run, which takes no recursive query
@@ -206,6 +207,41 @@ class Reader:
             yield from reversed(pairs) if newest_first else pairs
             low, high = (low, high - size) if newest_first else (low + size, high)
             size = min(size * 8, ENTRIES_PER_STEP)
+
+
+class Remainder(Reader):
+    """Streams the entries of a branch that are not in `given`, the last key of each run, and adds them to it."""
+
+    revision: int  # of the session, when the branch was read
+
+    def __init__(self, read: Read, session: int, name: Name, branch: str, given: dict[int, int]) -> None:
+        super().__init__(read, session, name, Query(branch, None, None, None, False, None))
+        self._branch, self._given = branch, given
+
+    def stream(self) -> Iterator[Entry]:
+        for entry in super().stream():
+            key = next(self._keys_to_give)
+            self._given[run_of(key)] = key
+            yield entry
+
+    def _plan(self) -> Iterator[int]:
+        self.revision = revisions.of_session(self._tx, self._session)
+        tip = branches.find(self._tx, self._session, self._branch) or branches.NO_TIP
+        if tip.key is not None and tip.id is None:
+            raise tree.broken()
+        ends = array("q")
+        for low, high in self._stretches_down(tip.key, 1):
+            last_given = self._given.get(run_of(high), 0)
+            ends.extend((max(low, last_given + 1), high))
+            if last_given:
+                break
+        keys, self._keys_to_give = itertools.tee(_oldest_first(ends))
+        return keys
+
+
+def _oldest_first(ends: "array[int]") -> Iterator[int]:
+    """The keys of stretches, from their ends as listed newest first."""
+    return _chained(range(ends[at], ends[at + 1] + 1) for at in range(len(ends) - 2, -1, -2))
 
 
 def read_one(tx: Transaction, key: int) -> EntryRow:
