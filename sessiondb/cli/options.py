@@ -76,6 +76,13 @@ COMMON = (  # of every command; they may stand before or after its name
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with the API's field names.")
 any_scope = click.option("--scope", metavar="SCOPE", help="Only this scope, taken literally. Default: all scopes.")
+label_filter = click.option(
+    "--label",
+    "labels",
+    metavar="KEY[=VALUE]",
+    multiple=True,
+    help="Only sessions with this label, of this value if one is given. May be repeated.",
+)
 one_scope = click.option(
     "--scope", metavar="SCOPE", default="", help="The session's scope, taken literally. Default: the empty scope."
 )
@@ -98,6 +105,14 @@ def label(text: str) -> tuple[str, str]:
     if not equals:
         raise click.UsageError(f"The label {text!r} is not KEY=VALUE; for an empty value, end it with =.")
     return key, value
+
+
+def without(keys: tuple[str, ...]) -> list[tuple[str, None]]:
+    """Taken as a key, KEY=VALUE would match no label, and seem to have worked."""
+    for key in keys:
+        if "=" in key:
+            raise click.UsageError(f"{key!r} has a value; give only the label's key.")
+    return [(key, None) for key in keys]
 
 
 def by_key(labels: Iterable[tuple[str, T]]) -> dict[str, T]:

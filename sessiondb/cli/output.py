@@ -16,7 +16,7 @@ from datetime import datetime
 
 from sessiondb import Liveness
 
-_GAP = "  "
+GAP = "  "
 _WIDEST_COLUMN = 60  # a longer cell pushes its own row out, instead of padding every other
 _COLOURS = {Liveness.ALIVE: "green", Liveness.DEAD: "red", Liveness.UNKNOWN: "yellow"}
 _PROGRESS_DELAY = 0.3  # seconds; a quicker job shows no bar, and does not wait for rich to load
@@ -89,7 +89,13 @@ def _json_form(value: object) -> object:
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-def say_table(rows: Iterable[Sequence[object]], *, heading: Sequence[str] = (), measured: int | None = None) -> None:
+def say_table(
+    rows: Iterable[Sequence[object]],
+    *,
+    heading: Sequence[str] = (),
+    measured: int | None = None,
+    widest: int = _WIDEST_COLUMN,
+) -> None:
     """Aligned columns: a line a row and nothing cut, so that an id can be copied or piped whole.
 
     With `measured`, only so many rows set the widths, and the rest are printed as they come.
@@ -97,41 +103,49 @@ def say_table(rows: Iterable[Sequence[object]], *, heading: Sequence[str] = (), 
     # rich is imported only when there is a table, since it takes longer to load than most commands to run.
     from rich.cells import cell_len
 
-    cells = ([(_cell_text(cell), _COLOURS[cell] if isinstance(cell, Liveness) else "") for cell in row] for row in rows)
+    cells = ([(cell_text(cell), _COLOURS[cell] if isinstance(cell, Liveness) else "") for cell in row] for row in rows)
     first = list(itertools.islice(cells, measured))
     if heading:
         first.insert(0, [(title, "bold") for title in heading])
     columns = list(zip(*first, strict=True))
-    widths = [min(_WIDEST_COLUMN, max(cell_len(text) for text, _ in column)) for column in columns[:-1]]
-    in_colour = sys.stdout.isatty()
+    widths = [min(widest, max(cell_len(text) for text, _ in column)) for column in columns[:-1]]
     for row in itertools.chain(first, cells):
         for index, width in enumerate(widths):
             text, style = row[index]
-            row[index] = (text + " " * (width - cell_len(text)) + _GAP, style)
-        if in_colour and any(style for _, style in row):
-            _say_in_colour(row)
-        else:
-            say("".join(text for text, _ in row))
+            row[index] = (text + " " * (width - cell_len(text)) + GAP, style)
+        say_styled(row)
 
 
-def _say_in_colour(row: list[tuple[str, str]]) -> None:
+def say_styled(pieces: Sequence[tuple[str, str]], *, indent: int = 0, wrap: bool = False) -> None:
+    """A line of texts, each with one of rich's styles or "". Only a terminal gets the styles, and the wrapping."""
+    if not sys.stdout.isatty() or not (wrap or any(style for _, style in pieces)):
+        say(" " * indent + "".join(text for text, _ in pieces))
+        return
     from rich.console import Console
     from rich.text import Text
 
-    Console(soft_wrap=True).print(Text.assemble(*row))  # in a Text, markup and emoji codes mean nothing
+    console = Console(soft_wrap=True)
+    # In a Text, markup and emoji codes mean nothing.
+    whole = Text.assemble(*((encodable(escape(text)), style) for text, style in pieces))
+    for line in whole.wrap(console, max(2, console.width - indent)) if wrap else [whole]:
+        line.rstrip()
+        console.print(Text(" " * indent) + line)
 
 
-def _cell_text(cell: object) -> str:
+def cell_text(cell: object) -> str:
     if cell is None or cell == "":
         return "-"
-    text = escape(cell.value if isinstance(cell, Liveness) else str(cell))
-    # As the stream would, but before the cell is measured.
+    return encodable(escape(cell.value if isinstance(cell, Liveness) else str(cell)))
+
+
+def encodable(text: str) -> str:
+    """Spell out what the terminal's encoding lacks, as the stream would, so that the text can be measured first."""
     return text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
 
 
 @contextlib.contextmanager
-def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to call with the bytes done and in all. If stderr is a terminal, a bar shows them meanwhile."""
+def progress(doing: str, *, in_bytes: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with the amount done and in all. If stderr is a terminal, a bar shows them."""
     due, bar = time.monotonic() + _PROGRESS_DELAY, None
 
     def tell(done: int, total: int) -> None:
@@ -139,9 +153,10 @@ def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
         with contextlib.suppress(OSError):  # the job matters more than a terminal that has gone
             if bar is None and time.monotonic() >= due and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
                 from rich.console import Console
-                from rich.progress import DownloadColumn, Progress
+                from rich.progress import DownloadColumn, MofNCompleteColumn, Progress
 
-                columns = *Progress.get_default_columns(), DownloadColumn(binary_units=True)
+                amount = DownloadColumn(binary_units=True) if in_bytes else MofNCompleteColumn()
+                columns = *Progress.get_default_columns(), amount
                 bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
                 bar.add_task(doing, completed=done, total=total)
                 bar.start()

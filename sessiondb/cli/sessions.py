@@ -1,82 +1,12 @@
-"""`list`, `claims`, `fork`, `label`, `mv` and `delete`: the commands on sessions and their names."""
+"""`claims`, `fork`, `label`, `mv` and `delete`: the commands on sessions and their names."""
 
 import contextlib
 
 import click
 
-from sessiondb import ANY, ClaimedError, ExistsError, NotFoundError
+from sessiondb import ClaimedError, ExistsError, NotFoundError
 from sessiondb.cli import options, output, reading, stores, uids, words
 from sessiondb.cli.exits import Failure, Status, status_of
-from sessiondb.store import LabelFilter
-
-
-@click.command("list")
-@options.any_scope
-@click.option(
-    "--label",
-    "labels",
-    metavar="KEY[=VALUE]",
-    multiple=True,
-    help="Only sessions with this label, of this value if one is given. May be repeated.",
-)
-@click.option(
-    "--no-label", "absent", metavar="KEY", multiple=True, help="Only those without this one. May be repeated."
-)
-@click.option("--parent", metavar="ID", help="Only the children of this session, such as its forks.")
-@click.option("--no-parent", is_flag=True, help="Only sessions that have no parent.")
-@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="At most this many sessions.")
-@click.option("--dead", is_flag=True, help="Also the sessions whose owner has died.")
-@options.as_json
-def list_(
-    scope: str | None,
-    labels: tuple[str, ...],
-    absent: tuple[str, ...],
-    parent: str | None,
-    no_parent: bool,
-    limit: int | None,
-    dead: bool,
-    as_json: bool,
-) -> None:
-    """List sessions, the last written first."""
-    if no_parent and parent is not None:
-        raise click.UsageError("Give --parent or --no-parent, not both.")
-    present = (options.label(text) if "=" in text else (text, ANY) for text in labels)
-    wanted: LabelFilter = options.by_key([*present, *_without(absent)])
-    with stores.to_read() as db, db.snapshot():
-        if parent and (named := uids.resolve(db, parent, scope or "")).id != parent:
-            scope, parent = named
-        child_of = parent if no_parent or parent is not None else ANY
-        reader = reading.Reader(db)
-        found = db.list(scope=scope, labels=wanted, parent=child_of, limit=limit, dead=dead)
-        sessions = [reader.session(session) for session in found]
-        claims = {} if as_json else reader.claims(scope)
-    if as_json:
-        output.say_json(sessions)
-    else:
-        rows = (
-            (
-                session["id"],
-                session["scope"],
-                session["owner"] and session["owner"].pid,
-                session["liveness"],
-                words.holder(claims.get((session["scope"], session["id"]))),
-                words.age(session["created_at"]),
-                words.age(session["updated_at"]),
-                session["labels"].get("title"),
-                words.labels({key: value for key, value in session["labels"].items() if key != "title"}),
-            )
-            for session in sessions
-        )
-        output.say_table(rows, heading=("ID", "SCOPE", "OWNER", "LIVENESS", "HOLDER", "AGE", "IDLE", "TITLE", "LABELS"))
-    reader.finish()
-
-
-def _without(keys: tuple[str, ...]) -> list[tuple[str, None]]:
-    """Taken as a key, KEY=VALUE would match no label, and seem to have worked."""
-    for key in keys:
-        if "=" in key:
-            raise click.UsageError(f"{key!r} has a value; give only the label's key.")
-    return [(key, None) for key in keys]
 
 
 @click.command()
@@ -144,7 +74,7 @@ def label(id: str, labels: tuple[str, ...], remove: tuple[str, ...], scope: str 
     """
     if not labels and not remove:
         raise click.UsageError("Give KEY=VALUE or --remove KEY; `sessiondb show` prints the labels.")
-    changes = options.by_key([*map(options.label, labels), *_without(remove)])
+    changes = options.by_key([*map(options.label, labels), *options.without(remove)])
     with stores.to_change() as db:
         stores.find_living(db, id, options.scope_of(id, scope)).label(changes)
 

@@ -35,7 +35,7 @@ def blocks(language):
 
 def steady(text):
     """Without what differs between runs: uids, times, ages, pids and so the widths of columns."""
-    return re.sub(" +", " ", re.sub(r"\b[0-9a-f]{32}\b|\S+\+00:00|\b\d+s\b|\b\d{2,}\b", "#", text))
+    return re.sub(" +", " ", re.sub(r"\b[0-9a-f]{32}\b|@[0-9a-f]{8}\b|\S+\+00:00|\b\d+s\b|\b\d{2,}\b", "#", text))
 
 
 @pytest.mark.parametrize("name", root.commands)

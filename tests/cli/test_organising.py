@@ -41,7 +41,7 @@ def test_an_unclear_command_changes_nothing(path, db, arguments):
 def test_list_and_show_give_labels_escaped(path, db):
     labels = {"pinned": "", "title": "Hi\x1b[2J", "u\n": "\u202e"}
     db.create("a", labels=labels)
-    assert call(path, "list").rows[1][-3:] == [r"Hi\x1b[2J", "pinned,", r"u\n=\u202e"]
+    assert call(path, "list").rows[1][-3:] == ["pinned,", r"u\n=\u202e", r"Hi\x1b[2J"]
     assert ["labels", "pinned,", r"title=Hi\x1b[2J,", r"u\n=\u202e"] in call(path, "show", "a").rows
     assert call(path, "list", "--json").json[0]["labels"] == call(path, "show", "a", "--json").json["labels"] == labels
 

@@ -31,12 +31,12 @@ def test_list_shows_owner_liveness_holder_and_age(path, connect, clock):
     old = db.create("old", scope="shop")
     clock.now += 3 * 86_400 - 7200
     old.pages["p"] = 1
-    db.create("owned", owner=os.getpid())
+    owned = db.create("owned", owner=os.getpid())
     with db.claim("old", scope="shop"):
         assert call(path, "list").rows == [
-            ["ID", "SCOPE", "OWNER", "LIVENESS", "HOLDER", "AGE", "IDLE", "TITLE", "LABELS"],
-            ["owned", "-", pid, "alive", "-", "2h", "2h", "-", "-"],
-            ["old", "shop", "-", "-", pid, "3d", "2h", "-", "-"],
+            ["ID", "UID", "SCOPE", "OWNER", "LIVENESS", "HOLDER", "AGE", "IDLE"],
+            ["owned", f"@{owned.uid[:8]}", "-", pid, "alive", "-", "2h", "2h"],
+            ["old", f"@{old.uid[:8]}", "shop", "-", "-", pid, "3d", "2h"],
         ]
 
 
@@ -167,7 +167,7 @@ def test_a_terminal_gets_colour_but_no_markup_emoji_or_stored_controls(path, db,
     screen, terminal = os.openpty()
     with open(screen, "rb", buffering=0) as shown, open(terminal, "wb"):
         redirect = ("sh", "-c", f'exec "$@" > {os.ttyname(terminal)}', "sh")
-        environment = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "40"}
+        environment = {"PATH": os.environ["PATH"], "TERM": "xterm", "COLUMNS": "200"}
         crew.command([*redirect, *COMMAND, "--db", path, "list"], env=environment).finish()
         _, row = shown.readline(), shown.readline().decode()
     assert row.startswith(id + r"\x1b[5m ")
@@ -176,8 +176,8 @@ def test_a_terminal_gets_colour_but_no_markup_emoji_or_stored_controls(path, db,
 
 def test_piped_output_keeps_long_ids_whole_and_on_one_line(path, db, monkeypatch):
     monkeypatch.setenv("COLUMNS", "20")
-    db.create("i" * 512, scope="s" * 2000)
-    assert call(path, "list").rows[1][:2] == ["i" * 512, "s" * 2000]
+    uid = db.create("i" * 512, scope="s" * 2000).uid
+    assert call(path, "list").rows[1][:3] == ["i" * 512, f"@{uid[:8]}", "s" * 2000]
 
 
 def test_a_terminal_that_is_not_utf8_gets_escapes_in_aligned_columns(path, db):

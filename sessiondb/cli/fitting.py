@@ -1,0 +1,70 @@
+"""Fits a table to the terminal, by cutting long cells and then leaving out columns. A pipe gets everything."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sessiondb.cli import output
+
+
+class Column(NamedTuple):
+    """A column of a table, and how far it may be cut."""
+
+    heading: str
+    cells: Sequence[object]
+    narrowest: int | None = None  # None if it is never cut
+    keep_end: bool = False  # as for a path
+
+
+def say_table(columns: list[Column], *, dispensable: Sequence[str]) -> None:
+    """Empty columns are left out. So are those with a heading in `dispensable`, in that order, until the rest fit."""
+    columns = [column for column in columns if any(cell not in (None, "") for cell in column.cells)]
+    if not sys.stdout.isatty():
+        output.say_table(zip(*(c.cells for c in columns), strict=True), heading=[c.heading for c in columns])
+        return
+    room = shutil.get_terminal_size().columns + len(output.GAP)  # the last column has no gap after it
+    whole = {c.heading: max(width(output.cell_text(cell)) for cell in (c.heading, *c.cells)) for c in columns}
+    widths = {c.heading: min(whole[c.heading], c.narrowest or sys.maxsize) for c in columns}
+
+    def spare() -> int:
+        return room - sum(widths.values()) - len(output.GAP) * len(widths)
+
+    left_out = []
+    for heading in dispensable:
+        if spare() < 0 and heading in widths:
+            del widths[heading]
+            left_out.append(heading)
+    columns = [column for column in columns if column.heading in widths]
+    # The cut columns share what is spare, in proportion to their narrowest widths.
+    while spare() > 0 and (short := [c for c in columns if widths[c.heading] < whole[c.heading]]):
+        widths[min(short, key=lambda c: widths[c.heading] / (c.narrowest or 1)).heading] += 1
+    cells = (
+        [cut(output.cell_text(cell), widths[c.heading], keep_end=c.keep_end) for cell in c.cells]
+        if c.narrowest
+        else c.cells
+        for c in columns
+    )
+    output.say_table(zip(*cells, strict=True), heading=list(widths), widest=room)
+    if left_out:
+        output.say_styled([(f"No room for {', '.join(left_out)}; a pipe gets every column.", "dim")])
+
+
+def width(text: str) -> int:
+    """In a terminal's cells, of which a Chinese character takes two."""
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def cut(text: str, room: int, *, keep_end: bool = False) -> str:
+    """Text that has been escaped, in at most so many cells, with an ellipsis where it was cut."""
+    from rich.cells import set_cell_size
+
+    if width(text) <= room:
+        return text
+    mark = "…" if output.encodable("…") == "…" else "..."
+    room = max(0, room - len(mark))
+    if keep_end:
+        return mark + set_cell_size(text[::-1], room)[::-1].lstrip()
+    return set_cell_size(text, room).rstrip() + mark
