@@ -25,7 +25,7 @@ from sessiondb.errors import (
 )
 from sessiondb.pages import Pages
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.records import ANY, ClaimRecord, Entry, Page, PruneReport, RedactReport, SaveReport, Stats
+from sessiondb.records import ANY, ClaimRecord, Entry, Hit, Page, PruneReport, RedactReport, SaveReport, Stats
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
 
@@ -66,6 +66,7 @@ __all__ = [
     "DraftSession",
     "Entry",
     "ExistsError",
+    "Hit",
     "InvalidInputError",
     "Liveness",
     "NotFoundError",

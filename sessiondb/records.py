@@ -49,6 +49,16 @@ class Entry(NamedTuple):
     created_at: datetime
 
 
+class Hit(NamedTuple):
+    """A value that a search found: an entry, a page, or with neither the session's data or a label."""
+
+    scope: str
+    id: str
+    entry: str | None
+    page: str | None
+    snippet: str
+
+
 class ClaimRecord(NamedTuple):
     """A claim as anyone sees it, from `Store.claims`."""
 

@@ -14,7 +14,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.log import Log
 from sessiondb.pages import Pages
-from sessiondb.records import Name
+from sessiondb.records import Hit, Name
 from sessiondb.rows import branches, entries, pages, sessions
 from sessiondb.rows import labels as label_rows
 
@@ -94,6 +94,13 @@ class Session(Log):
 
         return self._read(work)
 
+    def search(self, text: str, *, limit: int | None = 20) -> list[Hit]:
+        """As `Store.search`, but every value of this session that matches."""
+        from sessiondb.core.search import finding
+
+        query, limit = finding.parse(text), arguments.optional_count(limit, "limit")
+        return finding.in_session(self._core, query, self._row, limit, self._require_exists)
+
     def delete(self) -> bool:
         """Compare-and-delete. False if anyone else has written since this handle was fetched or refreshed."""
         with self._lock().held(), self._core.write(NOTHING_NEW, self._name) as tx:
@@ -121,8 +128,7 @@ class Session(Log):
         admission = self._admission()
         admission.session_name(id)
         with core.write(admission) as tx:
-            if not sessions.exists(tx, self._row):
-                raise self._deleted()
+            self._require_exists(tx)
             name = new_name(tx, self.scope) if id is None else Name(self.scope, id)
             if find_visible(tx, name):
                 raise taken(name)
@@ -140,6 +146,10 @@ class Session(Log):
             else:
                 changes.share_path(tx, self._key, row.key, branch or "main", self._fork_point(tx, branch, at))
             return Session(core, tx, row, claim=core.claims.take(tx, name, None), owns_claim=True)
+
+    def _require_exists(self, tx: Transaction) -> None:
+        if not sessions.exists(tx, self._row):
+            raise self._deleted()
 
     def _copy_pages(self, tx: Transaction, fork: int, admission: Admission) -> None:
         """Unlike the entries, which are shared, these are new values, and the policy may have tightened."""

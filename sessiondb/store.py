@@ -32,6 +32,7 @@ from sessiondb.process import Judge, Liveness, ProcessId
 from sessiondb.records import (
     ANY,
     ClaimRecord,
+    Hit,
     Name,
     PruneReport,
     RedactReport,
@@ -252,6 +253,19 @@ class Store:
                     yield scope
 
         return self._core.read(lambda tx: builtins.list(work(tx)))
+
+    def search(
+        self, text: str, *, scope: Scope | None = None, labels: LabelFilter | None = None, limit: int | None = 20
+    ) -> builtins.list[Hit]:
+        """Each session's best value that has all the words, "phrases" and prefixes* of `text`, the best first.
+
+        It sees every write that has returned. It first indexes what is new, so the first search of a store is slow.
+        """
+        from sessiondb.core.search import finding
+
+        labels = arguments.labels({} if labels is None else labels, is_filter=True)
+        only = listing.Filter(arguments.scope_or_all(scope), ANY, labels)
+        return finding.in_store(self._core, finding.parse(text), only, arguments.optional_count(limit, "limit"))
 
     def move(self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None) -> Session:
         """Give a session another id or scope. It keeps everything else, its directory too. Returns it, unclaimed.

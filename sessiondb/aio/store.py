@@ -21,7 +21,7 @@ from sessiondb.arguments import Owner, Scope
 from sessiondb.draft import Autosave
 from sessiondb.errors import ClaimedError, InvalidInputError
 from sessiondb.policy import Policy, ProjectPolicy
-from sessiondb.records import ANY, ClaimRecord, PruneReport, RedactReport, Stats, Unconditional
+from sessiondb.records import ANY, ClaimRecord, Hit, PruneReport, RedactReport, Stats, Unconditional
 from sessiondb.system.callers import Call, pauses
 
 T = TypeVar("T")
@@ -206,6 +206,11 @@ class Store:
 
     async def scopes(self) -> builtins.list[str]:
         return await self._workers.read(self.sync.scopes)
+
+    async def search(
+        self, text: str, *, scope: Scope | None = None, labels: store.LabelFilter | None = None, limit: int | None = 20
+    ) -> builtins.list[Hit]:
+        return await self._workers.read(lambda: self.sync.search(text, scope=scope, labels=labels, limit=limit))
 
     async def move(
         self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None

@@ -10,6 +10,7 @@ from sessiondb.rows import labels
 
 Changes: TypeAlias = Mapping[str, str | None]  # None removes
 
+TITLE = "title"  # what the command shows
 PINNED = "pinned"  # no prune removes a session that has it for its age or for room
 
 

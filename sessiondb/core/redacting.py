@@ -83,6 +83,8 @@ def redact(core: Core, policy: Policy | ProjectPolicy, scope: str | None, *, dry
             else:
                 skipped.update(matches.members)
         found = [matches for family in rewritten for matches in _find_again(core, finder, family)]
+    if changed and not dry_run and not core.engine.in_block():  # else the next search removes it
+        core.engine.remove_search_index()
     return RedactReport(_listed(changed), _listed(skipped))
 
 
@@ -192,7 +194,8 @@ def _rewrite_all(core: Core, matches: _Matches, changed: set[Name]) -> bool:
             for rewrite in batch:
                 if rewrite.new != rewrite.old or rewrite.place.part == "revision":
                     _store(tx, rewrite)
-            housekeeping.count_deletion(tx)  # so that the next scrub does not think that nothing has changed
+            housekeeping.count_deletion(tx)
+            housekeeping.record_redaction(tx)
         changed.update(matches.holders.values())
     return True
 

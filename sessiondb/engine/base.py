@@ -7,14 +7,17 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Container
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from sessiondb.engine.transaction import Savepoint, Transaction
-from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_event
+from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_event, log_failure
 from sessiondb.records import SECOND, Name, is_time
 from sessiondb.system import callers
 from sessiondb.system.callers import Caller
 from sessiondb.system.interrupts import Steps, always, contextmanager
+
+if TYPE_CHECKING:
+    from sessiondb.engine.search_index import IndexHome
 
 T = TypeVar("T")
 
@@ -225,6 +228,21 @@ class Engine(abc.ABC):
             f"another writer kept {self.location!r} for longer than the timeout "
             f"({self.settings.timeout:g} s); nothing was written, so try again later"
         )
+
+    def search_index(self) -> "IndexHome | None":
+        return None
+
+    def remove_search_index(self) -> bool:
+        """Returns whether there is none now. It has the words of deleted values too."""
+        from sessiondb.engine.search_index import UnusableIndex
+
+        try:
+            if home := self.search_index():
+                home.remove()
+        except UnusableIndex as error:
+            log_failure("the search index was not removed", error)
+            return False
+        return True
 
     @abc.abstractmethod
     def directory_root(self) -> DirectoryRoot: ...

@@ -210,6 +210,6 @@ housekeeping = sa.Table(
     sa.Column("pruned_at", Integer, nullable=False),  # when the last automatic pass began
     sa.Column("pruned_through", Integer, nullable=False),  # the session key at which it stopped
     sa.Column("deletions", Integer, nullable=False),
-    sa.Column("scrubbed_state", sa.Text),  # deletions and the last write, at the last scrub
+    sa.Column("scrubbed_state", sa.Text),  # the store's state at the last scrub, or a redaction's mark
     sa.CheckConstraint("id = 1", name="housekeeping_one_row"),
 )

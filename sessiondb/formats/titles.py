@@ -4,11 +4,10 @@ import re
 import string
 
 from sessiondb import arguments
+from sessiondb.core.labelling import TITLE
 from sessiondb.core.loading import SessionLoader
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.formats.importing.job import Job
-
-TITLE = "title"
 
 _UNFIT = re.compile("[\0\ud800-\udfff]")
 _IN_A_WORD = string.ascii_letters + string.digits + string.punctuation

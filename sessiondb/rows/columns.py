@@ -1,6 +1,7 @@
 """Groups of columns that several tables have."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sessiondb.process import ProcessId
@@ -31,3 +32,11 @@ def to_value(text: object, raw: object) -> object:
     if isinstance(text, str):
         return text
     return raw if text is None and isinstance(raw, bytes) else None
+
+
+def in_batches(keys: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
+    """Placeholders and parameters for `IN (...)`, padded to a power of two so that few statements need preparing."""
+    rest = iter(keys)
+    while batch := list(itertools.islice(rest, 512)):
+        count = 1 << (len(batch) - 1).bit_length()
+        yield ", ".join("?" * count), batch + batch[:1] * (count - len(batch))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.rows.columns import for_json_and_bytes, to_value
+from sessiondb.rows.columns import for_json_and_bytes, in_batches, to_value
 from sessiondb.rows.runs import DEPTH_BITS, MAX_DEPTH
 
 # A larger value is left out of a batch, to be read by itself.
@@ -89,12 +89,11 @@ def all_belong(tx: Transaction, low: int, high: int, family: int) -> bool:
 
 def read(tx: Transaction, keys: Sequence[int], kind: str | None = None) -> dict[int, EntryRow]:
     """With the values that are small and, if `kind` is given, of that kind."""
-    # Padded to a power of two, so that a few prepared statements serve every length.
-    count = 1 << (len(keys) - 1).bit_length()
-    found = tx.all(
-        f"{_SELECT} WHERE e.key IN ({', '.join('?' * count)})", kind, kind, *keys, *[keys[0]] * (count - len(keys))
-    )
-    return {row[0]: EntryRow._make((*row[:6], to_value(row[6], row[7]))) for row in found}
+    return {
+        row[0]: EntryRow._make((*row[:6], to_value(row[6], row[7])))
+        for marks, batch in in_batches(keys)
+        for row in tx.all(f"{_SELECT} WHERE e.key IN ({marks})", kind, kind, *batch)
+    }
 
 
 def read_range(tx: Transaction, low: int, high: int, kind: str | None) -> list[Streamed]:

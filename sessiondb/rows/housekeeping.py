@@ -1,5 +1,6 @@
 """The one row of `housekeeping`, and the rows that a deletion by hand leaves behind."""
 
+import os
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
@@ -42,6 +43,16 @@ def count_deletion(tx: Transaction) -> None:
 
 def record_scrub(tx: Transaction, state: str) -> None:
     tx.execute("UPDATE housekeeping SET scrubbed_state = ?", state)
+
+
+def record_redaction(tx: Transaction) -> None:
+    """So that the next scrub does not think that nothing has changed, and no search index outlives the old text."""
+    record_scrub(tx, f"redacted {os.urandom(8).hex()}")
+
+
+def last_erasure(tx: Transaction) -> object:
+    """Changes with each scrub and redaction."""
+    return tx.one("SELECT scrubbed_state FROM housekeeping")
 
 
 def orphaned_keys(tx: Transaction) -> list[int]:

@@ -1,11 +1,12 @@
 """Sessions in the order of writes, narrowed by scope, parent and labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
 from sessiondb.records import ANY, Unconditional
 from sessiondb.rows import sessions
+from sessiondb.rows.columns import in_batches
 from sessiondb.rows.sessions import Position, SessionRow
 
 
@@ -28,6 +29,15 @@ def newest_first(tx: Transaction, wanted: Filter, after: Position | None = None)
     """Its cost follows the sessions that have the rarest of the things wanted, not the store."""
     keys = _rarest(tx, wanted)
     return _in_order(tx, wanted, after) if keys is None else _sorted(tx, wanted, after, keys)
+
+
+def among(tx: Transaction, wanted: Filter, keys: Iterable[int]) -> Iterator[SessionRow]:
+    """As `newest_first`, of the sessions with those keys."""
+    where, found = _conditions(wanted, None, " || ''"), []
+    for marks, batch in in_batches(keys):
+        sql = f"SELECT CAST(write_order AS BIGINT), key FROM sessions WHERE key IN ({marks}) AND {where.text}"
+        found += tx.all(sql, *batch, *where.parameters)
+    return filter(None, (sessions.with_key(tx, key) for _, key in sorted(found, reverse=True)))
 
 
 def scope_after(tx: Transaction, scope: str | None) -> str | None:

@@ -96,7 +96,7 @@ def _shrink_and_scrub(engine: Engine, *, however_large: bool) -> bool:
 
 
 def _scrub(engine: Engine, *, however_large: bool) -> bool:
-    """Whether deleted content is now in no byte of the database or its WAL."""
+    """Whether deleted content is now in no byte of the database, its WAL or the search index."""
 
     def changes_since_scrub(tx: Transaction) -> str | None:
         record = housekeeping.read(tx)
@@ -105,7 +105,8 @@ def _scrub(engine: Engine, *, however_large: bool) -> bool:
 
     state = engine.read(changes_since_scrub)
     record = None if state is None else functools.partial(housekeeping.record_scrub, state=state)
-    return engine.scrub(record, math.inf if however_large else _LARGEST_REWRITE)
+    is_scrubbed = engine.scrub(record, math.inf if however_large else _LARGEST_REWRITE)
+    return (is_scrubbed or however_large) and engine.remove_search_index() and is_scrubbed
 
 
 def _tell_what_is_gone(error: BaseException, report: PruneReport) -> None:

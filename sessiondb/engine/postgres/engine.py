@@ -17,6 +17,7 @@ from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes
 from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.connection import Cancelled, ConnectionLost, PostgresConnection
 from sessiondb.engine.postgres.pool import Pool
+from sessiondb.engine.postgres.search_index import ALL_TABLES, IndexTables
 from sessiondb.engine.transaction import Row, Transaction
 from sessiondb.errors import BusyError, InvalidInputError, StorageError
 from sessiondb.records import SECOND, Name
@@ -45,6 +46,8 @@ class _PostgresTransaction(Transaction):
 
     _engine: "PostgresEngine"
     server: PostgresConnection
+    other_lock = ""  # a statement that takes the place of the store's locks
+    isolation = "READ COMMITTED"  # of a write
     clock_offset = 0.0  # of the server's clock from `time.monotonic`
 
     def __init__(self, engine: "PostgresEngine", caller: Caller, writes: bool, name: Name | None = None) -> None:
@@ -58,8 +61,8 @@ class _PostgresTransaction(Transaction):
 
     def start(self, deadline: float, more_columns: str = "") -> list[list[str]]:
         """In one round trip: begin, take the locks, and read the clock and `more_columns`, which are returned."""
-        engine, locks = self._engine, ""
-        if self.writes:
+        engine, locks = self._engine, self.other_lock
+        if self.writes and not locks:
             engine.writers.add(self.caller)
             locks = engine.locks_for(self._name)
         # A statement of its own, so that it sees what the last holder of the locks wrote.
@@ -96,14 +99,14 @@ class _PostgresTransaction(Transaction):
 
     def _release(self) -> None:
         self._engine.pool.take_back(self)
-        if self.writes:
+        if self.writes and not self.other_lock:
             self._engine.writers.discard(self.caller)
         if self._engine.closed:
             self._engine.pool.close_idle()
 
     def _opening(self) -> str:
         settings = self._engine.settings
-        mode = "READ COMMITTED READ WRITE" if self.writes else "REPEATABLE READ READ ONLY"
+        mode = f"{self.isolation} READ WRITE" if self.writes else "REPEATABLE READ READ ONLY"
         statements = [f"BEGIN ISOLATION LEVEL {mode}"]
         if not self.server.is_direct:
             statements += (f"SET LOCAL {setting}" for setting in self._engine.server_settings)
@@ -178,6 +181,20 @@ class PostgresEngine(Engine, atfork.Hooks):
     def read_at_once(self, work: Callable[[Transaction], T]) -> T:
         raise BusyError("a server that has gone silent would hold up Ctrl-C")
 
+    def search_index(self) -> IndexTables:
+        return IndexTables(self)
+
+    @contextmanager
+    def write_beside(self, lock: str, isolation: str) -> Steps[Transaction]:
+        """A write to tables that are not the store's own, under the statement `lock` instead of the store's locks."""
+        self.require_writable()
+        tx = _PostgresTransaction(self, callers.current(), True)
+        tx.other_lock, tx.isolation, tx.exclusive = lock, isolation, False
+        with always(tx.end):
+            tx.begin(self.deadline())
+            yield tx
+            tx.commit()
+
     def directory_root(self) -> DirectoryRoot:
         import platformdirs
 
@@ -211,13 +228,13 @@ class PostgresEngine(Engine, atfork.Hooks):
 
     def locks_for(self, name: Name | None) -> str:
         """The statement that takes the locks of a write."""
-        store = self._lock_number()
+        store = self.lock_number()
         if name is None:
             return f"SELECT pg_advisory_xact_lock({store})"
         # In this order, or those who wait for the name would deadlock with its holder when that takes the store's.
-        return f"SELECT pg_advisory_xact_lock({self._lock_number(*name)}), pg_advisory_xact_lock_shared({store})"
+        return f"SELECT pg_advisory_xact_lock({self.lock_number(*name)}), pg_advisory_xact_lock_shared({store})"
 
-    def _lock_number(self, *name: str) -> int:
+    def lock_number(self, *name: str) -> int:
         digest = hashlib.sha256("\0".join(("sessiondb", self._address.schema, *name)).encode()).digest()
         return int.from_bytes(digest[:8]) >> 1
 
@@ -248,7 +265,7 @@ class PostgresEngine(Engine, atfork.Hooks):
             "WHERE n.nspname = ? AND c.relkind <> 'i'",
             [self._address.schema],
         )
-        return versions.identify(connection, {name for (name,) in relations}, marked=False)
+        return versions.identify(connection, {name for (name,) in relations if name not in ALL_TABLES}, marked=False)
 
 
 def _milliseconds(seconds: float) -> int:

@@ -5,6 +5,7 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from sessiondb.engine import versions
 from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes, last_at_exit
@@ -20,6 +21,9 @@ from sessiondb.records import Name
 from sessiondb.system import callers, files, mounts
 from sessiondb.system.callers import Caller
 from sessiondb.system.interrupts import Steps, always, contextmanager
+
+if TYPE_CHECKING:
+    from sessiondb.engine.search_index import IndexHome
 
 _PAGES_PER_SHRINK, _SEARCHED_PER_SHRINK = 1000, 10_000_000
 _LARGEST_COPY_IN_MEMORY = 16 * 1024 * 1024
@@ -109,6 +113,11 @@ class SqliteEngine(Engine):
 
                 with self.file.writer(deadline) as writer, self.file.committing(writer):
                     migrate.run(writer, deadline, alembic_run, functools.partial(self._back_up_before, before))
+
+    def search_index(self) -> "IndexHome":
+        from sessiondb.engine.sqlite.search_index import IndexFile
+
+        return IndexFile(self)
 
     def directory_root(self) -> DirectoryRoot:
         return DirectoryRoot(self.location + "-files", access_from=self.location)

@@ -35,8 +35,9 @@ class Gate(atfork.Hooks):
 
     _waiter: "_Waiter | None" = None  # for `__del__`, which also runs if `__init__` was interrupted
 
-    def __init__(self, database: str, pace: Pace) -> None:
-        self._database = database
+    def __init__(self, database: str, pace: Pace, store: str | None = None) -> None:
+        """If `database` is a side file, the lock files take the access of its `store`."""
+        self._database, self._store = database, store or database
         self._files: _LockFiles | None = None
         self._last_wait = 0.0  # the last one that went through the queue to its end
         self.pace = pace
@@ -79,7 +80,7 @@ class Gate(atfork.Hooks):
             self._waiter.stop()
 
     def _lock(self, deadline: float) -> "_LockFiles | None":
-        own = self._files = self._files or _LockFiles(self._database)
+        own = self._files = self._files or _LockFiles(self._database, self._store)
         if until := self.pace.arrive():
             while not (entered := file_locks.try_lock(own.gate.fd)) and time.monotonic() < min(until, deadline):
                 _let_others_run()
@@ -97,7 +98,7 @@ class Gate(atfork.Hooks):
         since, self._last_wait = time.monotonic(), 0.0
         bypass_at = since + interval
         while left := callers.next_wait(deadline):
-            waiter = self._waiter = self._waiter or _Waiter(self._database)
+            waiter = self._waiter = self._waiter or _Waiter(_LockFiles(self._database, self._store))
             if waiter.wait(min(left, bypass_at - time.monotonic()), self.pace.head_start()):
                 self._last_wait = time.monotonic() - since
                 return waiter.files
@@ -118,9 +119,9 @@ class Gate(atfork.Hooks):
 class _LockFiles:
     """Descriptors of the gate and of the queue."""
 
-    def __init__(self, database: str) -> None:
-        self.gate = files.SideFile(database, SUFFIX)
-        self.queue = files.SideFile(database, "-queue")
+    def __init__(self, database: str, store: str) -> None:
+        self.gate = files.SideFile(store, database.removeprefix(store) + SUFFIX)
+        self.queue = files.SideFile(store, database.removeprefix(store) + "-queue")
         self._may_hold_queue = False
 
     def try_in_turn(self) -> bool:
@@ -142,8 +143,8 @@ class _Waiter:
     It has descriptors of its own, so a lock that arrives too late can be dropped without touching anyone else's.
     """
 
-    def __init__(self, database: str) -> None:
-        self.files = _LockFiles(database)
+    def __init__(self, lock_files: _LockFiles) -> None:
+        self.files = lock_files
         self._mutex = Mutex()
         self._asked, self._answered = Wakeup(), Wakeup()
         self._wanted = self._holding = self._stopped = False

@@ -1,0 +1,115 @@
+"""Where a query may match: in the values that the index names, and in all those that it lacks."""
+
+import bisect
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from sessiondb.core.history.tree import Stretch
+from sessiondb.core.search import contents, index
+from sessiondb.core.search.index import Lack
+from sessiondb.core.search.words import Query
+from sessiondb.core.shared import Core
+from sessiondb.engine import Transaction
+from sessiondb.engine.search_index import BadIndex, SearchIndex, UnusableIndex
+from sessiondb.errors import CorruptError, log_event
+from sessiondb.rows import pages, runs, search
+from sessiondb.rows.sessions import SessionRow
+
+T = TypeVar("T")
+
+
+class Everything:
+    """The candidates of a scan."""
+
+    def sessions(self, tx: Transaction) -> set[int] | None:
+        """Their keys, or None for all."""
+        return None
+
+    def pages(self, tx: Transaction, session: int) -> list[str]:
+        """By name, so with `contents.OWN` first."""
+        return [contents.OWN, *pages.names(tx, session, "")]
+
+    def entries(self, session: int, stretch: Stretch) -> Iterable[int]:
+        """Their keys, the newest first."""
+        return range(stretch.high, stretch.low - 1, -1)
+
+
+class _Narrowed(Everything):
+    """The candidates by the index, as of one snapshot of the store."""
+
+    def __init__(self, numbers: list[int], values: Iterable[tuple[int, str]], lacks: dict[int, Lack | None]) -> None:
+        """`lacks` has None for a session that must be scanned whole."""
+        self._numbers, self._lacks = numbers, lacks
+        self._pages: defaultdict[int, set[str]] = defaultdict(set)
+        for session, page in values:
+            self._pages[session].add(page)
+
+    def sessions(self, tx: Transaction) -> set[int]:
+        found, at = [], bisect.bisect(self._numbers, 0)
+        while at < len(self._numbers):
+            found.append(run := runs.run_of(self._numbers[at]))
+            at = bisect.bisect(self._numbers, runs.key_at(run, runs.MAX_DEPTH), at)
+        return {*search.sessions_of_runs(tx, found), *self._pages, *self._lacks}
+
+    def pages(self, tx: Transaction, session: int) -> list[str]:
+        return super().pages(tx, session) if session in self._lacks else sorted(self._pages.get(session, ()))
+
+    def entries(self, session: int, stretch: Stretch) -> Iterator[int]:
+        low, high = stretch
+        lack = self._lacks.get(session, Lack({}, []))
+        if lacking := stretch if lack is None else next((part for part in lack.stretches if part.high == high), None):
+            yield from super().entries(session, lacking)
+            high = lacking.low - 1
+        yield from reversed(self._numbers[bisect.bisect_left(self._numbers, low) : bisect.bisect(self._numbers, high)])
+
+
+class _Behind(Exception):
+    """The index lacks something, and this search may add it."""
+
+
+def read_with(core: Core, query: Query, row: SessionRow | None, work: Callable[[Transaction, Everything], T]) -> T:
+    """Call `work` on a snapshot, with the candidates in all sessions or in one."""
+    home = core.engine.search_index()
+    session, name = (row.key, row.name) if row else (None, None)
+
+    def narrowed(tx: Transaction, *, must_be_whole: bool = False) -> T:
+        assert home is not None
+        return work(tx, home.read(tx, functools.partial(_look_up, tx, query, session, must_be_whole)))
+
+    # Most often nothing has changed. Else it catches up, and does so again if damage shows only in the query.
+    for is_first in (True, False) if index.may_update(core) else ():
+        try:
+            return core.read(functools.partial(narrowed, must_be_whole=is_first), name)
+        except _Behind:
+            pass
+        except BadIndex as error:
+            if not is_first:
+                log_event("info", "the search index of %r is made again: %s", core.engine.location, str(error))
+                core.engine.remove_search_index()
+        except UnusableIndex:
+            break
+        if not index.catch_up(core, session=session):
+            break
+    try:
+        if home:
+            return core.read(narrowed, name)
+    except UnusableIndex as error:
+        log_event("debug", "a search of %r scans: %s", core.engine.location, str(error))
+    return core.read(lambda tx: work(tx, Everything()), name)
+
+
+def _look_up(tx: Transaction, query: Query, session: int | None, must_be_whole: bool, found: SearchIndex) -> _Narrowed:
+    is_empty = index.require_current(tx, found) is None
+    changed = index.changed_sessions(tx, found, session)
+    if must_be_whole and (changed or is_empty):
+        raise _Behind
+    lacks: dict[int, Lack | None] = dict.fromkeys(changed)
+    for key in changed:
+        with contextlib.suppress(CorruptError):
+            lacks[key] = index.lack(tx, found, key)
+    numbers = found.matching(query.terms)
+    values = search.values_numbered(found, [-number for number in numbers[: bisect.bisect(numbers, 0)]])
+    return _Narrowed(numbers, values, lacks)

@@ -1,0 +1,144 @@
+"""The search index of a SQLite store: FTS5, in a file of its own so that no writer of the store waits or fails for it.
+
+The file is opened, used and closed inside a gate of its own. So it can be removed at any time, and as a step takes
+its snapshot of the store inside that gate too, no step brings back what was deleted before a removal.
+"""
+
+import contextlib
+import os
+import pathlib
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from sessiondb.engine.base import Engine
+from sessiondb.engine.search_index import (
+    ANY_WORD,
+    INDEXES,
+    TABLES,
+    BadIndex,
+    Phrase,
+    SearchIndex,
+    Terms,
+    UnusableIndex,
+    failing_as_index,
+)
+from sessiondb.engine.sqlite.connection import SqliteConnection
+from sessiondb.engine.sqlite.gate import Gate
+from sessiondb.engine.sqlite.pace import Pace
+from sessiondb.engine.sqlite.pool import file_uri
+from sessiondb.engine.transaction import Transaction
+from sessiondb.system import callers, files
+from sessiondb.system.interrupts import Steps, always, contextmanager
+
+T = TypeVar("T")
+
+# No copy of the text, which would make it five times the size. `ascii` only splits at the spaces that we put in.
+_WORDS = "CREATE VIRTUAL TABLE search_words USING fts5(words, content='', columnsize=0, tokenize='ascii')"
+
+
+class _Fts5(SearchIndex):
+    """An open index file."""
+
+    def add(self, values: Sequence[tuple[int, str]]) -> None:
+        with failing_as_index():
+            for value in values:
+                self._connection.execute("INSERT INTO search_words (rowid, words) VALUES (?, ?)", value)
+
+    def forget(self, low: int, high: int) -> bool:
+        return False  # without the text, FTS5 can do that only from SQLite 3.43
+
+    def matching(self, terms: Terms) -> list[int]:
+        query = " AND ".join(f"({' OR '.join(map(_phrase, set(term)))})" for term in terms)
+        sql = "SELECT rowid FROM search_words WHERE search_words MATCH ? ORDER BY rowid"
+        return [number for (number,) in self.all(sql, f'{query} OR "{ANY_WORD}"')]
+
+
+class IndexFile:
+    """Where the index is kept."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._path = engine.location + "-search"
+        # FTS5 cannot tell if its words have been overwritten. The seal says how we left the file, so that we can.
+        self._seal = pathlib.Path(self._path + "-seal")
+
+    def read(self, tx: Transaction, work: Callable[[SearchIndex], T]) -> T:
+        if not os.path.lexists(self._path):
+            raise BadIndex("there is no index")
+        with self._in_gate(), self._opened("ro" if self._engine.settings.readonly else "rw") as index:
+            return work(index)
+
+    def update(self, work: Callable[[Transaction, SearchIndex], T]) -> T:
+        def step(tx: Transaction) -> T:
+            with self._opened("rw") as index, self._unsealed(index):
+                if not index.all("SELECT 1 FROM sqlite_master"):
+                    _create_tables(index)
+                return work(tx, index)
+
+        with self._in_gate():
+            with failing_as_index():
+                if not os.path.lexists(self._path):
+                    self._remove_files()
+                    files.create(self._path, self._engine.location)
+            return self._engine.read(step)
+
+    def remove(self) -> None:
+        if os.path.lexists(self._path) or os.path.lexists(self._path + "-journal"):
+            with self._in_gate(), failing_as_index():
+                self._remove_files()
+
+    def _remove_files(self) -> None:
+        for suffix in ("", "-journal", "-seal"):
+            files.remove(self._path + suffix)
+
+    @contextmanager
+    def _in_gate(self) -> Steps[None]:
+        gate, caller = Gate(self._path, Pace(overlaps=False), self._engine.location), callers.current()
+        with always(lambda: gate.leave(caller)):
+            with failing_as_index():
+                if not gate.enter(caller, self._engine.deadline()):
+                    raise UnusableIndex("another search kept the index for longer than the timeout")
+            yield
+
+    @contextmanager
+    def _opened(self, mode: str) -> Steps[SearchIndex]:
+        with failing_as_index():
+            sealed = self._seal.read_bytes() if self._seal.is_file() else b""
+            if sealed not in (b"", self._look()) or os.path.islink(self._path) or not os.path.isfile(self._path):
+                raise BadIndex("something else has changed the index")
+            connection = SqliteConnection(f"{file_uri(self._path)}?mode={mode}", self._path)
+        with always(connection.close):
+            yield _Fts5(connection)
+
+    @contextmanager
+    def _unsealed(self, index: SearchIndex) -> Steps[None]:
+        """A transaction. If it fails or is killed there is no seal, and SQLite's journal keeps the earlier steps."""
+        with failing_as_index():
+            files.remove(str(self._seal))
+        for statement in ("PRAGMA auto_vacuum=FULL", "PRAGMA synchronous=NORMAL", "BEGIN IMMEDIATE"):
+            index.execute(statement)
+        yield
+        index.execute("COMMIT")
+        with failing_as_index():
+            files.create(str(self._seal), self._engine.location)
+            self._seal.write_bytes(self._look())
+
+    def _look(self) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            found = os.stat(self._path)
+            return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}".encode()
+        return b"missing"
+
+
+def _create_tables(index: SearchIndex) -> None:
+    if not index.all("SELECT 1 WHERE sqlite_compileoption_used('ENABLE_FTS5')"):
+        raise UnusableIndex("this Python's SQLite was built without FTS5")
+    for name, columns in TABLES.items():
+        index.execute(f"CREATE TABLE {name} {columns.format(key='INTEGER PRIMARY KEY')}")
+    for statement in (*INDEXES, _WORDS):
+        index.execute(statement)
+
+
+def _phrase(phrase: Phrase) -> str:
+    """No word has a quotation mark."""
+    return f'"{" ".join(phrase.words)}"{"*" if phrase.is_prefix else ""}'
