@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from sessiondb import SessionDBError
-from sessiondb.cli import finding, options, prune, run, scan, scripting, sessions, show, transfer, upkeep
+from sessiondb.cli import listing, options, prune, run, scan, scripting, search, sessions, show, transfer, upkeep
 from sessiondb.cli.exits import Failure, Status, status_of
 
 
@@ -16,7 +16,7 @@ def root() -> None:
 
 
 for command in (
-    finding.list_,
+    *(listing.list_, search.search),
     *(sessions.claims, sessions.fork, sessions.label, sessions.mv, sessions.delete),
     *(scripting.create, scripting.append, scripting.get, scripting.put),
     *(transfer.import_, transfer.restore, transfer.export, transfer.dump),

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import click
 
-from sessiondb import Policy, arguments
+from sessiondb import ANY, Policy, arguments
 from sessiondb.cli import output
+from sessiondb.store import LabelFilter
 
 T = TypeVar("T")
 
@@ -105,6 +106,11 @@ def label(text: str) -> tuple[str, str]:
     if not equals:
         raise click.UsageError(f"The label {text!r} is not KEY=VALUE; for an empty value, end it with =.")
     return key, value
+
+
+def wanted_labels(present: tuple[str, ...], absent: tuple[str, ...] = ()) -> LabelFilter:
+    """From `label_filter`, and the keys that must be absent."""
+    return by_key([*(label(text) if "=" in text else (text, ANY) for text in present), *without(absent)])
 
 
 def without(keys: tuple[str, ...]) -> list[tuple[str, None]]:

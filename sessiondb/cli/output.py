@@ -162,7 +162,7 @@ def progress(doing: str, *, in_bytes: bool = True) -> Iterator[Callable[[int, in
                 bar.start()
                 bar.console.show_cursor()  # rich hides it, and a kill or Ctrl-Z would leave it hidden
             if bar:
-                bar.update(bar.task_ids[0], completed=done)
+                bar.update(bar.task_ids[0], completed=done, total=total)
 
     try:
         yield tell

@@ -1,9 +1,12 @@
 """Opens the store that `--db` names, and finds a session in it. Nothing here migrates; writes obey `--policy`."""
 
+import contextlib
+import os
+import pathlib
 from collections.abc import Callable
 
 import sessiondb
-from sessiondb import CorruptError, Liveness, NotFoundError, Session, Store, arguments
+from sessiondb import CorruptError, InvalidInputError, Liveness, NotFoundError, Session, Store, arguments
 from sessiondb.cli import options, uids, words
 from sessiondb.cli.exits import Failure, Status
 from sessiondb.engine import target as engine_target
@@ -78,6 +81,17 @@ def not_found(db: Store, id: str, scope: str) -> Failure:
     else:
         way_out = uids.advice(db, id) or "`sessiondb list` shows them all"
     return Failure(f"there is no session {words.name(scope, id)}; {way_out}", Status.NOT_FOUND)
+
+
+def scope_hint(db: Store, scope: str | None) -> str | None:
+    """Programs often scope by a real absolute path, where people type `.` or go through a link."""
+    if not scope or db.list(scope=scope, limit=1, dead=True):
+        return None
+    with contextlib.suppress(InvalidInputError, OSError):  # it is no path, or the working directory has gone
+        real = arguments.scope(pathlib.Path(os.path.expanduser(scope)))
+        if db.list(scope=real, limit=1):
+            return f"hint: scope {scope!r} has no sessions, but its real path has; pass --scope {real!r}"
+    return None
 
 
 def _with_id(db: Store, id: str, scope: str | None) -> list[Session]:

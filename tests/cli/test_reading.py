@@ -128,7 +128,9 @@ def test_db_is_taken_from_either_side_of_the_command_before_the_environment(path
     assert "empty" in call(None, "list", "--db", "").error(2)  # as from an unset shell variable
 
 
-@pytest.mark.parametrize("command", [*READERS, ["delete", "a"], ["fork", "a"], ["prune"], ["migrate"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "command", [*READERS, ["search", "a"], ["delete", "a"], ["fork", "a"], ["prune"], ["migrate"]], ids=" ".join
+)
 def test_a_mistyped_path_creates_nothing(path, tmp_path, command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "no store at" in call(path, *command).error(3)

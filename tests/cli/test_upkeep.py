@@ -130,7 +130,7 @@ def test_migrate_upgrades_the_older_schema_that_other_commands_refuse(path, db, 
     stamp = f"UPDATE alembic_version SET version_num = '{versions.HEAD}'"
     monkeypatch.setattr(versions, "REVISIONS", ("old", *versions.REVISIONS))
     monkeypatch.setattr(migrate, "upgrade", lambda bound: bound.exec_driver_sql(stamp))
-    for command in (["list"], ["delete", "a"], ["prune"]):
+    for command in (["list"], ["search", "a"], ["delete", "a"], ["prune"]):
         assert "run `sessiondb migrate`" in call(path, *command).error(1)
     assert "was migrated to" in call(path, "migrate").out
     assert call(path, "show", "a").status == 0

@@ -1,17 +1,13 @@
-"""`list` and `search`: the commands that find sessions."""
+"""`list`: a table of sessions."""
 
-import contextlib
-import os
-import pathlib
 import sys
 from typing import Any
 
 import click
 
-from sessiondb import ANY, ClaimRecord, CorruptError, InvalidInputError, Session, Store, arguments
+from sessiondb import ANY, ClaimRecord, CorruptError, Session
 from sessiondb.cli import fitting, options, output, reading, stores, titles, uids, words
 from sessiondb.cli.fitting import Column
-from sessiondb.store import LabelFilter
 
 _DISPENSABLE = ("AGE", "LABELS", "OWNER", "HOLDER", "SCOPE", "ENTRIES", "LIVENESS")
 
@@ -44,7 +40,7 @@ def list_(
     """
     if no_parent and parent is not None:
         raise click.UsageError("Give --parent or --no-parent, not both.")
-    wanted = _wanted(labels, absent)
+    wanted = options.wanted_labels(labels, absent)
     with stores.to_read() as db, db.snapshot():
         if parent and (named := uids.resolve(db, parent, scope or "")).id != parent:
             scope, parent = named
@@ -53,7 +49,7 @@ def list_(
         found = db.list(scope=scope, labels=wanted, parent=child_of, limit=limit, dead=dead)
         sessions = [reader.session(session) for session in found]
         columns = [] if as_json else _columns(found, sessions, reader.claims(scope), with_scope=scope is None)
-        hint = None if found else _hint(db, scope)
+        hint = None if found else stores.scope_hint(db, scope)
     if as_json:
         output.say_json(sessions)
     elif found:
@@ -94,19 +90,3 @@ def _count(session: Session) -> int | str:
         return session.count()
     except CorruptError:
         return "?"
-
-
-def _wanted(labels: tuple[str, ...], absent: tuple[str, ...] = ()) -> LabelFilter:
-    present = (options.label(text) if "=" in text else (text, ANY) for text in labels)
-    return options.by_key([*present, *options.without(absent)])
-
-
-def _hint(db: Store, scope: str | None) -> str | None:
-    """Programs often scope by a real absolute path, where people type `.` or go through a link."""
-    if not scope or db.list(scope=scope, limit=1, dead=True):
-        return None
-    with contextlib.suppress(InvalidInputError, OSError):  # it is no path, or the working directory has gone
-        real = arguments.scope(pathlib.Path(os.path.expanduser(scope)))
-        if db.list(scope=real, limit=1):
-            return f"hint: scope {scope!r} has no sessions, but its real path has; pass --scope {real!r}"
-    return None

@@ -1,0 +1,102 @@
+"""`search`: the sessions in which some words occur."""
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import click
+
+from sessiondb import Hit, Store, arguments
+from sessiondb.cli import fitting, options, output, reading, stores, titles, uids, words
+from sessiondb.cli.exits import Failure
+
+_LIMIT = 20
+_INDENT = 4
+
+
+class _Result(NamedTuple):
+    """A hit, and what tells people which session it is in."""
+
+    hit: Hit
+    uid: str
+    title: str | None
+    updated_at: datetime | None  # None if it is damaged
+
+
+@click.command()
+@click.argument("parts", metavar="WORDS...", nargs=-1, required=True)
+@options.any_scope
+@options.label_filter
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    default=_LIMIT,
+    metavar="N",
+    help=f"At most this many sessions. Default: {_LIMIT}.",
+)
+@options.as_json
+def search(parts: tuple[str, ...], scope: str | None, labels: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find sessions by what was said in them, the best first.
+
+    All the words must be in one entry, page or label. 'migrat*' matches a word's start, and '"a phrase"' needs both
+    kinds of quotes. To read a result, give its @uid to `sessiondb show`.
+    """
+    from sessiondb.core.search import index
+    from sessiondb.core.search.words import Query
+
+    text, wanted, limit = " ".join(parts), options.wanted_labels(labels), arguments.count(limit, "limit")
+    with stores.to_change() as db:  # only the index is changed
+        db.search(text, scope=scope, labels=wanted, limit=0)  # for its errors, which need not wait for the index
+        with output.progress("Indexing sessions", in_bytes=False) as tell:
+            is_indexed = index.catch_up(db._core, tell)
+        with contextlib.nullcontext() if is_indexed else db.snapshot():  # in which it does not try to index again
+            hits = db.search(text, scope=scope, labels=wanted, limit=limit)
+        with db.snapshot():
+            results = list(_results(db, hits))
+            hint = None if results else stores.scope_hint(db, scope)
+    if as_json:
+        output.say_json(
+            [{**r.hit._asdict(), "uid": r.uid, "title": r.title, "updated_at": r.updated_at} for r in results]
+        )
+        return
+    query, short = Query(text), uids.shortened(result.uid for result in results)
+    for result in results:
+        _say_heading(result, short[result.uid])
+        output.say_styled(_highlighted(result.hit.snippet, query.spans(result.hit.snippet)), indent=_INDENT, wrap=True)
+    if not results and sys.stdout.isatty():
+        output.say("Nothing found.")
+    if hint:
+        output.complain(hint)
+
+
+def _results(db: Store, hits: list[Hit]) -> Iterator[_Result]:
+    for hit in hits:
+        with contextlib.suppress(Failure):  # it has been deleted or moved since
+            session = stores.find(db, hit.id, hit.scope)
+            yield _Result(hit, session.uid, titles.of(session), reading.Reader(db).session(session)["updated_at"])
+
+
+def _say_heading(result: _Result, uid: str) -> None:
+    title, age = output.cell_text(result.title or result.hit.id), f"{words.age(result.updated_at)} ago"
+    scope = result.hit.scope and output.cell_text(result.hit.scope)
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - len(f"{uid}{output.GAP * 2}{age}")
+        if scope:  # it has a third, or what the title leaves
+            room -= len(output.GAP)
+            scope = fitting.cut(scope, max(room // 3, room - fitting.width(title)), keep_end=True)
+        title = fitting.cut(title, room - fitting.width(scope))
+    details = "".join(output.GAP + detail for detail in (age, scope) if detail)
+    output.say_styled([(uid, "cyan"), (output.GAP, ""), (title, "bold"), (details, "dim")])
+
+
+def _highlighted(snippet: str, spans: list[tuple[int, int]]) -> list[tuple[str, str]]:
+    """The spans are in order, and may overlap."""
+    pieces, done = [], 0
+    for start, end in spans:
+        if end > done:
+            pieces += [(snippet[done:start], ""), (snippet[max(start, done) : end], "bold yellow")]
+            done = end
+    return [*pieces, (snippet[done:], "")]
