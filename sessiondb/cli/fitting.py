@@ -15,6 +15,7 @@ class Column(NamedTuple):
     cells: Sequence[object]
     narrowest: int | None = None  # None if it is never cut
     keep_end: bool = False  # as for a path
+    widens_last: bool = False
 
 
 def say_table(columns: list[Column], *, dispensable: Sequence[str]) -> None:
@@ -38,7 +39,7 @@ def say_table(columns: list[Column], *, dispensable: Sequence[str]) -> None:
     columns = [column for column in columns if column.heading in widths]
     # The cut columns share what is spare, in proportion to their narrowest widths.
     while spare() > 0 and (short := [c for c in columns if widths[c.heading] < whole[c.heading]]):
-        widths[min(short, key=lambda c: widths[c.heading] / (c.narrowest or 1)).heading] += 1
+        widths[min(short, key=lambda c: (c.widens_last, widths[c.heading] / (c.narrowest or 1))).heading] += 1
     cells = (
         [cut(output.cell_text(cell), widths[c.heading], keep_end=c.keep_end) for cell in c.cells]
         if c.narrowest

@@ -9,6 +9,7 @@ from sessiondb import ANY, ClaimRecord, CorruptError, Session
 from sessiondb.cli import fitting, options, output, reading, stores, titles, uids, words
 from sessiondb.cli.fitting import Column
 
+_NARROWEST_ID = 10
 _DISPENSABLE = ("AGE", "LABELS", "OWNER", "HOLDER", "SCOPE", "ENTRIES", "LIVENESS")
 
 
@@ -68,10 +69,13 @@ def _columns(
     *,
     with_scope: bool,
 ) -> list[Column]:
+    from sessiondb.core.loading import GENERATED_ID
+
     short = uids.shortened(session.uid for session in found)
     other_labels = ({key: value for key, value in s.labels.items() if key != "title"} for s in found)
+    only_uuids_are_cut = all(len(s.id) <= _NARROWEST_ID or GENERATED_ID.fullmatch(s.id) for s in found)
     return [
-        Column("ID", [s.id for s in found], narrowest=10),
+        Column("ID", [s.id for s in found], narrowest=_NARROWEST_ID, widens_last=only_uuids_are_cut),
         Column("UID", [short[s.uid] for s in found]),
         Column("SCOPE", [s.scope for s in found if with_scope], narrowest=12, keep_end=True),
         Column("OWNER", [s.owner and s.owner.pid for s in found]),

@@ -117,6 +117,13 @@ def test_a_usual_listing_keeps_its_scope_count_and_title_in_80_columns(path, db)
     assert re.search("…[a-z]*/shop .* Why does the checkout", row)
 
 
+def test_a_title_gets_room_before_a_uuid_but_not_before_a_chosen_id(path, db):
+    db.create().append(user("word " * 100))
+    assert len(plain_lines(on_terminal(path, "list", width=120))[1].split()[0]) == 10
+    db.create("fix-the-login-redirect")
+    assert "fix-the-login-redirect" in on_terminal(path, "list", width=120)
+
+
 def test_a_scope_with_no_sessions_gets_a_hint_if_its_real_path_has_some(path, db, tmp_path, monkeypatch):
     (real := tmp_path / "real").mkdir()
     (tmp_path / "link").symlink_to(real)
