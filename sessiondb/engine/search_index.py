@@ -70,8 +70,8 @@ class SearchIndex(abc.ABC):
         """Remove the words of those numbers. False if they stay, as waste."""
 
     @abc.abstractmethod
-    def matching(self, terms: Terms) -> list[int]:
-        """In order, the numbers whose values have the terms, and perhaps others."""
+    def matching(self, terms: Terms, limit: int) -> list[int]:
+        """In order, the numbers whose values have the terms, and perhaps others. Any `limit` of them."""
 
 
 class IndexHome(Protocol):

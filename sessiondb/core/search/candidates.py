@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from sessiondb import arguments
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.search import contents, index
 from sessiondb.core.search.index import Lack
@@ -19,6 +20,9 @@ from sessiondb.rows import pages, runs, search
 from sessiondb.rows.sessions import SessionRow
 
 T = TypeVar("T")
+
+# With more matches than that, a short scan of the newest sessions is likely to find enough, sooner than listing all.
+_MANY, _SHORT_SCAN = 50_000, 1000
 
 
 class Everything:
@@ -35,6 +39,28 @@ class Everything:
     def entries(self, session: int, stretch: Stretch) -> Iterable[int]:
         """Their keys, the newest first."""
         return range(stretch.high, stretch.low - 1, -1)
+
+
+class _TooFew(Exception):
+    """A short scan has not found enough."""
+
+
+class _ShortScan(Everything):
+    """The candidates for a very common word."""
+
+    _left = _SHORT_SCAN
+
+    def pages(self, tx: Transaction, session: int) -> list[str]:
+        return list(map(self._counted, super().pages(tx, session)))
+
+    def entries(self, session: int, stretch: Stretch) -> Iterable[int]:
+        return map(self._counted, super().entries(session, stretch))
+
+    def _counted(self, candidate: T) -> T:
+        self._left -= 1
+        if self._left < 0:
+            raise _TooFew
+        return candidate
 
 
 class _Narrowed(Everything):
@@ -77,7 +103,10 @@ def read_with(core: Core, query: Query, row: SessionRow | None, work: Callable[[
 
     def narrowed(tx: Transaction, *, must_be_whole: bool = False) -> T:
         assert home is not None
-        return work(tx, home.read(tx, functools.partial(_look_up, tx, query, session, must_be_whole)))
+        look_up = functools.partial(_look_up, tx, query, session, must_be_whole)
+        with contextlib.suppress(_TooFew):
+            return work(tx, home.read(tx, functools.partial(look_up, _MANY)))
+        return work(tx, home.read(tx, functools.partial(look_up, arguments.MAX_INTEGER)))
 
     # Most often nothing has changed. Else it catches up, and does so again if damage shows only in the query.
     for is_first in (True, False) if index.may_update(core) else ():
@@ -101,15 +130,18 @@ def read_with(core: Core, query: Query, row: SessionRow | None, work: Callable[[
     return core.read(lambda tx: work(tx, Everything()), name)
 
 
-def _look_up(tx: Transaction, query: Query, session: int | None, must_be_whole: bool, found: SearchIndex) -> _Narrowed:
+def _look_up(
+    tx: Transaction, query: Query, session: int | None, must_be_whole: bool, most: int, found: SearchIndex
+) -> Everything:
     is_empty = index.require_current(tx, found) is None
     changed = index.changed_sessions(tx, found, session)
     if must_be_whole and (changed or is_empty):
         raise _Behind
+    if len(numbers := found.matching(query.terms, most)) == most:
+        return _ShortScan()
     lacks: dict[int, Lack | None] = dict.fromkeys(changed)
     for key in changed:
         with contextlib.suppress(CorruptError):
             lacks[key] = index.lack(tx, found, key)
-    numbers = found.matching(query.terms)
     values = search.values_numbered(found, [-number for number in numbers[: bisect.bisect(numbers, 0)]])
     return _Narrowed(numbers, values, lacks)

@@ -140,4 +140,4 @@ def _entries(tx: Transaction, keys: Iterator[int]) -> Iterator[EntryRow]:
         yield from (reading.whole(tx, found[key]) for key in batch if key in found)
         if len(found) < len(batch):
             raise tree.broken()
-        size = min(size * 4, reading.ENTRIES_PER_STEP)
+        size = min(size * 2, reading.ENTRIES_PER_STEP)

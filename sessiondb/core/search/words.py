@@ -1,6 +1,7 @@
 """The one tokenizer, and the queries that match its words. Change `VERSION` with anything that changes the words."""
 
 import functools
+import itertools
 import re
 import string
 import unicodedata
@@ -48,7 +49,7 @@ class Words:
         """Those of each word like `parseSeedLot`, once."""
         found: dict[str, None] = {}
         for piece in _SLICE.finditer(self._cased):  # a list of all the words of a large text would be ten times it
-            found.update((word, None) for word in piece[0].split() if not word.islower())
+            found |= dict.fromkeys(itertools.filterfalse(str.islower, piece[0].split()))
         return _BREAK.join(filter(None, map(_parts, found)))
 
     def for_index(self) -> str:
@@ -63,8 +64,8 @@ class _Term(NamedTuple):
 
     def count(self, words: Words) -> int:
         found = len(_pattern(self.whole).findall(words.whole))
-        if "".join(self.parts.words) in words.whole:  # far cheaper than taking its words apart
-            found += len(_pattern(self.parts).findall(words.parts))
+        if not found and "".join(self.parts.words) in words.whole:  # far cheaper than taking its words apart
+            found = len(_pattern(self.parts).findall(words.parts))
         return found
 
 

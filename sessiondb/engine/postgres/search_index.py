@@ -50,10 +50,10 @@ class _Gin(SearchIndex):
         self.execute("DELETE FROM search_words WHERE number BETWEEN ? AND ?", low, high)
         return True
 
-    def matching(self, terms: Terms) -> list[int]:
+    def matching(self, terms: Terms, limit: int) -> list[int]:
         query = " & ".join(f"({' | '.join(map(_all_words, set(term)))})" for term in terms)
-        sql = "SELECT number FROM search_words WHERE words @@ CAST(? AS tsquery)"
-        return sorted(number for (number,) in self.all(sql, f"{query} | '{ANY_WORD}'"))
+        sql = "SELECT number FROM search_words WHERE words @@ CAST(? AS tsquery) LIMIT ?"
+        return sorted(number for (number,) in self.all(sql, f"{query} | '{ANY_WORD}'", limit))
 
 
 class IndexTables:

@@ -5,6 +5,7 @@ its snapshot of the store inside that gate too, no step brings back what was del
 """
 
 import contextlib
+import json
 import os
 import pathlib
 from collections.abc import Callable, Sequence
@@ -47,10 +48,12 @@ class _Fts5(SearchIndex):
     def forget(self, low: int, high: int) -> bool:
         return False  # without the text, FTS5 can do that only from SQLite 3.43
 
-    def matching(self, terms: Terms) -> list[int]:
+    def matching(self, terms: Terms, limit: int) -> list[int]:
         query = " AND ".join(f"({' OR '.join(map(_phrase, set(term)))})" for term in terms)
-        sql = "SELECT rowid FROM search_words WHERE search_words MATCH ? ORDER BY rowid"
-        return [number for (number,) in self.all(sql, f'{query} OR "{ANY_WORD}"')]
+        # As one text, in a third of the time that rows take.
+        sql = "SELECT group_concat(rowid) FROM (SELECT rowid FROM search_words WHERE search_words MATCH ? LIMIT ?)"
+        [(numbers,)] = self.all(sql, f'{query} OR "{ANY_WORD}"', limit)
+        return sorted(json.loads(f"[{numbers or ''}]"))
 
 
 class IndexFile:
