@@ -51,6 +51,7 @@ class _Poll:
                 for woken, watcher in sleepers.items():
                     if stored.get(watcher.key) != watcher.revision:
                         woken.set()
+                        await asyncio.sleep(0)  # so that other tasks get their turns while thousands wake
 
     def _wake_all(self, _: object) -> None:
         """Once the poll has ended, each task looks for itself. It meets the same error, or starts a new poll."""

@@ -17,7 +17,8 @@ from sessiondb.rows import revisions, sessions
 from sessiondb.rows.runs import run_of
 from sessiondb.system import callers
 
-POLL_INTERVAL = 0.05
+# A write waits for half of it at the median. Most of a poll's cost is waking up, so only polling less would save much.
+POLL_INTERVAL = 0.08
 
 
 class Watcher:
