@@ -13,7 +13,7 @@ from sessiondb.aio.workers import Opening, Pool, workers_of
 from sessiondb.core.following import Follower, Waiter
 from sessiondb.log import IfTip
 from sessiondb.process import ProcessId
-from sessiondb.records import ANY, Entry
+from sessiondb.records import ANY, Entry, Hit
 
 
 class Session:
@@ -90,6 +90,9 @@ class Session:
 
     async def size(self) -> int:
         return await self._workers.read(self.sync.size)
+
+    async def search(self, text: str, *, limit: int | None = 20) -> list[Hit]:
+        return await self._workers.read(lambda: self.sync.search(text, limit=limit))
 
     async def count(self, branch: str = "main") -> int:
         return await self._workers.read(lambda: self.sync.count(branch))

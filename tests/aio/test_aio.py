@@ -46,6 +46,14 @@ def test_it_mirrors_every_method_and_argument():
 
 
 @on_a_loop
+async def test_a_session_is_searched(db):
+    chat = await db.create("chat")
+    added = await chat.extend(["red beans", "green beans", "peas"])
+    assert [hit.entry for hit in await chat.search("green")] == [added[1].id]
+    assert (len(await chat.search("beans")), len(await chat.search("beans", limit=1))) == (2, 1)
+
+
+@on_a_loop
 async def test_every_call_reaches_the_store(path, tmp_path, dead):
     async with aio.connect(path, auto_prune=False) as db:
         async with db.open("a", scope="s", create=True, protocol=2, lease=60) as chat:
