@@ -1,0 +1,127 @@
+"""What a query means, and which text it meets. Each case runs with the index and without."""
+
+import base64
+import random
+
+import pytest
+
+from tests.support.searching import found
+
+pytestmark = pytest.mark.every_engine
+
+# A text, the queries that find it, and some that do not.
+MEANINGS = [
+    ("red ripe tomato", ["tomato", "tomato red", " red\n tomato ", "red red"], ["tom", "mato", "red radish"]),
+    ("red ripe tomato", ['"ripe tomato"', 'tomato "red ripe"', '"red"'], ['"tomato ripe"', '"red tomato"', '"red ri"']),
+    ("red ripe tomato", ["tom*", "t*", "tomato*", "ri* red", "TOM*"], ["mato*", "tomatoes*", "tom* rad*"]),
+    ("red, ripe;\n(tomato)", ["ripe", '"red ripe tomato"', "red-ripe", "ripe.tomato", "red?"], ["red-tomato"]),
+    ("see src/seeds/lots.py:42", ["lots.py", "seeds/lots", "42", "src/seeds/lots.py:42"], ["src/lots", "4"]),
+    ("Crème BRÛLÉE", ["creme brulee", "CRÈME", "cre\u0300me", "brûl*", '"creme brulee"'], ["cream"]),
+    ("cre\u0300me", ["crème", "creme"], ["cre", "me"]),
+    ("creme", ["crème"], []),
+    ("Straße ΟΔΌΣ Москва", ["STRASSE", "straße", "οδος", "москва", "Моск*"], ["моск"]),
+    ("call parseSeedLot now", ["parseSeedLot", "parseseedlot", "PARSESEEDLOT", "parse", "seed", "Lot"], ["eed"]),
+    ("call parseSeedLot now", ["parseSe*", "parsese*", "see*", '"call parseSeedLot now"'], ["parseSeedBag"]),
+    ("parseseedlot", ["parseSeedLot"], ["seed"]),
+    ("readHTTPHeader", ["http", "header", "read", "readhttpheader"], []),
+    ("a germination_rate of 9", ["germination_rate", "germination", "RATE", "germination_r*"], ["rate_germination"]),
+    (
+        "发芽率为什么丢失",
+        ["发", "失", "芽率", "率为什么", "发芽率为什么丢失", "丢失 发芽"],
+        ["芽发", "发率", "发芽率丢失"],
+    ),
+    ("トマトの種をまきました", ["トマト", "種", "の種を", "まきまし"], ["マトト", "トマト種"]),
+    ("用parseSeedLot解析v2数据", ["parseSeedLot", "解析", "seed 数据", "v2"], ["用解"]),
+    ("मुझे हिन्दी पसंद है", ["हिन्दी"], ["किताब"]),
+    ("before\0after \ud800 lone", ["before", "after", "lone", "before\0after", "\ud800 lone"], ["beforeafter"]),
+    ('line\nnext\ttab "quoted" back\\slash', ["next", "tab", "quoted", "slash"], ["nnext", "ttab"]),
+    # All else is text, whatever it means to FTS5, tsquery, LIKE or SQL.
+    ("salt and pepper", ["salt AND pepper", "-salt", "^pepper", "+salt", "(salt)", "!salt"], ["salt OR sugar"]),
+    ("salt and pepper", ['"salt', 'salt"', "salt & pepper", "'salt'", "*salt", "salt\\"], ["salt NOT sugar", "sal%"]),
+    ("salt and pepper", ["salt | pepper", "{salt}", "salt:and"], ["NEAR(salt pepper)", "s_lt", "x' OR 1=1 --"]),
+    ("do NOT go NEAR it OR else", ["NOT", "NEAR", "OR", "not near or"], ["AND"]),
+    ("no word * here", [], ["", " ", "*", '""', '"', "?!", "_", "\0", '"*"', "\ud800"]),
+]
+
+
+@pytest.fixture(params=["indexed", "scanned"])
+def finder(request, db, connect):
+    return db if request.param == "indexed" else connect(readonly=True)
+
+
+def test_what_a_query_finds(db, finder):
+    with db.transaction():
+        for number, (text, _, _) in enumerate(MEANINGS):
+            db.create("s", scope=str(number)).append(text)
+    wrong = [
+        (text, query)
+        for number, (text, finding, missing) in enumerate(MEANINGS)
+        for query in finding + missing
+        if bool(finder.search(query, scope=str(number))) != (query in finding)
+    ]
+    assert wrong == []
+
+
+def test_any_input_is_a_query(db, finder):
+    db.create("a").append("salt and pepper")
+    chance, pieces = random.Random(0), [*'""**  ()\'\\:-^&|!<>_%\0\ud800\u0301发ßİ', "salt", "NEAR", "AND", "sugar"]
+    for _ in range(200):
+        query = "".join(chance.choices(pieces, k=chance.randint(1, 8)))
+        assert found(finder, f"turnip {query}") == []
+        assert found(finder, query) in ([], ["a"])
+
+
+def test_long_words_and_long_queries(db, finder):
+    long, many = "tomato" * 20, [f"w{number}" for number in range(200)]
+    db.create("long").append(f"a {long} {'ü' * 5_000} after")
+    db.create("many").append(" ".join(many))
+    assert found(finder, long) == found(finder, f"{long[:-3]}*") == found(finder, "after") == ["long"]
+    assert found(finder, long[:-3]) == found(finder, f"{long}s") == []
+    assert found(finder, " ".join(many)) == found(finder, f'"{" ".join(many)}"') == ["many"]
+    assert found(finder, " ".join([*many, "turnip"])) == []
+
+
+def test_the_end_of_a_large_value_is_found(db, finder):
+    # PostgreSQL's tsvector holds 1 MB, and positions up to 16,383.
+    db.create("a").append(" ".join(["first", *(f"word{number}" for number in range(150_000)), "very last"]))
+    assert found(finder, "first last") == found(finder, '"very last"') == found(finder, "word149999") == ["a"]
+
+
+def test_all_the_words_must_be_in_one_value(db, finder):
+    db.create("entries").extend(["salt", "pepper"])
+    db.create("pages").pages.update(a="salt", b="pepper")
+    db.create("labels", labels={"a": "salt", "b": "pepper"})
+    db.create("mixed", data={"a": "salt"}, labels={"b": "pepper"})
+    db.create("one entry").append({"a": "salt", "b": [{"c": "pepper"}]})
+    db.create("one data", data={"a": "salt", "b": "pepper"})
+    assert found(finder, "salt pepper") == ["one data", "one entry"]
+
+
+def test_a_phrase_does_not_run_from_one_string_into_the_next(db, finder):
+    db.create("a").append(["sea salt", "pepper corn"])
+    assert found(finder, '"salt pepper"') == []
+
+
+def test_keys_names_and_bytes_are_not_text(db, finder):
+    session = db.create("tomato", scope="tomato", data={"tomato": 1}, labels={"tomato": "x"}, parent="tomato")
+    session.append({"tomato": True}, id="tomato", kind="tomato", branch="tomato")
+    session.append(b"tomato")
+    session.pages.update(tomato="x", raw=b"tomato")
+    assert found(finder, "tomato") == found(finder, "true") == []
+
+
+def test_what_was_said_is_found_but_not_ids_signatures_or_base64(db, finder):
+    image = base64.b64encode(random.Random(0).randbytes(3_000)).decode()
+    blocks = [
+        {"type": "thinking", "thinking": "ponder", "signature": "c2lnbmF0dXJl"},
+        {"type": "text", "text": "remark"},
+        {"type": "tool_use", "id": "toolu_01abc", "name": "Bash", "input": {"command": "pytest"}},
+        {"type": "tool_result", "tool_use_id": "toolu_01abc", "content": "printed"},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": image}},
+    ]
+    uuid = "3548f20b-1111-4222-8333-444455556666"
+    db.create("a").append({"type": "assistant", "uuid": uuid, "message": {"role": "assistant", "content": blocks}})
+    db.create("b").append({"unknown shape": image})
+    assert found(finder, "ponder remark pytest printed") == ["a"]
+    for noise in ("c2lnbmF0dXJl", "toolu_01abc", "3548f20b", f"{image[:8]}*", "signature"):
+        assert found(finder, noise) == [], noise
