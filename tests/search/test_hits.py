@@ -236,6 +236,16 @@ def test_a_snapshot_is_searched_as_it_was_though_the_index_has_gone_on(db, conne
     assert (found(db, "tomato"), found(db, "radish")) == ([], ["a"])
 
 
+def test_an_index_from_before_a_redaction_is_not_used(db, connect):
+    """Inside a transaction, a redaction leaves the index where it is."""
+    db.create("a").extend(["hunter2", "the end"])
+    assert found(db, "hunter2") == ["a"]
+    with db.transaction():
+        db.redact(Policy(redact={"password": "hunter2"}))
+        assert found(db, "password") == ["a"]
+    assert found(connect(readonly=True), "password") == found(db, "password") == ["a"]
+
+
 def test_a_snapshot_from_before_a_redaction_does_not_spoil_the_index(db, connect):
     other = connect()
     other.create("a").append("hunter2")
