@@ -4,7 +4,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("writers", "frameworks", "commands", "scale", "history", "organising", "policy", "postgres")
+NAMES = (
+    "writers",
+    "frameworks",
+    "commands",
+    "scale",
+    "history",
+    "organising",
+    "searching",
+    "following",
+    "policy",
+    "postgres",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -37,13 +37,13 @@ class _Gin(SearchIndex):
     """The index's tables, in a transaction on the store."""
 
     def add(self, values: Sequence[tuple[int, str]]) -> None:
-        distinct = {number: " ".join({word[:_LONGEST_WORD] for word in words.split()}) for number, words in values}
+        distinct = (" ".join({word[:_LONGEST_WORD] for word in words.split()}) for _, words in values)
         self.execute(
-            "INSERT INTO search_words SELECT number, array_to_tsvector(string_to_array(words, ' ')) "
-            "FROM unnest(CAST(? AS bigint[]), CAST(? AS text[])) AS new (number, words) "
+            "INSERT INTO search_words SELECT CAST(number AS bigint), array_to_tsvector(string_to_array(words, ' ')) "
+            "FROM unnest(string_to_array(?, ','), string_to_array(?, ',')) AS new (number, words) "
             "ON CONFLICT (number) DO UPDATE SET words = excluded.words",
-            list(distinct),
-            [words if len(words.encode()) < _LARGEST_VECTOR else ANY_WORD for words in distinct.values()],
+            ",".join(str(number) for number, _ in values),
+            ",".join(words if len(words.encode()) < _LARGEST_VECTOR else ANY_WORD for words in distinct),
         )
 
     def forget(self, low: int, high: int) -> bool:

@@ -22,6 +22,7 @@ _MOST_IDLE_READERS = 8
 _FIRST_READ = "PRAGMA schema_version"
 
 _unusable_here: set[str] = set()
+SEARCH_SUFFIX = "-search"
 
 
 class FileConnection(SqliteConnection):
@@ -157,6 +158,8 @@ class Pool(atfork.Hooks):
 
     def _set_up_writer(self, connection: FileConnection, deadline: float) -> None:
         if connection.retrying("PRAGMA journal_mode", deadline) != [("wal",)]:  # a new file, or a backup
+            with contextlib.suppress(OSError):  # an index here is of another history, whose revisions will recur
+                os.unlink(self._path + SEARCH_SUFFIX)
             connection.turn_on_wal(deadline)
         full = self._durability == "full"
         for pragma in (

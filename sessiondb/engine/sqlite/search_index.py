@@ -26,7 +26,7 @@ from sessiondb.engine.search_index import (
 from sessiondb.engine.sqlite.connection import SqliteConnection
 from sessiondb.engine.sqlite.gate import Gate
 from sessiondb.engine.sqlite.pace import Pace
-from sessiondb.engine.sqlite.pool import file_uri
+from sessiondb.engine.sqlite.pool import SEARCH_SUFFIX, file_uri
 from sessiondb.engine.transaction import Transaction
 from sessiondb.system import callers, files
 from sessiondb.system.interrupts import Steps, always, contextmanager
@@ -61,7 +61,7 @@ class IndexFile:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._path = engine.location + "-search"
+        self._path = engine.location + SEARCH_SUFFIX
         # FTS5 cannot tell if its words have been overwritten. The seal says how we left the file, so that we can.
         self._seal = pathlib.Path(self._path + "-seal")
 
