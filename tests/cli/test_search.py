@@ -64,10 +64,13 @@ def test_finding_nothing_is_no_failure(path, db, tmp_path):
     assert f"pass --scope '{tmp_path}'" in call(path, "search", "plum", "--scope", f"{tmp_path}/").error(0)
 
 
-@pytest.mark.parametrize("arguments", [[], ["x" * 2000], ["a", "--limit", "9" * 30], ["a", "--label", ""]])
-def test_a_wrong_command_line_is_refused_before_anything_is_indexed(path, db, arguments):
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [([], "WORDS"), (["x" * 2000], "longer"), (["a", "--limit", "9" * 30], "limit"), (["a", "--label", ""], "label")],
+)
+def test_a_wrong_command_line_is_refused_before_anything_is_indexed(path, db, arguments, cause):
     chat(db, "a", "plum")
-    call(path, "search", *arguments).error(2)
+    assert cause in call(path, "search", *arguments).error(2)
     assert not os.path.exists(f"{path}-search")
 
 
@@ -127,6 +130,16 @@ def test_it_scans_where_it_cannot_write(path, db):
     assert (outcome.status, [hit["id"] for hit in json.loads(outcome.out)]) == (0, ["a"])
     assert outcome.err.count("so searches scan") == 1
     assert sorted(path.parent.iterdir()) == before
+
+
+@pytest.mark.postgres_only
+def test_it_works_for_a_role_that_may_only_read(db, postgres, target):
+    chat(db, "a", "plum")
+    role = target.partition("schema=")[2]  # which no other test has
+    postgres.sql(f"CREATE ROLE {role} LOGIN PASSWORD 'reader' IN ROLE pg_read_all_data")
+    outcome = spawn(re.sub("//[^@]*@", f"//{role}:reader@", target), "search", "plum", "--json")
+    assert (outcome.status, [hit["id"] for hit in json.loads(outcome.out)]) == (0, ["a"])
+    assert outcome.err.count("so searches scan") == 1
 
 
 def test_a_session_with_damaged_data_and_times_is_still_a_result(path, db):
