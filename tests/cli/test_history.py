@@ -43,8 +43,8 @@ def log_lines(outcome):
 def test_show_prints_main_or_the_branch_named(path, chat):
     assert shown(path) == ["a", "f"]
     assert shown(path, "--branch", "side") == ["a", "b", "d", "e"]
-    created = chat.entry("f").created_at.isoformat(timespec="seconds")
-    assert call(path, "show", "chat").rows[-1] == ["f", "message", created, '"f"']
+    created = chat.entry("f").created_at.strftime("%Y-%m-%d %H:%M:%S")
+    assert log_lines(call(path, "show", "chat")) == [f"message  {created}  f", '  "f"']
     assert "no branch 'sdie'; it has 'main', 'side'" in call(path, "show", "chat", "--branch", "sdie").error(3)
 
 
@@ -74,8 +74,8 @@ def test_show_prints_the_last_20_entries_and_says_how_to_get_more(path, db):
     assert shown(path, "--last", "all") == list(range(600))
     assert "--last all" in log_lines(call(path, "show", "chat"))[-1]
     for last in ("all", 600):
-        rows = log_lines(call(path, "show", "chat", "--last", last))[1:]
-        assert [int(row.split()[-1]) for row in rows] == list(range(600))
+        entries = call(path, "show", "chat", "--last", last).out.split("\n\n")[1:]
+        assert [int(entry.split()[-1]) for entry in entries] == list(range(600))
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]], ids=["table", "json"])

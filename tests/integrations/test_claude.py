@@ -485,7 +485,7 @@ def test_the_stored_format_is_fixed_and_legible_in_show(store, db, path):
         "summary": {"tip": "r3h6.p9s9.s5m8.l8n4.o5v8", "data": folded([entry])},
         "subpath/n6s8.v8p6.l1g3.i8l9.z3w7": {"subpath": "main"},
     }
-    assert json.dumps(entry) in command(path, "show", ID, "--scope", "garden").out
+    assert f"  {entry['message']['content']}\n" in command(path, "show", ID, "--scope", "garden").out
     asyncio.run(store.append(KEY, [said("Which bean?", "u1")]))
     assert session.branches()["main"] == "q2p1.n8n4.q7t6.y5j7.r1n0"
 

@@ -562,7 +562,7 @@ async def test_a_policy_redacts_what_is_stored_and_so_what_later_runs_see(connec
 
 def test_a_conversation_is_legible_in_show(db, path):
     asyncio.run(holding(db, [USER, REPLY]))
-    assert json.dumps(USER) in command(path, "show", "chat").out
+    assert f"  {USER['content']}\n" in command(path, "show", "chat").out
 
 
 @pytest.mark.parametrize("parts", [[os.fsdecode(b"r\xe9colte")], ["d" * 200] * 11], ids=["not UTF-8", "long"])
