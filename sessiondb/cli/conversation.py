@@ -82,8 +82,10 @@ class Conversation:
 
 
 def _speaker(message: Message) -> str:
-    """Anthropic gives a tool's result the user's role."""
+    """Injected context has the user's role, and so has a tool's result in Anthropic's messages."""
     kinds = {part.kind for part in message.parts}
+    if kinds == {"context"}:
+        return "context"
     is_result = message.role == "user" and kinds & {"output", "error"} and not kinds & {"text", "call"}
     return "tool" if is_result else message.role
 

@@ -67,6 +67,11 @@ def test_a_tools_result_is_not_put_in_the_users_mouth(path, db):
     assert conversation(path) == ["tool", "  ! no such file"]
 
 
+def test_injected_context_is_not_put_in_the_users_mouth(path, db):
+    db.create("chat").append(user("<system-reminder>Be brief.</system-reminder>"))
+    assert conversation(path)[0] == "context"
+
+
 def test_an_image_is_shown_as_its_size_even_in_full(path, db):
     url = "data:image/png;base64," + base64.b64encode(bytes(2048)).decode()
     db.create("chat").append(user([{"type": "image_url", "image_url": {"url": url}}]))
