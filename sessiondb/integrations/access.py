@@ -89,12 +89,12 @@ class StoreAccess:
             except NotFoundError:
                 pass
         with self.db.transaction():
-            return work(self._writer(name) or self._create(name))
+            return work(self.writer(name) or self.create(name))
 
     def change(self, id: str, work: Callable[[Session], T], *, scope: Scope) -> T | None:
         """Call `work` once, in a transaction, with an up-to-date handle that may write. None if there is no session."""
         with self.db.transaction():
-            found = self._writer(Name(scope, id))
+            found = self.writer(Name(scope, id))
             return work(found) if found else None
 
     def delete(self, id: str, *, scope: Scope) -> bool:
@@ -114,7 +114,7 @@ class StoreAccess:
         active = self._latest.get(name)
         return active if active in self._active else None
 
-    def _writer(self, name: Name) -> Session | None:
+    def writer(self, name: Name) -> Session | None:
         """The handle that may write. Call it in a transaction, so that the claim is not released before it is used."""
         if active := self._claim_on(name):
             try:
@@ -126,7 +126,8 @@ class StoreAccess:
                 self.remove_claim(active)
         return self._cache(name, self.db.get(name.id, scope=name.scope))
 
-    def _create(self, name: Name) -> Session:
+    def create(self, name: Name) -> Session:
+        """Call it in the transaction in which `writer` found none."""
         if active := self._claim_on(name):
             active.handle = created = active.claim.publish(protocol=self._protocol)
         else:
