@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from sessiondb import ANY, ClaimRecord, CorruptError, Session
-from sessiondb.cli import fitting, options, output, reading, stores, titles, uids, words
+from sessiondb.cli import fitting, options, output, reading, stores, threads, titles, uids, words
 from sessiondb.cli.fitting import Column
 
 _NARROWEST_ID = 10
+_MOST_BYTES_COUNTED = 1024 * 1024  # of a thread's messages, which must be read to be counted
 _DISPENSABLE = ("AGE", "LABELS", "OWNER", "HOLDER", "SCOPE", "ENTRIES", "LIVENESS")
 
 
@@ -81,7 +82,7 @@ def _columns(
         Column("OWNER", [s.owner and s.owner.pid for s in found]),
         Column("LIVENESS", [s["liveness"] for s in sessions]),
         Column("HOLDER", [words.holder(claims.get((s.scope, s.id))) for s in found]),
-        Column("ENTRIES", [_count(s) or None for s in found]),
+        Column("ENTRIES", list(map(_count, found))),
         Column("AGE", [words.age(s["created_at"]) for s in sessions]),
         Column("IDLE", [words.age(s["updated_at"]) for s in sessions]),
         Column("LABELS", list(map(words.labels, other_labels)), narrowest=10),
@@ -89,8 +90,8 @@ def _columns(
     ]
 
 
-def _count(session: Session) -> int | str:
+def _count(session: Session) -> int | str | None:
     try:
-        return session.count()
+        return session.count() or threads.count(session, _MOST_BYTES_COUNTED)
     except CorruptError:
         return "?"

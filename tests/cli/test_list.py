@@ -53,6 +53,17 @@ def test_the_first_prompt_is_that_of_main_after_rewinds_and_forks(path, db):
     assert column(path, "TITLE") == {"chat": "kept", "fork": "abandoned"}
 
 
+@pytest.mark.every_engine
+def test_a_thread_in_pages_is_counted_by_its_latest_messages(path, db):
+    for id, latest in ("short", [user("a"), user("b"), user("c")]), ("long", [user("x" * 2**20)]), ("odd", "text"):
+        pages = db.create(id, protocol=7101).pages
+        for step, messages in enumerate(([user("a")], latest)):
+            name = f"value/messages/{step}"
+            pages.update({name: messages, f"checkpoint//{step}": {"pages": {"messages": name}}})
+    assert column(path, "ENTRIES") == {"short": "3", "long": "-", "odd": "-"}
+    assert column(path, "TITLE") == {"short": "a", "long": "a", "odd": "a"}
+
+
 def test_a_title_costs_a_bounded_read(path, db, monkeypatch):
     db.create("late").extend([*range(20), user("too late")])
     db.create("large").extend([*["x" * 400_000] * 10, user("found")])
