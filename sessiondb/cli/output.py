@@ -63,14 +63,19 @@ def say_json(value: object, *, one_line: bool = False) -> None:
     print(_json(value, indent=None if one_line else 2))
 
 
-def say_json_streaming(fields: dict[str, object], name: str, items: Iterable[object]) -> None:
-    """An object of `fields` and one more, an array that is printed as it comes, an item a line."""
-    print(_json({**fields, name: []}, indent=2).removesuffix("]\n}"), end="")
-    separator = ""
-    for item in items:
-        print(f"{separator}\n    {_json(item)}", end="")
-        separator = ","
-    print("\n  ]\n}" if separator else "]\n}")
+def say_json_streaming(fields: dict[str, object]) -> None:
+    """An object. A field that is an iterator is an array, which is printed as it comes, an item a line."""
+    for index, (name, value) in enumerate(fields.items()):
+        print("," if index else "{", f"  {_json(name)}: ", sep="\n", end="")
+        if not isinstance(value, Iterator):
+            print(_json(value, indent=2).replace("\n", "\n  "), end="")
+            continue
+        separator = "["
+        for item in value:
+            print(separator, "\n    ", _json(item), sep="", end="")
+            separator = ","
+        print("[]" if separator == "[" else "\n  ]", end="")
+    print("\n}")
 
 
 def _json(value: object, indent: int | None = None) -> str:

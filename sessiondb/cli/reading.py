@@ -4,11 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from sessiondb import ClaimRecord, CorruptError, Entry, NotFoundError, Session, Store, arguments, values
+from sessiondb import ClaimRecord, CorruptError, Entry, NotFoundError, Session, Store
 from sessiondb.cli import words
 from sessiondb.cli.exits import Failure
 from sessiondb.cli.tree import Tree, survey
-from sessiondb.core import walk
 
 _FIELDS = (
     "id", "scope", "uid", "data", "revision", "owner", "parent", "protocol", "created_at", "updated_at", "labels",
@@ -29,19 +28,6 @@ class Reader:
             with self._past_damage(f"session {words.name(session.scope, session.id)}"):
                 fields[field] = getattr(session, field)
         return {**fields, "liveness": session.owner.liveness() if session.owner else None}
-
-    def pages(self, session: Session) -> list[dict[str, Any]]:
-        """A damaged one has only its name."""
-        pages = []
-        for row in self._db._core.read(lambda tx: list(walk.pages_of(tx, session._row.key, past_damage=True))):
-            fields: dict[str, Any] = {"name": row.name, "value": None, "revision": None, "encoding": None}
-            try:
-                arguments.page_name(row.name)
-                fields.update(value=values.decode(row.stored), revision=row.revision, encoding=encoding(row.stored))
-            except ValueError:
-                self._damaged.append(f"page {row.name!r}")
-            pages.append(fields)
-        return pages
 
     def entries(self, session: Session, branch: str, last: int | None) -> Iterator[Entry]:
         """The branch as it is now. It may be iterated after the snapshot has ended."""

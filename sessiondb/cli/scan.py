@@ -51,7 +51,8 @@ def scan(scope: str | None, fix: bool, as_json: bool) -> None:
     with connect() as db, contextlib.closing(scanning.scan(db._core, policy, scope)) as results:
         fixed = fixing.fix(db, policy, scope) if fix else None
         if as_json:
-            output.say_json_streaming(fixed.as_object() if fixed else {}, "findings", map(as_object, counted(results)))
+            fields = fixed.as_object() if fixed else {}
+            output.say_json_streaming({**fields, "findings": map(as_object, counted(results))})
         elif fixed:
             fixed.say_what_was_done()
             for finding in counted(results):

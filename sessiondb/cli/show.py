@@ -123,17 +123,7 @@ def _say_json(shown: Shown, tree: Tree | None) -> None:
         fields |= {"left_out": tree.left_out, "tree": chains}
     else:
         fields |= {"branch": shown.branch, "entries": map(_entry_record, shown.log)}
-    for index, (name, value) in enumerate(fields.items()):
-        print("," if index else "{", f'  "{name}": ', sep="\n", end="")
-        if not isinstance(value, Iterator):
-            print(output._json(value, indent=2).replace("\n", "\n  "), end="")
-            continue
-        separator = "["
-        for item in value:
-            print(separator, "\n    ", output._json(item), sep="", end="")
-            separator = ","
-        print("[]" if separator == "[" else "\n  ]", end="")
-    print("\n}")
+    output.say_json_streaming(fields)
 
 
 def _say_conversation(shown: Shown, screen: Screen) -> Conversation:
