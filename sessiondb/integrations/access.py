@@ -88,12 +88,12 @@ class StoreAccess:
                 return work(cached)
             except NotFoundError:
                 pass
-        with self.db.transaction():
+        with self.db.transaction(id=id, scope=scope):
             return work(self.writer(name) or self.create(name))
 
     def change(self, id: str, work: Callable[[Session], T], *, scope: Scope) -> T | None:
         """Call `work` once, in a transaction, with an up-to-date handle that may write. None if there is no session."""
-        with self.db.transaction():
+        with self.db.transaction(id=id, scope=scope):
             found = self.writer(Name(scope, id))
             return work(found) if found else None
 
@@ -145,27 +145,32 @@ class StoreAccess:
 
 
 class ClaimContext:
-    """Holds a name's claim for a `with` or `async with` block. Meanwhile its integration object writes under it."""
+    """Holds a name's claim for a `with` or `async with` block. Meanwhile its integration object writes under it.
+
+    The block gets the `Claim`, or the `aio.Claim`, whose `session` and `publish` give handles that may write too.
+    """
 
     def __init__(self, access: StoreAccess, name: Name | Callable[[], Name], wait: float, lease: float | None) -> None:
         """`name` may be a function, if it has to be looked up in the store."""
         self._access, self._name, self._wait, self._lease = access, name, wait, lease
         self._entered: list[_ActiveClaim] = []
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Claim:
         scope, id = self._name() if callable(self._name) else self._name
         claim = self._access.db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
         self._entered.append(self._access.add_claim(Name(scope, id), claim))
+        return claim
 
     def __exit__(self, *_: object) -> None:
         with self._releasing() as claim:
             claim.release()
 
-    async def __aenter__(self) -> None:
+    async def __aenter__(self) -> aio.Claim:
         db = self._access.aio
         scope, id = await db.run(self._name) if callable(self._name) else self._name
         claim = await db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
         self._entered.append(self._access.add_claim(Name(scope, id), claim.sync))
+        return claim
 
     async def __aexit__(self, *_: object) -> None:
         with self._releasing() as claim:

@@ -72,7 +72,8 @@ class SessionDBStore(SessionStore):
 
         def work() -> None:
             scope, id = self._find(key) or self._new_name(key)
-            self._access.write(id, lambda session: _append(self._db, session, key, entries), scope=scope)
+            with self._db.transaction(id=id, scope=scope):
+                self._access.write(id, lambda session: _append(self._db, session, key, entries), scope=scope)
 
         if entries:
             await self._write(key, work)
@@ -134,27 +135,25 @@ class SessionDBStore(SessionStore):
         return await self._read(lambda: work(session) if (session := self._get(key)) else None)
 
     async def _write(self, key: SessionKey, work: Callable[[], None]) -> None:
-        def in_transaction() -> None:
-            with self._db.transaction():
-                work()
-
+        """`work` finds the session's name before its transaction, in which looking at others would lock them all."""
         # Writes must land in the order of their calls, which worker threads would not keep.
         lock_key = asyncio.get_running_loop(), key["project_key"], key["session_id"]
         async with self._locks.setdefault(lock_key, asyncio.Lock()):
-            await self._access.aio.run(in_transaction)
+            await self._access.aio.run(work)
 
     def _get(self, key: SessionListSubkeysKey) -> Session | None:
         return next(filter(None, (self._db.get(id, scope=scope) for scope, id in _names(key))), None)
 
     def _find(self, key: SessionKey) -> Name | None:
-        return Name(session.scope, session.id) if (session := self._get(key)) else None
+        with self._db.snapshot():
+            return Name(session.scope, session.id) if (session := self._get(key)) else None
 
     def _new_name(self, key: SessionKey) -> Name:
         """The first name that the policy admits. Only a write can tell, so each is claimed and released at once."""
         *preferred, last = _names(key)
         for name in preferred:
             with contextlib.suppress(RefusedError):
-                with contextlib.suppress(ClaimedError), self._db.transaction():
+                with contextlib.suppress(ClaimedError), self._db.transaction(id=name.id, scope=name.scope):
                     self._db.claim(name.id, scope=name.scope).release()
                 return name
         return last

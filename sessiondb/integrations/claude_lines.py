@@ -41,7 +41,7 @@ def entry_id(branch: str, uuid: str, version: int = 1) -> str:
 def append_lines(db: Store, session: Session, branch: str, lines: Sequence[Any]) -> list[Entry]:
     """Append all but the repeats, and return the new entries. Call it in a transaction."""
     # Nearly always every uuid is new, and nothing need be read. RefusedError: a rule may match even an entry's id.
-    with contextlib.suppress(ExistsError, RefusedError), db.transaction():
+    with contextlib.suppress(ExistsError, RefusedError), db.transaction(id=session.id, scope=session.scope):
         return [
             session.append(line, branch=branch, id=entry_id(branch, uuid) if (uuid := _uuid(line)) else None)
             for line in lines
@@ -117,7 +117,7 @@ class _Rollback(Exception):
 
 def _after_policy(db: Store, session: Session, branch: str, lines: Sequence[Any]) -> list[Any]:
     """The lines as the policy would store them. Only a write can tell, so one is made and rolled back."""
-    with contextlib.suppress(_Rollback), db.transaction():
+    with contextlib.suppress(_Rollback), db.transaction(id=session.id, scope=session.scope):
         written = session.extend(lines, branch=branch)
         raise _Rollback
     return [entry.data for entry in written]

@@ -98,7 +98,7 @@ class SessionDBSession(SessionABC):
         """For manual compaction: replace the whole history in one transaction. False leaves it to the SDK."""
 
         def work() -> None:
-            with self._access.db.transaction():
+            with self._access.db.transaction(id=self.session_id, scope=self._scope):
                 self._access.change(self.session_id, _clear, scope=self._scope)
                 if items:
                     self._access.write(self.session_id, lambda session: session.extend(items), scope=self._scope)

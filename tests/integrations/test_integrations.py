@@ -138,6 +138,20 @@ def test_only_the_object_that_holds_a_claim_writes_under_it(sessions):
 
 
 @pytest.mark.every_engine
+@on_a_loop
+async def test_the_holder_of_a_claim_writes_its_own_session(sessions):
+    with claim(sessions) as held:
+        assert held.session() is None
+        held.publish({"user": "ada"})
+        add(sessions, 1)
+        held.session().append(2)
+    async with claim(sessions) as held:
+        await (await held.session()).append(3)
+        add(sessions, 4)
+    assert (log(sessions), sessions.db.get("chat").data, sessions.db.claims()) == ([1, 2, 3, 4], {"user": "ada"}, [])
+
+
+@pytest.mark.every_engine
 def test_a_deleted_session_is_made_anew_also_under_a_claim(sessions, db):
     add(sessions, 1)
     db.delete("chat")
