@@ -85,6 +85,13 @@ class Session(Log):
             if after != before:
                 self._record(Write(tx, head), None)
 
+    def set_protocol(self, protocol: int) -> None:
+        """Change `protocol`. Call it in the transaction that converts the contents."""
+        protocol = arguments.count(protocol, "protocol")
+        with self._write(NOTHING_NEW) as write:
+            sessions.set_protocol(write.tx, self._key, protocol)
+            self._learn(write.tx, self._known._replace(protocol=protocol))
+
     def size(self) -> int:
         """The bytes of its data, its pages and the entries that it sees, those shared with forks included."""
 
@@ -128,7 +135,8 @@ class Session(Log):
         admission = self._admission()
         admission.session_name(id)
         with core.write(admission) as tx:
-            self._require_exists(tx)
+            if not (source := sessions.find_again(tx, self._row)):
+                raise self._deleted()
             name = new_name(tx, self.scope) if id is None else Name(self.scope, id)
             if find_visible(tx, name):
                 raise taken(name)
@@ -136,7 +144,7 @@ class Session(Log):
             if name == self._name:  # free, as its owner is dead; but making way would delete what is to be forked
                 raise taken(name)
             data = admission.data(self._decode(sessions.read_data(tx, self._key).text))
-            row = insert_session(tx, name, data, owner=None, parent=self.id, protocol=self.protocol)
+            row = insert_session(tx, name, data, owner=None, parent=self.id, protocol=source.protocol)
             inherited = {**label_rows.of_session(tx, self._key), **label_changes}
             kept = {name: value for name, value in inherited.items() if value is not None}
             labelling.change(tx, row.key, {}, admission.labels(kept))

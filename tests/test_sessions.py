@@ -367,3 +367,18 @@ def test_every_real_path_gives_a_scope_of_its_own(db, tmp_path):
     assert db.get("a", scope=str(folders[0])).scope == folders[0].resolve().as_uri()
     assert db.get("a", scope=folders[3]).scope == str(folders[3].resolve())
     assert db.check() == []
+
+
+def test_a_protocol_changes_with_its_transaction_and_other_handles_learn_it(db):
+    one, other = db.create("a", protocol=1), db.get("a")
+    with pytest.raises(KeyError), db.transaction():
+        one.set_protocol(2)
+        one.pages["missing"]
+    assert (one.protocol, db.get("a").protocol) == (1, 1)
+    one.set_protocol(2)
+    with other.fork() as fork:
+        assert (one.protocol, other.protocol, fork.protocol) == (2, 1, 2)
+    other.refresh()
+    assert other.protocol == 2
+    with db.claim("a"), pytest.raises(sessiondb.ClaimedError):
+        one.set_protocol(3)

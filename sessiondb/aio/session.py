@@ -88,6 +88,9 @@ class Session:
     async def label(self, changes: Mapping[str, str | None]) -> None:
         await self._lock.run(Pool.WRITE, lambda: self.sync.label(changes))
 
+    async def set_protocol(self, protocol: int) -> None:
+        await self._lock.run(Pool.WRITE, lambda: self.sync.set_protocol(protocol))
+
     async def size(self) -> int:
         return await self._workers.read(self.sync.size)
 

@@ -41,6 +41,7 @@ class _Known(NamedTuple):
     owner: ProcessId | None
     parent: str | None
     labels: dict[str, str]
+    protocol: int
 
 
 class Write:
@@ -98,7 +99,7 @@ class Handle:
 
     @property
     def protocol(self) -> int:
-        return self._row.protocol
+        return self._known.protocol
 
     @property
     def revision(self) -> int:
@@ -197,10 +198,7 @@ class Handle:
         known = self._known
         undisturbed = write.revision if known.undisturbed_revision == write.head.revision else NEVER_STORED
         updated_at = known.updated_at if at is None else at
-        self._learn(
-            write.tx,
-            _Known(write.revision, updated_at, undisturbed, known.data, known.owner, known.parent, known.labels),
-        )
+        self._learn(write.tx, _Known(write.revision, updated_at, undisturbed, *known[3:]))
 
     def _lock(self) -> HandleLock:
         # Made on first use, as most handles of a listing never write.
@@ -250,4 +248,4 @@ class Handle:
 
 def _read_known(tx: Transaction, row: SessionRow) -> _Known:
     data, labels = sessions.read_data_and_labels(tx, row.key)
-    return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels)
+    return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels, row.protocol)

@@ -179,6 +179,10 @@ def set_origin(tx: Transaction, row: SessionRow) -> None:
     tx.execute(sql, row.protocol, row.parent, row.created_at, *from_process(row.owner), row.key)
 
 
+def set_protocol(tx: Transaction, key: int, protocol: int) -> None:
+    tx.execute("UPDATE sessions SET protocol = ? WHERE key = ?", protocol, key)
+
+
 def free_order(tx: Transaction, wanted: int) -> int:
     """`wanted`, or if a session has that, one just after it. With no ties, a copy of the store keeps the order."""
     while tx.one("SELECT 1 FROM sessions WHERE write_order = ?", wanted):
