@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sessiondb import ClaimedError, ClaimLostError, ExistsError, Liveness, ProcessId
+from sessiondb import ClaimedError, ClaimLostError, ClosedError, ExistsError, Liveness, ProcessId
 from sessiondb.engine.sqlite.presence import PresenceFile
 from sessiondb.rows import claims
 from tests.support import by_hand, eventually, ids, unshare
@@ -379,3 +379,14 @@ def test_a_copy_of_a_handle_keeps_its_claim(db):
     twin.append(1)
     assert [claim.id for claim in db.claims()] == ["a"]
     twin.close()
+
+
+def test_a_store_that_is_closed_inside_a_snapshot_removes_its_claims(connect, target, caplog):
+    db = connect()
+    claim = db.claim("a")
+    with pytest.raises(ClosedError), db.snapshot():
+        db.close()
+        db.list()
+    assert by_hand(target, "SELECT count(*) FROM claims") == [(0,)]
+    assert not caplog.records
+    claim.release()

@@ -176,6 +176,8 @@ class Claims(atfork.Hooks):
     def close(self) -> None:
         remaining = list(self._own.values())
         if remaining and not self._engine.is_writing():
+            if self._engine.in_block():  # a snapshot, which closing would end anyway, and in which nothing is written
+                self._engine.roll_back_abandoned(exiting=False)
             timeout = _REMOVAL_TIMEOUT if all(own.presence for own in remaining) else None
             self._remove_rows(remaining, self._own_name, timeout)
         self._engine.closed = True  # first, so that no write under these claims can commit after they end
