@@ -7,6 +7,6 @@ from sessiondb.messages.parts import Kind, Message, Part
 from sessiondb.messages.shapes import read
 from sessiondb.messages.text import prompt, texts
 
-VERSION = 1  # change it with what `texts` gives, so that search indexes are made again
+VERSION = 2  # change it with what `texts` gives, so that search indexes are made again
 
 __all__ = ["VERSION", "Kind", "Message", "Part", "prompt", "read", "texts"]

@@ -1,6 +1,7 @@
 """The words in a stored value: all that search indexes, and what a person typed."""
 
 import functools
+import json
 import re
 from collections.abc import Iterator
 
@@ -15,6 +16,8 @@ _OPAQUE_KEY = re.compile(
 _LANGGRAPH_HEADER = frozenset({"metadata", "namespace", "id", "parent", "values", "pages", "checkpoint"})
 _LANGGRAPH_WRITE = frozenset({"channel", "value", "task", "path", "index"})
 _PI_SETTINGS = ({"provider", "modelId"}, {"thinkingLevel"})
+_JSON_START = re.compile(r'\s{0,9}[\[{][\s\[{]{0,99}"')
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[bfnrt"\\/]){1,1000}')
 
 
 def texts(value: object) -> list[str]:
@@ -25,7 +28,7 @@ def texts(value: object) -> list[str]:
         value = pending.pop()
         if isinstance(value, str):
             if value:
-                found.append(value)
+                found.append(_unescaped(value))
         elif isinstance(value, list):
             pending += reversed(value)
         elif isinstance(value, dict):
@@ -40,6 +43,13 @@ def prompt(value: object) -> str | None:
     if message is None or message.role != "user" or not message.is_typed:
         return None
     return "\n".join(part.value for part in message.parts if part.kind == "text").strip() or None
+
+
+def _unescaped(text: str) -> str:
+    """Tools often print JSON, where an escape hides the word that it touches. It may be cut short, so is not parsed."""
+    if _JSON_START.match(text):
+        return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
+    return text
 
 
 def _words(message: Message) -> Iterator[object]:

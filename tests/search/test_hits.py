@@ -45,6 +45,19 @@ def test_a_snippet_is_the_text_around_the_match_as_it_was_written(db, query):
     assert said in hit.snippet and len(hit.snippet) < 500
 
 
+@pytest.mark.parametrize(("said", "query"), [("\u1112\u1161\u11ab", "한"), ("\x1b[31merror", "error")])
+def test_a_snippet_has_the_match_and_whole_words(db, said, query):
+    db.create().append(f"{FILLER * 9}{said} {FILLER * 9}")
+    (hit,) = db.search(query)
+    assert set(hit.snippet.strip("…").split()) == {said, *FILLER.split()}
+
+
+def test_the_start_of_a_longer_word_is_not_taken_for_the_match(db):
+    for length in range(1990, 2000):
+        db.create().append(f"{'. ' * 1000}"[:length] + f" seedling {FILLER * 9} seed")
+    assert [hit.snippet.split()[-1] for hit in db.search("seed")] == ["seed"] * 10
+
+
 def test_a_store_gives_one_hit_a_session_and_a_session_all_of_its_own(db):
     session = db.create("a", data={"note": "tomato"}, labels={"title": "tomato", "tag": "tomato"})
     session.append("tomato tomato", id="e")

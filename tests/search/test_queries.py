@@ -35,6 +35,11 @@ MEANINGS = [
     ("मुझे हिन्दी पसंद है", ["हिन्दी"], ["किताब"]),
     ("before\0after \ud800 lone", ["before", "after", "lone", "before\0after", "\ud800 lone"], ["beforeafter"]),
     ('line\nnext\ttab "quoted" back\\slash', ["next", "tab", "quoted", "slash"], ["nnext", "ttab"]),
+    ("데이터베이스를 옮겼다", ["데이터베이스", "데이터", "옮겼다"], ["베이터"]),
+    ("\x1b[1;31merror\x1b[0m: no \x1b[Kseeds", ["error", '"error no seeds"'], ["31merror", "0m", "1"]),
+    (r'{"out": "one\ntwo \u53d1\u82bd caf\u00e9", "lot": 417, "cut', ["two", "发芽", "cafe", "417"], ["ntwo", "u53d1"]),
+    (r'[{"path": "C:\\new\\table"}]', ["new", "table"], ["ew"]),
+    (r"C:\new\table", ["new", "table"], ["ew"]),
     # All else is text, whatever it means to FTS5, tsquery, LIKE or SQL.
     ("salt and pepper", ["salt AND pepper", "-salt", "^pepper", "+salt", "(salt)", "!salt"], ["salt OR sugar"]),
     ("salt and pepper", ['"salt', 'salt"', "salt & pepper", "'salt'", "*salt", "salt\\"], ["salt NOT sugar", "sal%"]),

@@ -10,16 +10,18 @@ from typing import NamedTuple
 
 from sessiondb.engine.search_index import Phrase
 
-VERSION = 1
+VERSION = 2
 
 _BREAK = "\x1f"  # white space that no phrase crosses
 _KEPT = (string.ascii_letters + string.digits + _BREAK).encode() + bytes(range(128, 256))
 _PUNCTUATION_TO_SPACE = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256))
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
-# Scripts with no spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han. Each character is a word.
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # its end would join the next word
+# Scripts with no spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han; and Hangul, whose words take endings.
+# Each character is a word.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff"
-    "\U00020000-\U0003ffff]"
+    "\uac00-\ud7a3\U00020000-\U0003ffff]"
 )
 # Accents, the vowel points of Hebrew and Arabic, the soft hyphen and variation selectors.
 _IGNORED = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\xad\ufe00-\ufe0f]")
@@ -31,6 +33,8 @@ _BASE64_TO_X = bytes(ord("x" if byte in _BASE64 else " ") for byte in range(256)
 _LONG_RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{_SHORTEST_BASE64},}}")
 _OVERLONG_WORD = re.compile(rf"[A-Za-z0-9]{{{_LONGEST_WORD + 1},}}")
 _BETWEEN_PARTS = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+# A run of ASCII, or a character with those that combine with it.
+_UNIT = re.compile(r"(?s)[\0-\x7f]+(?![\u0300-\u036f])|.[\u0300-\u036f\u1160-\u11ff\u3099\u309a\uff9e\uff9f]*")
 _SLICE = re.compile(r"(?s).{1,1000000}\S*")
 
 _USUAL_LENGTH = 500
@@ -105,19 +109,20 @@ class Query:
         """One line, from the first place that has the most terms."""
         best, most = ("", 0), -1
         for text, at in _windows(texts):
-            words = Words([text[at : at + _WINDOW]])
+            words = Words([text[at : _word_end(text, at + _WINDOW)]])
             if (present := sum(term.count(words) > 0 for term in self.terms)) > most:
                 best, most = (text, at), present
             if most == len(self.terms):
                 break
         text, at = best
         line = " ".join(text[at : at + _WINDOW + _SNIPPET].split())
-        first = next(iter(self.spans(line)), (0, 0))[0]
+        first, first_end = next(iter(self.spans(line)), (0, 0))
         start = max(0, min(first - _LEAD, len(line) - _SNIPPET))
         if start:  # at the start of a word, if there is one
             start = line.find(" ", start - 1, first) + 1 or start
-        is_cut = start + _SNIPPET < len(line) or at + _WINDOW + _SNIPPET < len(text)
-        return f"{'…' if at or start else ''}{line[start : start + _SNIPPET].rstrip()}{'…' if is_cut else ''}"
+        end = max(_word_end(line, start + _SNIPPET), min(first_end, start + _SNIPPET))
+        is_cut = end < len(line) or at + _WINDOW + _SNIPPET < len(text)
+        return f"{'…' if at or start else ''}{line[start:end].rstrip()}{'…' if is_cut else ''}"
 
 
 class _Folding(dict[int, str]):
@@ -141,6 +146,8 @@ _FOLDING = _Folding()
 
 def _plain(text: str) -> str:
     """Only letters, digits and spaces. Ordinary text passes through no loop in Python."""
+    if "\x1b" in text:
+        text = _COLOUR_CODE.sub(lambda code: " " * len(code[0]), text)
     if not text.isascii():
         text = _NOT_ASCII.sub(lambda run: run[0].translate(_FOLDING), unicodedata.normalize("NFKC", text))
     encoded = text.encode()
@@ -161,7 +168,7 @@ def _without_base64(run: re.Match[str]) -> str:
 def _plain_with_offsets(text: str) -> tuple[str, list[tuple[int, int]]]:
     """Also, for each character of the result, the span of the text that it came from."""
     pieces, offsets = [], []
-    for unit in re.finditer(r"(?s)[\0-\x7f]+(?![\u0300-\u036f])|.[\u0300-\u036f\u3099\u309a\uff9e\uff9f]*", text):
+    for unit in _UNIT.finditer(text):
         pieces.append(piece := _plain(unit[0]))
         start, end = unit.span()
         offsets += [(at, at + 1) for at in range(start, end)] if unit[0].isascii() else [(start, end)] * len(piece)
@@ -187,3 +194,9 @@ def _windows(texts: Iterable[str]) -> Iterator[tuple[str, int]]:
     for text in texts:
         for at in range(0, len(text), _WINDOW - 2 * _SNIPPET):
             yield text, at and (text.find(" ", at, at + _LEAD) + 1 or at)
+
+
+def _word_end(text: str, at: int) -> int:
+    """`at`, or the space shortly before it if it is inside a word."""
+    space = text.rfind(" ", at - _LEAD, at + 1) if at < len(text) else -1
+    return at if space < 0 else space
