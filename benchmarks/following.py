@@ -170,10 +170,7 @@ def measure(target: str) -> Iterator[Row]:
         for case, sessions in (
             ("1 follower", [new()]),
             (f"{CROWD:,} of as many sessions", crowd),
-            (
-                f"{CROWD:,} of one session",
-                [new()] * CROWD,
-            ),
+            (f"{CROWD:,} of one session", [new()] * CROWD),
         ):
             with writing(target, sessions[0], 0.5):
                 yield held_up_row(case, *(asyncio.run(other_calls(new(), sessions, follow)) for follow in ASYNC))

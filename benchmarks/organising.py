@@ -1,7 +1,6 @@
 """What labels add to an append, and what a move and a redaction cost as the history grows."""
 
 import itertools
-import multiprocessing
 import sys
 import time
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from history import peak_bytes
 from measuring import MESSAGE, Part, Row, Trial, ratio, report
-from scale import LONGEST_WAIT, MOST_MEGABYTES, MOST_NONLINEARITY, compare, connect, keep_writing
+from scale import LONGEST_WAIT, MOST_MEGABYTES, MOST_NONLINEARITY, beside_a_writer, compare, connect
 
 import sessiondb
 from sessiondb import Store
@@ -58,14 +57,7 @@ def redact_beside_a_writer(path: Path, entries: int) -> tuple[float, int, float]
     with connect(path) as db, db.open("leaky", create=True) as session:
         for _ in range(entries // 1000):
             session.extend([LEAK] * 1000)
-    fresh = multiprocessing.get_context("spawn")
-    with fresh.Manager() as manager, fresh.Pool(2) as pool:
-        ready, done = manager.Event(), manager.Event()
-        writer = pool.apply_async(keep_writing, (path, ready, done))
-        assert ready.wait(30)
-        seconds, peak = pool.apply(redact, (path,))
-        done.set()
-        return seconds, peak, writer.get()
+    return beside_a_writer(redact, path)
 
 
 def by_matches(folder: Path) -> Iterator[Row]:

@@ -159,18 +159,23 @@ def keep_writing(path: Path, ready: Event, done: Event) -> float:
     return longest
 
 
-def prune_beside_a_writer(path: Path, dead: int, living: int = 0) -> Pruning:
-    fill(path, range(1, dead + 1), entries=ENTRIES, page=True, dead=True)
-    if living:
-        fill(path, range(dead + 1, dead + living + 1), entries=ENTRIES, page=True)
+def beside_a_writer(job: Callable[..., tuple[float, int]], path: Path, *more: object) -> tuple[float, int, float]:
+    """Runs `job` in a fresh process. Returns its seconds and peak memory, and the longest wait of another's writes."""
     fresh = multiprocessing.get_context("spawn")
     with fresh.Manager() as manager, fresh.Pool(2) as pool:
         ready, done = manager.Event(), manager.Event()
         writer = pool.apply_async(keep_writing, (path, ready, done))
         assert ready.wait(30)
-        seconds, peak = pool.apply(prune, (path, dead))
+        seconds, peak = pool.apply(job, (path, *more))
         done.set()
-        return Pruning(seconds, peak, writer.get())
+        return seconds, peak, writer.get()
+
+
+def prune_beside_a_writer(path: Path, dead: int, living: int = 0) -> Pruning:
+    fill(path, range(1, dead + 1), entries=ENTRIES, page=True, dead=True)
+    if living:
+        fill(path, range(dead + 1, dead + living + 1), entries=ENTRIES, page=True)
+    return Pruning(*beside_a_writer(prune, path, dead))
 
 
 def by_dead(folder: Path) -> Iterator[Row]:

@@ -9,7 +9,6 @@ is in memory. The search and LIKE use a connection that is open already, and gre
 import argparse
 import functools
 import itertools
-import multiprocessing
 import os
 import random
 import shutil
@@ -27,7 +26,7 @@ from typing import NamedTuple
 import transcripts
 from history import peak_bytes
 from measuring import Part, Row, Trial, ratio, report, take_turns
-from scale import LONGEST_WAIT, cached, compare, connect, keep_writing
+from scale import LONGEST_WAIT, beside_a_writer, cached, compare, connect
 from transcripts import COMMONEST_WORD, RARE_PHRASE, RARE_WORD
 
 from sessiondb import Store
@@ -96,14 +95,7 @@ def first_search(store: Path) -> tuple[float, int]:
 def build_beside_a_writer(store: Path) -> tuple[float, int, float]:
     """Its seconds and peak memory, and the writer's longest wait."""
     assert not index_files(cached(store))
-    fresh = multiprocessing.get_context("spawn")
-    with fresh.Manager() as manager, fresh.Pool(2) as pool:
-        ready, done = manager.Event(), manager.Event()
-        writer = pool.apply_async(keep_writing, (store, ready, done))
-        assert ready.wait(30)
-        seconds, peak = pool.apply(first_search, (store,))
-        done.set()
-        return seconds, peak, writer.get()
+    return beside_a_writer(first_search, store)
 
 
 def by_building(small: Path, large: Path, _: Path) -> Iterator[Row]:
