@@ -8,6 +8,7 @@ from sessiondb.core.lifecycle import find_visible, insert_session, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.process import ProcessId
+from sessiondb.rows import claims, sessions
 from sessiondb.session import Session
 
 
@@ -53,7 +54,8 @@ class Claim:
             row = find_visible(tx, self._claim.name)
             return Session(self._core, tx, row, claim=self._claim) if row else None
 
-        return self._core.read(work, self._claim.name)
+        name = self._claim.name
+        return self._core.read(work, name, [claims.token_query(name), *sessions.handle_queries(name)])
 
     def release(self) -> None:
         """End the claim. Doing so again, or after it was lost, does nothing."""

@@ -147,7 +147,7 @@ class Log(Handle):
     def delete_branch(self, name: str) -> bool:
         """Whether there was one. Its entries stay until `trim`."""
         name = _branch_name(name)
-        with self._write(NOTHING_NEW) as write:
+        with self._write(NOTHING_NEW, name) as write:
             if tip := branches.find(write.tx, self._key, name):
                 changes.keep_loose(write.tx, self._key, tip.key)
                 branches.delete(write.tx, self._key, name)

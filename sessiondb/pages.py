@@ -146,21 +146,26 @@ class Pages(MutableMapping[str, Any]):
 
     def _scan(self, prefix: str, reverse: bool, after: str | None, limit: int) -> Iterator[Page]:
         def step(tx: Transaction) -> tuple[list[PageRow], bool]:
-            names = pages.names(tx, self._key, prefix, reverse=reverse, after=after, limit=min(limit, _PAGES_PER_STEP))
+            """Its pages, and whether there may be more. A large value takes a query of its own."""
+            largest = _BYTES_PER_STEP // max(count, 1)
+            found = pages.scan(tx, self._key, prefix, reverse=reverse, after=after, limit=count, largest=largest)
             rows, size = [], 0
-            for name in names:
-                rows.append(row := pages.find(tx, self._key, name) or PageRow(name, None, 0))
+            for row in found:
+                rows.append(row := (pages.find(tx, self._key, row.name) or row) if row.stored is None else row)
                 size += len(row.stored) if isinstance(row.stored, str | bytes) else 0
                 if size > _BYTES_PER_STEP:
                     return rows, True
-            return rows, len(rows) == _PAGES_PER_STEP
+            return rows, len(rows) == count
 
-        more = True
-        while more:
+        count = min(limit, _PAGES_PER_STEP)
+        while True:
             rows, more = self._session._read(step)
             for row in rows:
                 after, limit = row.name, limit - 1
                 yield self._page(row)
+            if not (more and limit):
+                return
+            count = min(limit, _PAGES_PER_STEP, 2 * len(rows))  # fewer among large values, which cost time to measure
 
     def _page(self, row: PageRow) -> Page:
         try:

@@ -194,7 +194,7 @@ class Store:
             _require_protocol(row, protocol)
             return Session(self._core, tx, row)
 
-        return _undamaged(self._core.read(work, name))
+        return _undamaged(self._core.read(work, name, sessions.handle_queries(name)))
 
     def list(
         self,

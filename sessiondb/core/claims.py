@@ -119,8 +119,7 @@ class Claims(atfork.Hooks):
             raise ExistsError(f"{name} is reserved by process {claim.holder.pid}; wait, or choose another id")
 
     def require_held(self, tx: Transaction, own: OwnClaim) -> None:
-        claim = claim_rows.find(tx, own.name)
-        if not (own.is_held and claim and claim.token == own.token):
+        if not (own.is_held and claim_rows.has_token(tx, own.name, own.token)):
             raise lost(own.name)
 
     def take(self, tx: Transaction, name: Name, lease: float | None) -> OwnClaim:

@@ -52,6 +52,14 @@ class Write:
         self.now, self.revision = tx.now(), head.revision + 1
         self.appended = 0  # entries
 
+    def head_after(self, order: int, moved: str | None) -> sessions.Head:
+        """The head once it is recorded. It describes no branch if one may have `moved`."""
+        head = self.head._replace(revision=self.revision, write_order=order)
+        if moved is None:
+            return head
+        last_seq = head.last_seq + self.appended if self.appended else head.last_seq
+        return head._replace(last_seq=last_seq, branch=None, tip=None, tip_id=None, may_continue=False)
+
 
 class Handle:
     """The base of `Session`: its attributes, and the checks around each of its reads and writes."""
@@ -172,7 +180,7 @@ class Handle:
                 raise self._deleted()
             return work(tx)
 
-        return self._core.read(checked, self._name)
+        return self._core.read(checked, self._name, [sessions.exists_query(self._row)])
 
     def _is_behind(self, stored_revision: int) -> bool:
         """Whether others have written since it read. It is ahead while a write of its own is being committed."""
@@ -183,22 +191,27 @@ class Handle:
 
     @contextmanager
     def _write(self, admission: Admission, branch: str | None = None) -> Steps[Write]:
-        """A write to this session, with the tip of `branch` at hand. It is recorded if the block changes any row."""
-        with self._lock().held(), self._core.write(admission, self._name) as tx:
+        """A write to this session, which may move `branch` and no other. It is recorded if it changes any row."""
+        first = [sessions.head_query(self._name, branch)]
+        with self._lock().held(), self._core.write(admission, self._name, first) as tx:
             head = self._check_claim(tx, branch)
             if head is None:
                 raise self._deleted()
             write, changed_before = Write(tx, head), tx.rows_changed
             yield write
             if tx.rows_changed != changed_before:
-                self._record(write, write.now if tx.is_activity else None)
+                order = self._record(write, write.now if tx.is_activity else None)
+                if tx.is_block:
+                    sessions.remember_head(tx, self._row, write.head_after(order, branch))
 
-    def _record(self, write: Write, at: int | None) -> None:
-        record_write(write.tx, write.head, at, appended=write.appended)
+    def _record(self, write: Write, at: int | None) -> int:
+        """Returns the session's place in the order of writes."""
+        order = record_write(write.tx, write.head, at, appended=write.appended)
         known = self._known
         undisturbed = write.revision if known.undisturbed_revision == write.head.revision else NEVER_STORED
         updated_at = known.updated_at if at is None else at
         self._learn(write.tx, _Known(write.revision, updated_at, undisturbed, *known[3:]))
+        return order
 
     def _lock(self) -> HandleLock:
         # Made on first use, as most handles of a listing never write.
@@ -247,5 +260,10 @@ class Handle:
 
 
 def _read_known(tx: Transaction, row: SessionRow) -> _Known:
+<<<<<<< HEAD
     data, labels = sessions.read_data_and_labels(tx, row.key)
     return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels, row.protocol)
+=======
+    data, labels = sessions.read_data_and_labels(tx, row)
+    return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels)
+>>>>>>> bbe7422 (Send PostgreSQL statements in batches, and ask nothing twice in a transaction)

@@ -39,17 +39,18 @@ def record_write(
     appended: int = 0,
     revision: int | None = None,
     order: int | None = None,
-) -> None:
+) -> int:
     """End a write to a session: set its time, give it the next revision, and put it first in the order of writes.
 
     With no time the write is not activity, and only the revision moves. A session that is loaded with a past has a
-    `revision` and an `order` of its own.
+    `revision` and an `order` of its own. Returns its place in the order.
     """
     if at is None:
         order = None
     elif order is None and not _is_first_already(head, at):
         order = max(at, head.others_newest_order + 1)
     sessions.touch(tx, head.key, revision or head.revision + 1, at, order, appended)
+    return head.write_order if order is None else order
 
 
 def next_order(tx: Transaction, now: int) -> int:

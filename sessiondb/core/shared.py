@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
@@ -11,8 +11,11 @@ from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
 from sessiondb.core.prune.automatic import Pruner
 from sessiondb.engine import Engine, Transaction
+from sessiondb.engine.transaction import Query
 from sessiondb.errors import SessionDBError
 from sessiondb.records import Name
+from sessiondb.rows import claims as claim_rows
+from sessiondb.rows import sessions
 from sessiondb.system.interrupts import Steps, always, contextmanager
 
 if TYPE_CHECKING:
@@ -38,13 +41,13 @@ class Core:
         return PolicyAdmission(self.policy, scope) if self.policy else NOTHING_NEW
 
     @contextmanager
-    def write(self, admission: Admission, name: Name | None = None) -> Steps[Transaction]:
+    def write(self, admission: Admission, name: Name | None = None, first: Sequence[Query] = ()) -> Steps[Transaction]:
         """One exclusive transaction, or a savepoint of the one that the caller is in.
 
         All the text that it stores must have come through `admission`. Give `name` if it concerns no other.
         """
         try:
-            with self.engine.write(name) as tx:
+            with self.engine.write(name, first) as tx:
                 admission.verify(tx)
                 yield tx
         except SessionDBError as error:
@@ -54,7 +57,16 @@ class Core:
 
     @contextmanager
     def transaction(self, name: Name | None = None, *, touch: bool = True) -> Steps[None]:
-        with self.engine.transaction(name) as tx, always(functools.partial(setattr, tx, "is_activity", tx.is_activity)):
+        # With a name, all that getting its session and writing to it will ask.
+        first = (
+            (*sessions.handle_queries(name), sessions.head_query(name, "main"), claim_rows.token_query(name))
+            if name
+            else ()
+        )
+        with (
+            self.engine.transaction(name, first) as tx,
+            always(functools.partial(setattr, tx, "is_activity", tx.is_activity)),
+        ):
             tx.is_activity &= touch
             yield
         self._after_write()

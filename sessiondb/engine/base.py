@@ -6,10 +6,10 @@ import contextlib
 import sys
 import time
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from sessiondb.engine.transaction import Savepoint, Transaction
+from sessiondb.engine.transaction import Query, Savepoint, Transaction
 from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_event, log_failure
 from sessiondb.records import SECOND, Name, is_time
 from sessiondb.system import callers
@@ -95,13 +95,15 @@ class Engine(abc.ABC):
         self._is_closing = False
         _engines.add(self)
 
-    def read(self, work: Callable[[Transaction], T], name: Name | None = None) -> T:
-        """Run `work` on one snapshot. Give `name` if it concerns no other."""
+    def read(self, work: Callable[[Transaction], T], name: Name | None = None, first: Sequence[Query] = ()) -> T:
+        """Run `work` on one snapshot. Give `name` if it concerns no other, and as `first` what it will `recall`."""
         caller = callers.current()
         if tx := self._open_transaction(caller):
             tx.join(name)
+            tx.ask_together(first)
             return work(tx)
         tx = self._new_transaction(caller, writes=False)
+        tx.wanted_first = first
         with always(tx.end):
             tx.begin(self.deadline())
             result = work(tx)
@@ -113,7 +115,9 @@ class Engine(abc.ABC):
         return self.read(work)
 
     @contextmanager
-    def write(self, name: Name | None = None, *, timeout: float | None = None) -> Steps[Transaction]:
+    def write(
+        self, name: Name | None = None, first: Sequence[Query] = (), *, timeout: float | None = None
+    ) -> Steps[Transaction]:
         """The exclusive section. What the block does lands whole, or if it raises not at all.
 
         If it concerns one `name` only, an engine may let writes to other names run meanwhile.
@@ -132,6 +136,7 @@ class Engine(abc.ABC):
             return
         self.refuse_to_wait_for_self(caller)
         tx = self._new_transaction(caller, writes=True, name=name)
+        tx.wanted_first = first
         with always(tx.end):
             asked_at = time.monotonic()
             tx.begin(self.deadline(timeout))
@@ -143,10 +148,15 @@ class Engine(abc.ABC):
             log_event("debug", "a write to %r waited %.1f ms to begin", self.location, waited * 1000)
 
     @contextmanager
-    def transaction(self, name: Name | None = None) -> Steps[Transaction]:
+    def transaction(self, name: Name | None = None, first: Sequence[Query] = ()) -> Steps[Transaction]:
         """A write that all the caller's reads and writes join."""
-        with self.write(name) as tx, self._as_block(tx):
-            yield tx
+        with self.write(name, first) as tx:
+            is_nested = tx.is_block
+            with self._as_block(tx):
+                yield tx
+            if is_nested:
+                tx.require_open()
+                tx.connection.flush()  # so that a failure of its statements is its own
 
     @contextmanager
     def snapshot(self) -> Steps[None]:

@@ -5,6 +5,7 @@ interrupt cut it short.
 """
 
 import abc
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,11 +17,17 @@ if TYPE_CHECKING:
     from sessiondb.engine.base import Engine
 
 Row = tuple[Any, ...]
+Query = tuple[Any, ...]  # a statement, then its parameters
 Action = Callable[[], object]
+
+_MOST_KNOWN = 32
 
 
 class Connection(Protocol):
-    """What a transaction needs of either engine's connection. Statements have `?` for their parameters."""
+    """What a transaction needs of either engine's connection. Statements have `?` for their parameters.
+
+    `defer` may keep a statement for the next that needs an answer, or for `flush`, which then raises its error.
+    """
 
     location: str
     inherited: bool  # through `os.fork`
@@ -31,6 +38,8 @@ class Connection(Protocol):
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int: ...
     def insert(self, sql: str, parameters: Sequence[object]) -> int: ...
+    def defer(self, sql: str, parameters: Sequence[object] = ()) -> object: ...
+    def flush(self) -> None: ...
     def structural_faults(self) -> list[str]: ...
 
 
@@ -44,15 +53,18 @@ class Transaction(abc.ABC):
         self.is_block = False  # the caller's own code runs inside it
         self.may_have_landed = False
         self.rows_changed = 0
+        self.wanted_first: Sequence[Query] = ()  # which `begin` may ask at once, to save `recall` a round trip
+        self.known: dict[Query, list[Row]] = {}  # answers that still hold; any change empties it
         self.written: set[Hashable] = set()  # the keys of what has been changed, for the layers above
         self.is_activity = True  # whether its writes count as that, for the layers above
         self.last_checks: dict[object, Action] = {}  # run just before the commit, and may raise
         self.if_not_durable: list[Action] = []  # run if it commits but its sync fails, so the caller gets no result
         self._engine = engine
         self._connection: Connection | None = None
-        self._committed = self._ending = self._ended = self._broken = False
+        self._committed = self._ending = self._ended = False
+        self._broken = False  # a savepoint could not be rolled back
         self._pending_sync: Action | None = None  # left by a commit that did not wait for the disk
-        self._depth = 0
+        self._savepoints = 0
         self._on_rollback: list[Action] = []
         self._on_commit: list[Action] = []
 
@@ -77,14 +89,34 @@ class Transaction(abc.ABC):
         rows = self.connection.query(sql, parameters)
         return rows[0] if rows else None
 
+    def recall(self, query: Query) -> list[Row]:
+        """As `all`, but it does not ask twice. Only for rows that no other writer can change meanwhile."""
+        if query not in self.known:
+            return self.remember(query, self.connection.query(query[0], query[1:]))
+        return self.known[query]
+
+    def remember(self, query: Query, rows: list[Row]) -> list[Row]:
+        if len(self.known) >= _MOST_KNOWN:
+            self.known.clear()
+        self.known[query] = rows
+        return rows
+
     def execute(self, sql: str, *parameters: object) -> int:
         """Returns the number of rows changed."""
+        self.known.clear()
         changed = self.connection.execute(sql, parameters)
         self.rows_changed += changed
         return changed
 
+    def change_one(self, sql: str, *parameters: object) -> None:
+        """For a statement that is sure to change one row, so that nobody need wait for its answer."""
+        self.known.clear()
+        self.rows_changed += 1
+        self.connection.defer(sql, parameters)
+
     def insert(self, sql: str, *parameters: object) -> int:
         """Insert one row into a table whose `key` the database chooses, and return that key."""
+        self.known.clear()
         self.rows_changed += 1
         return self.connection.insert(sql, parameters)
 
@@ -107,6 +139,9 @@ class Transaction(abc.ABC):
         """Let another call run in it, which concerns only `name` if that is given."""
         self.require_open()
 
+    def ask_together(self, queries: Sequence[Query]) -> None:  # noqa: B027 - not every engine has round trips
+        """For what is about to be recalled."""
+
     def commit(self) -> None:
         if self._ending and not self.writes:  # closing the store has ended this snapshot
             return
@@ -123,6 +158,7 @@ class Transaction(abc.ABC):
 
     def end(self) -> None:
         self._ending = True
+        self.known.clear()
         if not self._committed:
             self._undo(0, 0)
         self._on_rollback.clear()  # they refer to handles and to this, a cycle that would keep dropped claims
@@ -158,7 +194,7 @@ class Transaction(abc.ABC):
         """Roll back, and let go of whatever `begin` got as far as taking."""
 
     def _begin_savepoint(self, name: str) -> None:
-        self.connection.execute(f"SAVEPOINT {name}")
+        self.connection.defer(f"SAVEPOINT {name}")
 
     def _undo(self, rollbacks_kept: int, commits_kept: int) -> None:
         del self._on_commit[commits_kept:]
@@ -168,32 +204,40 @@ class Transaction(abc.ABC):
 
 
 class Savepoint:
-    """A write inside an open transaction. If it fails, only its own changes are undone."""
+    """A write inside an open transaction. If it fails, only its own changes are undone.
+
+    A deferred statement may fail after its savepoint has ended. Those begun since then never reached the database, and
+    no name is used twice, so they cannot be rolled back to: the failure stands up to a savepoint that contains it.
+    """
 
     def __init__(self, tx: Transaction) -> None:
-        self._tx, self._depth, self._name = tx, tx._depth, f"level_{tx._depth}"
+        tx._savepoints += 1
+        self._tx, self._name = tx, f"write_{tx._savepoints}"
         self._earlier_actions = len(tx._on_rollback), len(tx._on_commit)
         self._open = False
 
     def begin(self) -> None:
         self._tx._begin_savepoint(self._name)
         self._open = True
-        self._tx._depth = self._depth + 1
 
     def commit(self) -> None:
         self._tx.require_open()
         self._open = False
-        self._tx.connection.execute(f"RELEASE {self._name}")
+        self._tx.connection.defer(f"RELEASE {self._name}")
 
     def end(self) -> None:
-        self._tx._depth = self._depth
         if self._open:
-            self._tx._undo(*self._earlier_actions)
+            tx = self._tx
+            tx.known.clear()
+            tx._undo(*self._earlier_actions)
+            with contextlib.suppress(SessionDBError):
+                tx.connection.flush()
             try:
-                for verb in ("ROLLBACK TO", "RELEASE"):
-                    self._tx.connection.execute(f"{verb} {self._name}")
+                tx.connection.execute(f"ROLLBACK TO {self._name}")
+                tx.connection.execute(f"RELEASE {self._name}")
+                tx._broken = False
             except SessionDBError:
-                self._tx._broken = True
+                tx._broken = True
             self._open = False
 
 

@@ -39,7 +39,7 @@ def tips(tx: Transaction, session: int) -> list[int]:
 
 
 def put(tx: Transaction, session: int, name: str, tip: int | None) -> None:
-    tx.execute(
+    tx.change_one(
         "INSERT INTO branches (session_key, name, tip) VALUES (?, ?, ?) "
         "ON CONFLICT (session_key, name) DO UPDATE SET tip = excluded.tip",
         session,

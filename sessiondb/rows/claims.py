@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
 from sessiondb.engine.base import PresenceLock
+from sessiondb.engine.transaction import Query
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.rows.columns import from_process, process_columns
@@ -35,6 +36,14 @@ def find(tx: Transaction, name: Name) -> ClaimRow | None:
     return _row(columns) if columns else None
 
 
+def token_query(name: Name) -> Query:
+    return "SELECT token FROM claims WHERE scope = ? AND id = ?", *name
+
+
+def has_token(tx: Transaction, name: Name, token: str) -> bool:
+    return tx.recall(token_query(name)) == [(token,)]
+
+
 def in_scope(tx: Transaction, scope: str | None) -> list[ClaimRow]:
     return [_row(c) for c in tx.all(f"{_SELECT} WHERE scope = coalesce(?, scope) ORDER BY scope, id", scope)]
 
@@ -53,7 +62,7 @@ def sample(tx: Transaction, limit: int) -> list[ClaimRow]:
 
 
 def insert(tx: Transaction, row: ClaimRow) -> None:
-    tx.execute(
+    tx.change_one(
         f"INSERT INTO claims ({_COLUMNS}) VALUES ({', '.join('?' * 12)})",
         *row.name,
         row.token,

@@ -40,6 +40,9 @@ _INSERT_JSON, _INSERT_BYTES = for_json_and_bytes(
     "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) SELECT ?, ?, ?, ?, ?, ?, ?, {} "
     "FROM runs WHERE key = ? AND NOT sealed ON CONFLICT (key) DO NOTHING"
 )
+_ADD_JSON, _ADD_BYTES = for_json_and_bytes(
+    "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) VALUES (?, ?, ?, ?, ?, ?, ?, {})"
+)
 _WANTED = f"e.size <= {LARGEST_IN_BATCH} AND e.kind = coalesce(?, e.kind)"
 _VALUE = f"CASE WHEN {_WANTED} THEN e.value END, CASE WHEN {_WANTED} THEN e.bytes END"
 _WITH_PARENT = (
@@ -58,6 +61,13 @@ def insert(tx: Transaction, key: int, family: int, entry: NewEntry) -> bool:
     id, seq, kind, created_at, stored = entry
     sql = _INSERT_BYTES if isinstance(stored, bytes) else _INSERT_JSON
     return tx.execute(sql, key, family, id, seq, kind, created_at, _size(stored), stored, key >> DEPTH_BITS) > 0
+
+
+def insert_at_free_key(tx: Transaction, key: int, family: int, entry: NewEntry) -> None:
+    """For a key that the run is known to take, so that there is no answer to wait for."""
+    id, seq, kind, created_at, stored = entry
+    sql = _ADD_BYTES if isinstance(stored, bytes) else _ADD_JSON
+    tx.change_one(sql, key, family, id, seq, kind, created_at, _size(stored), stored)
 
 
 def set_value(tx: Transaction, key: int, text: str) -> None:

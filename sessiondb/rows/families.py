@@ -12,7 +12,7 @@ _MARK = (
 
 def mark_unswept(tx: Transaction, family: int) -> None:
     housekeeping.count_deletion(tx)  # so that the stamp is new
-    tx.execute(_MARK.format("?, deletions FROM housekeeping"), family)
+    tx.change_one(_MARK.format("?, deletions FROM housekeeping"), family)
 
 
 def mark_all_unswept(tx: Transaction) -> None:

@@ -38,7 +38,7 @@ def deletions(tx: Transaction) -> object:
 
 
 def count_deletion(tx: Transaction) -> None:
-    tx.execute("UPDATE housekeeping SET deletions = deletions + 1")
+    tx.change_one("UPDATE housekeeping SET deletions = deletions + 1")
 
 
 def record_scrub(tx: Transaction, state: str) -> None:

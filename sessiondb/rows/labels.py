@@ -16,7 +16,7 @@ def any_exist(tx: Transaction) -> bool:
 
 
 def put(tx: Transaction, key: int, name: str, value: str) -> None:
-    tx.execute(
+    tx.change_one(
         "INSERT INTO labels (session_key, name, value) VALUES (?, ?, ?) "
         "ON CONFLICT (session_key, name) DO UPDATE SET value = excluded.value",
         key,

@@ -44,22 +44,30 @@ def count(tx: Transaction, key: int) -> int:
     return int(tx.all("SELECT count(*) FROM pages WHERE session_key = ?", key)[0][0])
 
 
-def names(
-    tx: Transaction,
-    key: int,
-    prefix: str,
-    *,
-    reverse: bool = False,
-    after: str | None = None,
-    limit: int | None = None,
-) -> list[str]:
+def names(tx: Transaction, key: int, prefix: str, *, after: str | None = None, limit: int | None = None) -> list[str]:
+    clauses, parameters = _in_range(key, prefix, False, after, limit)
+    return [name for (name,) in tx.all(f"SELECT name FROM pages {clauses}", *parameters)]
+
+
+def scan(
+    tx: Transaction, key: int, prefix: str, *, reverse: bool, after: str | None, limit: int, largest: int
+) -> list[PageRow]:
+    """A value of more than `largest` bytes is left out, as None."""
+    text, raw = (f"CASE WHEN {tx.connection.byte_length.format(c)} <= ? THEN {c} END" for c in ("value", "bytes"))
+    clauses, parameters = _in_range(key, prefix, reverse, after, limit)
+    sql = f"SELECT name, {text}, {raw}, revision, updated_at FROM pages {clauses}"
+    found = tx.all(sql, largest, largest, *parameters)
+    return [PageRow(name, to_value(text, raw), *rest) for name, text, raw, *rest in found]
+
+
+def _in_range(key: int, prefix: str, reverse: bool, after: str | None, limit: int | None) -> tuple[str, list[object]]:
     # A range, not LIKE, which ignores case and has wildcards. One bound a side, so that both use the index.
     low, low_operator, high = prefix, ">=", _past(prefix)
     if after is not None and reverse:
         high = after if high is None else min(high, after)
     elif after is not None and after >= prefix:
         low, low_operator = after, ">"
-    sql = f"SELECT name FROM pages WHERE session_key = ? AND name {low_operator} ?"
+    sql = f"WHERE session_key = ? AND name {low_operator} ?"
     parameters: list[object] = [key, low]
     if high is not None:
         sql += " AND name < ?"
@@ -68,11 +76,11 @@ def names(
     if limit is not None:
         sql += " LIMIT ?"
         parameters.append(limit)
-    return [name for (name,) in tx.all(sql, *parameters)]
+    return sql, parameters
 
 
 def put(tx: Transaction, key: int, name: str, stored: str | bytes, revision: int, now: int) -> None:
-    tx.execute(_PUT_BYTES if isinstance(stored, bytes) else _PUT_JSON, key, name, revision, now, stored)
+    tx.change_one(_PUT_BYTES if isinstance(stored, bytes) else _PUT_JSON, key, name, revision, now, stored)
 
 
 def set_value(tx: Transaction, key: int, name: str, text: str, revision: int) -> None:

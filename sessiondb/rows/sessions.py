@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
+from sessiondb.engine.transaction import Query
 from sessiondb.errors import CorruptError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.rows import families, housekeeping
 from sessiondb.rows.columns import from_process, process_columns, to_process
+from sessiondb.rows.runs import DEPTH_BITS
 
 NEVER_STORED = -1  # a revision that nothing in the database has
 
@@ -53,14 +55,17 @@ class Head(NamedTuple):
     """All that a write must know of its session first, from one statement."""
 
     key: int
+    uid: str
     revision: int
     write_order: int
     others_newest_order: int
     claim_token: str | None
     family: int
     last_seq: int
-    tip: int | None  # of the branch that was asked for
-    tip_id: str | None
+    branch: str | None = None  # which the rest describe
+    tip: int | None = None
+    tip_id: str | None = None
+    may_continue: bool = False  # the key after the tip is free to use, and there is no fork that could take it
 
 
 _COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, " + process_columns(
@@ -71,15 +76,26 @@ SELECT = f"SELECT {_COLUMNS} FROM sessions"
 _LAST_ORDER = 2**62
 _NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {_LAST_ORDER}"
 _HEAD_OF = (
-    f"SELECT s.revision, s.write_order, ({_NEWEST_ORDER} AND key <> s.key), c.token, coalesce(s.family, s.key), "
-    "s.last_seq, {} FROM sessions s LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id {} "
-    "WHERE s.key = ? AND s.uid = ? AND s.scope = ? AND s.id = ?"
+    f"SELECT s.key, s.uid, s.revision, s.write_order, ({_NEWEST_ORDER} AND key <> s.key), c.token, "
+    "coalesce(s.family, s.key), s.last_seq{} FROM sessions s "
+    "LEFT JOIN claims c ON c.scope = s.scope AND c.id = s.id {} WHERE s.scope = ? AND s.id = ?"
 )
-_HEAD = _HEAD_OF.format("NULL, NULL", "")
+_HEAD = _HEAD_OF.format("", "")
 _HEAD_AND_TIP = _HEAD_OF.format(
-    "b.tip, e.id", "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip"
+    ", CAST(? AS TEXT), b.tip, e.id, s.family IS NULL AND NOT EXISTS (SELECT 1 FROM sessions WHERE family = s.key) "
+    f"AND EXISTS (SELECT 1 FROM runs WHERE key = b.tip >> {DEPTH_BITS} AND NOT sealed) "
+    "AND NOT EXISTS (SELECT 1 FROM entries WHERE key = b.tip + 1)",
+    "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip",
 )
+_DATA_AND_LABELS = (
+    "SELECT revision, '', data FROM session_data WHERE session_key = {0} "
+    "UNION ALL SELECT NULL, name, value FROM labels WHERE session_key = {0}"
+)
+_DATA_BY_KEY = _DATA_AND_LABELS.format("?")
+_DATA_BY_NAME = _DATA_AND_LABELS.format("(SELECT key FROM sessions WHERE scope = ? AND id = ?)")
+_FIND = f"{SELECT} WHERE scope = ? AND id = ?"
 _SAME = "key = ? AND uid = ? AND scope = ? AND id = ?"
+_EXISTS = f"SELECT 1 FROM sessions WHERE {_SAME}"
 BATCH = 200
 
 
@@ -88,9 +104,18 @@ def to_row(columns: tuple[Any, ...]) -> SessionRow:
     return SessionRow(key, Name(scope, id), uid, revision, order, protocol, parent, created, updated, to_process(owner))
 
 
+def handle_queries(name: Name) -> tuple[Query, Query]:
+    """What `find` asks, and then `read_data_and_labels`."""
+    return (_FIND, *name), (_DATA_BY_NAME, *name, *name)
+
+
 def find(tx: Transaction, name: Name) -> SessionRow | None:
-    columns = tx.one(f"{SELECT} WHERE scope = ? AND id = ?", *name)
-    return to_row(columns) if columns else None
+    found = tx.recall((_FIND, *name))
+    if not found:
+        return None
+    row = to_row(found[0])
+    tx.remember(exists_query(row), [(1,)])
+    return row
 
 
 def with_key(tx: Transaction, key: int) -> SessionRow | None:
@@ -103,8 +128,12 @@ def find_again(tx: Transaction, row: SessionRow) -> SessionRow | None:
     return to_row(columns) if columns else None
 
 
+def exists_query(row: SessionRow) -> Query:
+    return _EXISTS, *_identity(row)
+
+
 def exists(tx: Transaction, row: SessionRow) -> bool:
-    return tx.one(f"SELECT 1 FROM sessions WHERE {_SAME}", *_identity(row)) is not None
+    return bool(tx.recall(exists_query(row)))
 
 
 def _identity(row: SessionRow) -> tuple[object, ...]:
@@ -112,11 +141,24 @@ def _identity(row: SessionRow) -> tuple[object, ...]:
     return row.key, row.uid, *row.name
 
 
+def head_query(name: Name, branch: str | None) -> Query:
+    return (_HEAD, *name) if branch is None else (_HEAD_AND_TIP, branch, branch, *name)
+
+
 def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
-    found = tx.all(_HEAD, *_identity(row)) if branch is None else tx.all(_HEAD_AND_TIP, branch, *_identity(row))
-    if found and not isinstance(found[0][0], int):
+    """With no `branch` it may describe the main one, if the transaction knows that already."""
+    found = tx.known.get(head_query(row.name, branch or "main")) or tx.recall(head_query(row.name, branch))
+    if not found or found[0][:2] != (row.key, row.uid):
+        return None
+    if not isinstance((head := Head(*found[0])).revision, int):
         raise _damaged()
-    return Head(row.key, *found[0]) if found else None
+    return head
+
+
+def remember_head(tx: Transaction, row: SessionRow, head: Head) -> None:
+    """As a write has left it, so that the next call in its transaction need not ask."""
+    tx.remember(head_query(row.name, head.branch), [head])
+    tx.remember(exists_query(row), [(1,)])
 
 
 def require_head(tx: Transaction, row: SessionRow) -> Head:
@@ -194,7 +236,7 @@ def free_order(tx: Transaction, wanted: int) -> int:
 def touch(tx: Transaction, key: int, revision: int, updated_at: int | None, order: int | None, appended: int) -> None:
     """With no `order` that column is not named, since SQLite would rewrite its indexes even for the same value."""
     move, orders = ("", ()) if order is None else (", write_order = ?", (order,))
-    tx.execute(
+    tx.change_one(
         f"UPDATE sessions SET revision = ?, updated_at = coalesce(?, updated_at), last_seq = last_seq + ?{move} "
         "WHERE key = ?",
         *(revision, updated_at, appended, *orders, key),
@@ -229,7 +271,7 @@ def log_state(tx: Transaction, key: int) -> LogState:
 
 
 def set_log_state(tx: Transaction, key: int, state: LogState) -> None:
-    tx.execute(
+    tx.change_one(
         "UPDATE sessions SET family = ?, last_seq = ?, loose_tips = ? WHERE key = ?",
         None if state.family == key else state.family,
         state.last_seq,
@@ -255,13 +297,9 @@ def read_data(tx: Transaction, key: int) -> Data:
     return Data(*tx.one("SELECT revision, data FROM session_data WHERE session_key = ?", key) or (None, None))
 
 
-def read_data_and_labels(tx: Transaction, key: int) -> tuple[Data, dict[str, str]]:
+def read_data_and_labels(tx: Transaction, row: SessionRow) -> tuple[Data, dict[str, str]]:
     """In one statement, as every handle needs both."""
-    found = tx.all(
-        "SELECT revision, '', data FROM session_data WHERE session_key = ? "
-        "UNION ALL SELECT NULL, name, value FROM labels WHERE session_key = ?",
-        *(key, key),
-    )
+    found = tx.known.get((_DATA_BY_NAME, *row.name, *row.name)) or tx.all(_DATA_BY_KEY, row.key, row.key)
     data = next((Data(revision, text) for revision, name, text in found if name == ""), Data(None, None))
     return data, {name: value for _, name, value in found if name != ""}
 
@@ -282,7 +320,7 @@ def data_revision(tx: Transaction, key: int) -> int | None:
 
 
 def write_data(tx: Transaction, key: int, revision: int, data: str) -> None:
-    tx.execute(
+    tx.change_one(
         "INSERT INTO session_data (session_key, revision, data) VALUES (?, ?, ?) "
         "ON CONFLICT (session_key) DO UPDATE SET revision = excluded.revision, data = excluded.data",
         key,

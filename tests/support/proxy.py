@@ -39,6 +39,7 @@ class Proxy:
         self.url = at_port(url, server, self.port)
         self._links, self._threads = [], []
         self._is_cut, self._trap = False, None
+        self.sends = 0  # by clients; each is at most one round trip
 
     def __enter__(self):
         self._acceptor = threading.Thread(target=self._accept)
@@ -90,6 +91,7 @@ class Proxy:
                 if not (data := source.recv(65536)) or link.silent:
                     break
                 if source is link.client:
+                    self.sends += 1
                     link.server.sendall(self._spring_trap(link, data))
                 elif link.close_at_answer:
                     break

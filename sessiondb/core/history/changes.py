@@ -17,10 +17,16 @@ def new_id(seq: int) -> str:
     return f"{seq:08x}{os.urandom(4).hex()}"
 
 
-def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry) -> int:
-    """Returns its key. It continues its parent's run if nothing else has, even a run that a fork began."""
+def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry, *, may_continue: bool = False) -> int:
+    """Returns its key. It continues its parent's run if nothing else has, even a run that a fork began.
+
+    With `may_continue` the caller knows that nothing has, or can.
+    """
     if parent and parent & runs.MAX_DEPTH == runs.MAX_DEPTH:
         raise InvalidInputError(f"a branch holds at most {runs.MAX_DEPTH:,} entries; continue on an empty one")
+    if parent is not None and may_continue:
+        entries.insert_at_free_key(tx, parent + 1, family, entry)
+        return parent + 1
     if parent is not None and entries.insert(tx, parent + 1, family, entry):
         return parent + 1
     key = runs.start(tx, family, parent)
@@ -33,10 +39,11 @@ def append(tx: Transaction, head: sessions.Head, branch: str, kind: str, now: in
     """The caller moves `last_seq` on."""
     if not isinstance(head.last_seq, int):
         raise tree.broken()
-    added, tip = [], head.tip
+    added, tip, may_continue = [], head.tip, head.may_continue
     for seq, (id, stored) in enumerate(items, head.last_seq + 1):
         added.append(entry := NewEntry(id or new_id(seq), seq, kind, now, stored))
-        tip = add_entry(tx, head.family, tip, entry)
+        tip = add_entry(tx, head.family, tip, entry, may_continue=may_continue)
+        may_continue = True  # nobody else sees that entry yet
     branches.put(tx, head.key, branch, tip)
     return added
 

@@ -6,19 +6,21 @@ import os
 import re
 import socket
 import time
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors, waiting
-from psycopg.pq import TransactionStatus
+from psycopg.pq import PipelineStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from sessiondb.engine.postgres.address import Address
-from sessiondb.engine.postgres.wire import Wire
+from sessiondb.engine.postgres.wire import Receiver, Wire
 from sessiondb.engine.transaction import Row, inherited_in_use
 from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
 from sessiondb.system import callers, files
+
+T = TypeVar("T")
 
 _TICK = 0.05
 _SHORTEST_SILENCE, _GRACE = 2.0, 0.5
@@ -28,8 +30,10 @@ _WORTH_WAITING_OUT = re.compile(
 )
 # The server does not count a client as idle while it is sending it rows. These end one that has gone by then.
 _WATCH_THE_SOCKET = (
-    "SET tcp_user_timeout = '20s'; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; "
-    "SET tcp_keepalives_count = 2"
+    "tcp_user_timeout = '20s'",
+    "tcp_keepalives_idle = 10",
+    "tcp_keepalives_interval = 5",
+    "tcp_keepalives_count = 2",
 )
 _ADVICE: dict[type[BaseException], str] = {
     errors.QueryCanceled: "if the role or the database has a statement_timeout, raise it",
@@ -60,11 +64,18 @@ class _Driver(psycopg.Connection[Row]):
     def __del__(self, *_: Any) -> None:
         """No warning: a store need not be closed before exit, and a forked child must not close its parent's."""
 
+    @property
+    def is_mid_exchange(self) -> bool:
+        libpq = self.pgconn
+        return not self.closed and (
+            libpq.transaction_status == TransactionStatus.ACTIVE or libpq.pipeline_status != PipelineStatus.OFF
+        )
+
     def wait(self, gen: Generator[Any, Any, Any], interval: float = _TICK, *_: Any, **__: Any) -> Any:
         try:
             return waiting.wait(self._watched(gen), self.pgconn.socket, interval=_TICK)
         except BaseException as error:
-            if self.pgconn.transaction_status == TransactionStatus.ACTIVE:
+            if self.is_mid_exchange:
                 if not isinstance(error, errors.ConnectionTimeout):
                     # A backend that waits for a lock does not notice a closed socket, and would keep its place.
                     with contextlib.suppress(psycopg.Error, OSError):
@@ -98,6 +109,7 @@ class PostgresConnection:
         self.inherited = False
         self.driver = self._connect(deadline)
         self._wire = Wire(self.driver)
+        self.last_heard = time.monotonic()
         self.is_direct = False  # and not through a pooler, where the next transaction may have another backend
 
     @property
@@ -115,26 +127,44 @@ class PostgresConnection:
 
     def set_up(self, settings: list[str]) -> None:
         """A direct connection gets `settings` for good."""
-        [(backend, encoding)] = self.script("SELECT pg_backend_pid(), current_setting('server_encoding')")
+        [(backend, encoding)] = self.query("SELECT pg_backend_pid(), current_setting('server_encoding')")
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StorageError(f"{self.location!r} has the encoding {encoding}; use a database in UTF8")
         if backend == self.driver.info.backend_pid:  # a pooler makes up the pid that it announces
-            self.execute(";".join([_WATCH_THE_SOCKET, *(f"SET {setting}" for setting in settings)]))
+            for setting in (*_WATCH_THE_SOCKET, *settings):
+                self.defer(f"SET {setting}")
+            self.flush()
             # From the first use: a client that hangs between a statement and its values does not count as idle either.
             self.is_direct = self._wire.may_prepare = True
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        return self._wire.rows(self._run(sql, parameters))
+        self._guarded(self._wire.queue, sql, parameters)
+        return self._wire.rows(self._send())
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self._run(sql, parameters or None).command_tuples or 0
+        self._guarded(self._wire.queue, sql, parameters or None)
+        return self._send().command_tuples or 0
 
     def insert(self, sql: str, parameters: Sequence[object]) -> int:
         return int(self.query(sql + " RETURNING key", parameters)[0][0])
 
-    def script(self, sql: str) -> list[Row]:
-        """Several statements in one round trip. Returns the rows of the last."""
-        return self._wire.rows(self._run(sql, None))
+    def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
+        self._guarded(self._wire.queue, sql, parameters or None)
+        if self._wire.is_full:
+            self.flush()
+
+    def defer_query(self, sql: str, parameters: Sequence[object], receiver: Receiver) -> None:
+        """`receiver` gets the rows once they come, even if a later statement has failed."""
+        self._guarded(self._wire.queue, sql, parameters, receiver)
+
+    def flush(self) -> None:
+        if self._wire.queued:
+            self._send()
+
+    def roll_back(self) -> None:
+        self._wire.discard()
+        if not self.is_idle:
+            self.execute("ROLLBACK")
 
     def structural_faults(self) -> list[str]:
         return []  # the server's own business
@@ -175,14 +205,23 @@ class PostgresConnection:
         return kind(f"cannot use {self.location!r}: {cause}; {_ADVICE.get(type(error), advice)}")
 
     def _status(self) -> int | None:
-        return None if self.inherited else self.driver.pgconn.transaction_status
+        return None if self.inherited or self.driver.is_mid_exchange else self.driver.pgconn.transaction_status
 
-    def _run(self, sql: str, parameters: Sequence[object] | None) -> PGresult:
+    def _send(self) -> PGresult:
+        if not self.inherited and self.driver.is_mid_exchange:  # an interrupt cut the clean-up after another short
+            self.driver.close()
+        result = self._guarded(self._wire.send)
+        self.last_heard = time.monotonic()
+        return result
+
+    def _guarded(self, action: Callable[..., T], *arguments: object) -> T:
         if self.inherited:
             raise inherited_in_use(self.location)
         try:
-            return self._wire.script(sql) if parameters is None else self._wire.run(sql, parameters)
+            return action(*arguments)
         except psycopg.Error as error:
+            if self.driver.is_mid_exchange:
+                self.driver.close()
             failure = self.translate(error)
         raise failure  # with no chain: the driver's error carries the connection, and so the password
 
@@ -200,7 +239,7 @@ class PostgresConnection:
             failure = files.failure(f"use {self.location!r}", error)
         except (psycopg.Error, UnicodeError) as error:
             failure = files.out_of_descriptors(self.location) or self._not_connected(str(error), hosts)
-        raise failure  # with no chain, as in `_run`
+        raise failure  # with no chain, as in `_guarded`
 
     def _not_connected(self, message: str, hosts: list[str]) -> StorageError:
         # After several attempts psycopg gives the last failure, and then a list of all. Indented lines are hints.

@@ -5,11 +5,12 @@ exclusively. Locks end with their transaction, so a transaction pooler can stand
 locks' numbers are part of the format.
 """
 
+import functools
 import hashlib
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from sessiondb.engine import versions
@@ -18,7 +19,7 @@ from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.connection import Cancelled, ConnectionLost, PostgresConnection
 from sessiondb.engine.postgres.pool import Pool
 from sessiondb.engine.postgres.search_index import ALL_TABLES, IndexTables
-from sessiondb.engine.transaction import Row, Transaction
+from sessiondb.engine.transaction import Query, Row, Transaction
 from sessiondb.errors import BusyError, InvalidInputError, StorageError
 from sessiondb.records import SECOND, Name
 from sessiondb.system import atfork, callers, files
@@ -31,7 +32,10 @@ _TIMER_SLACK = 0.05  # by which the server's timer may be ahead of ours
 # A write whose client has been quiet for `timeout`, within these bounds, is ended by the server. The upper one is less
 # than the default timeout, so that the writers behind it get through.
 _QUIET_BOUNDS = (5.0, 20.0)
+# A call asks the server again if it has not been heard from for this long, so that a client at work is not quiet.
+_LONGEST_UNASKED = 0.25
 _LONGEST_MILLISECONDS = 2**31 - 1
+_CLOCK = "SELECT CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 # Every other value waits for the server's own disk, and some for a standby too.
 _INSIST_ON_FLUSH = (
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
@@ -48,6 +52,7 @@ class _PostgresTransaction(Transaction):
     server: PostgresConnection
     other_lock = ""  # a statement that takes the place of the store's locks
     isolation = "READ COMMITTED"  # of a write
+    needs_current_schema = True
     clock_offset = 0.0  # of the server's clock from `time.monotonic`
 
     def __init__(self, engine: "PostgresEngine", caller: Caller, writes: bool, name: Name | None = None) -> None:
@@ -56,35 +61,39 @@ class _PostgresTransaction(Transaction):
         self.exclusive = name is None
 
     def begin(self, deadline: float) -> None:
-        [stamps] = self.start(deadline, f", ARRAY({versions.READ_VERSION})")
-        versions.require_head([(stamp,) for stamp in stamps], self._engine.location)
-
-    def start(self, deadline: float, more_columns: str = "") -> list[list[str]]:
-        """In one round trip: begin, take the locks, and read the clock and `more_columns`, which are returned."""
+        """In one round trip: begin, take the locks, read the clock and the version, and ask what is wanted first."""
         engine, locks = self._engine, self.other_lock
         if self.writes and not locks:
             engine.writers.add(self.caller)
             locks = engine.locks_for(self._name)
-        # A statement of its own, so that it sees what the last holder of the locks wrote.
-        last = f"SELECT extract(epoch FROM clock_timestamp()){more_columns}"
         while True:
             self.server, is_new = engine.pool.lend(self, deadline)
             self._connection = self.server
             try:
-                [(seconds, *more)] = self._wait_for_locks(deadline, self._opening(), locks, last)
+                self._defer_opening(deadline, locks)
+                self._wait_for_locks(deadline, locks)
+                return
             except ConnectionLost:
                 if is_new:
                     raise
                 engine.pool.take_back(self)  # it was lost while it lay idle, and nothing has been written yet
-            else:
-                self.clock_offset = engine.clock_offset = float(seconds) - time.monotonic()
-                return more
 
     def join(self, name: Name | None) -> None:
         super().join(name)
+        if time.monotonic() - self.server.last_heard > _LONGEST_UNASKED:
+            self.known.clear()
         if not self.exclusive and name != self._name:
-            self._wait_for_locks(self._engine.deadline(), "", self._engine.locks_for(None), "SELECT 1")
+            deadline, locks = self._engine.deadline(), self._engine.locks_for(None)
+            self.known.clear()
+            self.server.flush()
+            self._defer_locks(deadline, locks)
+            self._wait_for_locks(deadline, locks)
             self.exclusive = True
+
+    def ask_together(self, queries: Sequence[Query]) -> None:
+        if unknown := [query for query in queries if query not in self.known]:
+            self._defer_queries(unknown)
+            self.server.flush()
 
     def _commit(self) -> None:
         try:
@@ -104,35 +113,50 @@ class _PostgresTransaction(Transaction):
         if self._engine.closed:
             self._engine.pool.close_idle()
 
-    def _opening(self) -> str:
-        settings = self._engine.settings
+    def _defer_opening(self, deadline: float, locks: str) -> None:
+        engine, server, settings = self._engine, self.server, self._engine.settings
         mode = f"{self.isolation} READ WRITE" if self.writes else "REPEATABLE READ READ ONLY"
-        statements = [f"BEGIN ISOLATION LEVEL {mode}"]
-        if not self.server.is_direct:
-            statements += (f"SET LOCAL {setting}" for setting in self._engine.server_settings)
+        server.defer(f"BEGIN ISOLATION LEVEL {mode}")
+        for setting in () if server.is_direct else engine.server_settings:
+            server.defer(f"SET LOCAL {setting}")
         if self.writes:
             quiet = min(max(settings.timeout, _QUIET_BOUNDS[0]), _QUIET_BOUNDS[1])
-            statements += [
-                f"SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(quiet)}",
-                "SET LOCAL synchronous_commit = off" if settings.durability == "normal" else _INSIST_ON_FLUSH,
-            ]
-        return ";".join(statements) + ";"
+            server.defer(f"SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(quiet)}")
+            self._defer_locks(deadline, locks)
+            server.defer("SET LOCAL synchronous_commit = off" if settings.durability == "normal" else _INSIST_ON_FLUSH)
+        # Statements of their own, so that they see what the last holder of the locks wrote.
+        version = f"ARRAY({versions.READ_VERSION})" if self.needs_current_schema else "NULL"
+        server.defer_query(f"{_CLOCK}, {version}", (), self._receive_clock_and_version)
+        self._defer_queries(self.wanted_first)
 
-    def _wait_for_locks(self, deadline: float, opening: str, locks: str, last: str) -> list[Row]:
-        left, timeout = max(0.0, deadline - time.monotonic()), self._engine.settings.timeout
-        if locks:
-            # lock_timeout starts afresh for the second lock; but a short statement_timeout could fail a free one.
-            limit, usual = ("statement", 0) if left > 0.05 else ("lock", _milliseconds(timeout))
-            locks = f"SET LOCAL {limit}_timeout = {_milliseconds(left)}; {locks}; SET LOCAL {limit}_timeout = {usual};"
-        self.server.expect_answers_within(left, cancellable=True)
+    def _defer_queries(self, queries: Sequence[Query]) -> None:
+        for query in queries:
+            self.server.defer_query(query[0], query[1:], functools.partial(self.remember, query))
+
+    def _receive_clock_and_version(self, rows: list[Row]) -> None:
+        [(seconds, stamps)] = rows
+        self.clock_offset = self._engine.clock_offset = seconds - time.monotonic()
+        if self.needs_current_schema:
+            versions.require_head([(stamp,) for stamp in stamps], self._engine.location)
+
+    def _defer_locks(self, deadline: float, locks: str) -> None:
+        left = deadline - time.monotonic()
+        # lock_timeout starts afresh for the second lock; but a short statement_timeout could fail a free one.
+        limit, usual = ("statement", 0) if left > 0.05 else ("lock", _milliseconds(self._engine.settings.timeout))
+        self.server.defer(f"SET LOCAL {limit}_timeout = {_milliseconds(left)}")
+        self.server.defer(locks)
+        self.server.defer(f"SET LOCAL {limit}_timeout = {usual}")
+
+    def _wait_for_locks(self, deadline: float, locks: str) -> None:
+        self.server.expect_answers_within(max(0.0, deadline - time.monotonic()), cancellable=True)
         try:
-            return self.server.script(opening + locks + last)
+            self.server.flush()
         except Cancelled:
-            if locks and time.monotonic() > deadline - _TIMER_SLACK:  # by the statement_timeout set above
+            if locks and time.monotonic() > deadline - _TIMER_SLACK:  # by the statement_timeout of `_defer_locks`
                 raise self._engine.timed_out() from None
             raise
         finally:
-            self.server.expect_answers_within(timeout)
+            self.server.expect_answers_within(self._engine.settings.timeout)
 
 
 class PostgresEngine(Engine, atfork.Hooks):
@@ -250,8 +274,9 @@ class PostgresEngine(Engine, atfork.Hooks):
     def _on_any_schema(self, *, writes: bool) -> Steps[PostgresConnection]:
         """A transaction that does not ask for the current schema."""
         tx = _PostgresTransaction(self, callers.current(), writes)
+        tx.needs_current_schema = False
         with always(tx.end):
-            tx.start(self.deadline())
+            tx.begin(self.deadline())
             yield tx.server
             tx.commit()
 

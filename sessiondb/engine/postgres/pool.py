@@ -45,9 +45,8 @@ class Pool(atfork.Hooks):
         with atfork.barrier:
             self._waiting.pop(borrower, None)  # if an interrupt ended its wait
         if connection := self._lent.get(borrower):
-            if not connection.is_idle:
-                with contextlib.suppress(SessionDBError):
-                    connection.execute("ROLLBACK")
+            with contextlib.suppress(SessionDBError):
+                connection.roll_back()
             if connection.driver.closed:  # the idle ones may be lost too, and each would take a timeout to find so
                 self.close_idle()
             reusable = connection.is_idle and len(self._idle) < _MOST_IDLE

@@ -82,6 +82,11 @@ class SqliteConnection:
         self.execute(sql, parameters)
         return int(self.query("SELECT last_insert_rowid()")[0][0])
 
+    defer = execute  # there is no round trip to save
+
+    def flush(self) -> None:
+        pass
+
     def structural_faults(self) -> list[str]:
         return [line for (text,) in self.query("PRAGMA integrity_check") if text != "ok" for line in text.splitlines()]
 

@@ -59,13 +59,24 @@ def test_a_connection_lost_before_a_write_has_begun_is_replaced_unnoticed(connec
     (b"COMMIT\0", "after", ["in doubt"]),
 ])  # fmt: skip
 def test_a_write_whose_connection_is_lost_fails_and_is_never_repeated(connect, proxy, marker, how, landed):
-    with connect(proxy.url).open() as session:
+    with connect(proxy.url).open() as session:  # the first entry of a run is answered before the commit is sent
         proxy.fail_at(marker, how)
         with pytest.raises(StorageError) as failure:
             session.append("in doubt")
         assert ("may have landed" in str(failure.value)) == (marker == b"COMMIT\0")
         session.append("next")
         assert logged(session) == [*landed, "next"]
+
+
+@pytest.mark.parametrize(("how", "landed"), [("before", []), ("after", ["in doubt"])])
+def test_a_write_that_is_sent_with_its_commit_is_in_doubt_if_its_connection_is_lost(connect, proxy, how, landed):
+    session = connect(proxy.url).create()
+    session.extend([1, 2])
+    proxy.fail_at(b"in doubt", how)
+    with pytest.raises(StorageError, match="may have landed"):
+        session.append("in doubt")
+    session.append("next")
+    assert logged(session) == [1, 2, *landed, "next"]
 
 
 def test_a_write_whose_connection_is_lost_during_its_commit_lands_once(connect, proxy, postgres, target):
