@@ -260,10 +260,5 @@ class Handle:
 
 
 def _read_known(tx: Transaction, row: SessionRow) -> _Known:
-<<<<<<< HEAD
-    data, labels = sessions.read_data_and_labels(tx, row.key)
-    return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels, row.protocol)
-=======
     data, labels = sessions.read_data_and_labels(tx, row)
-    return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels)
->>>>>>> bbe7422 (Send PostgreSQL statements in batches, and ask nothing twice in a transaction)
+    return _Known(row.revision, row.updated_at, row.revision, _Copy(data), row.owner, row.parent, labels, row.protocol)
