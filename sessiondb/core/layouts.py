@@ -5,12 +5,13 @@ from typing import Any
 
 from sessiondb import values
 
-LANGGRAPH_PROTOCOL = 7101
+LANGGRAPH_PROTOCOLS = (7101, 7102)
+LANGGRAPH_KIND = "langgraph"  # of a thread's entries
 CLAUDE_SUMMARY = "summary"
 
 
 def langgraph_can_resume(page: str, old: Any, new: Any) -> bool:
-    """Whether only text has changed in a thread's page: no id, page name, class name, bytes or pickle."""
+    """Whether only text has changed in a thread's page, or entry: no id, page name, class name, bytes or pickle."""
     return list(_fixed_parts(page, old)) == list(_fixed_parts(page, new))
 
 

@@ -34,7 +34,7 @@ class _Place(NamedTuple):
     part: Literal["data", "page", "label", "entry", "revision"]
     key: int  # of the entry, else of the session
     name: str = ""
-    protocol: int = 0  # of a page's session
+    is_langgraph: bool = False
 
 
 class _Rewrite(NamedTuple):
@@ -145,7 +145,8 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
                 matches.stuck.add(row.name)
         for stretch in family.new_to(row.key):
             for entry in walk.entries_in(tx, stretch, past_damage=True):
-                new, is_stuck = _redacted(matches.rules, _Place("entry", entry.key), entry.stored)
+                place = _Place("entry", entry.key, is_langgraph=entry.kind == layouts.LANGGRAPH_KIND)
+                new, is_stuck = _redacted(matches.rules, place, entry.stored)
                 if new != entry.stored:
                     matches.entries.append(entry.key)
                     matches.holders[row.key] = row.name
@@ -162,7 +163,7 @@ def _own_values(tx: Transaction, row: SessionRow) -> Iterator[tuple[_Place, obje
     yield _Place("data", session), sessions.read_data(tx, session).text
     yield from ((_Place("label", session, name), value) for name, value in labels.of_session(tx, session).items())
     for page in walk.pages_of(tx, session, past_damage=True):
-        yield _Place("page", session, page.name, row.protocol), page.stored
+        yield _Place("page", session, page.name, row.protocol in layouts.LANGGRAPH_PROTOCOLS), page.stored
 
 
 def _redacted(rules: InForce, place: _Place, stored: object) -> tuple[object, bool]:
@@ -175,7 +176,7 @@ def _redacted(rules: InForce, place: _Place, stored: object) -> tuple[object, bo
             return stored, is_stuck
         if place.part == "label":
             return arguments.label_value(result[place.name]), is_stuck
-        if place.protocol == layouts.LANGGRAPH_PROTOCOL and not layouts.langgraph_can_resume(place.name, value, result):
+        if place.is_langgraph and not layouts.langgraph_can_resume(place.name, value, result):
             return stored, True
         return values.encode(result, ""), is_stuck
     except (ValueError, TypeError, RecursionError, RefusedError):  # damaged, too slow to search, or too large now

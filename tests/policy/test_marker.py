@@ -36,8 +36,8 @@ STORES_NO_TEXT = {
     "Store": "get list latest delete claims snapshot delete_directory prune backup check stats __enter__ __exit__ "
     "scopes redact search",
     "Claim": "session release __enter__ __exit__",
-    "Session": "set_protocol refresh mutation close delete entries entry branches delete_branch trim count size __enter__ __exit__ "
-    "search wait follow",
+    "Session": "refresh mutation close delete entries entry branches delete_branch trim count size __enter__ __exit__ "
+    "search wait follow set_protocol",
     "Pages": "read scan names get keys items values delete pop popitem clear __delitem__",
     "Draft": "reload edit get keys items values pop popitem clear __delitem__ __enter__",
     "Policy": "from_file",

@@ -1,20 +1,26 @@
-"""The pages of a thread, and what a policy may change in them. A thread is the session of the same id, with:
+"""Where a thread keeps what, and what a policy may change there. A thread is the session of the same id, with:
 
     checkpoint/NAMESPACE/ID      a `Header`
     value/CHANNEL/ID             a channel's value, from the checkpoint that brought it until it changes
     writes/NAMESPACE/ID/TASK     a list with each `Write` that a task made after a checkpoint
+    bytes/NAME                   long bytes
+    the branches main and state  the items of lists, as `log` describes
 
-This, with the tags in `tagged`, is a permanent format: a change to either takes a new `PROTOCOL`.
+This, with the tags in `tagged` and `log`, is a permanent format: a change to any takes a new `PROTOCOL`.
 """
 
 import hashlib
+from collections.abc import Callable
 from typing import Any, TypedDict
 
+from sessiondb import RefusedError
 from sessiondb.integrations.langgraph import tagged
 
-PROTOCOL = 7101  # not 1, which a program's own sessions in the same scope are likely to have
+PROTOCOL = 7102  # not 1, which a program's own sessions in the same scope are likely to have
+PROTOCOLS = (7101, PROTOCOL)  # 7101 is the same with no log, no pages of bytes and no tags that refer to them
 
-CHECKPOINTS, VALUES, WRITES = "checkpoint/", "value/", "writes/"
+CHECKPOINTS, VALUES, WRITES, BYTES = "checkpoint/", "value/", "writes/", "bytes/"
+PAGES_OF_JSON = (CHECKPOINTS, VALUES, WRITES)
 
 _LONGEST_PART = 300  # three fit in a page name
 
@@ -26,7 +32,7 @@ class Header(TypedDict):
     namespace: str
     id: str
     parent: str | None
-    values: dict[str, Any]  # by channel, numbers, booleans and None, which are shorter than a page's name
+    values: dict[str, Any]  # by channel, those that do not need a page
     pages: dict[str, str]  # by channel, the pages that hold the other values
     checkpoint: Any  # the rest of LangGraph's fields
 
@@ -63,6 +69,22 @@ def _part(text: str) -> str:
     return part
 
 
+def map_values(name: str, page: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of a page, with `change` applied to each channel's value in it."""
+    if name.startswith(CHECKPOINTS):
+        return {**page, "values": {channel: change(value) for channel, value in page["values"].items()}}
+    if name.startswith(WRITES):
+        return [{**write, "value": change(write["value"])} for write in page]
+    return change(page)
+
+
+def unfit(what: str) -> RefusedError:
+    return RefusedError(
+        f"the policy would withhold or alter a part of {what} that LangGraph needs to resume; nothing was written, "
+        "so leave that text out, narrow the rule, or redact rather than withhold"
+    )
+
+
 def is_intact(name: str, given: Any, stored: Any) -> bool:
     """Whether a graph can still resume from a page as the policy stored it.
 
@@ -75,12 +97,17 @@ def is_intact(name: str, given: Any, stored: Any) -> bool:
         return _header_intact(given, stored)
     if name.startswith(WRITES):
         return _writes_intact(given, stored)
-    return _value_intact(given, stored, may_drop=not _is_positional(name.split("/")[1]))
+    return is_value_intact(given, stored, may_drop=not is_positional(name.split("/")[1]))
 
 
 def _header_intact(given: Any, stored: Any) -> bool:
     return (
-        _value_intact(given, stored, may_drop=False)
+        is_value_intact({**given, "values": None}, {**stored, "values": None}, may_drop=False)
+        and "values" in stored
+        and all(
+            is_value_intact(value, stored["values"][channel], may_drop=not is_positional(channel))
+            for channel, value in given["values"].items()
+        )
         and all(stored[field] == given[field] for field in ("namespace", "id", "parent", "pages"))
         # Nothing depends on the time, which a rule for dates would match in every checkpoint.
         and {**stored["checkpoint"], "ts": None} == {**given["checkpoint"], "ts": None}
@@ -90,34 +117,34 @@ def _header_intact(given: Any, stored: Any) -> bool:
 def _writes_intact(given: list[Any], stored: list[Any]) -> bool:
     left = {write["index"]: write for write in stored}
     for write in given:
-        may_drop, kept = not _is_positional(write["channel"]), left.get(write["index"])
+        may_drop, kept = not is_positional(write["channel"]), left.get(write["index"])
         if kept is None and may_drop:
             continue
         if kept is None or any(kept[field] != write[field] for field in ("channel", "task", "path", "index")):
             return False
-        if not _value_intact(write, kept, may_drop=may_drop):
+        if not is_value_intact(write, kept, may_drop=may_drop):
             return False
     return True
 
 
-def _is_positional(channel: str) -> bool:
+def is_positional(channel: str) -> bool:
     """True of LangGraph's own channels: with one answer dropped, the next would go to the wrong interrupt."""
     return channel.startswith("__") and channel not in ("__start__", "__root__")
 
 
-def _value_intact(given: Any, stored: Any, *, may_drop: bool) -> bool:
+def is_value_intact(given: Any, stored: Any, *, may_drop: bool) -> bool:
     if type(stored) is not type(given):
         return False
     if isinstance(given, dict):
         return stored.keys() == given.keys() and all(
             stored[key] == item
             if isinstance(item, str) and tagged.is_fixed(key)
-            else _value_intact(item, stored[key], may_drop=may_drop)
+            else is_value_intact(item, stored[key], may_drop=may_drop)
             for key, item in given.items()
         )
     if isinstance(given, list):
         if len(stored) < len(given) and not (may_drop and all(isinstance(item, dict) for item in given)):
             return False
         rest = iter(given)  # the stored items must match given ones, in the same order
-        return all(any(_value_intact(item, kept, may_drop=may_drop) for item in rest) for kept in stored)
+        return all(any(is_value_intact(item, kept, may_drop=may_drop) for item in rest) for kept in stored)
     return True

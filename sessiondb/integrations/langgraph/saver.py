@@ -21,28 +21,42 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sessiondb import ExistsError, InvalidInputError, Session, Store, aio
-from sessiondb.integrations.access import ClaimContext, StoreAccess, fixed_scope
-from sessiondb.integrations.langgraph import layout, tagged
+from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Session, Store, aio
+from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
+from sessiondb.integrations.langgraph import layout, tagged, upkeep
 from sessiondb.integrations.langgraph.layout import Header, Write
+from sessiondb.integrations.langgraph.memory import Memories, Memory, Origins
 from sessiondb.integrations.langgraph.thread import Thread, config_of
 
 T = TypeVar("T")
+
+_PAGES_PER_TRANSACTION = 200  # of a prune
+_JSON = (str, int, float, dict, list, type(None))
 
 
 class SessionDBSaver(BaseCheckpointSaver[Any]):
     """For `graph.compile(checkpointer=...)`, sync and async. Each thread is the session of that id in `scope`.
 
-    `serde` is as for LangGraph's own savers. The store's policy cannot read what an encrypting one writes.
+    `serde` is as for LangGraph's own savers. The store's policy cannot read what an encrypting one writes. `labels`
+    names the keys of a run's `configurable`, or else of its `metadata`, that become labels of its thread.
     """
 
     def __init__(
-        self, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "", serde: SerializerProtocol | None = None
+        self,
+        db: Store | aio.Store,
+        *,
+        scope: str | os.PathLike[str] = "",
+        serde: SerializerProtocol | None = None,
+        labels: Sequence[str] = (),
     ) -> None:
         super().__init__(serde=serde)
-        self._access = StoreAccess(db, protocol=layout.PROTOCOL)  # shared with the copies that LangGraph makes
+        if isinstance(labels, str | Mapping) or not all(isinstance(key, str) for key in labels):
+            raise InvalidInputError("labels must be a list of the config's keys, as in ['user_id']")
+        # These three are shared with the copies that LangGraph makes.
+        self._access = StoreAccess(db, protocol=layout.PROTOCOL)
+        self._memories, self._origins = Memories(), Origins()
         self._db, self._aio = self._access.db, self._access.aio
-        self._scope = fixed_scope(scope)
+        self._scope, self._label_keys = fixed_scope(scope), tuple(labels)
 
     def claim(self, thread_id: object, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """Hold the thread for a `with` or `async with` block, in which only this saver can write to it.
@@ -52,7 +66,12 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         return self._access.claim(_id(thread_id), scope=self._scope, wait=wait, lease=lease)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._read(config, Thread.load)
+        def load(thread: Thread, header: Header) -> CheckpointTuple:
+            found = thread.load(header)
+            thread.log.memory.has_latest |= not (header["namespace"] or get_checkpoint_id(config))
+            return found
+
+        return self._read(config, load)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -92,76 +111,84 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread_id, namespace = _thread_and_namespace(config)
-        # Encoded before the transaction, for which other writers wait.
+        # Serialized before the transaction, for which other writers wait.
         values = checkpoint["channel_values"]
-        changed = {channel: self._encode(values[channel]) for channel in new_versions if channel in values}
+        changed = {
+            channel: tagged.serialize(self.serde, values[channel]) for channel in new_versions if channel in values
+        }
+        rest = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
         header = Header(
-            metadata=self._encode(get_checkpoint_metadata(config, metadata)),
+            metadata=tagged.encode(self.serde, get_checkpoint_metadata(config, metadata)),
             namespace=namespace,
             id=checkpoint["id"],
             parent=get_checkpoint_id(config),
             values={},
             pages={},
-            checkpoint=self._encode({k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}),
+            checkpoint=tagged.encode(self.serde, rest),
         )
-        self._write(thread_id, lambda thread: thread.put(header, checkpoint, changed))
+        labels = self._labels(config)
+        # If this write is refused, so must be those that follow from it.
+        self._origins.note(thread_id, header["id"], self._origins.find(thread_id, _follows(config)))
+
+        def put(thread: Thread) -> None:
+            thread.put(header, checkpoint, changed)
+            if not labels.items() <= thread.session.labels.items():
+                thread.session.label(labels)
+
+        self._origins.note(thread_id, header["id"], self._write(config, put))
         return config_of(thread_id, namespace, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        thread_id, namespace = _thread_and_namespace(config)
-        name = layout.writes(namespace, config["configurable"]["checkpoint_id"], task_id)
-        encoded = [
+        (_, namespace), id = _thread_and_namespace(config), config["configurable"]["checkpoint_id"]
+        serialized = [
             Write(
                 channel=channel,
-                value=self._encode(value),
+                value=tagged.serialize(self.serde, value),
                 task=task_id,
                 path=task_path,
                 index=WRITES_IDX_MAP.get(channel, index),
             )
             for index, (channel, value) in enumerate(writes)
         ]
-        if encoded:
-            self._write(thread_id, lambda thread: thread.put_writes(name, encoded))
+        if serialized:
+            self._write(config, lambda thread: thread.put_writes(namespace, id, serialized))
 
     def delete_thread(self, thread_id: str) -> None:
-        """Delete the session. A claim on it stays."""
-        with self._db.transaction():
-            if self._thread(thread_id):  # which refuses a session of another kind
-                self._access.delete(_id(thread_id), scope=self._scope)
+        """Delete the session. A claim on it stays, and a run in progress fails at its next write."""
+        with self._db.transaction(id=_id(thread_id), scope=self._scope):
+            if thread := self._to_change(_id(thread_id)):
+                thread.session.delete()
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Reads every thread of the scope. Checkpoints that a later one needs for a `DeltaChannel` stay."""
         if runs := set(_ids(run_ids)):
-            with self._db.transaction():
-                for thread in self._threads(None):
-                    self._change(thread.id, lambda thread: thread.delete_runs(runs))
+            ids = [found.id for found in self._db.list(scope=self._scope) if found.protocol in layout.PROTOCOLS]
+            _each_then_the_claimed(ids, lambda id: self._delete_pages(id, lambda t: upkeep.pages_of_runs(t, runs)))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ExistsError` if the target has checkpoints, as two histories would not make one."""
-
-        def copy(source: Thread, target: Thread) -> None:
-            if target.pages.names(layout.CHECKPOINTS):
-                raise ExistsError(f"LangGraph thread {target.id!r} has checkpoints; delete it, or choose another id")
-            for prefix in (layout.CHECKPOINTS, layout.VALUES, layout.WRITES):
-                for page in source.pages.scan(prefix):
-                    target.store(page.name, page.value)
-
+        name = Name(self._scope, _id(target_thread_id))
         with self._db.transaction():
-            if source := self._thread(source_thread_id):
-                self._write(_id(target_thread_id), lambda target: copy(source, target))
+            source = self._thread(source_thread_id)
+            if source and not self._fork(source, name.id):
+                target = self._to_change(name.id) or self._open(self._access.create(name))
+                if target.pages.names(layout.CHECKPOINTS):
+                    raise ExistsError(f"LangGraph thread {name.id!r} has checkpoints; delete it, or choose another id")
+                upkeep.copy(source, target)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        """`"keep_latest"` keeps each namespace's latest checkpoint, and those that it needs for a `DeltaChannel`."""
-        if strategy not in ("keep_latest", "delete"):
+        """`"keep_latest"` keeps each namespace's latest checkpoint, and those that it needs for a `DeltaChannel`.
+
+        It does not count as activity. If a thread is claimed, it does the others and then raises `ClaimedError`.
+        """
+        if strategy == "delete":
+            _each_then_the_claimed(_ids(thread_ids), self.delete_thread)
+        elif strategy == "keep_latest":
+            _each_then_the_claimed(_ids(thread_ids), self._keep_latest)
+        else:
             raise InvalidInputError("strategy must be 'keep_latest' or 'delete'")
-        with self._db.transaction():
-            for thread_id in _ids(thread_ids):
-                if strategy == "delete":
-                    self.delete_thread(thread_id)
-                else:
-                    self._change(thread_id, Thread.delete_all_but_latest)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """An int, but in a thread that was copied from one of LangGraph's savers, whose versions are padded text."""
@@ -217,42 +244,122 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await self._aio.run(lambda: self.prune(thread_ids, strategy=strategy))
 
-    def _encode(self, value: Any) -> Any:
-        return tagged.encode(self.serde, value)
-
-    def _open(self, session: Session) -> Thread:
-        return Thread(session, self.serde)
+    def _open(self, session: Session, memory: Memory | None = None) -> Thread:
+        return Thread(self._db, session, self.serde, memory or Memory())
 
     def _thread(self, thread_id: object) -> Thread | None:
         """The thread, for reading only."""
         session = self._db.get(_id(thread_id), scope=self._scope)
         return self._open(session) if session else None
 
+    def _to_change(self, thread_id: str) -> Thread | None:
+        session = self._access.writer(Name(self._scope, thread_id))
+        return self._open(session) if session else None
+
     def _threads(self, thread_id: object) -> builtins.list[Thread]:
         """With no id, all the scope's threads. It may have sessions of other kinds too."""
         if thread_id is not None:
             return [thread] if (thread := self._thread(thread_id)) else []
-        return [self._open(found) for found in self._db.list(scope=self._scope) if found.protocol == layout.PROTOCOL]
+        return [self._open(found) for found in self._db.list(scope=self._scope) if found.protocol in layout.PROTOCOLS]
+
+    def _labels(self, config: RunnableConfig) -> dict[str, str]:
+        given = {**config.get("metadata", {}), **config["configurable"]} if self._label_keys else {}
+        return {key: str(given[key]) for key in self._label_keys if given.get(key) is not None}
 
     def _read(self, config: RunnableConfig, work: Callable[[Thread, Header], T]) -> T | None:
         """Call `work` on the checkpoint that `config` names, if there is one."""
-        thread_id, namespace = _thread_and_namespace(config)
-
-        def read(session: Session) -> T | None:
-            thread = self._open(session)
-            header = thread.header(namespace, get_checkpoint_id(config))
-            return work(thread, header) if header else None
-
+        (thread_id, namespace), id = _thread_and_namespace(config), get_checkpoint_id(config)
         with self._db.snapshot():
-            return self._access.read(thread_id, read, scope=self._scope)
+            session = self._db.get(thread_id, scope=self._scope)
+            if not session:
+                if not namespace:  # a run that begins now starts afresh
+                    self._origins.note(thread_id, "", None)
+                    self._origins.note(thread_id, id or "", None)
+                return None
+            memory = self._memories.recall_to_read(session)
+            thread = self._open(session, memory)
+            header = thread.header(namespace, id)
+            self._origins.note(thread_id, header["id"] if header else id or "", session.uid if header else None)
+            found = work(thread, header) if header else None
+            self._memories.keep_from_read(session, memory)
+            return found
 
-    def _write(self, thread_id: str, work: Callable[[Thread], None]) -> None:
-        """Creates the thread if need be."""
-        with self._db.transaction():
-            self._access.write(thread_id, lambda session: work(self._open(session)), scope=self._scope)
+    def _write(self, config: RunnableConfig, work: Callable[[Thread], None]) -> str:
+        """Creates the thread, unless the run's own has been deleted. Returns the session's uid."""
+        name, follows = Name(self._scope, _thread_and_namespace(config)[0]), _follows(config)
+        with self._db.transaction(id=name.id, scope=name.scope):
+            found = self._access.writer(name)
+            # A task's writes may come before their checkpoint, which is then unknown.
+            expected = self._origins.find(name.id, [*follows, ""] if follows and not found else follows)
+            if expected and not (found and found.uid == expected):
+                raise NotFoundError(
+                    f"LangGraph thread {name.id!r} was deleted or moved during this run, so nothing more is stored; "
+                    "a new run starts it afresh"
+                )
+            session = found or self._access.create(name)
+            memory = self._memories.recall(session) if found else Memory.of_empty_thread()
+            memory.stamp = None  # in case the work fails halfway
+            work(self._open(session, memory))
+            self._memories.keep(session, memory)
+        self._origins.note(name.id, "", session.uid)
+        return session.uid
 
-    def _change(self, thread_id: str, work: Callable[[Thread], None]) -> None:
-        self._access.change(thread_id, lambda session: work(self._open(session)), scope=self._scope)
+    def _fork(self, source: Thread, id: str) -> bool:
+        """False if the id has a session or a claim already."""
+        try:
+            fork = source.session.fork(id)
+        except (ExistsError, ClaimedError):
+            return False
+        with fork:
+            upkeep.require_intact(source, self._open(fork))
+        return True
+
+    def _keep_latest(self, thread_id: str) -> None:
+        if not self._delete_pages(thread_id, upkeep.pages_before_latest):
+            self._free_unused(thread_id)  # in case an earlier prune was cut short
+
+    def _delete_pages(self, thread_id: str, choose: Callable[[Thread], builtins.list[str]]) -> bool:
+        """Delete the pages that `choose` names, a few at a time, then what they referred to. False if none."""
+        with self._db.snapshot():
+            thread = self._thread(thread_id)
+            if not (thread and (names := choose(thread))):
+                return False
+        while thread and names:
+            left = thread.session.uid, thread.session.revision
+            with self._db.transaction(id=thread_id, scope=self._scope, touch=False):
+                if thread := self._to_change(thread_id):
+                    if (thread.session.uid, thread.session.revision) != left:  # a run has written meanwhile
+                        names = choose(thread)
+                    for name in names[:_PAGES_PER_TRANSACTION]:
+                        thread.pages.delete(name)
+            del names[:_PAGES_PER_TRANSACTION]
+        self._free_unused(thread_id)
+        return True
+
+    def _free_unused(self, thread_id: str) -> None:
+        with self._db.transaction(id=thread_id, scope=self._scope, touch=False):
+            if thread := self._to_change(thread_id):
+                upkeep.free_unused(thread)
+
+
+def _each_then_the_claimed(thread_ids: list[str], work: Callable[[str], object]) -> None:
+    claimed: dict[str, ClaimedError] = {}
+    for id in thread_ids:
+        try:
+            work(id)
+        except ClaimedError as error:
+            claimed[id] = error
+    if claimed:
+        first = next(iter(claimed.values()))
+        raise ClaimedError(
+            f"{first}; the other threads are done, and these are left: {', '.join(map(repr, claimed))}", first.holder
+        )
+
+
+def _follows(config: RunnableConfig) -> list[str]:
+    """The checkpoints that a write follows: in its own graph, and in those around it."""
+    named = config["configurable"]
+    return [id for id in (named.get("checkpoint_id"), *(named.get("checkpoint_map") or {}).values()) if id]
 
 
 def _id(thread_id: object) -> str:
@@ -274,4 +381,11 @@ def _thread_and_namespace(config: RunnableConfig) -> tuple[str, str]:
 
 
 def _has(metadata: Mapping[str, Any], wanted: dict[str, Any]) -> bool:
-    return all(metadata.get(key) == value for key, value in wanted.items())
+    """As in `SqliteSaver`, dots in a key lead into dicts, and a value that JSON lacks, such as a UUID, is its text."""
+    for key, value in wanted.items():
+        found: Any = metadata
+        for part in [key] if key in metadata else str(key).split("."):
+            found = found.get(part) if isinstance(found, Mapping) else None
+        if found != value and (isinstance(value, _JSON) or found != str(value)):
+            return False
+    return True

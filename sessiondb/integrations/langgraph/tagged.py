@@ -11,6 +11,8 @@ say is a dict with tags, which are keys that begin with one `$`. A user's key th
     {"$bytes": "text"}, {"$latin1": "..."}                  bytes that are UTF-8, and others
     {"$serde": "pickle", "$latin1": "..."}                  output that is not the standard msgpack, as bytes
     {"$serde": "msgpack+aes", "$base64": "..."}             ciphertext
+
+`log` adds tags that refer to what is stored elsewhere.
 """
 
 import base64
@@ -18,7 +20,7 @@ import dataclasses
 import functools
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -38,31 +40,34 @@ _ALWAYS_JSON = frozenset({str, int, bool, type(None)})
 _CONTAINERS = frozenset({dict, list})
 
 
-class _Ext(NamedTuple):
-    """A msgpack extension value."""
+class Serialized(NamedTuple):
+    """A serializer's output."""
 
-    code: int
+    kind: str
     data: bytes
+    is_standard: bool  # LangGraph's own msgpack, which can be taken apart
+
+
+def serialize(serde: SerializerProtocol, value: Any) -> Serialized:
+    kind, data = _serialized(serde, value)
+    return Serialized(kind, data, isinstance(serde, JsonPlusSerializer) and kind in ("msgpack", "null"))
 
 
 def encode(serde: SerializerProtocol, value: Any) -> Any:
-    kind, data = _serialized(serde, value)
-    if isinstance(serde, JsonPlusSerializer) and kind in ("msgpack", "null"):
-        return _to_json(_unpack(data)) if data else None
-    if "+" in kind:  # how LangGraph names a cipher. As text, its noise would match a policy's rules by chance.
-        return {"$serde": kind, "$base64": base64.b64encode(data).decode()}
-    return {"$serde": kind, **_bytes_to_json(data)}
+    return Encoder().encode(serialize(serde, value))
 
 
 def decode(serde: SerializerProtocol, stored: Any) -> Any:
-    try:
-        if isinstance(stored, dict) and "$serde" in stored:
-            typed = stored["$serde"], _bytes_from_json(stored)
-        else:
-            typed = "msgpack", _pack(_from_json(stored))
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise CorruptError("a value in a LangGraph thread is damaged; restore it from a backup") from None
-    return serde.loads_typed(typed)
+    return Decoder().decode(serde, stored)
+
+
+def unpack(data: bytes) -> Any:
+    """Objects stay packed, so none is built."""
+    return ormsgpack.unpackb(data, ext_hook=ormsgpack.Ext, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def pack(value: Any) -> bytes:
+    return ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS)
 
 
 def is_fixed(key: str) -> bool:
@@ -70,16 +75,134 @@ def is_fixed(key: str) -> bool:
     return _is_tag(key) and key != "$value"
 
 
+class Encoder:
+    """From msgpack to tagged JSON."""
+
+    def encode(self, serialized: Serialized) -> Any:
+        kind, data, is_standard = serialized
+        if is_standard:
+            return self.from_value(unpack(data)) if data else None
+        if "+" in kind:  # how LangGraph names a cipher. As text, its noise would match a policy's rules by chance.
+            return {"$serde": kind, "$base64": base64.b64encode(data).decode()}
+        return {"$serde": kind, **self.from_bytes(bytes(data))}
+
+    def from_value(self, value: Any) -> Any:
+        """Changes `value`, which must be fresh from `unpack`: most of it is JSON already, and is left in place."""
+        kind = type(value)
+        if kind is dict:
+            if (keys := _joined_keys(value)) is None:
+                return {"$map": [self._from_pair(key, item) for key, item in value.items()]}
+            return self._from_fields(value, keys)
+        if kind in _ALWAYS_JSON:
+            return value
+        if kind is ormsgpack.Ext:
+            return self.from_object(pack(value))
+        if kind is float:
+            return value if math.isfinite(value) else {"$float": repr(value)}
+        if kind is bytes:
+            return self.from_bytes(value)
+        return self.from_list(value)
+
+    def from_list(self, values: Sequence[Any]) -> list[Any]:
+        return [self.from_value(value) for value in values]
+
+    def from_object(self, packed: bytes) -> dict[str, Any]:
+        code, data = ormsgpack.unpackb(packed, ext_hook=lambda *parts: parts)
+        if code not in _NESTED:
+            return {"$ext": code, **self.from_bytes(data)}
+        if code not in _OBJECTS:
+            return {"$value": self.from_value(unpack(data)), "$ext": code}
+        module, name, argument, *method = unpack(data)
+        keys = _joined_keys(argument)
+        fields = {"$value": self.from_value(argument)} if keys is None else self._from_fields(argument, keys)
+        fields["$class"], fields["$ext"] = f"{module}:{name}", code
+        if method:
+            [fields["$method"]] = method
+        return fields
+
+    def from_bytes(self, data: bytes) -> dict[str, str]:
+        # Not base64, in which a policy would find nothing.
+        try:
+            return {"$bytes": data.decode()}
+        except UnicodeDecodeError:
+            return {"$latin1": data.decode("latin-1")}
+
+    def _from_pair(self, key: Any, value: Any) -> dict[str, Any]:
+        return {"key": Encoder().from_value(key), "value": self.from_value(value)}  # a key refers to nothing
+
+    def _from_fields(self, fields: dict[str, Any], keys: str) -> dict[str, Any]:
+        for key, item in fields.items():
+            if (kind := type(item)) not in _ALWAYS_JSON and (item or kind not in _CONTAINERS):
+                fields[key] = self.from_value(item)
+        return {"$" + key if key[:1] == "$" else key: item for key, item in fields.items()} if "$" in keys else fields
+
+
+class Decoder:
+    """From tagged JSON to what `pack` turns into the same msgpack again."""
+
+    def decode(self, serde: SerializerProtocol, stored: Any) -> Any:
+        try:
+            if isinstance(stored, dict) and "$serde" in stored:
+                typed = stored["$serde"], self.to_bytes(stored)
+            else:
+                typed = "msgpack", pack(self.to_value(stored))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise CorruptError("a value in a LangGraph thread is damaged; restore it from a backup") from None
+        return serde.loads_typed(typed)
+
+    def to_value(self, stored: Any) -> Any:
+        kind = type(stored)
+        if kind is list:
+            return self.to_list(stored)
+        if kind is not dict:
+            return stored
+        fields, tags, is_escaped = stored.copy(), {}, False
+        for key, item in stored.items():
+            if item and type(item) in _CONTAINERS:
+                fields[key] = self.to_value(item)
+            if "$" in key and key[0] == "$":
+                if key[1:2] == "$":
+                    is_escaped = True
+                else:
+                    tags[key] = fields.pop(key)
+        if is_escaped:
+            fields = {key.removeprefix("$"): item for key, item in fields.items()}
+        return self.to_tagged(tags, fields) if tags else fields
+
+    def to_list(self, stored: list[Any]) -> list[Any]:
+        return [self.to_value(item) for item in stored]
+
+    def to_tagged(self, tags: dict[str, Any], fields: dict[str, Any]) -> Any:
+        if "$class" in tags:
+            module, _, name = tags["$class"].partition(":")
+            parts = [module, name, tags.get("$value", fields)]
+            if "$method" in tags:
+                parts.append(tags["$method"])
+            return ormsgpack.Ext(tags["$ext"], pack(parts))
+        if "$ext" in tags:
+            return ormsgpack.Ext(tags["$ext"], pack(tags["$value"]) if "$value" in tags else self.to_bytes(tags))
+        if "$map" in tags:
+            return {_hashable(pair["key"]): pair["value"] for pair in tags["$map"]}
+        if "$float" in tags:
+            return float(tags["$float"])
+        return self.to_bytes(tags)
+
+    def to_bytes(self, tags: dict[str, str]) -> bytes:
+        if "$base64" in tags:
+            return base64.b64decode(tags["$base64"], validate=True)
+        return tags["$latin1"].encode("latin-1") if "$latin1" in tags else tags["$bytes"].encode()
+
+
 def _serialized(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
     if not isinstance(getattr(serde, "serde", serde), JsonPlusSerializer):  # another, such as pickle, may keep sharing
         return serde.dumps_typed(value)
-    expanded = _ExpandedSize(value)
-    if expanded.size > MAX_BYTES:
-        raise InvalidInputError("a value of the graph is larger than 64 MiB; split it, or keep it in a file")
+    expansion = _Expansion(value)
+    if expansion.repeated > MAX_BYTES:
+        raise InvalidInputError("a value of the graph repeats more than 64 MiB of its own parts; keep each once")
     try:
         return serde.dumps_typed(value)
     except (TypeError, ValueError, RecursionError):
-        if expanded.is_too_deep:
+        if expansion.is_too_deep:
             raise InvalidInputError(
                 f"a value of the graph is nested more than {MAX_DEPTH} levels deep, or contains itself"
             ) from None
@@ -90,32 +213,6 @@ def _is_tag(key: str) -> bool:
     return key.startswith("$") and not key.startswith("$$")
 
 
-def _unpack(data: bytes) -> Any:
-    return ormsgpack.unpackb(data, ext_hook=_Ext, option=ormsgpack.OPT_NON_STR_KEYS)
-
-
-def _pack(value: Any) -> bytes:
-    return ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS)
-
-
-def _to_json(value: Any) -> Any:
-    """Changes `value`, which must be fresh from `_unpack`: most of it is JSON already, and is left in place."""
-    kind = type(value)
-    if kind is dict:
-        if (keys := _joined_keys(value)) is None:
-            return {"$map": [{"key": _to_json(key), "value": _to_json(item)} for key, item in value.items()]}
-        return _fields_to_json(value, keys)
-    if kind in _ALWAYS_JSON:
-        return value
-    if kind is _Ext:
-        return _ext_to_json(*value)
-    if kind is float:
-        return value if math.isfinite(value) else {"$float": repr(value)}
-    if kind is bytes:
-        return _bytes_to_json(value)
-    return [_to_json(item) for item in value]
-
-
 def _joined_keys(value: Any) -> str | None:
     """None unless it is a dict whose keys are all text."""
     try:
@@ -124,112 +221,42 @@ def _joined_keys(value: Any) -> str | None:
         return None
 
 
-def _fields_to_json(fields: dict[str, Any], keys: str) -> dict[str, Any]:
-    for key, item in fields.items():
-        if (kind := type(item)) not in _ALWAYS_JSON and (item or kind not in _CONTAINERS):
-            fields[key] = _to_json(item)
-    return {"$" + key if key[:1] == "$" else key: item for key, item in fields.items()} if "$" in keys else fields
-
-
-def _ext_to_json(code: int, data: bytes) -> dict[str, Any]:
-    if code not in _NESTED:
-        return {"$ext": code, **_bytes_to_json(data)}
-    if code not in _OBJECTS:
-        return {"$value": _to_json(_unpack(data)), "$ext": code}
-    module, name, argument, *method = _unpack(data)
-    keys = _joined_keys(argument)
-    fields = {"$value": _to_json(argument)} if keys is None else _fields_to_json(argument, keys)
-    fields["$class"], fields["$ext"] = f"{module}:{name}", code
-    if method:
-        [fields["$method"]] = method
-    return fields
-
-
-def _bytes_to_json(data: bytes) -> dict[str, str]:
-    # Not base64, in which a policy would find nothing.
-    try:
-        return {"$bytes": data.decode()}
-    except UnicodeDecodeError:
-        return {"$latin1": data.decode("latin-1")}
-
-
-def _from_json(stored: Any) -> Any:
-    kind = type(stored)
-    if kind is list:
-        return [_from_json(item) for item in stored]
-    if kind is not dict:
-        return stored
-    fields, tags, is_escaped = stored.copy(), {}, False
-    for key, item in stored.items():
-        if item and type(item) in _CONTAINERS:
-            fields[key] = _from_json(item)
-        if "$" in key and key[0] == "$":
-            if key[1:2] == "$":
-                is_escaped = True
-            else:
-                tags[key] = fields.pop(key)
-    if is_escaped:
-        fields = {key.removeprefix("$"): item for key, item in fields.items()}
-    return _from_tags(tags, fields) if tags else fields
-
-
-def _from_tags(tags: dict[str, Any], fields: dict[str, Any]) -> Any:
-    if "$class" in tags:
-        module, _, name = tags["$class"].partition(":")
-        parts = [module, name, tags.get("$value", fields)]
-        if "$method" in tags:
-            parts.append(tags["$method"])
-        return ormsgpack.Ext(tags["$ext"], _pack(parts))
-    if "$ext" in tags:
-        return ormsgpack.Ext(tags["$ext"], _pack(tags["$value"]) if "$value" in tags else _bytes_from_json(tags))
-    if "$map" in tags:
-        return {_hashable(pair["key"]): pair["value"] for pair in tags["$map"]}
-    if "$float" in tags:
-        return float(tags["$float"])
-    return _bytes_from_json(tags)
-
-
 def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if type(key) is list else key
 
 
-def _bytes_from_json(tags: dict[str, str]) -> bytes:
-    if "$base64" in tags:
-        return base64.b64decode(tags["$base64"], validate=True)
-    return tags["$latin1"].encode("latin-1") if "$latin1" in tags else tags["$bytes"].encode()
+class _Expansion:
+    """How much a value grows when its shared parts are written out, which the serializer does without a limit.
 
-
-class _ExpandedSize:
-    """How large a value is once its shared parts are written out, which the serializer does without a limit.
-
-    `size` is a lower bound in bytes. It leaves out what lies too deep, and objects of unknown kinds.
+    `repeated` is a lower bound in bytes. It leaves out short text, what lies too deep, and objects of unknown kinds.
     """
 
     def __init__(self, value: Any) -> None:
         self.is_too_deep = False  # or contains itself
+        self.repeated = 0
         self._sizes: dict[int, int | None] = {}  # None while it is being measured
-        self.size = self._measure(value, 0)
+        self._measure(value, 0)
 
     def _measure(self, value: Any, depth: int) -> int:
-        if isinstance(value, (str, bytes, bytearray)):
-            return len(value) + 1
-        if type(value) in _SCALARS:
-            return 1
         known = self._sizes.get(id(value), 0)
         if known is None or depth > MAX_DEPTH:
             self.is_too_deep = True
             return 1
         if known:
+            self.repeated += known
             return known
-        self._sizes[id(value)], size = None, 2
-        for part in _parts(value):
-            kind = type(part)
-            if kind is str:  # the commonest parts, without a call for each
-                size += len(part) + 1
-            elif kind in _SCALARS or (kind in _CONTAINERS and not part):
-                size += 1
-            elif (size := size + self._measure(part, depth + 1)) > MAX_BYTES:
-                break
+        if isinstance(value, (str, bytes, bytearray)):
+            size = len(value) + 1
+        else:
+            self._sizes[id(value)], size = None, 2
+            for part in _parts(value):
+                kind = type(part)
+                if kind is str and len(part) < 64:  # the commonest parts, without a call for each
+                    size += len(part) + 1
+                elif kind in _SCALARS or (kind in _CONTAINERS and not part):
+                    size += 1
+                else:
+                    size += self._measure(part, depth + 1)
         self._sizes[id(value)] = size
         return size
 

@@ -1,8 +1,10 @@
-"""Reading, writing and deleting the checkpoints of one thread."""
+"""Reading and writing the checkpoints of one thread."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
 
+import ormsgpack
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     ChannelVersions,
@@ -15,31 +17,41 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sessiondb import CorruptError, RefusedError, Session, VersionError
-from sessiondb.integrations.langgraph import layout, tagged
+from sessiondb import Session, Store, VersionError
+from sessiondb.integrations.langgraph import layout, references, tagged
 from sessiondb.integrations.langgraph.layout import Header, Write
+from sessiondb.integrations.langgraph.log import Log, missing_page
+from sessiondb.integrations.langgraph.memory import Memory
+from sessiondb.integrations.langgraph.tagged import Serialized
 
 # LangGraph's own channels that are empty between steps, and are never rebuilt.
-_TRANSIENT = ("__start__", "__pregel_", "branch:", "join:", "start:")
+TRANSIENT = ("__start__", "__pregel_", "branch:", "join:", "start:")
+
+_MESSAGES = "messages"
+_LONGEST_IN_HEADER = 4096  # bytes of a transient value, which no later checkpoint repeats
 
 
 def config_of(thread_id: str, namespace: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": id}}
 
 
-class Thread:
-    """A LangGraph thread, in the pages of a session. The caller supplies the transaction or the snapshot."""
+def is_empty(session: Session) -> bool:
+    """Whether it is a session of no protocol, pages or entries, which may become a thread."""
+    return session.protocol == 0 and not any(session.branches().values()) and not session.pages
 
-    def __init__(self, session: Session, serde: SerializerProtocol) -> None:
-        if session.protocol != layout.PROTOCOL:
-            session.refresh()  # raises if the handle is stale, and the name is then looked up again
+
+class Thread:
+    """A LangGraph thread, in a session. The caller supplies the transaction or the snapshot, and a handle from it."""
+
+    def __init__(self, db: Store, session: Session, serde: SerializerProtocol, memory: Memory) -> None:
+        if session.protocol not in layout.PROTOCOLS and not is_empty(session):
             raise VersionError(
                 f"session {session.id!r} has protocol {session.protocol}, so it is not a LangGraph thread of this "
                 f"version, which has {layout.PROTOCOL}; use another thread id or scope, or upgrade sessiondb"
             )
-        self.id = session.id
-        self.pages = session.pages
-        self._serde = serde
+        self.id, self.session, self.pages = session.id, session, session.pages
+        self.log = Log(db, session, memory)
+        self._serde, self._memory = serde, memory
 
     def header(self, namespace: str, id: str | None) -> Header | None:
         """With no id, the latest."""
@@ -78,12 +90,13 @@ class Thread:
     def writes(self, header: Header) -> list[Write]:
         pages = self.pages.scan(layout.writes(header["namespace"], header["id"]))
         found = (write for page in pages for write in page.value)
-        return sorted(found, key=lambda write: writes_sort_key(write["path"], write["task"], write["index"]))
+        return sorted(found, key=_order)
 
     def load(self, header: Header) -> CheckpointTuple:
         namespace, id, parent = header["namespace"], header["id"], header["parent"]
+        self._memory.pages_of(namespace, id).setdefault(layout.checkpoint(namespace, id), header)
         checkpoint = self._decode(header["checkpoint"])
-        checkpoint.update(id=id, channel_values={channel: self._value(header, channel) for channel in _filled(header)})
+        checkpoint.update(id=id, channel_values={channel: self._value(header, channel) for channel in filled(header)})
         return CheckpointTuple(
             config_of(self.id, namespace, id),
             checkpoint,
@@ -92,135 +105,178 @@ class Thread:
             [self._pending(write) for write in self.writes(header)],
         )
 
-    def _delta_sources(self, header: Header, channels: Iterable[str]) -> Iterator[tuple[Header, list[Write], set[str]]]:
+    def delta_sources(self, header: Header, channels: Iterable[str]) -> Iterator[tuple[Header, list[Write], set[str]]]:
         """How delta channels are rebuilt: each ancestor, its writes to them, and those that start from its value."""
         wanted, ancestors = set(channels), self.ancestors(header)
         while wanted and (ancestor := next(ancestors, None)):
-            seeded = wanted.intersection(_filled(ancestor))
+            seeded = wanted.intersection(filled(ancestor))
             yield ancestor, [write for write in self.writes(ancestor) if write["channel"] in wanted], seeded
             wanted -= seeded
 
     def delta_history(self, header: Header, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
         histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
-        for ancestor, writes, seeded in reversed(list(self._delta_sources(header, channels))):
+        for ancestor, writes, seeded in reversed(list(self.delta_sources(header, channels))):
             for write in writes:
                 histories[write["channel"]]["writes"].append(self._pending(write))
             for channel in seeded:
                 histories[channel]["seed"] = self._value(ancestor, channel)
         return histories
 
-    def put(self, header: Header, checkpoint: Checkpoint, changed: dict[str, Any]) -> None:
-        """Store `header` with the checkpoint's values. `changed` has those with new versions, already encoded."""
+    def put(self, header: Header, checkpoint: Checkpoint, changed: dict[str, Serialized]) -> None:
+        """Store `header` with the checkpoint's values. `changed` has those with new versions, already serialized."""
+        namespace, id, values = header["namespace"], header["id"], checkpoint["channel_values"]
+        self._prepare(namespace)
+        earlier = self._memory.recent.pop((namespace, header["parent"] or ""), {}).copy()  # a read may add to it
+        parent = self._parent(header, earlier)
+        if not namespace and type(values.get(_MESSAGES)) is not list:
+            self._log_written_messages(earlier)
         # Share a value only with the parent, not by version alone: two branches may give one version to different ones.
-        may_share = not checkpoint["channel_values"].keys() <= changed.keys()
-        parent = self.header(header["namespace"], header["parent"]) if header["parent"] and may_share else None
-        shared = self._unchanged(parent, checkpoint["channel_versions"]) if parent else {}
+        shared = self._unchanged(parent, checkpoint["channel_versions"], values.keys() - changed.keys())
         header = {**header, "values": {}, "pages": {}}
-        for channel, value in checkpoint["channel_values"].items():
-            if channel in shared and channel not in changed:
-                header["pages"][channel] = shared[channel]
+        # The conversation goes first, so that other values can refer to its entries.
+        conversations = [] if namespace else [channel for channel in values if _is_conversation(channel, checkpoint)]
+        for channel in dict.fromkeys([*conversations, *values]):
+            if parent and channel in shared:
+                place: Literal["values", "pages"] = "pages" if channel in parent["pages"] else "values"
+                header[place][channel] = parent[place][channel]
                 continue
-            encoded = changed[channel] if channel in changed else tagged.encode(self._serde, value)
-            if encoded is None or isinstance(encoded, int | float):
-                header["values"][channel] = encoded
+            value = changed.get(channel) or tagged.serialize(self._serde, values[channel])
+            if channel in conversations and value.is_standard:
+                encoded = self.log.encode_conversation(tagged.unpack(value.data), _numbers_in(parent, channel))
             else:
-                header["pages"][channel] = self._put_value(layout.values(channel) + header["id"], encoded)
-        name = layout.checkpoint(header["namespace"], header["id"])
+                encoded = self.log.encode(channel, value, may_add=True)
+            self._put_value(header, channel, encoded)
+        self._drop_copies({name: page for name, page in earlier.items() if name != layout.checkpoint(namespace, id)})
+        name = layout.checkpoint(namespace, id)
         is_replaced = name in self.pages
-        self.store(name, header)
+        self._memory.pages_of(namespace, id)[name] = self.store(name, header)
         if is_replaced:
-            self._delete_unused_values()
+            self._memory.recent.clear()
+            for unused in self.unused_values(self.headers()):
+                self.pages.delete(unused)
 
-    def put_writes(self, name: str, writes: list[Write]) -> None:
-        """An ordinary write keeps its first value. A special one, whose index is negative, takes the last."""
+    def put_writes(self, namespace: str, id: str, writes: list[Write]) -> None:
+        """Their values are `Serialized`. An ordinary write keeps its first value, and a special one its last."""
+        self._prepare(namespace)
+        name = layout.writes(namespace, id, writes[0]["task"])
         merged = {write["index"]: write for write in self.pages.get(name, ())}
         if added := [write for write in writes if write["index"] < 0 or write["index"] not in merged]:
-            merged.update((write["index"], write) for write in added)
-            self.store(name, list(merged.values()))
+            for write in added:
+                # A write adds no entry: it may come out of order, or never reach the state.
+                encoded = self.log.encode(write["channel"], write["value"], may_add=False)
+                merged[write["index"]] = {**write, "value": encoded}
+            self._memory.pages_of(namespace, id)[name] = self.store(name, list(merged.values()))
 
-    def store(self, name: str, value: Any) -> None:
+    def store(self, name: str, value: Any) -> Any:
         """Write a page, and raise if the policy broke it. That shows only afterwards, so the caller must roll back."""
-        if not layout.is_intact(name, value, self.pages.put(name, value).value):
-            raise RefusedError(
-                f"the policy would withhold or alter a part of page {name!r} that LangGraph needs to resume; nothing "
-                "was written, so leave that text out, narrow the rule, or redact rather than withhold"
-            )
+        stored = self.pages.put(name, value).value
+        if not layout.is_intact(name, value, stored):
+            raise layout.unfit(f"page {name!r}")
+        return stored
 
-    def delete_all_but_latest(self) -> None:
-        headers = list(self.headers())
-        latest = {header["namespace"]: header for header in reversed(headers)}
-        self._keep_only(headers, list(latest.values()))
+    def unused_values(self, headers: Iterable[Header]) -> list[str]:
+        used = {name for header in headers for name in header["pages"].values()}
+        return [name for name in self.pages.names(layout.VALUES) if name not in used]
 
-    def delete_runs(self, run_ids: Collection[str]) -> None:
-        def is_of_the_runs(header: Header) -> bool:
-            run_id = self.metadata(header).get("run_id")
-            return run_id is not None and str(run_id) in run_ids
+    def _prepare(self, namespace: str) -> None:
+        """Before a write: mark the session as ours, and learn the entries that the write is likely to repeat."""
+        if self.session.protocol != layout.PROTOCOL:
+            self.session.set_protocol(layout.PROTOCOL)
+        if not self._memory.has_latest:
+            for latest in filter(None, (self.header(one, None) for one in {"", namespace})):
+                for channel in filled(latest):
+                    self.log.recall(self._stored_value(latest, channel))
+            self._memory.has_latest = True
 
-        headers = list(self.headers())
-        self._keep_only(headers, [header for header in headers if not is_of_the_runs(header)])
+    def _parent(self, header: Header, earlier: dict[str, Any]) -> Header | None:
+        if not (id := header["parent"]):
+            return None
+        if not (parent := earlier.get(layout.checkpoint(header["namespace"], id))):
+            parent = self.header(header["namespace"], id)
+            self.log.recall(parent["values"] if parent else None)
+        return parent
 
-    def _keep_only(self, headers: list[Header], kept: list[Header]) -> None:
-        """Delete the other checkpoints, except those from which a kept one rebuilds a `DeltaChannel`."""
-        doomed = set(map(_key, headers)).difference(map(_key, kept))
-        # One whose parent is kept needs nothing that the parent does not.
-        for header in [header for header in kept if (header["namespace"], header["parent"]) in doomed]:
-            doomed.difference_update(map(_key, self._needed_by(header)))
-        for namespace, id in doomed:
-            # Delete only these checkpoints' writes: others may belong to a checkpoint that is not stored yet.
-            for name in [layout.checkpoint(namespace, id), *self.pages.names(layout.writes(namespace, id))]:
-                self.pages.delete(name)
-        if doomed:
-            self._delete_unused_values()
+    def _log_written_messages(self, pages: dict[str, Any]) -> None:
+        """The messages of a `DeltaChannel` are in no checkpoint's list, only in the writes that led to this one."""
+        writes = [write for name, page in pages.items() if name.startswith(layout.WRITES) for write in page]
+        values = [write["value"] for write in sorted(writes, key=_order) if write["channel"] == _MESSAGES]
+        parts = [part for value in values for part in (value if type(value) is list else [value])]
+        said = [part for part in parts if type(part) is dict and "content" in part and part.get("type") != "remove"]
+        self.log.append(references.MAIN, [tagged.pack(self.log.decoder.to_value(part)) for part in said], may_drop=True)
 
-    def _needed_by(self, header: Header) -> list[Header]:
-        """The ancestors that rebuild its delta channels."""
-        # Those have a version but no value. So has an `EphemeralValue`, for which this keeps too much.
-        empty = set(self.versions(header)).difference(_filled(header))
-        ancestors, needed = [], 0
-        for ancestor, writes, seeded in self._delta_sources(header, (c for c in empty if not c.startswith(_TRANSIENT))):
-            ancestors.append(ancestor)
-            if writes or seeded:
-                needed = len(ancestors)
-        return ancestors[:needed]
+    def _drop_copies(self, pages: dict[str, Any]) -> None:
+        """A new message was first stored in the input or in a write. Let those refer to its entry."""
+        for name, page in pages.items() if self.log.has_added else ():
+            if (shorter := layout.map_values(name, page, self.log.without_copies)) != page:
+                self.store(name, shorter)
 
-    def _delete_unused_values(self) -> None:
-        used = {name for header in self.headers() for name in header["pages"].values()}
-        for name in self.pages.names(layout.VALUES):
-            if name not in used:
-                self.pages.delete(name)
-
-    def _unchanged(self, parent: Header, versions: ChannelVersions) -> dict[str, str]:
+    def _unchanged(self, parent: Header | None, versions: ChannelVersions, channels: set[str]) -> set[str]:
+        if not (parent and channels):
+            return set()
         old = self.versions(parent)
-        return {
-            channel: name
-            for channel, name in parent["pages"].items()
-            if channel in versions and old.get(channel) == versions[channel]
-        }
+        return {c for c in channels.intersection(filled(parent), versions) if old.get(c) == versions[c]}
 
-    def _put_value(self, name: str, encoded: Any) -> str:
+    def _put_value(self, header: Header, channel: str, encoded: Any) -> None:
+        is_transient = channel.startswith(TRANSIENT)
+        if (
+            encoded is None
+            or isinstance(encoded, int | float)
+            or references.is_only_entries(encoded)
+            or (is_transient and len(tagged.pack(encoded)) <= _LONGEST_IN_HEADER)
+        ):
+            header["values"][channel] = encoded
+            return
+        name = layout.values(channel) + header["id"]
         while name in self.pages:  # the checkpoint is being replaced, and its children may share the old value
             name += "+"
-        self.store(name, encoded)
-        return name
+        header["pages"][channel], stored = name, self.store(name, encoded)
+        if is_transient:
+            self._memory.pages_of(header["namespace"], header["id"])[name] = stored
+
+    def _stored_value(self, header: Header, channel: str) -> Any:
+        if channel in header["values"]:
+            return header["values"][channel]
+        if (page := self.pages.read(name := header["pages"][channel])) is None:
+            raise missing_page(self.session, name)
+        return page.value
 
     def _value(self, header: Header, channel: str) -> Any:
-        if channel in header["values"]:
-            return self._decode(header["values"][channel])
-        if (page := self.pages.read(name := header["pages"][channel])) is None:
-            raise CorruptError(f"page {name!r} of LangGraph thread {self.id!r} is missing; restore it from a backup")
-        return self._decode(page.value)
+        return self._decode(self._stored_value(header, channel))
 
     def _pending(self, write: Write) -> PendingWrite:
         return write["task"], write["channel"], self._decode(write["value"])
 
     def _decode(self, stored: Any) -> Any:
-        return tagged.decode(self._serde, stored)
+        return self.log.decoder.decode(self._serde, stored)
 
 
-def _key(header: Header) -> tuple[str, str]:
-    return header["namespace"], header["id"]
+def _order(write: Write) -> Any:
+    return writes_sort_key(write["path"], write["task"], write["index"])
 
 
-def _filled(header: Header) -> list[str]:
+def _is_conversation(channel: str, checkpoint: Checkpoint) -> bool:
+    """The list `messages`, or in a graph that has none, any list of LangChain's messages."""
+    values = checkpoint["channel_values"]
+    if type(values[channel]) is not list:
+        return False
+    if _MESSAGES in values or _MESSAGES in checkpoint["channel_versions"]:
+        return channel == _MESSAGES
+    return bool(values[channel]) and _is_message(values[channel][0])
+
+
+def _is_message(value: Any) -> bool:
+    if isinstance(value, ormsgpack.Ext):  # from an import, which builds no objects
+        return b"langchain_core.messages" in tagged.pack(value)[:40]
+    return isinstance(value, BaseMessage)
+
+
+def _numbers_in(header: Header | None, channel: str) -> set[int]:
+    """The entries on main that a checkpoint has in a channel."""
+    value = header["values"].get(channel) if header else None
+    found = value if references.is_only_entries(value) else []
+    return {number for reference in found or () for number in references.numbers(reference) if number > 0}
+
+
+def filled(header: Header) -> list[str]:
     """The channels that have a value."""
     return [*header["pages"], *header["values"]]

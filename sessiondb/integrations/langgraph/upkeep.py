@@ -1,0 +1,153 @@
+"""Deleting some of a thread's checkpoints, freeing what only they needed, and copying a thread."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from sessiondb import Entry
+from sessiondb.integrations.langgraph import layout, references
+from sessiondb.integrations.langgraph.layout import Header
+from sessiondb.integrations.langgraph.log import KIND
+from sessiondb.integrations.langgraph.memory import Item
+from sessiondb.integrations.langgraph.references import SIGNS, Reference
+from sessiondb.integrations.langgraph.thread import TRANSIENT, Thread, filled
+
+
+def pages_before_latest(thread: Thread) -> list[str]:
+    """The pages to delete so that each namespace keeps its latest checkpoint."""
+    headers = list(thread.headers())
+    latest = {header["namespace"]: header for header in reversed(headers)}
+    return _pages_of_others(thread, headers, list(latest.values()))
+
+
+def pages_of_runs(thread: Thread, run_ids: Collection[str]) -> list[str]:
+    def is_of_the_runs(header: Header) -> bool:
+        run_id = thread.metadata(header).get("run_id")
+        return run_id is not None and str(run_id) in run_ids
+
+    headers = list(thread.headers())
+    return _pages_of_others(thread, headers, [header for header in headers if not is_of_the_runs(header)])
+
+
+def _pages_of_others(thread: Thread, headers: list[Header], kept: list[Header]) -> list[str]:
+    """Those of the other checkpoints, except the ones from which a kept one rebuilds a `DeltaChannel`.
+
+    They are in an order in which deleting may stop anywhere: a checkpoint goes before its ancestors and its values.
+    """
+    doomed = set(map(_key, headers)).difference(map(_key, kept))
+    # One whose parent is kept needs nothing that the parent does not.
+    for header in [header for header in kept if (header["namespace"], header["parent"]) in doomed]:
+        doomed.difference_update(map(_key, _needed_by(thread, header)))
+    # Delete only these checkpoints' writes: others may belong to a checkpoint that is not stored yet.
+    writes: dict[str, list[str]] = {}
+    for name in thread.pages.names(layout.WRITES):
+        writes.setdefault(name[: name.rindex("/") + 1], []).append(name)
+    names = []
+    for key in (key for key in map(_key, headers) if key in doomed):
+        names += [*writes.get(layout.writes(*key), ()), layout.checkpoint(*key)]
+    return names + thread.unused_values(header for header in headers if _key(header) not in doomed)
+
+
+def _needed_by(thread: Thread, header: Header) -> list[Header]:
+    """The ancestors that rebuild its delta channels."""
+    # Those have a version but no value. So has an `EphemeralValue`, for which this keeps too much.
+    empty = set(thread.versions(header)).difference(filled(header))
+    ancestors, needed = [], 0
+    for ancestor, writes, seeded in thread.delta_sources(header, (c for c in empty if not c.startswith(TRANSIENT))):
+        ancestors.append(ancestor)
+        if writes or seeded:
+            needed = len(ancestors)
+    return ancestors[:needed]
+
+
+def free_unused(thread: Thread) -> None:
+    """Drop the entries and the pages of bytes that nothing refers to. Entries after a dropped one are appended anew."""
+    session, log = thread.session, thread.log
+    found = [reference for _, page in _pages(thread) for reference in references.within(page)]
+    used = _numbers(found)
+    tails = {branch: tail for branch in SIGNS if (tail := _tail(thread, branch, used))}
+    if tails:
+        items = _items(thread, found)  # before the branches move
+        for branch, (place, before) in tails.items():
+            session.set_branch(branch, before)
+            log.memory.counts[branch] = place - 1
+        session.trim()
+        log.memory.items.clear()
+        for branch, (place, _) in tails.items():
+            items |= _append(thread, branch, {n: item for n, item in items.items() if SIGNS[branch] * n >= place})
+        for name, page in _pages(thread):
+            if (renumbered := _renumbered(name, page, items)) != page:
+                thread.store(name, renumbered)
+    if unused := set(thread.pages.names(layout.BYTES)):
+        found += (
+            reference for entry in session.entries(None, kind=KIND) for reference in references.within(entry.data)
+        )
+        for name in unused.difference(reference.get("$page") for reference in found):
+            thread.pages.delete(name)
+
+
+def _tail(thread: Thread, branch: str, used: set[int]) -> tuple[int, str | None] | None:
+    """The place of the first entry to drop, and the id before it. All up to an entry of a program's own stays."""
+    count = thread.log.count(branch)
+    unused = [place for place in range(1, count + 1) if SIGNS[branch] * place not in used]
+    entries: Iterable[Entry] = thread.session.entries(branch, last=count - unused[0] + 1) if unused else ()
+    tail = None
+    for place, entry in enumerate(entries, unused[0] if unused else 1):
+        if entry.kind != KIND:
+            tail = None
+        elif tail is None and SIGNS[branch] * place not in used:
+            tail = place, entry.parent
+    return tail
+
+
+def copy(source: Thread, target: Thread) -> None:
+    """Entry by entry, for a target that cannot be a fork."""
+    target.session.set_protocol(layout.PROTOCOL)
+    for page in source.pages.scan(layout.BYTES):
+        target.pages[page.name] = page.value
+        target.log.memory.add_bytes(page.value, page.name)
+    items = _items(source, [reference for _, page in _pages(source) for reference in references.within(page)])
+    for branch, sign in SIGNS.items():
+        items |= _append(target, branch, {number: item for number, item in items.items() if sign * number > 0})
+    for name, page in _pages(source):
+        target.store(name, _renumbered(name, page, items))
+
+
+def require_intact(source: Thread, fork: Thread) -> None:
+    """A fork's pages have passed the policy anew."""
+    for (name, given), (_, stored) in zip(_pages(source), _pages(fork), strict=True):
+        if not layout.is_intact(name, given, stored):
+            raise layout.unfit(f"page {name!r}")
+
+
+def _pages(thread: Thread) -> Iterator[tuple[str, Any]]:
+    return ((page.name, page.value) for prefix in layout.PAGES_OF_JSON for page in thread.pages.scan(prefix))
+
+
+def _numbers(found: list[Reference]) -> set[int]:
+    ranges = {stretch for one in found if references.is_to_entries(one) for stretch in references.ranges(one)}
+    return set().union(*ranges)
+
+
+def _items(thread: Thread, found: list[Reference]) -> dict[int, Item]:
+    """The entries that the references name, by number."""
+    return {item.number: item for one in found if references.is_to_entries(one) for item in thread.log.items(one)}
+
+
+def _append(thread: Thread, branch: str, items: dict[int, Item]) -> dict[int, Item]:
+    """Append them in their order, and return the new entry for each old number."""
+    numbers = sorted(items, key=abs)
+    added = thread.log.append(branch, [items[number].packed for number in numbers])
+    return {number: item for number, item in zip(numbers, added, strict=True) if item}
+
+
+def _renumbered(name: str, page: Any, items: dict[int, Item]) -> Any:
+    def renumber(part: dict[str, Any]) -> Reference | None:
+        if "$entries" in part:
+            return references.to_items([items[number] for number in references.numbers(part)])
+        return references.to_item(items[part["$entry"]]) if "$entry" in part else None
+
+    return layout.map_values(name, page, lambda value: references.replace(value, renumber))
+
+
+def _key(header: Header) -> tuple[str, str]:
+    return header["namespace"], header["id"]
