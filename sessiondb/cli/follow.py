@@ -1,6 +1,7 @@
 """`show --follow`: prints what is added to a session, until something ends the command."""
 
 import contextlib
+import itertools
 import select
 import signal
 import sys
@@ -27,8 +28,8 @@ def say_entries(entries: Iterator[Entry], tip: str | None, conversation: Convers
 
 
 def say_messages(db: Store, session: Session, shown: list[object], conversation: Conversation) -> None:
-    """Of a LangGraph thread, which writes its whole list again at each step."""
-    while session.wait():
+    """Of a LangGraph thread with no log yet. An earlier release writes its whole list again at each step."""
+    while session.wait() and not session.count():
         with db.snapshot():
             thread = threads.latest(session)
         if thread is None:
@@ -41,6 +42,10 @@ def say_messages(db: Store, session: Session, shown: list[object], conversation:
             conversation.say(message)
         sys.stdout.flush()
         shown = thread.messages
+    known = iter(shown)  # the log begins with those
+    for entry in itertools.dropwhile(lambda entry: entry.data == next(known, None), session.follow()):
+        conversation.say_entry(entry)
+        sys.stdout.flush()
 
 
 @contextlib.contextmanager

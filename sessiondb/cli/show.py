@@ -94,7 +94,7 @@ def _follow(db: Store, shown: Shown, screen: Screen | None) -> None:
         conversation = _say_conversation(shown, screen)
         sys.stdout.flush()
         shown.finish()
-        if session.protocol == threads.PROTOCOL and not shown.branches:
+        if threads.is_thread(session) and shown.branch == "main" and tip is None:
             follow.say_messages(db, session, shown.thread.messages if shown.thread else [], conversation)
         else:
             follow.say_entries(new_entries, tip, conversation)
@@ -135,7 +135,7 @@ def _say_conversation(shown: Shown, screen: Screen) -> Conversation:
         conversation.say(message)
     notes = []
     if shown.thread:
-        notes.append("This is the thread's latest state; `--json` prints every checkpoint.")
+        notes.append("The thread's earlier checkpoints are left out; `--json` prints them.")
     if screen.has_cut:
         notes.append("Some of this is cut; `--full` cuts nothing.")
     if shown.earlier:

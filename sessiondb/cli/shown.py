@@ -35,10 +35,10 @@ class Shown(reading.Reader):
                 self.earlier = max(0, self.handle.count(self.branch) - last)
 
     def read_thread(self, last: int | None) -> None:
-        """If the session is a LangGraph thread, its latest state stands for its log and its pages."""
+        """If the session is a LangGraph thread, its latest state stands for its pages."""
         with self._past_damage("the latest checkpoint"):
-            self.thread = None if self.branches else threads.latest(self.handle)
-        if self.thread and last is not None:
+            self.thread = threads.latest(self.handle)
+        if self.thread and self.thread.messages and last is not None:
             self.earlier = max(0, len(self.thread.messages) - last)
 
     def read_pages(self, spool: IO[bytes], most: int | None = None, form: Callable[[Any], Any] | None = None) -> None:

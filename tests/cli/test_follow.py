@@ -87,6 +87,8 @@ def test_a_langgraph_thread_is_followed_by_its_messages(db, follower):
     assert "  one" not in read_to(process, "two")
     step(3, "one", "three")
     assert read_to(process, "three") == ["", "Rewound to message 1.", "", "user"]
+    session.extend(map(user, ["one", "three", "four"]))
+    assert not {"  one", "  three"}.intersection(read_to(process, "four"))
 
 
 def test_the_tree_cannot_be_followed(db, target):

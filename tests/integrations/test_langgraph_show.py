@@ -1,5 +1,7 @@
 """A real LangGraph thread, as `show` reads it without LangGraph."""
 
+import re
+
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import MessagesState
 
@@ -17,12 +19,12 @@ def answer(state):
     return {"plan": "wait", "messages": [asked, ToolMessage("Frost", tool_call_id="c"), AIMessage("Not yet.")]}
 
 
-def test_a_thread_is_shown_as_its_latest_state(db, path):
+def test_a_thread_is_shown_as_a_conversation_with_its_latest_state(db, path):
     graph = chain(SessionDBSaver(db), State, answer=answer)
     for question in ("Can I sow?", "And now?"):
         graph.invoke({"messages": [("user", question)]}, on())
     shown = call(path, "show", "t", "--last", 4).out
-    assert 'user\n  And now?\n\nassistant\n  → weather city="Oslo"\n  │ Frost\n\n  Not yet.\n' in shown
+    assert re.search('user .*\n  And now\\?\n\nassistant .*\n  → weather city="Oslo"\n  │ Frost\n\n  Not yet.\n', shown)
     assert ("Left out: 4 earlier messages" in shown, shown.count('"wait"'), "sow" in shown) == (True, 1, False)
     assert call(path, "show", "t", "--full").out.count("Can I sow?") == 1
     assert len(call(path, "show", "t", "--json").json["pages"]) == len(db.get("t").pages)

@@ -143,7 +143,7 @@ def test_the_stored_format_does_not_change(db):
     config = saver.put(config, {"id": "b", "channel_values": values, **rest}, {"step": 0}, rest["channel_versions"])
     saver.put_writes(config, [("n", 2)], "task", "path")
     date = {"$value": [2020, 1, 2], "$class": "datetime:date", "$ext": 1}
-    assert db.get("t").protocol == 7101
+    assert db.get("t").protocol == 7102
     assert dict(db.get("t").pages) == {
         "checkpoint/sub:1/b": {
             "metadata": {"step": 0},
@@ -167,7 +167,7 @@ def test_the_stored_format_does_not_change(db):
 
 def test_messages_can_be_read_with_sql(db, path):
     put(SessionDBSaver(db), {"messages": [HumanMessage("Which tomato?")]})
-    query = "SELECT json_extract(value, '$[0].content') FROM v_pages WHERE name LIKE 'value/messages/%'"
+    query = "SELECT json_extract(data, '$.content') FROM v_entries"
     assert by_hand(path, query) == [("Which tomato?",)]
 
 

@@ -1,0 +1,155 @@
+"""What a service needs of the LangGraph saver: deleting, labels, retention and filters."""
+
+import asyncio
+import contextlib
+import threading
+import uuid
+from functools import partial
+
+import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import MessagesState
+
+from sessiondb import ClaimedError, InvalidInputError, NotFoundError, VersionError
+from sessiondb.integrations.langgraph import SessionDBSaver
+from sessiondb.integrations.langgraph import saver as saver_module
+from tests.support import ids
+from tests.support.langgraph import chain, on, put, says, values_at
+
+pytestmark = pytest.mark.every_engine
+
+
+@pytest.fixture
+def db(connect):
+    return connect(durability="normal")
+
+
+@pytest.fixture
+def saver(db):
+    return SessionDBSaver(db)
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("meanwhile", ["nothing", "a look", "a new run"])
+def test_a_run_does_not_bring_back_its_deleted_thread(db, saver, durability, meanwhile):
+    other = chain(SessionDBSaver(db), a=says("fresh"))
+
+    def interfere():
+        db.delete("t")
+        if meanwhile == "a look":
+            saver.get_tuple(on())
+        if meanwhile == "a new run":
+            other.invoke({"steps": []}, on())
+
+    def delete(state):
+        (thread := threading.Thread(target=interfere)).start()  # outside of the run's context
+        thread.join()
+
+    other.invoke({"steps": ["private"]}, on())
+    graph = chain(saver, delete=delete, inner=chain(None, b=says("b")), c=says("c"))
+    with pytest.raises(NotFoundError, match="deleted"):
+        graph.invoke({"steps": ["more"]}, on(), durability=durability)
+    assert other.get_state(on()).values == ({"steps": ["fresh"]} if meanwhile == "a new run" else {})
+    assert "private" not in repr([dict(session.pages) for session in db.list()])
+    assert ids(db.list()) == ["t"] * (meanwhile == "a new run")
+
+
+def test_a_thread_can_be_deleted_and_begun_again_in_one_claim(db, saver):
+    graph = chain(saver, MessagesState, a=lambda state: {})
+
+    async def main():
+        async with saver.claim("t") as claim:
+            await graph.ainvoke({"messages": ["old"]}, on())
+            old = (await graph.aget_state(on())).config
+            for config in (on(), old):
+                await saver.adelete_thread("t")
+                await graph.ainvoke({"messages": ["new"]}, config)
+            await (await claim.session()).update({"mine": 1})
+            await graph.ainvoke({"messages": ["next"]}, on())
+
+    asyncio.run(main())
+    assert ([entry.data["content"] for entry in db.get("t").entries()], db.get("t").data) == (
+        ["new", "next"],
+        {"mine": 1},
+    )
+
+
+def test_labels_come_from_the_config_and_leave_the_others(db):
+    graph = chain(SessionDBSaver(db, labels=["user_id", "team", "absent"]), a=says("a"))
+    graph.invoke({"steps": []}, {**on(user_id=7, other="x"), "metadata": {"team": "blue"}})
+    db.get("t").label({"title": "Beans"})
+    graph.invoke({"steps": []}, on(team="red"))
+    assert db.get("t").labels == {"user_id": "7", "team": "red", "title": "Beans"}
+    with pytest.raises(InvalidInputError):
+        SessionDBSaver(db, labels="user_id")
+
+
+def test_an_empty_session_becomes_a_thread_and_one_with_content_does_not(db, saver):
+    made = db.create("t", data={"plan": "pro"}, labels={"title": "Beans"})
+    assert (saver.get_tuple(on()), list(saver.list(on()))) == (None, [])
+    put(saver, {"x": 1})
+    made.refresh()
+    assert (made.protocol, made.data, made.labels, values_at(saver)) == (
+        7102,
+        {"plan": "pro"},
+        {"title": "Beans"},
+        {"x": 1},
+    )
+    db.create("chat").append("hi")
+    db.create("notes").pages["a"] = 1
+    for id in ("chat", "notes"):
+        for write in (
+            lambda id: put(saver, {}, config=on(id)),
+            saver.delete_thread,
+            lambda id: saver.copy_thread("t", id),
+        ):
+            with pytest.raises(VersionError):
+                write(id)
+        assert db.get(id).revision == 2
+
+
+def test_prune_is_not_activity_and_reports_claimed_threads_last(db, saver):
+    graph = chain(saver, a=says("a"))
+    for thread in "abcd":
+        graph.invoke({"steps": []}, on(thread))
+    before = [(session.id, session.updated_at) for session in db.list()]
+    with db.claim("a"), db.claim("c"), pytest.raises(ClaimedError, match="'a', 'c'"):
+        saver.prune(list("abcd"))
+    assert [len(list(saver.list(on(thread)))) for thread in "abcd"] == [3, 1, 3, 1]
+    assert [(session.id, session.updated_at) for session in db.list()] == before
+
+
+def test_prune_lets_a_run_write_between_its_transactions_and_keeps_what_that_needs(db, saver, monkeypatch):
+    first = config = put(saver, {"book": "old"})
+    for version in range(2, 9):
+        config = put(saver, {"book": f"new {version}"}, config=config, version=version)
+    transaction, count = db.transaction, 0
+
+    @contextlib.contextmanager
+    def then_write(**options):
+        nonlocal count
+        with transaction(**options):
+            yield
+        if options.get("touch") is False and (count := count + 1) == 1:
+            saver.put(first, {**saver.get(first), "id": "z"}, {}, {})  # which shares the first one's value
+
+    monkeypatch.setattr(saver_module, "_PAGES_PER_TRANSACTION", 3)
+    monkeypatch.setattr(db, "transaction", then_write)
+    saver.prune(["t"])
+    assert (values_at(saver), len(db.get("t").pages), count > 4) == ({"book": "old"}, 2, True)
+
+
+@pytest.mark.sqlite_only
+def test_filters_match_what_those_of_sqlite_saver_do(saver):
+    id = uuid.uuid4()
+    values = [1, 1.0, True, 0, False, "1", None, "é", str(id), [1, 2], {"b": 1}, {"b": {"c": None}}, {"b": [1]}]
+    with SqliteSaver.from_conn_string(":memory:") as theirs:
+        for one in (saver, theirs):
+            for n, metadata in enumerate([{}, *({"a": value} for value in values)]):
+                put(one, {}, config=on(checkpoint_ns=""), metadata=metadata, id=f"{n:02}")
+        for key in ("a", "a.b", "a.b.c", "z"):
+            for value in [*values, id, [1], {"c": None}]:
+                ours, expected = (
+                    [c.checkpoint["id"] for c in s.list(on(), filter={key: value})] for s in (saver, theirs)
+                )
+                assert ours == expected, (key, value)
