@@ -82,8 +82,7 @@ class StoreAccess:
         `work` is called again if its handle was stale, so it must be one write or one transaction.
         """
         name = Name(scope, id)
-        active = self._claim_on(name)
-        if cached := (active.handle if active else self._handles.get(name)):
+        if cached := self._cached_writer(name):
             try:
                 return work(cached)
             except NotFoundError:
@@ -91,10 +90,17 @@ class StoreAccess:
         with self.db.transaction(id=id, scope=scope):
             return work(self.writer(name) or self.create(name))
 
-    def change(self, id: str, work: Callable[[Session], T], *, scope: Scope) -> T | None:
-        """Call `work` once, in a transaction, with an up-to-date handle that may write. None if there is no session."""
+    def change(self, id: str, work: Callable[[Session], T], *, scope: Scope, fresh: bool = True) -> T | None:
+        """Call `work` in a transaction, with an up-to-date handle that may write. None if there is no session.
+
+        Unless `fresh`, it may be a cached handle, and `work` is called again if that was stale.
+        """
+        name = Name(scope, id)
         with self.db.transaction(id=id, scope=scope):
-            found = self.writer(Name(scope, id))
+            if not fresh and (cached := self._cached_writer(name)):
+                with contextlib.suppress(NotFoundError):
+                    return work(cached)
+            found = self.writer(name)
             return work(found) if found else None
 
     def delete(self, id: str, *, scope: Scope) -> bool:
@@ -113,6 +119,11 @@ class StoreAccess:
     def _claim_on(self, name: Name) -> _ActiveClaim | None:
         active = self._latest.get(name)
         return active if active in self._active else None
+
+    def _cached_writer(self, name: Name) -> Session | None:
+        active = self._claim_on(name)
+        cached = active.handle if active else self._handles.get(name)
+        return cached if cached and not cached.owner else None  # only `get` tells whether an owner lives
 
     def writer(self, name: Name) -> Session | None:
         """The handle that may write. Call it in a transaction, so that the claim is not released before it is used."""

@@ -9,13 +9,14 @@ import contextlib
 import os
 import re
 import weakref
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, TypeVar
 
 from sessiondb import ClaimedError, InvalidInputError, RefusedError, Session, Store, aio
-from sessiondb.integrations import needs_extra
+from sessiondb.integrations import needs_extra, protocols
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess
-from sessiondb.integrations.claude_lines import HASHED_NAME, append_lines, hashed_name
+from sessiondb.integrations.claude_lines import SUMMARY, append_lines, has_transcript
+from sessiondb.integrations.names import HASHED_NAME, hashed_name
 
 with needs_extra("claude", "claude_agent_sdk"):
     from claude_agent_sdk import (
@@ -33,8 +34,8 @@ __all__ = ["SessionDBStore"]
 
 T = TypeVar("T")
 
+_KIND = "a Claude transcript"
 _MAIN = "main"
-_SUMMARY = "summary"
 _LONGEST_NAME = 512
 _LONGEST_SCOPE = 2000
 
@@ -104,6 +105,7 @@ class SessionDBStore(SessionStore):
         """Delete a subpath, or a session with all of its subpaths. The next prune frees the entries."""
 
         def delete(session: Session) -> None:
+            _require_transcript(session, session.branches())
             if (subpath := key.get("subpath")) is None:
                 session.delete()
             elif branch := _branch(session.branches(), subpath):
@@ -142,7 +144,10 @@ class SessionDBStore(SessionStore):
             await self._access.aio.run(work)
 
     def _get(self, key: SessionListSubkeysKey) -> Session | None:
-        return next(filter(None, (self._db.get(id, scope=scope) for scope, id in _names(key))), None)
+        session = next(filter(None, (self._db.get(id, scope=scope) for scope, id in _names(key))), None)
+        if session:
+            protocols.require_unreserved(session, _KIND)
+        return session
 
     def _find(self, key: SessionKey) -> Name | None:
         with self._db.snapshot():
@@ -162,7 +167,7 @@ class SessionDBStore(SessionStore):
         """Each session that has a main transcript, with the SDK's id for it and the id of its last entry."""
         for scope in _candidates(project_key, _LONGEST_SCOPE):
             for session in self._db.list(scope=scope):
-                tip = session.branches().get(_MAIN)
+                tip = session.protocol not in protocols.RESERVED and session.branches().get(_MAIN)
                 if tip and (id := _original(session, session.id, "sessionId")) is not None:
                     yield id, session, tip
 
@@ -170,6 +175,7 @@ class SessionDBStore(SessionStore):
 def _append(db: Store, session: Session, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
     subpath = key.get("subpath")
     tips = session.branches()
+    _require_transcript(session, tips)
     branch = _branch(tips, subpath) or _new_branch(session, subpath)
     if session.id != key["session_id"]:
         _keep_original(session, key["session_id"], "sessionId")
@@ -178,12 +184,26 @@ def _append(db: Store, session: Session, key: SessionKey, entries: list[SessionS
     if summary is not None and added:
         # Folding joins lines, which can make a match that no entry has. The page is only a cache, so do without it.
         with contextlib.suppress(RefusedError):
-            session.pages[_SUMMARY] = {"tip": added[-1].id, "data": _fold(summary, [entry.data for entry in added])}
+            session.pages[SUMMARY] = {"tip": added[-1].id, "data": _fold(summary, [entry.data for entry in added])}
+
+
+def _require_transcript(session: Session, tips: Mapping[str, str | None]) -> None:
+    """Before a write. An OpenAI conversation has no protocol, so it is known by its first item."""
+    if has_transcript(session, tips):
+        return
+    session.refresh()  # if it was empty, it may since have become a LangGraph thread
+    protocols.require_unreserved(session, _KIND)
+    if tips.get(_MAIN):
+        match next(session.entries()).data:
+            case {"uuid": _}:
+                pass
+            case {"role": _} | {"call_id": _} | {"encrypted_content": _} | {"__enc__": _}:
+                raise protocols.wrong_kind(session, _KIND, "an OpenAI conversation")
 
 
 def _summary(session: Session, tip: str | None) -> dict[str, Any]:
     """The SDK's summary of the main transcript. Recomputed if the cached one is stale, as after a rewind."""
-    page = session.pages.get(_SUMMARY)
+    page = session.pages.get(SUMMARY)
     if isinstance(page, dict) and page.get("tip") == tip and isinstance(page.get("data"), dict):
         return dict(page["data"])
     return _fold({}, [entry.data for entry in session.entries()] if tip else [])

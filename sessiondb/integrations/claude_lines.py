@@ -5,29 +5,24 @@ twice, when it retries a batch or imports a file again. So a line is compared wi
 """
 
 import contextlib
-import hashlib
 import itertools
 import json
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sessiondb import Entry, ExistsError, RefusedError, Session, Store
+from sessiondb.integrations.names import HASHED_NAME, hashed_name
 
-HASHED_NAME = re.compile(r"(?:[g-z][0-9]){2}(?:\.(?:[g-z][0-9]){2}){4}")
+SUMMARY = "summary"  # the page with the SDK's summary of the main transcript
 
 
-def hashed_name(*texts: str) -> str:
-    """76 bits of a digest, such as `k3w8.r1x5.g0t2.z7h4.m9p6`: no word, number or hex for a rule to match.
-
-    It is part of the stored format.
-    """
-    number, pairs = int.from_bytes(hashlib.sha256(json.dumps(texts).encode()).digest()), []
-    for _ in range(10):
-        number, pair = divmod(number, 200)
-        pairs.append(f"{chr(ord('g') + pair // 10)}{pair % 10}")
-    return ".".join(first + second for first, second in zip(pairs[::2], pairs[1::2], strict=True))
+def has_transcript(session: Session, tips: Mapping[str, str | None]) -> bool:
+    """Whether the Claude store has written the session, as its last entries' ids or its summary show."""
+    if any(HASHED_NAME.fullmatch(tip) for tip in tips.values() if tip):
+        return True
+    page = session.pages.get(SUMMARY) if tips.get("main") else None
+    return isinstance(page, dict) and page.keys() == {"tip", "data"} and page["tip"] == tips["main"]
 
 
 def entry_id(branch: str, uuid: str, version: int = 1) -> str:

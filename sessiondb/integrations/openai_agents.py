@@ -4,14 +4,16 @@ A conversation is the main branch of one session, with an entry for each item. T
 `SQLiteSession` does, it uses three of the SDK's private hooks: see `get_items` and the two methods for compaction.
 """
 
+import contextlib
 import itertools
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from sessiondb import Entry, Session, Store, aio
-from sessiondb.integrations import needs_extra
-from sessiondb.integrations.access import ClaimContext, StoreAccess, fixed_scope
+from sessiondb import ConflictError, Entry, InvalidInputError, Session, Store, aio
+from sessiondb.integrations import needs_extra, protocols
+from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
+from sessiondb.integrations.claude_lines import has_transcript
 
 with needs_extra("openai-agents", "agents"):
     from agents import TResponseInputItem
@@ -21,6 +23,7 @@ __all__ = ["SessionDBSession"]
 
 T = TypeVar("T")
 
+_KIND = "an OpenAI conversation"
 _NO_LIMIT = 2**31  # more than a branch holds
 
 
@@ -33,13 +36,30 @@ class _CompactionSnapshot(NamedTuple):
 
 
 class SessionDBSession(SessionABC):
-    """For `Runner.run(agent, text, session=...)`. The session is created by its first item."""
+    """For `Runner.run(agent, text, session=...)`. The session is created by its first item.
 
-    def __init__(self, session_id: str, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "") -> None:
+    `labels` are set, as by `Session.label`, along with the first items that this object adds.
+    """
+
+    def __init__(
+        self,
+        session_id: str,
+        db: Store | aio.Store,
+        *,
+        scope: str | os.PathLike[str] = "",
+        labels: Mapping[str, str | None] | None = None,
+    ) -> None:
+        if not isinstance(labels, Mapping | None):
+            raise InvalidInputError(f"labels must be a dict, not {type(labels).__name__}")
         self.session_id = session_id
         self.session_settings: SessionSettings | None = SessionSettings()
         self._scope = fixed_scope(scope)
         self._access = StoreAccess(db)
+        self._labels = dict(labels or {})
+        self._labelled: str | None = None  # the uid of the session that was given them
+        # The entry at which this object left the conversation. While it ends there, no other integration has taken
+        # the session, and a write need not check.
+        self._tip: str | None = None
 
     def claim(self, *, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """For `async with` or `with`: until the block ends, only this object may write the conversation.
@@ -61,16 +81,14 @@ class SessionDBSession(SessionABC):
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Append all of them, or none."""
-
-        def work() -> None:
-            self._access.write(self.session_id, lambda session: session.extend(items), scope=self._scope)
-
         if items:
-            await self._access.aio.run(work)
+            await self._access.aio.run(lambda: self._add(items))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Remove and return the newest item. The next prune frees it, unless a fork has it."""
-        return await self._change(_pop)
+        return await self._access.aio.run(
+            lambda: self._access.change(self.session_id, self._pop, scope=self._scope, fresh=False)
+        )
 
     async def clear_session(self) -> None:
         """Remove every item, as `pop_item` does. The session stays, with its data and pages."""
@@ -99,12 +117,13 @@ class SessionDBSession(SessionABC):
 
         def work() -> None:
             with self._access.db.transaction(id=self.session_id, scope=self._scope):
-                self._access.change(self.session_id, _clear, scope=self._scope)
+                self._access.change(self.session_id, lambda session: _clear(_conversation(session)), scope=self._scope)
                 if items:
-                    self._access.write(self.session_id, lambda session: session.extend(items), scope=self._scope)
+                    self._add(items)
 
         if self._is_customized():
             return False
+        self._tip = None
         await self._access.aio.run(work)
         return True
 
@@ -113,15 +132,61 @@ class SessionDBSession(SessionABC):
         names = "get_items", "add_items", "clear_session"
         return any(getattr(type(self), name) is not getattr(SessionDBSession, name) for name in names)
 
+    def _add(self, items: list[TResponseInputItem]) -> None:
+        def extend(session: Session) -> str:
+            return session.extend(items, if_tip=tip)[-1].id
+
+        if tip := self._tip:
+            with contextlib.suppress(ConflictError):
+                self._tip = self._access.write(self.session_id, extend, scope=self._scope)
+                return
+        name = Name(self._scope, self.session_id)
+        with self._access.db.transaction(id=name.id, scope=name.scope):
+            found = self._access.writer(name)
+            session = _conversation(found) if found else self._access.create(name)
+            if self._labels and session.uid != self._labelled:
+                session.label(self._labels)
+            added = session.extend(items)
+        self._tip, self._labelled = added[-1].id, session.uid
+
+    def _pop(self, session: Session) -> Any:
+        last = next(session.entries(last=1), None)
+        if not last or last.id != self._tip:
+            session.refresh()
+            _conversation(session)
+        while last:
+            session.set_branch("main", last.parent)
+            session.trim()
+            self._tip = last.parent if session.uid == self._labelled else None  # else `_add` has labels to set
+            if last.data is not None:
+                return last.data
+            last = next(session.entries(last=1), None)
+        return None
+
     async def _change(self, work: Callable[[Session], T]) -> T | None:
-        return await self._access.aio.run(lambda: self._access.change(self.session_id, work, scope=self._scope))
+        self._tip = None
+        return await self._access.aio.run(
+            lambda: self._access.change(self.session_id, lambda found: work(_conversation(found)), scope=self._scope)
+        )
 
     async def _read(self, read: Callable[[Session], list[Any]]) -> list[Any]:
+        def checked(session: Session) -> list[Any]:
+            protocols.require_unreserved(session, _KIND)
+            return read(session)
+
         def work() -> list[Any]:
             with self._access.db.snapshot():
-                return self._access.read(self.session_id, read, scope=self._scope) or []
+                return self._access.read(self.session_id, checked, scope=self._scope) or []
 
         return await self._access.aio.run(work, writes=False)
+
+
+def _conversation(session: Session) -> Session:
+    """The session, for writing. Raises `VersionError` if it is another integration's."""
+    protocols.require_unreserved(session, _KIND)
+    if has_transcript(session, session.branches()):
+        raise protocols.wrong_kind(session, _KIND, "a Claude transcript")
+    return session
 
 
 def _items(session: Session, last: int | None) -> list[Any]:
@@ -131,15 +196,6 @@ def _items(session: Session, last: int | None) -> list[Any]:
         return found
     newest_first = (entry.data for entry in session.entries(reverse=True) if entry.data is not None)
     return list(itertools.islice(newest_first, last))[::-1]
-
-
-def _pop(session: Session) -> Any:
-    while last := next(session.entries(last=1), None):
-        session.set_branch("main", last.parent)
-        session.trim()
-        if last.data is not None:
-            return last.data
-    return None
 
 
 def _clear(session: Session) -> None:

@@ -164,12 +164,16 @@ def test_a_deleted_session_is_made_anew_also_under_a_claim(sessions, db):
         assert (log(sessions), len(db.claims())) == ([3], 1)
 
 
-def test_a_kept_handle_does_not_show_a_dead_owners_session(sessions, crew):
+def test_a_kept_handle_neither_shows_nor_writes_a_dead_owners_session(sessions, crew):
     owner = crew.sleeper()
     sessions.db.create("chat", owner=owner.pid).append(1)
     assert log(sessions) == [1]
+    writer = StoreAccess(sessions.db)
+    add(writer, 2)
     owner.kill()
     assert log(sessions) is None
+    add(writer, 3)
+    assert log(sessions) == [3]
 
 
 def test_a_new_session_has_the_protocol_also_under_a_claim(db):

@@ -125,6 +125,41 @@ async def test_a_batch_lands_whole_or_not_at_all(db):
         assert (await session.get_items(), len(db.list())) == (stored, len(stored))
 
 
+@pytest.mark.every_engine
+@on_a_loop
+async def test_labels_land_with_an_objects_first_items(connect):
+    db = connect(policy=Policy(redact={"phone": r"\+\d+"}))
+    session = SessionDBSession("chat", db, labels={"user": "ada", "title": "Call +4416"})
+    assert (await session.get_items(), db.list()) == ([], [])
+    async with session.claim():
+        await session.add_items([USER])
+    stored = db.latest(labels={"user": "ada"})
+    assert stored.labels == {"user": "ada", "title": "Call [REDACTED:phone]"}
+
+    stored.label({"title": "Renamed"})
+    await session.add_items([REPLY])
+    later = SessionDBSession("chat", db, labels={"user": None, "tag": "x"})
+    await later.get_items()
+    with pytest.raises(InvalidInputError):
+        await later.add_items([{"content": object()}])
+    assert db.get("chat").labels == {"user": "ada", "title": "Renamed"}
+    await later.add_items([USER])
+    assert db.get("chat").labels == {"tag": "x", "title": "Renamed"}
+
+    db.delete("chat")
+    await later.add_items([USER])
+    assert db.get("chat").labels == {"tag": "x"}
+
+
+@on_a_loop
+async def test_bad_labels_are_refused_with_nothing_written(db):
+    with pytest.raises(InvalidInputError, match="dict"):
+        SessionDBSession("chat", db, labels=["user"])
+    with pytest.raises(InvalidInputError):
+        await SessionDBSession("chat", db, labels={"user": 7}).add_items([USER])
+    assert db.list() == []
+
+
 @on_a_loop
 async def test_scopes_keep_conversations_apart(db, tmp_path):
     here = SessionDBSession("chat", db, scope=tmp_path / "x" / "..")
