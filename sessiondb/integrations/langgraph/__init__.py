@@ -1,8 +1,9 @@
-"""A checkpointer for LangGraph. `SessionDBSaver` is public; the modules below are private."""
+"""LangGraph's checkpointer and store. `SessionDBSaver` and `SessionDBStore` are public; the modules are private."""
 
 from sessiondb.integrations import needs_extra
 
 with needs_extra("langgraph", "langgraph", "langchain_core", "ormsgpack"):
     from sessiondb.integrations.langgraph.saver import SessionDBSaver
+    from sessiondb.integrations.langgraph.store import SessionDBStore
 
-__all__ = ["SessionDBSaver"]
+__all__ = ["SessionDBSaver", "SessionDBStore"]
