@@ -7,6 +7,7 @@ from pathlib import Path
 NAMES = (
     "writers",
     "frameworks",
+    "checkpoints",
     "commands",
     "scale",
     "history",

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import threading
 import uuid
-from functools import partial
 
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
