@@ -39,7 +39,7 @@ Saver = BaseCheckpointSaver[Any]
 
 TURNS = 300
 TIME_TARGETS = {10: 1.4, 100: 1.0, 300: 0.7}
-AROUND = 5  # the turns on each side of one that are taken as samples of it
+AROUND = 10  # the turns on each side of one that are taken as samples of it
 ROUND_TRIP = 0.005
 CONVERSATIONS = 8
 
@@ -80,8 +80,8 @@ def react_agent(saver: Saver) -> Any:
         return create_react_agent(Model(), [look_up], checkpointer=saver)
 
 
-def turn(graph: Any, thread: str, content: Any = None) -> None:
-    graph.invoke({"messages": [HumanMessage(content or text())]}, {"configurable": {"thread_id": thread}})
+def turn(graph: Any, thread: str, content: Any = None) -> object:
+    return graph.invoke({"messages": [HumanMessage(content or text())]}, {"configurable": {"thread_id": thread}})
 
 
 @contextlib.contextmanager
@@ -98,6 +98,10 @@ def megabytes(path: Path) -> float:
     return sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*") if file.is_file()) / 1e6
 
 
+def sizes(case: str, ours: float, theirs: float, target: float) -> Row:
+    return Row(case, f"{ours:.1f} MB", f"{theirs:,.0f} MB", f"1/{theirs / ours:.0f}", ours <= target)
+
+
 def times(case: str, ours: list[float], theirs: list[float], target: float | None) -> Row:
     result = ratio(ours, theirs)
     return Row(case, spread(ours), spread(theirs), str(result), result.median <= target if target else None)
@@ -110,20 +114,14 @@ def on_sqlite(folder: Path) -> Iterator[Row]:
             graphs = build(ours), build(theirs)
             long = take_turns([Trial(partial(turn, graph, "long")) for graph in graphs], TURNS, warm_up=0)
         one, other = map(megabytes, paths.values())
-        yield Row(
-            f"File after {TURNS} turns, {name}",
-            f"{one:.1f} MB",
-            f"{other:,.0f} MB",
-            f"1/{other / one:.0f}",
-            one * 50 <= other,
-        )
+        yield sizes(f"File after {TURNS} turns, {name}", one, other, target=other / 50)
         with on_file("ours", paths["ours"]) as ours, on_file("theirs", paths["theirs"]) as theirs:
             graphs = build(ours), build(theirs)
             short = [take_turns([Trial(partial(turn, g, str(n))) for g in graphs], 5, warm_up=7) for n in range(10)]
-        yield times(f"Turn 10, {name}", *([t for run in short for t in run[side]] for side in (0, 1)), TIME_TARGETS[10])
-        for number in (100, 300):
-            samples = (side[number - 2 * AROUND : number + 2 * AROUND] for side in long)
-            yield times(f"Turn {number}, {name}", *samples, TIME_TARGETS[number])
+        samples = {number: [side[number - AROUND : number + AROUND] for side in long] for number in (100, 300)}
+        samples[10] = [[seconds for run in short for seconds in run[side]] for side in (0, 1)]
+        for number, target in TIME_TARGETS.items():
+            yield times(f"Turn {number}, {name}", samples[number][0], samples[number][1], target)
         if build is plain_graph:
             yield from resuming(paths)
     yield with_an_image(folder)
@@ -147,17 +145,14 @@ def resume(side: str, path: Path) -> None:
 
 def with_an_image(folder: Path) -> Row:
     image = {"type": "image", "mime_type": "image/png", "base64": base64.b64encode(random.randbytes(10**6)).decode()}
-    sizes = []
+    found = []
     for side in ("ours", "theirs"):
         with on_file(side, path := folder / f"{side} image.db") as saver:
             graph = plain_graph(saver)
             for content in [[image], *[None] * 20]:
                 turn(graph, "image", content)
-        sizes.append(megabytes(path))
-    one, other = sizes
-    return Row(
-        "File with a 1 MB image and 20 more turns", f"{one:.1f} MB", f"{other:.0f} MB", f"1/{other / one:.0f}", one < 4
-    )
+        found.append(megabytes(path))
+    return sizes("File with a 1 MB image and 20 more turns", found[0], found[1], target=4)
 
 
 def delay(server_port: int, port: Any, trips: Any, seconds: Any) -> None:

@@ -131,6 +131,16 @@ def test_the_log_is_the_conversation_and_time_travel_adds_only_what_is_new(db, s
     assert [(hit.id, bool(hit.entry)) for hit in db.get("t").search('"re 2"')] == [("t", True)]
 
 
+@pytest.mark.parametrize("content", [long(1), [{"type": "image", "base64": long(1) * 9}]], ids=["text", "an image"])
+def test_an_input_given_as_a_dict_refers_to_the_content_of_its_message(db, saver, content):
+    graph = chain(saver, MessagesState, reply=lambda state: {})
+    graph.invoke({"messages": [{"role": "user", "content": content}]}, on(), durability="sync")
+    first = list(SessionDBSaver(db).list(on()))[-1]
+    assert first.checkpoint["channel_values"]["__start__"]["messages"][0]["content"] == content
+    assert stored(db.get("t")).count(repr(content)) <= 2  # the write may land after the checkpoint that follows it
+    assert repr(content) not in repr([page.value for page in db.get("t").pages.scan() if "writes" not in page.name])
+
+
 def test_a_message_that_is_said_again_is_logged_again(db, saver):
     yes, no, config = {"content": "yes"}, {"content": "no"}, None
     for version, messages in enumerate([[yes], [yes, yes], [no], [no, yes]], 1):

@@ -56,9 +56,13 @@ def values(channel: str) -> str:
     return f"{VALUES}{_part(channel)}/"
 
 
+def all_writes(namespace: str) -> str:
+    return f"{WRITES}{_part(namespace)}/"
+
+
 def writes(namespace: str, id: str, task: str = "") -> str:
     """The page's name, or its prefix with no task."""
-    return f"{WRITES}{_part(namespace)}/{_part(id)}/{_part(task)}"
+    return f"{all_writes(namespace)}{_part(id)}/{_part(task)}"
 
 
 def _part(text: str) -> str:
@@ -67,6 +71,11 @@ def _part(text: str) -> str:
     if len(encoded := part.encode(errors="surrogatepass")) > _LONGEST_PART:
         return f"{part[:50]}%%{hashlib.sha256(encoded).hexdigest()[:32]}"
     return part
+
+
+def prefix_of(name: str) -> str:
+    """The part of a page's name that ends with its namespace or channel."""
+    return name[: name.index("/", name.index("/") + 1) + 1]
 
 
 def map_values(name: str, page: Any, change: Callable[[Any], Any]) -> Any:

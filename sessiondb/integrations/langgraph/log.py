@@ -36,9 +36,9 @@ class Log:
     """The entries and the pages of bytes of one thread. The caller supplies the transaction or the snapshot."""
 
     def __init__(self, db: Store, session: Session, memory: Memory) -> None:
-        self._db, self.session, self.memory = db, session, memory
+        self._db, self.session, self.counts, self.contents = db, session, memory.counts, memory.contents
         self.decoder = _Decoder(self)
-        self._added: dict[bytes, Item] = {}  # by their packed JSON
+        self._added: dict[bytes, Reference] = {}  # to each new entry, and to its content, by their packed JSON
 
     def encode(self, channel: str, value: tagged.Serialized, *, may_add: bool) -> Any:
         """A channel's value as it is to be stored. It refers to the items that the log has, or may add."""
@@ -48,17 +48,21 @@ class Log:
             return list(map(encoder.from_value, parts)) if type(parts) is list else encoder.from_value(parts)
         return encoder.encode(value)
 
-    def encode_conversation(self, messages: Sequence[Any], before: Collection[int]) -> list[Any]:
-        """`before` has the numbers of the last checkpoint's messages: one that is said again is logged again."""
+    def encode_conversation(self, messages: Sequence[Any], before: Any) -> list[Any]:
+        """`before` is the list as the last checkpoint stores it. A message that is said again is logged again."""
+        earlier = [item for one in before for item in self.items(one)] if references.is_only_entries(before) else []
+        among = {item.number for item in earlier if item.number > 0} or range(1, self.count(MAIN) + 1)
         packed = self.as_admitted(list(map(pack, messages)))
-        among = before or range(1, self.count(MAIN) + 1)
         return self.add_missing(MAIN, packed, self.match(packed, among), may_drop=True)
 
     def without_copies(self, value: Any) -> Any:
         """A stored value, with references in place of the items that this object has added."""
 
         def reference(part: dict[str, Any]) -> Reference | None:
-            return references.to_item(item) if (item := self._added.get(pack(part))) else None
+            if whole := self._added.get(pack(part)):
+                return whole
+            content = self._added.get(pack(part["content"])) if "content" in part else None
+            return content and {**part, "content": content}  # a message that was given as a dict
 
         return references.replace(value, reference)
 
@@ -68,13 +72,13 @@ class Log:
 
     def as_admitted(self, packed: list[bytes]) -> list[bytes]:
         """A run goes on with the original of what the policy has redacted or withheld."""
-        if not (admitted := self.memory.admitted):
+        if not (admitted := self.contents.admitted):
             return packed
         return [stored for given in packed if (stored := admitted.get(given, given))]
 
     def match(self, packed: list[bytes], among: Collection[int] | None = None) -> list[Item | None]:
         """The entry for each value, if there is one. Equal values get different entries."""
-        copies, taken = self.memory.copies, set()
+        copies, taken = self.contents.copies, set()
         found: list[Item | None] = [None] * len(packed)
         for index, value in enumerate(packed):
             for item in copies.get(value, ()):
@@ -105,18 +109,17 @@ class Log:
                 raise _WithheldError
         if withheld:
             return self._append_without(withheld, branch, packed, may_drop)
-        self.memory.counts[branch] = count + len(entries)
+        self.counts[branch] = count + len(entries)
         numbers = itertools.count(SIGNS[branch] * (count + 1), SIGNS[branch])
         return [self._learn(*added, may_drop) for added in zip(numbers, entries, packed, values, strict=False)]
 
     def count(self, branch: str) -> int:
-        """For a write only: a read's snapshot may be behind the memory."""
-        if branch not in self.memory.counts:
-            self.memory.counts[branch] = self.session.count(branch)
-        return self.memory.counts[branch]
+        if branch not in self.counts:
+            self.counts[branch] = self.session.count(branch)
+        return self.counts[branch]
 
     def items(self, reference: Reference) -> list[Item]:
-        numbers, known = references.numbers(reference), self.memory.items
+        numbers, known = references.numbers(reference), self.contents.items
         if missing := [number for number in numbers if number not in known]:
             for branch, sign in SIGNS.items():
                 self._read(branch, {sign * number for number in missing if sign * number > 0})
@@ -133,17 +136,17 @@ class Log:
                 self.items(reference)
 
     def put_bytes(self, data: bytes) -> str:
-        if (name := self.memory.bytes_pages.get(data)) is None:
+        if (name := self.contents.bytes_pages.get(data)) is None:
             # Not a digest, which would let one confirm a guess. Letters, which a rule is less likely to match.
             name = layout.BYTES + "".join(secrets.choice(string.ascii_lowercase) for _ in range(16))
             self.session.pages[name] = data
-            self.memory.add_bytes(data, name)
+            self.contents.add_bytes(data, name)
         return name
 
     def read_bytes(self, name: str) -> bytes:
         if not isinstance(data := self.session.pages.get(name), bytes):
             raise missing_page(self.session, name)
-        self.memory.add_bytes(data, name)
+        self.contents.add_bytes(data, name)
         return data
 
     def _append_without(
@@ -151,8 +154,8 @@ class Log:
     ) -> list[Item | None]:
         if not may_drop:
             raise layout.unfit("a list")
-        self.memory.bytes_pages.clear()  # the newest were rolled back
-        self.memory.admitted.update(dict.fromkeys(withheld))
+        self.contents.bytes_pages.clear()  # the newest were rolled back
+        self.contents.admitted.update(dict.fromkeys(withheld))
         added = iter(self.append(branch, [value for value in packed if value not in withheld], may_drop))
         return [None if value in withheld else next(added) for value in packed]
 
@@ -161,15 +164,18 @@ class Log:
             if not layout.is_value_intact(value, entry.data, may_drop=may_drop):
                 raise layout.unfit("a list")
             given, packed = packed, pack(self.decoder.to_value(entry.data))
-            self.memory.admitted[given] = packed
-            self.memory.size += len(given)
-        self.memory.add_item(item := Item(number, entry.id, packed))
+            self.contents.admitted[given] = packed
+            self.contents.size += len(given)
+        self.contents.add_item(item := Item(number, entry.id, packed))
         if len(packed) >= _SMALLEST_ITEM:
-            self._added[pack(entry.data)] = item
+            self._added[pack(entry.data)] = reference = references.to_item(item)
+            content = pack(entry.data.get("content")) if type(entry.data) is dict else b""
+            if len(content) >= _SMALLEST_ITEM:
+                self._added.setdefault(content, {**reference, "$content": True})
         return item
 
     def _read(self, branch: str, places: set[int]) -> None:
-        count = self.session.count(branch) if places else 0
+        count = self.count(branch) if places else 0
         if max(places, default=0) > count:
             raise self._rewound()
         for stretch in _stretches(places):
@@ -178,7 +184,9 @@ class Log:
                 if place in places:
                     if entry.kind != KIND:
                         raise self._rewound()
-                    self.memory.add_item(Item(SIGNS[branch] * place, entry.id, pack(self.decoder.to_value(entry.data))))
+                    self.contents.add_item(
+                        Item(SIGNS[branch] * place, entry.id, pack(self.decoder.to_value(entry.data)))
+                    )
 
     def _rewound(self) -> CorruptError:
         return CorruptError(
@@ -209,7 +217,7 @@ class _ListEncoder(_BytesEncoder):
         self._may_add, self._may_drop = may_add, may_drop
 
     def from_object(self, packed: bytes) -> dict[str, Any]:
-        copies = self._log.memory.copies.get(packed)
+        copies = self._log.contents.copies.get(packed)
         return references.to_item(copies[0]) if copies else super().from_object(packed)
 
     def from_list(self, values: Sequence[Any]) -> list[Any]:
@@ -240,7 +248,7 @@ class _Decoder(tagged.Decoder):
     def to_list(self, stored: list[Any]) -> list[Any]:
         values: list[Any] = []
         for part in stored:
-            if references.is_to_entries(part):
+            if type(part) is dict and "$entries" in part:
                 values.extend(ormsgpack.Fragment(item.packed) for item in self._log.items(part))
             else:
                 values.append(self.to_value(part))
@@ -248,7 +256,8 @@ class _Decoder(tagged.Decoder):
 
     def to_tagged(self, tags: dict[str, Any], fields: dict[str, Any]) -> Any:
         if "$entry" in tags:
-            return ormsgpack.Fragment(self._log.items(tags)[0].packed)
+            [item] = self._log.items(tags)
+            return tagged.fields_of(item.packed)["content"] if "$content" in tags else ormsgpack.Fragment(item.packed)
         return super().to_tagged(tags, fields)
 
     def to_bytes(self, tags: dict[str, str]) -> bytes:

@@ -1,15 +1,17 @@
 """What a saver remembers between calls, to spare itself reading. It may forget any of it."""
 
 import contextlib
+import copy
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sessiondb import Session
+from sessiondb import Page, Session
+from sessiondb.integrations.langgraph.tagged import pack, unpack
 
 _MAX_BYTES = 128 * 1024 * 1024
 _MAX_THREADS = 256
-_MAX_RECENT = 64  # checkpoints of one thread
+_MAX_TAILS = 32  # two for each namespace
 _MAX_ORIGINS = 20_000
 _BYTES_PER_ITEM = 400  # besides its own
 
@@ -22,35 +24,22 @@ class Item(NamedTuple):
     packed: bytes  # its value, as the serializer writes it
 
 
-class Memory:
-    """Facts about one thread, which hold until someone else writes to it.
-
-    A read may add to them while a write does, since this saver's writes leave them true.
-    """
+class Contents:
+    """Some of a thread's entries and pages of bytes. A saver's writes only add to those, so reads may share this."""
 
     def __init__(self) -> None:
         self.items: dict[int, Item] = {}
         self.copies: dict[bytes, list[Item]] = {}  # the items with a value, those on main first
         self.admitted: dict[bytes, bytes | None] = {}  # what the policy made of a value; None if it withheld it
         self.bytes_pages: dict[bytes, str] = {}
-        self.counts: dict[str, int] = {}  # by branch
-        self.recent: OrderedDict[tuple[str, str], dict[str, Any]] = OrderedDict()  # by checkpoint, some of its pages
-        self.has_latest = False  # whether it has the items of the graph's latest checkpoint
+        self.recalled: set[str] = set()  # the namespaces of which it has all that some checkpoint refers to
         self.size = 0
-        self.is_shared = False
-        self.stamp: tuple[object, ...] | None = None  # of the session as it was when all this held
-
-    @classmethod
-    def of_empty_thread(cls) -> "Memory":
-        memory = cls()
-        memory.has_latest, memory.counts = True, {"main": 0}
-        return memory
 
     def add_item(self, item: Item) -> None:
         if item.number not in self.items:
             self.items[item.number] = item
             copies = [*self.copies.get(item.packed, ()), item]
-            self.copies[item.packed] = sorted(copies, key=lambda copy: (copy.number < 0, abs(copy.number)))
+            self.copies[item.packed] = sorted(copies, key=lambda one: (one.number < 0, abs(one.number)))
             self.size += len(item.packed) + _BYTES_PER_ITEM
 
     def add_bytes(self, data: bytes, page: str) -> None:
@@ -58,40 +47,75 @@ class Memory:
             self.bytes_pages[data] = page
             self.size += len(data)
 
-    def pages_of(self, namespace: str, id: str) -> dict[str, Any]:
-        pages = self.recent.setdefault((namespace, id), {})
-        _shorten(self.recent, _MAX_RECENT)
-        return pages
+
+class Tail(NamedTuple):
+    """All the pages with some prefix whose names sort from `start` on: those of the newest checkpoints."""
+
+    start: str
+    pages: dict[str, bytes]  # packed, and never changed
+
+    @classmethod
+    def of(cls, start: str, pages: Iterable[Page]) -> "Tail":
+        return cls(start, {page.name: pack(page.value) for page in pages})
+
+    def get(self, name: str) -> Any:
+        return unpack(self.pages[name]) if name in self.pages else None
+
+    def with_page(self, name: str, value: Any) -> "Tail":
+        return Tail(self.start, {**self.pages, name: pack(value)}) if name >= self.start else self
+
+    def since(self, start: str) -> "Tail":
+        return Tail(max(start, self.start), {name: page for name, page in self.pages.items() if name >= start})
+
+
+class Memory:
+    """Facts about one thread, which hold until someone else writes to it."""
+
+    def __init__(self) -> None:
+        self.contents = Contents()
+        self.counts: dict[str, int] = {}  # by branch
+        self.tails: OrderedDict[str, Tail] = OrderedDict()  # by prefix
+
+    def copy(self) -> "Memory":
+        other = copy.copy(self)
+        other.counts, other.tails = self.counts.copy(), self.tails.copy()
+        return other
+
+    def size(self) -> int:
+        return self.contents.size + sum(len(page) for tail in self.tails.values() for page in tail.pages.values())
+
+
+class _Kept(NamedTuple):
+    stamp: tuple[int, object]  # of the session as it was
+    memory: Memory
+    size: int
 
 
 class Memories:
-    """The `Memory` of each thread in recent use."""
+    """The `Memory` of each thread in recent use. Each call gets a copy, as a read's snapshot may be behind a write."""
 
     def __init__(self) -> None:
-        self._by_uid: OrderedDict[str, tuple[int, Memory]] = OrderedDict()  # each with its session's revision
+        self._by_uid: OrderedDict[str, _Kept] = OrderedDict()
 
-    def recall(self, session: Session) -> Memory:
-        """An empty one, unless the session is just as it was left."""
-        _, memory = self._by_uid.get(session.uid, (0, None))
-        return memory if memory and memory.stamp == _stamp(session) else Memory()
+    def to_write(self, session: Session) -> Memory:
+        """It is forgotten until `keep`, in case the write fails halfway."""
+        kept = self._by_uid.pop(session.uid, None)
+        return kept.memory.copy() if kept and kept.stamp == _stamp(session) else Memory()
 
-    def recall_to_read(self, session: Session) -> Memory:
-        """A run begins with a read, so this is where a thread sheds the items that have left its lists."""
-        memory = self.recall(session)
-        return memory if memory.size < _MAX_BYTES // 2 else Memory()
-
-    def keep_from_read(self, session: Session, memory: Memory) -> None:
-        """Unless it is shared, so that a write may be using it, or a write has come since the snapshot."""
-        revision, _ = self._by_uid.get(session.uid, (0, None))
-        if not memory.is_shared and revision <= session.revision:
-            self.keep(session, memory)
+    def to_read(self, session: Session) -> Memory | None:
+        """A run begins with a read, so this is where a large thread sheds the items that have left its lists."""
+        kept = self._by_uid.get(session.uid)
+        return kept.memory.copy() if kept and kept.stamp == _stamp(session) and kept.size < _MAX_BYTES // 2 else None
 
     def keep(self, session: Session, memory: Memory) -> None:
         """A write calls this before it commits. If that fails, the stamp fits no session."""
-        memory.stamp, memory.is_shared = _stamp(session), True
+        kept = self._by_uid.get(session.uid)
+        if kept and kept.stamp[0] > session.revision:  # a write has come since this read began
+            return
+        _shorten(memory.tails, _MAX_TAILS)
         self._by_uid.pop(session.uid, None)
-        self._by_uid[session.uid] = session.revision, memory
-        sizes = [kept.size for _, kept in list(self._by_uid.values())][-_MAX_THREADS:]
+        self._by_uid[session.uid] = _Kept(_stamp(session), memory, memory.size())
+        sizes = [kept.size for kept in list(self._by_uid.values())][-_MAX_THREADS:]
         while len(sizes) > 1 and sum(sizes) > _MAX_BYTES:
             del sizes[0]
         _shorten(self._by_uid, len(sizes))
@@ -114,8 +138,8 @@ class Origins:
             _shorten(self._uids, _MAX_ORIGINS)
 
 
-def _stamp(session: Session) -> tuple[object, ...]:
-    return session.uid, session.revision, session.updated_at  # a revision that is rolled back is given out again
+def _stamp(session: Session) -> tuple[int, object]:
+    return session.revision, session.updated_at  # a revision that is rolled back is given out again
 
 
 def _shorten(oldest_first: "OrderedDict[Any, Any]", most: int) -> None:

@@ -1,7 +1,7 @@
 """The tags by which a stored value refers to a thread's log and its pages of bytes.
 
     {"$entries": [1, 12, -3, -4], "$check": 7}   in a list, the entries 1 to 12 and then -3 to -4
-    {"$entry": 12, "$check": 7}                  one entry
+    {"$entry": 12, "$check": 7}                  one entry; with "$content", only its field of that name
     {"$page": "bytes/NAME"}                      the bytes in that page
 
 The number n is the nth entry of the branch main, and -n that of the branch state. `$check` is the CRC-32 of the ids of
@@ -43,7 +43,7 @@ def is_to_entries(value: Any) -> bool:
 
 def is_only_entries(value: Any) -> bool:
     """Whether it is a list that the log has all of."""
-    return type(value) is list and all(map(is_to_entries, value))
+    return type(value) is list and all(type(part) is dict and "$entries" in part for part in value)
 
 
 def ranges(reference: Reference) -> list[range]:

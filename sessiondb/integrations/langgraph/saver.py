@@ -66,12 +66,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         return self._access.claim(_id(thread_id), scope=self._scope, wait=wait, lease=lease)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        def load(thread: Thread, header: Header) -> CheckpointTuple:
-            found = thread.load(header)
-            thread.log.memory.has_latest |= not (header["namespace"] or get_checkpoint_id(config))
-            return found
-
-        return self._read(config, load)
+        return self._read(config, Thread.load)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -276,12 +271,13 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                     self._origins.note(thread_id, "", None)
                     self._origins.note(thread_id, id or "", None)
                 return None
-            memory = self._memories.recall_to_read(session)
-            thread = self._open(session, memory)
+            kept = self._memories.to_read(session)
+            thread = self._open(session, memory := kept or Memory())
             header = thread.header(namespace, id)
             self._origins.note(thread_id, header["id"] if header else id or "", session.uid if header else None)
             found = work(thread, header) if header else None
-            self._memories.keep_from_read(session, memory)
+            if not kept:
+                self._memories.keep(session, memory)
             return found
 
     def _write(self, config: RunnableConfig, work: Callable[[Thread], None]) -> str:
@@ -297,9 +293,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                     "a new run starts it afresh"
                 )
             session = found or self._access.create(name)
-            memory = self._memories.recall(session) if found else Memory.of_empty_thread()
-            memory.stamp = None  # in case the work fails halfway
-            work(self._open(session, memory))
+            work(self._open(session, memory := self._memories.to_write(session)))
             self._memories.keep(session, memory)
         self._origins.note(name.id, "", session.uid)
         return session.uid

@@ -24,6 +24,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import ormsgpack
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
@@ -38,6 +39,9 @@ _NESTED = range(9)  # those known to hold msgpack
 _SCALARS = frozenset({int, float, bool, type(None)})
 _ALWAYS_JSON = frozenset({str, int, bool, type(None)})
 _CONTAINERS = frozenset({dict, list})
+
+_MAX_MEASURED = 100_000
+_measured_messages: set[str] = set()  # their ids
 
 
 class Serialized(NamedTuple):
@@ -75,6 +79,12 @@ def is_fixed(key: str) -> bool:
     return _is_tag(key) and key != "$value"
 
 
+def fields_of(packed: bytes) -> Any:
+    """Those of a dict or of an object."""
+    value = unpack(packed)
+    return value if type(value) is dict else unpack(_split(packed)[1])[2]
+
+
 class Encoder:
     """From msgpack to tagged JSON."""
 
@@ -107,7 +117,7 @@ class Encoder:
         return [self.from_value(value) for value in values]
 
     def from_object(self, packed: bytes) -> dict[str, Any]:
-        code, data = ormsgpack.unpackb(packed, ext_hook=lambda *parts: parts)
+        code, data = _split(packed)
         if code not in _NESTED:
             return {"$ext": code, **self.from_bytes(data)}
         if code not in _OBJECTS:
@@ -209,6 +219,11 @@ def _serialized(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
         raise
 
 
+def _split(packed: bytes) -> Any:
+    """The code and the data of an extension value."""
+    return ormsgpack.unpackb(packed, ext_hook=lambda *parts: parts)
+
+
 def _is_tag(key: str) -> bool:
     return key.startswith("$") and not key.startswith("$$")
 
@@ -229,13 +244,19 @@ class _Expansion:
     """How much a value grows when its shared parts are written out, which the serializer does without a limit.
 
     `repeated` is a lower bound in bytes. It leaves out short text, what lies too deep, and objects of unknown kinds.
+    It also leaves out messages that have passed before: measuring them at each step took longer than serializing.
     """
 
     def __init__(self, value: Any) -> None:
         self.is_too_deep = False  # or contains itself
         self.repeated = 0
         self._sizes: dict[int, int | None] = {}  # None while it is being measured
+        self._messages: list[str] = []
         self._measure(value, 0)
+        if self.repeated <= MAX_BYTES and not self.is_too_deep:
+            if len(_measured_messages) > _MAX_MEASURED:
+                _measured_messages.clear()
+            _measured_messages.update(self._messages)
 
     def _measure(self, value: Any, depth: int) -> int:
         known = self._sizes.get(id(value), 0)
@@ -255,7 +276,10 @@ class _Expansion:
                     size += len(part) + 1
                 elif kind in _SCALARS or (kind in _CONTAINERS and not part):
                     size += 1
-                else:
+                elif not (id_of_message := part.id if BaseMessage in kind.__mro__ else None):
+                    size += self._measure(part, depth + 1)
+                elif id_of_message not in _measured_messages:
+                    self._messages.append(id_of_message)
                     size += self._measure(part, depth + 1)
         self._sizes[id(value)] = size
         return size

@@ -21,7 +21,7 @@ from sessiondb import Session, Store, VersionError
 from sessiondb.integrations.langgraph import layout, references, tagged
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.log import Log, missing_page
-from sessiondb.integrations.langgraph.memory import Memory
+from sessiondb.integrations.langgraph.memory import Memory, Tail
 from sessiondb.integrations.langgraph.tagged import Serialized
 
 # LangGraph's own channels that are empty between steps, and are never rebuilt.
@@ -51,13 +51,15 @@ class Thread:
             )
         self.id, self.session, self.pages = session.id, session, session.pages
         self.log = Log(db, session, memory)
-        self._serde, self._memory = serde, memory
+        self._serde, self._tails, self._recalled = serde, memory.tails, memory.contents.recalled
 
     def header(self, namespace: str, id: str | None) -> Header | None:
         """With no id, the latest."""
-        if not id:
-            return next(self.headers(namespace, limit=1), None)
-        found: Header | None = self.pages.get(layout.checkpoint(namespace, id))
+        if id:
+            name = layout.checkpoint(namespace, id)
+        elif not (name := max(self._learn_tails(namespace).pages, default="")):
+            return None
+        found: Header | None = self._page(name)
         return found
 
     def headers(
@@ -88,15 +90,14 @@ class Thread:
         return versions
 
     def writes(self, header: Header) -> list[Write]:
-        pages = self.pages.scan(layout.writes(header["namespace"], header["id"]))
-        found = (write for page in pages for write in page.value)
-        return sorted(found, key=_order)
+        pages = self._pages_of_writes(header["namespace"], header["id"])
+        return sorted((write for page in pages.values() for write in page), key=_order)
 
     def load(self, header: Header) -> CheckpointTuple:
         namespace, id, parent = header["namespace"], header["id"], header["parent"]
-        self._memory.pages_of(namespace, id).setdefault(layout.checkpoint(namespace, id), header)
         checkpoint = self._decode(header["checkpoint"])
         checkpoint.update(id=id, channel_values={channel: self._value(header, channel) for channel in filled(header)})
+        self._recalled.add(namespace)
         return CheckpointTuple(
             config_of(self.id, namespace, id),
             checkpoint,
@@ -124,17 +125,92 @@ class Thread:
 
     def put(self, header: Header, checkpoint: Checkpoint, changed: dict[str, Serialized]) -> None:
         """Store `header` with the checkpoint's values. `changed` has those with new versions, already serialized."""
-        namespace, id, values = header["namespace"], header["id"], checkpoint["channel_values"]
+        namespace, id = header["namespace"], header["id"]
         self._prepare(namespace)
-        earlier = self._memory.recent.pop((namespace, header["parent"] or ""), {}).copy()  # a read may add to it
-        parent = self._parent(header, earlier)
-        if not namespace and type(values.get(_MESSAGES)) is not list:
-            self._log_written_messages(earlier)
+        parent = self.header(namespace, header["parent"]) if header["parent"] else None
+        # A long input is taken out for now, so that its entries can have its room in the file.
+        start = parent and parent["pages"].get("__start__")
+        taken = {start: self.pages.pop(start)} if start and start in self.pages else {}
+        if parent and not namespace and type(checkpoint["channel_values"].get(_MESSAGES)) is not list:
+            self._log_written_messages(parent)
+        header = self._with_values(header, parent, checkpoint, changed)
+        for name, value in taken.items():
+            self.store(name, self.log.without_copies(value))
+        if parent and self.log.has_added:
+            self._drop_copies(parent)
+        is_replaced = self._page(name := layout.checkpoint(namespace, id)) is not None
+        self.store(name, header)
+        if is_replaced:
+            for unused in self.unused_values(self.headers()):
+                self.pages.delete(unused)
+        if parent and parent["id"] < id:
+            for name in (layout.checkpoint(namespace, parent["id"]), layout.writes(namespace, parent["id"])):
+                self._tails[layout.prefix_of(name)] = self._tails.pop(layout.prefix_of(name)).since(name)
+
+    def put_writes(self, namespace: str, id: str, writes: list[Write]) -> None:
+        """Their values are `Serialized`. An ordinary write keeps its first value, and a special one its last."""
+        self._prepare(namespace)
+        name = layout.writes(namespace, id, writes[0]["task"])
+        merged = {write["index"]: write for write in self._page(name) or ()}
+        if added := [write for write in writes if write["index"] < 0 or write["index"] not in merged]:
+            for write in added:
+                # A write adds no entry: it may come out of order, or never reach the state.
+                encoded = self.log.encode(write["channel"], write["value"], may_add=False)
+                merged[write["index"]] = {**write, "value": encoded}
+            self.store(name, list(merged.values()))
+
+    def store(self, name: str, value: Any) -> None:
+        """Write a page, and raise if the policy broke it. That shows only afterwards, so the caller must roll back."""
+        stored = self.pages.put(name, value).value
+        if not layout.is_intact(name, value, stored):
+            raise layout.unfit(f"page {name!r}")
+        if tail := self._tails.get(prefix := layout.prefix_of(name)):
+            self._tails[prefix] = tail.with_page(name, stored)
+
+    def unused_values(self, headers: Iterable[Header]) -> list[str]:
+        used = {name for header in headers for name in header["pages"].values()}
+        return [name for name in self.pages.names(layout.VALUES) if name not in used]
+
+    def _page(self, name: str) -> Any:
+        tail = self._tails.get(layout.prefix_of(name))
+        return tail.get(name) if tail and name >= tail.start else self.pages.get(name)
+
+    def _pages_of_writes(self, namespace: str, id: str) -> dict[str, list[Write]]:
+        prefix, tail = layout.writes(namespace, id), self._tails.get(layout.all_writes(namespace))
+        if tail and prefix >= tail.start:
+            return {name: tail.get(name) for name in tail.pages if name.startswith(prefix)}
+        return {page.name: page.value for page in self.pages.scan(prefix)}
+
+    def _learn_tails(self, namespace: str) -> Tail:
+        """Read the latest checkpoint, and the writes from it on. Returns the tail of checkpoints."""
+        checkpoints, writes = layout.checkpoint(namespace), layout.all_writes(namespace)
+        if checkpoints not in self._tails or writes not in self._tails:
+            latest = list(self.pages.scan(checkpoints, reverse=True, limit=1))
+            start = layout.writes(namespace, latest[0].name.removeprefix(checkpoints)) if latest else writes
+            self._tails[checkpoints] = Tail.of(latest[0].name if latest else checkpoints, latest)
+            self._tails[writes] = Tail.of(start, self.pages.scan(writes, after=start[:-1] if latest else None))
+        return self._tails[checkpoints]
+
+    def _prepare(self, namespace: str) -> None:
+        """Before a write: mark the session as ours, and learn the entries that the write is likely to repeat."""
+        if self.session.protocol != layout.PROTOCOL:
+            self.session.set_protocol(layout.PROTOCOL)
+        for one in {"", namespace} - self._recalled:
+            if latest := self.header(one, None):
+                for channel in filled(latest):
+                    self.log.recall(self._stored_value(latest, channel))
+            self._recalled.add(one)
+        self._learn_tails(namespace)
+
+    def _with_values(
+        self, header: Header, parent: Header | None, checkpoint: Checkpoint, changed: dict[str, Serialized]
+    ) -> Header:
+        values = checkpoint["channel_values"]
         # Share a value only with the parent, not by version alone: two branches may give one version to different ones.
         shared = self._unchanged(parent, checkpoint["channel_versions"], values.keys() - changed.keys())
         header = {**header, "values": {}, "pages": {}}
         # The conversation goes first, so that other values can refer to its entries.
-        conversations = [] if namespace else [channel for channel in values if _is_conversation(channel, checkpoint)]
+        conversations = [c for c in values if not header["namespace"] and _is_conversation(c, checkpoint)]
         for channel in dict.fromkeys([*conversations, *values]):
             if parent and channel in shared:
                 place: Literal["values", "pages"] = "pages" if channel in parent["pages"] else "values"
@@ -142,71 +218,24 @@ class Thread:
                 continue
             value = changed.get(channel) or tagged.serialize(self._serde, values[channel])
             if channel in conversations and value.is_standard:
-                encoded = self.log.encode_conversation(tagged.unpack(value.data), _numbers_in(parent, channel))
+                before = parent["values"].get(channel) if parent else None
+                encoded = self.log.encode_conversation(tagged.unpack(value.data), before)
             else:
                 encoded = self.log.encode(channel, value, may_add=True)
             self._put_value(header, channel, encoded)
-        self._drop_copies({name: page for name, page in earlier.items() if name != layout.checkpoint(namespace, id)})
-        name = layout.checkpoint(namespace, id)
-        is_replaced = name in self.pages
-        self._memory.pages_of(namespace, id)[name] = self.store(name, header)
-        if is_replaced:
-            self._memory.recent.clear()
-            for unused in self.unused_values(self.headers()):
-                self.pages.delete(unused)
+        return header
 
-    def put_writes(self, namespace: str, id: str, writes: list[Write]) -> None:
-        """Their values are `Serialized`. An ordinary write keeps its first value, and a special one its last."""
-        self._prepare(namespace)
-        name = layout.writes(namespace, id, writes[0]["task"])
-        merged = {write["index"]: write for write in self.pages.get(name, ())}
-        if added := [write for write in writes if write["index"] < 0 or write["index"] not in merged]:
-            for write in added:
-                # A write adds no entry: it may come out of order, or never reach the state.
-                encoded = self.log.encode(write["channel"], write["value"], may_add=False)
-                merged[write["index"]] = {**write, "value": encoded}
-            self._memory.pages_of(namespace, id)[name] = self.store(name, list(merged.values()))
-
-    def store(self, name: str, value: Any) -> Any:
-        """Write a page, and raise if the policy broke it. That shows only afterwards, so the caller must roll back."""
-        stored = self.pages.put(name, value).value
-        if not layout.is_intact(name, value, stored):
-            raise layout.unfit(f"page {name!r}")
-        return stored
-
-    def unused_values(self, headers: Iterable[Header]) -> list[str]:
-        used = {name for header in headers for name in header["pages"].values()}
-        return [name for name in self.pages.names(layout.VALUES) if name not in used]
-
-    def _prepare(self, namespace: str) -> None:
-        """Before a write: mark the session as ours, and learn the entries that the write is likely to repeat."""
-        if self.session.protocol != layout.PROTOCOL:
-            self.session.set_protocol(layout.PROTOCOL)
-        if not self._memory.has_latest:
-            for latest in filter(None, (self.header(one, None) for one in {"", namespace})):
-                for channel in filled(latest):
-                    self.log.recall(self._stored_value(latest, channel))
-            self._memory.has_latest = True
-
-    def _parent(self, header: Header, earlier: dict[str, Any]) -> Header | None:
-        if not (id := header["parent"]):
-            return None
-        if not (parent := earlier.get(layout.checkpoint(header["namespace"], id))):
-            parent = self.header(header["namespace"], id)
-            self.log.recall(parent["values"] if parent else None)
-        return parent
-
-    def _log_written_messages(self, pages: dict[str, Any]) -> None:
-        """The messages of a `DeltaChannel` are in no checkpoint's list, only in the writes that led to this one."""
-        writes = [write for name, page in pages.items() if name.startswith(layout.WRITES) for write in page]
-        values = [write["value"] for write in sorted(writes, key=_order) if write["channel"] == _MESSAGES]
+    def _log_written_messages(self, parent: Header) -> None:
+        """The messages of a `DeltaChannel` are in no checkpoint's list, only in the writes that led to it."""
+        values = [write["value"] for write in self.writes(parent) if write["channel"] == _MESSAGES]
         parts = [part for value in values for part in (value if type(value) is list else [value])]
         said = [part for part in parts if type(part) is dict and "content" in part and part.get("type") != "remove"]
         self.log.append(references.MAIN, [tagged.pack(self.log.decoder.to_value(part)) for part in said], may_drop=True)
 
-    def _drop_copies(self, pages: dict[str, Any]) -> None:
+    def _drop_copies(self, parent: Header) -> None:
         """A new message was first stored in the input or in a write. Let those refer to its entry."""
-        for name, page in pages.items() if self.log.has_added else ():
+        key = parent["namespace"], parent["id"]
+        for name, page in {layout.checkpoint(*key): parent, **self._pages_of_writes(*key)}.items():
             if (shorter := layout.map_values(name, page, self.log.without_copies)) != page:
                 self.store(name, shorter)
 
@@ -217,21 +246,19 @@ class Thread:
         return {c for c in channels.intersection(filled(parent), versions) if old.get(c) == versions[c]}
 
     def _put_value(self, header: Header, channel: str, encoded: Any) -> None:
-        is_transient = channel.startswith(TRANSIENT)
         if (
             encoded is None
             or isinstance(encoded, int | float)
             or references.is_only_entries(encoded)
-            or (is_transient and len(tagged.pack(encoded)) <= _LONGEST_IN_HEADER)
+            or (channel.startswith(TRANSIENT) and len(tagged.pack(encoded)) <= _LONGEST_IN_HEADER)
         ):
             header["values"][channel] = encoded
             return
         name = layout.values(channel) + header["id"]
         while name in self.pages:  # the checkpoint is being replaced, and its children may share the old value
             name += "+"
-        header["pages"][channel], stored = name, self.store(name, encoded)
-        if is_transient:
-            self._memory.pages_of(header["namespace"], header["id"])[name] = stored
+        self.store(name, encoded)
+        header["pages"][channel] = name
 
     def _stored_value(self, header: Header, channel: str) -> Any:
         if channel in header["values"]:
@@ -268,13 +295,6 @@ def _is_message(value: Any) -> bool:
     if isinstance(value, ormsgpack.Ext):  # from an import, which builds no objects
         return b"langchain_core.messages" in tagged.pack(value)[:40]
     return isinstance(value, BaseMessage)
-
-
-def _numbers_in(header: Header | None, channel: str) -> set[int]:
-    """The entries on main that a checkpoint has in a channel."""
-    value = header["values"].get(channel) if header else None
-    found = value if references.is_only_entries(value) else []
-    return {number for reference in found or () for number in references.numbers(reference) if number > 0}
 
 
 def filled(header: Header) -> list[str]:

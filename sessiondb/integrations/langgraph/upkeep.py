@@ -69,9 +69,9 @@ def free_unused(thread: Thread) -> None:
         items = _items(thread, found)  # before the branches move
         for branch, (place, before) in tails.items():
             session.set_branch(branch, before)
-            log.memory.counts[branch] = place - 1
+            log.counts[branch] = place - 1
         session.trim()
-        log.memory.items.clear()
+        log.contents.items.clear()
         for branch, (place, _) in tails.items():
             items |= _append(thread, branch, {n: item for n, item in items.items() if SIGNS[branch] * n >= place})
         for name, page in _pages(thread):
@@ -104,7 +104,7 @@ def copy(source: Thread, target: Thread) -> None:
     target.session.set_protocol(layout.PROTOCOL)
     for page in source.pages.scan(layout.BYTES):
         target.pages[page.name] = page.value
-        target.log.memory.add_bytes(page.value, page.name)
+        target.log.contents.add_bytes(page.value, page.name)
     items = _items(source, [reference for _, page in _pages(source) for reference in references.within(page)])
     for branch, sign in SIGNS.items():
         items |= _append(target, branch, {number: item for number, item in items.items() if sign * number > 0})
@@ -144,7 +144,7 @@ def _renumbered(name: str, page: Any, items: dict[int, Item]) -> Any:
     def renumber(part: dict[str, Any]) -> Reference | None:
         if "$entries" in part:
             return references.to_items([items[number] for number in references.numbers(part)])
-        return references.to_item(items[part["$entry"]]) if "$entry" in part else None
+        return part | references.to_item(items[part["$entry"]]) if "$entry" in part else None
 
     return layout.map_values(name, page, lambda value: references.replace(value, renumber))
 
