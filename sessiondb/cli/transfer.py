@@ -31,22 +31,28 @@ class _TriedEnough(Exception):
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option(
     "--format",
-    type=click.Choice(["pi", "chrome-agent", "dure", "lean-ctx", "dump"]),
+    type=click.Choice(["pi", "chrome-agent", "dure", "lean-ctx", "dump", "langgraph", "openai-agents"]),
     help="Read files as this format, and take only such files from folders. Default: detect it.",
 )
 @click.option(
+    "--scope", metavar="SCOPE", default="", help="For sessions whose source names none, as a framework's database."
+)
+@click.option("--update", is_flag=True, help="Add the turns that a stored session lacks. Nothing is removed.")
+@click.option(
     "--local-pids", is_flag=True, help="The files' pids are this machine's, so a session ends when its owner does."
 )
-def import_(paths: tuple[str, ...], format: str | None, local_pids: bool) -> None:
-    """Import sessions from other tools' files or folders.
+def import_(paths: tuple[str, ...], format: str | None, scope: str, update: bool, local_pids: bool) -> None:
+    """Import sessions from other tools' files, folders or databases.
 
-    Each session lands whole or not at all, and a name that exists is left as it is. A bad file does not stop the
-    rest. The store is created if there is none.
+    Each new session lands whole or not at all. One that exists is left as it is without --update, with a warning if
+    its source differs. A bad file does not stop the rest. The store is created if there is none.
     """
     from sessiondb import formats
 
     def load(db: Store, tell: "Progress") -> "ImportReport":
-        return formats.import_files(db, *paths, format=format, local_pids=local_pids, progress=tell)
+        return formats.import_files(
+            db, *paths, format=format, scope=scope, update=update, local_pids=local_pids, progress=tell
+        )
 
     _fill(load, "Importing", "Imported")
 
@@ -95,9 +101,11 @@ def _fill(load: "Callable[[Store, Progress], ImportReport]", doing: str, did: st
 
 
 def _finish(report: "ImportReport", did: str) -> None:
+    from sessiondb.formats.report import Updated
+
     try:
         for name in report.imported:
-            output.say(f"{did} session {words.name(*name)}")
+            output.say(f"{'Updated' if isinstance(name, Updated) else did} session {words.name(*name)}")
         for name in report.existing:
             output.say(f"Skipped session {words.name(*name)} from {name.file!r}: the name is taken")
         sys.stdout.flush()
@@ -106,8 +114,10 @@ def _finish(report: "ImportReport", did: str) -> None:
             output.complain(f"warning: {problem}")
         for problem in report.errors:
             output.complain(f"error: {problem}")
+    updated = len(report.updated)
+    done = words.count(len(report.imported) - updated, "session") + (f", updated {updated}" if updated else "")
     output.say(
-        f"{did} {words.count(len(report.imported), 'session')} and skipped {len(report.existing)}, "
+        f"{did} {done} and skipped {len(report.existing)}, "
         f"with {words.count(len(report.warnings), 'warning')} and {words.count(len(report.errors), 'error')}."
     )
     if report.errors:

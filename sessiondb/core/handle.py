@@ -49,7 +49,7 @@ class Write:
 
     def __init__(self, tx: Transaction, head: sessions.Head) -> None:
         self.tx, self.head = tx, head
-        self.now, self.revision = tx.now(), head.revision + 1
+        self.now, self.revision = tx.backdated_to or tx.now(), head.revision + 1
         self.appended = 0  # entries
 
     def head_after(self, order: int, moved: str | None) -> sessions.Head:

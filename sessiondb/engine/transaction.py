@@ -57,6 +57,7 @@ class Transaction(abc.ABC):
         self.known: dict[Query, list[Row]] = {}  # answers that still hold; any change empties it
         self.written: set[Hashable] = set()  # the keys of what has been changed, for the layers above
         self.is_activity = True  # whether its writes count as that, for the layers above
+        self.backdated_to: int | None = None  # the time that an import gives its writes, for the layers above
         self.last_checks: dict[object, Action] = {}  # run just before the commit, and may raise
         self.if_not_durable: list[Action] = []  # run if it commits but its sync fails, so the caller gets no result
         self._engine = engine

@@ -24,6 +24,10 @@ class Existing(tuple[str, str]):
     file: str
 
 
+class Updated(tuple[str, str]):
+    """The (scope, id) of a session that was there already, and has been added to."""
+
+
 class ImportReport(NamedTuple):
     """What an import or a restore did. Names are (scope, id).
 
@@ -35,6 +39,11 @@ class ImportReport(NamedTuple):
     existing: list[Existing]
     warnings: list[Problem]
     errors: list[Problem]
+
+    @property
+    def updated(self) -> list[tuple[str, str]]:
+        """Those of `imported` that were there already, and have been added to."""
+        return [name for name in self.imported if isinstance(name, Updated)]
 
 
 class BadInput(InvalidInputError):

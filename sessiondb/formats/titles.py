@@ -2,10 +2,11 @@
 
 import re
 import string
+from collections.abc import Iterable
 
 from sessiondb import arguments
+from sessiondb.core.importing.loader import SessionLoader
 from sessiondb.core.labelling import TITLE
-from sessiondb.core.loading import SessionLoader
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.formats.importing.job import Job
 
@@ -25,13 +26,16 @@ def as_title(name: object) -> str:
     return words and words + _ELLIPSIS
 
 
-def set_title(job: Job, session: SessionLoader, name: object) -> None:
-    """A title that cannot be stored is left out, as it is only a copy of what the session holds."""
+def set_title(job: Job, session: SessionLoader, name: object, earlier: Iterable[object] = ()) -> None:
+    """A title that cannot be stored is left out, as it is only a copy of what the session holds.
+
+    `earlier` has the names that the source had when it was shorter, which an update may replace.
+    """
     if not isinstance(name, str):
         return
     try:
         # The policy sees the whole name first, since a match that is cut in two no longer matches.
         if title := as_title(session.allowed_label(TITLE, name)):
-            session.set_labels({TITLE: title})
+            session.set_label(TITLE, title, map(as_title, earlier))
     except (RefusedError, InvalidInputError) as error:
         job.warn(None, f"the session has no title: {str(error).partition(';')[0]}")

@@ -233,7 +233,7 @@ def test_a_path_without_a_session_is_an_error_that_says_so(db, path, folder, tmp
     report = import_files(db, folder, write(folder / "settings.json", {}), tmp_path / "pipe", path)
     assert [problem.cause for problem in report.errors] == [
         "holds no session",
-        "holds no session in a known format (pi, chrome-agent, dure, lean-ctx, dump)",
+        f"holds no session in a known format ({', '.join(files.NAMES)})",
         "not a regular file; save what it holds to one first",
         "a file of the store itself",
     ]
@@ -307,4 +307,4 @@ def test_the_command_offers_every_format():
     def choices(command):
         return next(list(option.type.choices) for option in command.params if option.name == "format")
 
-    assert (choices(import_), choices(export)) == (list(files.FORMATS), list(exporting.FORMATS))
+    assert (choices(import_), choices(export)) == (files.NAMES, list(exporting.FORMATS))

@@ -13,12 +13,15 @@ from sessiondb.errors import InvalidInputError
 from sessiondb.formats import tools
 from sessiondb.formats.dumps import restoring
 from sessiondb.formats.importing import parsing
-from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress
+from sessiondb.formats.importing.databases import Database, open_database
+from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Options, Progress
 from sessiondb.formats.output import belongs_to_store
 from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
 from sessiondb.store import Store
 
 FORMATS = tools.FORMATS | {"dump": restoring.FORMAT}
+
+NAMES = [*FORMATS, *tools.DATABASES]
 
 _SUFFIXES = tuple(format.suffix for format in FORMATS.values())
 _OTHER_FILES = {name for format in FORMATS.values() for name in format.other_files}
@@ -38,17 +41,21 @@ def import_files(
     db: Store,
     *paths: str | os.PathLike[str],
     format: str | None = None,
+    scope: arguments.Scope = "",
+    update: bool = False,
     local_pids: bool = False,
     progress: Progress | None = None,
 ) -> ImportReport:
-    """Import the sessions in files, or in all that lies under a folder. Sources and stored sessions never change.
+    """Import the sessions in files, or in all that lies under a folder. Sources never change.
 
-    Each session is stored whole or not at all. What is wrong with a file, or refused by the policy, goes into the
-    report; only a failure of the store raises. Owners are UNKNOWN, unless `local_pids` says that the pids are this
-    machine's. `progress` is called with the bytes done and their total.
+    Each new session is stored whole or not at all, in `scope` if its source names none. One that is stored already is
+    compared with its source, and with `update` gets the turns that it lacks. What is wrong with a file, or refused by
+    the policy, goes into the report; only a failure of the store raises. Owners are UNKNOWN, unless `local_pids` says
+    that the pids are this machine's. `progress` is called with the bytes done and their total.
     """
-    if format is not None and (not isinstance(format, str) or format not in FORMATS):
-        raise InvalidInputError(f"format must be one of {', '.join(FORMATS)}, or None to detect it")
+    if format is not None and format not in NAMES:
+        raise InvalidInputError(f"format must be one of {', '.join(NAMES)}, or None to detect it")
+    options = Options(arguments.scope(scope), bool(update), local_pids)
     given = [arguments.path(path, "a path to import") for path in paths]
     plan = [(path, list(_find(path))) for path in given]
     meter = Meter(progress, sum(found.size for _, files in plan for found in files))
@@ -57,8 +64,7 @@ def import_files(
         before = _outcomes(report)
         for found in files:
             with meter.file(found.size) as on_read:
-                job = Job(db, found.path, report, on_read, local_pids)
-                _import(job, found, FORMATS[format] if format else None)
+                _import(Job(db, found.path, report, on_read, options), found, format)
         if _outcomes(report) == before:
             cause = f"holds no {format + ' ' if format else ''}session"
             report.errors.append(Problem(Mask(db).path(path), None, cause))
@@ -69,21 +75,43 @@ def _outcomes(report: ImportReport) -> int:
     return len(report.imported) + len(report.existing) + len(report.errors)
 
 
-def _import(job: Job, found: _Found, wanted: Format | None) -> None:
+def _import(job: Job, found: _Found, format_name: str | None) -> None:
     try:
         if found.error:
             raise found.error
         if belongs_to_store(job.db, job.file):
             raise BadInput("a file of the store itself")
+        if format_name not in FORMATS and found.named:
+            with open_database(job.file) as database:
+                if database:
+                    _import_database(job, database, format_name)
+                    return
+        if format_name in tools.DATABASES:  # and this is none
+            return
+        wanted = FORMATS[format_name] if format_name else None
         format = (wanted or _detect(job.file)) if found.named else _format_in_folder(job, wanted)
         if format:
             format.load(job)
         elif found.named:
-            raise BadInput(f"holds no session in a known format ({', '.join(FORMATS)})")
+            raise BadInput(f"holds no session in a known format ({', '.join(NAMES)})")
     except (InvalidInputError, NewerFormat) as error:
         job.fail(getattr(error, "line", None), str(error))
     except OSError as error:
         job.fail(None, f"cannot be read: {error.strerror or error}")
+
+
+def _import_database(job: Job, database: Database, wanted: str | None) -> None:
+    taken = {name: tables for name, format in tools.DATABASES.items() if (tables := format.tables(database))}
+    if not taken:
+        raise BadInput(f"a SQLite database, but with the tables of no known format ({', '.join(tools.DATABASES)})")
+    for name in taken if wanted is None else taken.keys() & {wanted}:
+        try:
+            tools.DATABASES[name].load(job, database)
+        except BadInput as error:
+            job.fail(None, str(error))
+    for table in sorted(set(database.columns).difference(*taken.values())):
+        if not table.endswith("migrations") and not database.is_empty(table):
+            job.warn(None, f"table {job.quote(table)} is not imported")
 
 
 def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:

@@ -8,22 +8,40 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
+from sessiondb import arguments
 from sessiondb.core import scanning
-from sessiondb.core.loading import GENERATED_ID, SessionLoader, load_session
-from sessiondb.errors import ExistsError, InvalidInputError, NotFoundError, PolicyChangedError, RefusedError
+from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.staging import StagedSession
+from sessiondb.core.importing.stored import stamps_of
+from sessiondb.core.importing.updater import DIFFERS, LeftAlone, SessionUpdater
+from sessiondb.core.loading import GENERATED_ID
+from sessiondb.errors import (
+    ClaimedError,
+    ConflictError,
+    ExistsError,
+    InvalidInputError,
+    NotFoundError,
+    PolicyChangedError,
+    RefusedError,
+)
 from sessiondb.formats.importing.parsing import OnRead
-from sessiondb.formats.report import BadInput, Existing, ImportReport, Problem
+from sessiondb.formats.report import BadInput, Existing, ImportReport, Problem, Updated
 from sessiondb.policy.policies import InForce
 from sessiondb.process import ProcessId
 from sessiondb.process.identity import NEVER_STARTED
-from sessiondb.records import to_datetime
+from sessiondb.records import Name, to_datetime
+from sessiondb.rows import sessions
+from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 from sessiondb.store import Store
+from sessiondb.system.interrupts import always
 
 Progress: TypeAlias = Callable[[int, int], object]
 
 # In seconds. Start times are derived from the boot time, and some file systems round theirs to two seconds.
 _START_TIME_SLACK = 4
+_TRIES = 3
+_RESERVED = "its name is reserved by a claim, so it was not imported"
 
 
 class Format(NamedTuple):
@@ -41,11 +59,22 @@ class Format(NamedTuple):
     exporters: Mapping[str, Callable[[Session, BinaryIO], list[str]]] = {}
 
 
+class Options(NamedTuple):
+    """The arguments of `import_files` that hold for every file."""
+
+    scope: str = ""  # for sessions whose source names none
+    update: bool = False
+    local_pids: bool = False
+
+
 class Job:
     """The import of one file. Text from it goes into a message only through `quote`."""
 
-    def __init__(self, db: Store, file: str, report: ImportReport, on_read: OnRead, local_pids: bool = False) -> None:
-        self.db, self.file, self.report, self.on_read, self.local_pids = db, file, report, on_read, local_pids
+    def __init__(
+        self, db: Store, file: str, report: ImportReport, on_read: OnRead, options: Options | None = None
+    ) -> None:
+        self.db, self.file, self.report, self.on_read = db, file, report, on_read
+        self.scope, self.update, self.local_pids = options or Options()
         self.mask = Mask(db)
 
     def quote(self, text: str) -> str:
@@ -57,27 +86,104 @@ class Job:
     def fail(self, line: int | None, cause: str) -> None:
         self.report.errors.append(Problem(self.mask.path(self.file), line, cause))
 
-    def skip(self, shown: tuple[str, str]) -> None:
-        """Report that a session's name is taken."""
+    def skip(self, shown: tuple[str, str], why: str | None = None) -> None:
+        """Report that a session's name is taken; with `why`, that the store may lack some of what the source has."""
         existing = Existing(shown)
         existing.file = self.mask.path(self.file)
         self.report.existing.append(existing)
+        if why:
+            self.warn(None, f"session {Name(*shown)}: {why}")
 
     def modified_at(self) -> datetime:
         return to_datetime(os.stat(self.file).st_mtime_ns // 1000)
 
-    def add(self, scope: str, id: str, fill: Callable[[SessionLoader], object], line: int | None = None) -> None:
-        """Store one session, whole or not at all. If the name is taken, that is reported and `fill` is not called."""
-        shown = self.mask.enter(scope, id)
+    def add(
+        self,
+        scope: str,
+        id: str,
+        fill: Callable[[SessionLoader], object],
+        line: int | None = None,
+        *,
+        stamp: str | None = None,
+    ) -> None:
+        """Store one session, whole or not at all; or if its name is taken, compare the two, and perhaps update it.
+
+        `fill` is called again if another writer got in between, and not at all if the session has the source's `stamp`.
+        """
+        name = arguments.name(scope, id)
+        shown, warnings = self.mask.enter(*name), len(self.report.warnings)
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                return self._land(name, shown, fill, stamp)
+            except (ExistsError, ConflictError) as error:
+                del self.report.warnings[warnings:]
+                if not tries_left:
+                    self.skip(shown, _RESERVED if isinstance(error, ExistsError) else f"{error}; import it again")
+            except ClaimedError as error:
+                return self.skip(shown, f"it is claimed by process {error.holder.pid}, and was not updated")
+            except LeftAlone as why:
+                return self.skip(shown, str(why))
+            except (RefusedError, PolicyChangedError) as error:
+                raise BadInput(str(error), line) from None
+        return None
+
+    def add_through_api(
+        self,
+        scope: str,
+        id: str,
+        protocol: int,
+        write: Callable[[StagedSession], object],
+        is_stored: Callable[[], bool],
+    ) -> None:
+        """As `add`, for a session that an integration must write. `write` publishes it, and it is never updated."""
+        name = arguments.name(scope, id)
+        shown = self.mask.enter(*name)
         try:
-            with load_session(self.db._core, scope, id) as loader:
-                fill(loader)
+            with StagedSession(self.db._core, name, protocol) as staged:
+                write(staged)
         except ExistsError:
-            self.skip(shown)
-        except (RefusedError, PolicyChangedError) as error:
-            raise BadInput(str(error), line) from None
+            if self._stored(name) is None:
+                self.skip(shown, _RESERVED)
+            else:
+                self.skip(shown, None if is_stored() else f"{DIFFERS}; move that away to import this one")
+        except (RefusedError, PolicyChangedError, ConflictError) as error:
+            raise BadInput(str(error)) from None
         else:
             self.report.imported.append(shown)
+
+    def _land(
+        self, name: Name, shown: tuple[str, str], fill: Callable[[SessionLoader], object], stamp: str | None
+    ) -> None:
+        if (row := self._stored(name)) is None:
+            with always((loader := SessionLoader(self.db._core, name)).discard):
+                loader.begin()
+                fill(loader)
+                loader.finish(stamp)
+            self.report.imported.append(shown)
+        elif stamp and stamp in stamps_of(self.db._core, row):
+            self.skip(shown)
+        else:
+            fill(updater := SessionUpdater(self.db._core, row, may_write=self.update))
+            self._report_update(shown, updater, has_gained=updater.finish(stamp))
+
+    def _report_update(self, shown: tuple[str, str], updater: SessionUpdater, *, has_gained: bool) -> None:
+        notes = [
+            f"its branch {self.quote(branch)} has diverged from the source, whose turns are on {self.quote(side)}"
+            for branch, side in updater.diverged.items()
+        ]
+        if updater.kept_pages:
+            notes.append(f"{DIFFERS} in {updater.kept_pages:,} of its pages, which stay as they are")
+        elif not self.update and updater.has_shrunk:
+            notes.append(f"{DIFFERS}, which has all of its turns and more")
+        for note in notes:
+            self.warn(None, f"session {Name(*shown)}: {note}")
+        if has_gained:
+            self.report.imported.append(Updated(shown))
+        else:
+            self.skip(shown)
+
+    def _stored(self, name: Name) -> SessionRow | None:
+        return self.db._core.read(lambda tx: sessions.find(tx, name))
 
     def owner(self, id: str, pid: int, *, seen_at: datetime, started_at: datetime | None = None) -> ProcessId:
         """The owner of session `id`, which had `pid` at `seen_at`, and began at `started_at` if the file says so."""

@@ -1,6 +1,6 @@
-"""Other tools' session files. To add a tool, write a module that defines a `Format`, and list it here."""
+"""Other tools' sessions. To add a tool, write a module that defines a `Format` or a `DatabaseFormat`, and list it."""
 
-from sessiondb.formats.tools import chrome_agent, dure, lean_ctx, pi
+from sessiondb.formats.tools import chrome_agent, dure, langgraph, lean_ctx, openai_agents, pi
 
 # By the name that users give. Detection tries them in this order.
 FORMATS = {
@@ -8,4 +8,10 @@ FORMATS = {
     "chrome-agent": chrome_agent.FORMAT,
     "dure": dure.FORMAT,
     "lean-ctx": lean_ctx.FORMAT,
+}
+
+# SQLite files. A folder is not searched for them.
+DATABASES = {
+    "langgraph": langgraph.FORMAT,
+    "openai-agents": openai_agents.FORMAT,
 }

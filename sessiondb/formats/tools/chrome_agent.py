@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from sessiondb.core.loading import Description, SessionLoader
+from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.loading import Description
 from sessiondb.errors import InvalidInputError
 from sessiondb.formats.importing.job import Format, Job
 from sessiondb.formats.importing.parsing import expect, optional, read_object, required, without
@@ -21,7 +22,7 @@ def _load(job: Job) -> None:
     document = read_object(job.file)
     for name, browser in required(document, "browsers", dict).items():
         try:
-            job.add("", name, partial(_fill, job, name, browser))
+            job.add(job.scope, name, partial(_fill, job, name, browser))
         except InvalidInputError as error:
             job.fail(None, f"browser {job.quote(name)}: {error}")
     for name in without(document, "browsers"):

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from sessiondb import arguments
-from sessiondb.core.loading import Description, SessionLoader
+from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.loading import Description
 from sessiondb.formats.importing.job import Format, Job
 from sessiondb.formats.importing.parsing import optional, read_object, required, without
 from sessiondb.formats.report import BadInput
@@ -30,7 +31,7 @@ def _load(job: Job) -> None:
         raise BadInput("kind must be 'published' or 'reserved'")
     id = str(arguments.count(required(record, "id", int), "id"))
     if os.path.basename(job.file).lower() == f"{id}.json":
-        job.add("", id, partial(_fill, job, id, record))
+        job.add(job.scope, id, partial(_fill, job, id, record))
     else:
         shown = job.mask.name(id)
         job.warn(None, f"its id, {shown}, differs from the file's name; skipped (name it {shown}.json to import it)")

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from sessiondb import values
-from sessiondb.core.loading import Description, SessionLoader
+from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.loading import Description
 from sessiondb.formats.importing.job import Format, Job
 from sessiondb.formats.importing.parsing import open_bytes, optional, parse_time, read_object, required, without
 from sessiondb.formats.report import BadInput

@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from sessiondb import arguments
-from sessiondb.core.loading import Description, SessionLoader
+from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.loading import Description
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import Line, lines, parse_time, required, without
 from sessiondb.formats.report import BadInput, at_line
@@ -31,11 +32,16 @@ class _Header(NamedTuple):
 
 
 def load(job: Job) -> None:
-    with contextlib.closing(lines(job.file, job.on_read)) as rest:
-        header = _find_header(job, rest)
-        with at_line(header.line):
-            reader = _JournalReader if header.version == 4 else _TreeReader
-            job.add(header.scope, header.id, lambda loader: reader(job, loader, header).read(rest), header.line)
+    with contextlib.closing(lines(job.file)) as first_lines:
+        header = _find_header(job, first_lines)
+    reader = _JournalReader if header.version == 4 else _TreeReader
+
+    def fill(loader: SessionLoader) -> None:
+        with contextlib.closing(lines(job.file, job.on_read)) as every:
+            reader(job, loader, header).read(line for line in every if line.number > header.line)
+
+    with at_line(header.line):
+        job.add(header.scope, header.id, fill, header.line)
 
 
 def _find_header(job: Job, rest: Iterator[Line]) -> _Header:
