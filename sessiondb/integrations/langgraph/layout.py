@@ -6,7 +6,7 @@
     bytes/NAME                   long bytes
     the branches main and state  the items of lists, as `log` describes
 
-This, with the tags in `tagged` and `log`, is a permanent format: a change to any takes a new `PROTOCOL`.
+This, with the tags in `tagged` and `references`, is a permanent format: a change to any takes a new `PROTOCOL`.
 """
 
 import hashlib

@@ -12,7 +12,7 @@ say is a dict with tags, which are keys that begin with one `$`. A user's key th
     {"$serde": "pickle", "$latin1": "..."}                  output that is not the standard msgpack, as bytes
     {"$serde": "msgpack+aes", "$base64": "..."}             ciphertext
 
-`log` adds tags that refer to what is stored elsewhere.
+`references` has more tags, which refer to what is stored elsewhere.
 """
 
 import base64
