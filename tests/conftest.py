@@ -45,15 +45,16 @@ def pytest_ignore_collect(collection_path, config):
     return (config.getoption("part") == "core" and any(map(collection_path.is_relative_to, NEED_EXTRAS))) or None
 
 
+def names_an_extra(parameter):
+    if isinstance(parameter, Path) and parameter.suffix == ".md":
+        return "from sessiondb.integrations" in parameter.read_text(encoding="utf-8")
+    return isinstance(parameter, str) and parameter in ("postgres", "load_postgres")
+
+
 def pytest_collection_modifyitems(config, items):
     def needs_extras(item):
         given = getattr(item, "callspec", None) and item.callspec.params.values()
-        named = {
-            value.name if isinstance(value, Path) else value for value in given or () if isinstance(value, str | Path)
-        }
-        return any(map(item.path.is_relative_to, NEED_EXTRAS)) or bool(
-            named & {"postgres", "load_postgres", "frameworks.md"}
-        )
+        return any(map(item.path.is_relative_to, NEED_EXTRAS)) or any(map(names_an_extra, given or ()))
 
     if part := config.getoption("part"):
         items[:] = [item for item in items if needs_extras(item) == (part == "extras")]
