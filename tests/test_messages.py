@@ -136,6 +136,56 @@ CASES = {
         ["x", "y", "z"],
         None,
     ),
+    "pydantic-ai request": (
+        {
+            "kind": "request",
+            "instructions": "Be brief.",
+            "timestamp": "2026-01-01T00:00:00Z",
+            "metadata": {"channel": "web", "__pydantic_ai__": {"step": "one"}},
+            "parts": [
+                {"part_kind": "system-prompt", "content": "You garden."},
+                {
+                    "part_kind": "user-prompt",
+                    "content": [
+                        "Is it blight?",
+                        {"kind": "binary", "data": "aGk=", "media_type": "image/png"},
+                        {"kind": "image-url", "url": "file:///leaf.png"},
+                        {"kind": "text-content", "content": "Since May."},
+                        {"kind": "cache-point", "ttl": "5m"},
+                    ],
+                },
+            ],
+        },
+        ["Is it blight?", "Since May.", "web"],
+        "Is it blight?\nSince May.",
+    ),
+    "pydantic-ai response": (
+        {
+            "kind": "response",
+            "model_name": "test",
+            "parts": [
+                {"part_kind": "thinking", "content": "Hm.", "signature": "abc"},
+                {"part_kind": "tool-call", "tool_name": "look", "args": '{"bed": "north"}', "tool_call_id": "c1"},
+                {"part_kind": "text", "content": "Looking."},
+                {"part_kind": "speech", "transcript": "Wait.", "audio": None},
+                {"part_kind": "compaction", "content": "So far", "encrypted_content": "abc"},
+            ],
+        },
+        ["Hm.", "look", "north", "Looking.", "Wait.", "So far"],
+        None,
+    ),
+    "pydantic-ai results": (
+        {
+            "kind": "request",
+            "parts": [
+                {"part_kind": "tool-return", "content": {"soil": "wet\nclay"}, "outcome": "success"},
+                {"part_kind": "tool-return", "content": [1, 2]},
+                {"part_kind": "retry-prompt", "content": "No such bed."},
+            ],
+        },
+        ['{"soil": "wet\nclay"}', "[1, 2]", "No such bed."],
+        None,
+    ),
     "a role and no message": ({"role": "admin", "name": "Ann"}, ["admin", "Ann"], None),
     "text": ("hi", ["hi"], None),
     "bytes": (b"hi", [], None),

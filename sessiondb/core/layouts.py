@@ -8,6 +8,34 @@ from sessiondb import values
 LANGGRAPH_PROTOCOLS = (7101, 7102)
 LANGGRAPH_KIND = "langgraph"  # of a thread's entries
 CLAUDE_SUMMARY = "summary"
+PYDANTIC_AI_PROTOCOL = 7120
+
+# In pydantic-ai's JSON, the fields that may hold any text. So may those whose names end as these do.
+_PYDANTIC_AI_TEXT = frozenset(
+    ("content", "args", "instructions", "transcript", "text", "title", "excerpts", "url", "error", "value", "id")
+).union(("description", "note", "path", "identifier", "signature", "metadata"))
+_PYDANTIC_AI_TEXT_ENDINGS = (
+    "_id",
+    "_name",
+    "_url",
+    "_metadata",
+    "_details",
+    "_args",
+    "_content",
+    "_digest",
+    "_digests",
+)
+
+
+def can_load(protocol: int, part: str, name: str, old: Any, new: Any) -> bool:
+    """Whether the integration of that protocol can do with `new` in the place of `old`: an entry, a page or a label."""
+    if protocol != PYDANTIC_AI_PROTOCOL:
+        return True
+    if part == "label":
+        return name != "conversation_scope"  # the marker would make one owner of many
+    if (part == "entry" and isinstance(old, dict) and "parts" in old) or name == "conversation/record":
+        return list(_pydantic_ai_fixed(old)) == list(_pydantic_ai_fixed(new))
+    return True
 
 
 def langgraph_can_resume(page: str, old: Any, new: Any) -> bool:
@@ -43,3 +71,17 @@ def _under_tags(value: Any) -> Iterator[str]:
                 yield item
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _under_tags(item)
+
+
+def _pydantic_ai_fixed(value: Any, is_text: bool = False) -> Iterator[str]:
+    """The strings that are parsed or followed: times, kinds, costs, the record's ids, and a file's bytes and type."""
+    if isinstance(value, str) and not is_text:
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _pydantic_ai_fixed(item, is_text)
+    elif isinstance(value, dict):
+        in_text = is_text and not ("kind" in value and ("media_type" in value or value["kind"] == "cache-point"))
+        for key, item in value.items():
+            holds_text = in_text or key in _PYDANTIC_AI_TEXT or key.endswith(_PYDANTIC_AI_TEXT_ENDINGS)
+            yield from _pydantic_ai_fixed(item, holds_text)

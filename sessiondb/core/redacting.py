@@ -35,6 +35,7 @@ class _Place(NamedTuple):
     key: int  # of the entry, else of the session
     name: str = ""
     is_langgraph: bool = False
+    protocol: int = 0  # of the session
 
 
 class _Rewrite(NamedTuple):
@@ -145,7 +146,7 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
                 matches.stuck.add(row.name)
         for stretch in family.new_to(row.key):
             for entry in walk.entries_in(tx, stretch, past_damage=True):
-                place = _Place("entry", entry.key, is_langgraph=entry.kind == layouts.LANGGRAPH_KIND)
+                place = _Place("entry", entry.key, "", entry.kind == layouts.LANGGRAPH_KIND, row.protocol)
                 new, is_stuck = _redacted(matches.rules, place, entry.stored)
                 if new != entry.stored:
                     matches.entries.append(entry.key)
@@ -161,9 +162,10 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
 def _own_values(tx: Transaction, row: SessionRow) -> Iterator[tuple[_Place, object]]:
     session = row.key
     yield _Place("data", session), sessions.read_data(tx, session).text
-    yield from ((_Place("label", session, name), value) for name, value in labels.of_session(tx, session).items())
+    for name, value in labels.of_session(tx, session).items():
+        yield _Place("label", session, name, protocol=row.protocol), value
     for page in walk.pages_of(tx, session, past_damage=True):
-        yield _Place("page", session, page.name, row.protocol in layouts.LANGGRAPH_PROTOCOLS), page.stored
+        yield _Place("page", session, page.name, row.protocol in layouts.LANGGRAPH_PROTOCOLS, row.protocol), page.stored
 
 
 def _redacted(rules: InForce, place: _Place, stored: object) -> tuple[object, bool]:
@@ -174,6 +176,8 @@ def _redacted(rules: InForce, place: _Place, stored: object) -> tuple[object, bo
         is_stuck = any(decision.action != REDACT for decision in decisions)  # in a key, or in bytes
         if all(decision.action != REDACT for decision in decisions):
             return stored, is_stuck
+        if not layouts.can_load(place.protocol, place.part, place.name, value, result):
+            return stored, True
         if place.part == "label":
             return arguments.label_value(result[place.name]), is_stuck
         if place.is_langgraph and not layouts.langgraph_can_resume(place.name, value, result):
@@ -226,7 +230,7 @@ def _read(tx: Transaction, place: _Place) -> object:
 
 def _store(tx: Transaction, rewrite: _Rewrite) -> None:
     """A session's revision moves, so that a copy from before conflicts instead of bringing the text back."""
-    (part, key, name, _), text = rewrite.place, str(rewrite.new)
+    (part, key, name, *_), text = rewrite.place, str(rewrite.new)
     if _read(tx, rewrite.place) != rewrite.old:
         return
     if part == "entry":

@@ -4,11 +4,13 @@ from sessiondb import Session, VersionError
 
 RESERVED = range(7101, 7200)
 LANGGRAPH_STORE = 7103
+PYDANTIC_AI = 7120
 
 _KINDS = {
     7101: "a LangGraph thread",
     7102: "a LangGraph thread",
     LANGGRAPH_STORE: "a namespace of a LangGraph store",
+    PYDANTIC_AI: "a pydantic-ai conversation",
 }
 
 

@@ -1,4 +1,4 @@
-"""The common shapes of a message: plain, pi's, OpenAI's, Anthropic's and LangGraph's. Search and the command share it.
+"""The common shapes of a message: plain, pi's, the model APIs' and the frameworks'. Search and the command share it.
 
 `read` gives each of them one form. Nothing here imports a framework, or raises on any JSON value or on bytes.
 """
@@ -7,6 +7,6 @@ from sessiondb.messages.parts import Kind, Message, Part
 from sessiondb.messages.shapes import read
 from sessiondb.messages.text import prompt, texts
 
-VERSION = 2  # change it with what `texts` gives, so that search indexes are made again
+VERSION = 3  # change it with what `texts` gives, so that search indexes are made again
 
 __all__ = ["VERSION", "Kind", "Message", "Part", "prompt", "read", "texts"]

@@ -14,7 +14,9 @@ _SPOKEN: dict[str, Kind] = {
     "retry-prompt": "error",
     "retry-feedback": "error",
 }
-_EVENTS = frozenset({"tool-availability-delta", "capability-load-delta", "model-settings-delta", "instruction-baseline"})
+_EVENTS = frozenset(
+    {"tool-availability-delta", "capability-load-delta", "model-settings-delta", "instruction-baseline"}
+)
 _LINKS = frozenset({"image-url", "audio-url", "video-url", "document-url", "uploaded-file"})
 
 

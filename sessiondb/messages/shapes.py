@@ -1,6 +1,6 @@
 """Tells which shape a value has, and reads those of the model APIs, of pi and of LangChain."""
 
-from sessiondb.messages import claude
+from sessiondb.messages import claude, pydantic_ai
 from sessiondb.messages.parts import Fields, Kind, Message, Part, call, content, media, reasoning, rest, string
 
 _ROLES = {"human": "user", "ai": "assistant", "toolResult": "tool", "function": "tool"}
@@ -30,6 +30,8 @@ def read(value: object) -> Message | None:
         return None
     if (message := _message(value)) is not None:
         return message
+    if pydantic_ai.is_message(value):
+        return pydantic_ai.read(value)
     type, inner = string(value, "type"), value.get("message")
     wrapped = _message(inner) if isinstance(inner, dict) else None
     if type and claude.is_line(value, type):

@@ -43,6 +43,15 @@ state = {"channel_values": {"said": [HumanMessage("hello")]}, "channel_versions"
 SessionDBSaver(db).put(config, {**empty_checkpoint(), **state}, {}, {"said": 1})
 print(SessionDBSaver(db).get(config)["channel_values"]["said"][0].content)
 """,
+    "pydantic-ai": """
+from sessiondb.integrations.pydantic_ai import SessionDBConversationStore
+from pydantic_ai import Agent
+from pydantic_ai.models.test import TestModel
+async def chat(store):
+    await store.save(await Agent(TestModel()).run("hello", conversation_id="chat"))
+    print((await store.load("chat")).messages[0].parts[0].content)
+asyncio.run(chat(SessionDBConversationStore(db)))
+""",
     "claude": """
 from sessiondb.integrations.claude import SessionDBStore
 key = {"project_key": "garden", "session_id": "chat"}

@@ -103,7 +103,9 @@ class SessionDBConversationStore(ConversationStore):
                     write(fork, values)
             else:
                 with self._db.transaction(id=name.id, scope=name.scope):
-                    write(self._create(name) if expected_revision is None else self._at(name, expected_revision), values)
+                    write(
+                        self._create(name) if expected_revision is None else self._at(name, expected_revision), values
+                    )
 
         try:
             await self._access.aio.run(work)
