@@ -27,7 +27,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 # Cycles need no check here: `_measure` has refused them.
 _to_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
-_from_text = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_decoder = json.JSONDecoder(parse_constant=_refuse_constant)
 
 Hide = Callable[[str], bool] | None  # whether a key must stay out of messages
 
@@ -95,7 +95,11 @@ def decode_json(text: object) -> Any:
     if "\\" in text and "\\uD" in text:  # searching for one character first is much faster
         text = _keep_surrogates_apart(text)
     try:
-        return _from_text(text)
+        if text[:1] == "{" and text[-1] == "}":  # the usual value, for which `decode` takes twice as long
+            value, end = _decoder.raw_decode(text)
+            if end == len(text):
+                return value
+        return _decoder.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 

@@ -193,7 +193,7 @@ class Handle:
     def _write(self, admission: Admission, branch: str | None = None) -> Steps[Write]:
         """A write to this session, which may move `branch` and no other. It is recorded if it changes any row."""
         first = [sessions.head_query(self._name, branch)]
-        with self._lock().held(), self._core.write(admission, self._name, first) as tx:
+        with self._lock().held_for_write(), self._core.write(admission, self._name, first) as tx:
             head = self._check_claim(tx, branch)
             if head is None:
                 raise self._deleted()

@@ -1,6 +1,7 @@
 """The order in which threads write through one handle."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from sessiondb.engine import Engine
 from sessiondb.errors import BusyError
@@ -38,6 +39,10 @@ class HandleLock(FairLock):
                 if not self.acquire(caller, time.monotonic() + timeout):
                     raise self._busy()
             yield
+
+    def held_for_write(self) -> AbstractContextManager[None]:
+        """As `held`, to be entered at once. Inside a transaction there is nothing to release when the write ends."""
+        return nullcontext() if callers.current() in self or self._join_from_transaction() else self.held()
 
     def after_fork(self) -> None:
         super().after_fork()

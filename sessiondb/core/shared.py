@@ -57,18 +57,13 @@ class Core:
 
     @contextmanager
     def transaction(self, name: Name | None = None, *, touch: bool = True) -> Steps[None]:
-        # With a name, all that getting its session and writing to it will ask.
-        first = (
-            (*sessions.handle_queries(name), sessions.head_query(name, "main"), claim_rows.token_query(name))
-            if name
-            else ()
-        )
-        with (
-            self.engine.transaction(name, first) as tx,
-            always(functools.partial(setattr, tx, "is_activity", tx.is_activity)),
-        ):
-            tx.is_activity &= touch
-            yield
+        with self.engine.write(name, _first_queries(name) if name else (), is_block=True) as tx:
+            if touch:
+                yield
+            else:
+                with always(functools.partial(setattr, tx, "is_activity", tx.is_activity)):
+                    tx.is_activity = False
+                    yield
         self._after_write()
 
     def close(self) -> None:
@@ -86,6 +81,11 @@ class Core:
                 self.directories.empty_trash()
             if self._pruner:
                 self._pruner.prune_if_due()
+
+
+def _first_queries(name: Name) -> list[Query]:
+    """All that getting a session, under a claim or not, and writing to it will ask."""
+    return [*sessions.handle_queries(name), sessions.head_query(name, "main"), claim_rows.token_query(name)]
 
 
 def _close(claims: Claims, engine: Engine) -> None:

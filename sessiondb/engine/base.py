@@ -116,11 +116,17 @@ class Engine(abc.ABC):
 
     @contextmanager
     def write(
-        self, name: Name | None = None, first: Sequence[Query] = (), *, timeout: float | None = None
+        self,
+        name: Name | None = None,
+        first: Sequence[Query] = (),
+        *,
+        timeout: float | None = None,
+        is_block: bool = False,
     ) -> Steps[Transaction]:
         """The exclusive section. What the block does lands whole, or if it raises not at all.
 
-        If it concerns one `name` only, an engine may let writes to other names run meanwhile.
+        If it concerns one `name` only, an engine may let writes to other names run meanwhile. With `is_block`, all the
+        caller's reads and writes join it.
         """
         caller = callers.current()
         self.require_writable()
@@ -132,31 +138,23 @@ class Engine(abc.ABC):
             with always(savepoint.end):
                 savepoint.begin()
                 yield tx
-                savepoint.commit()
+                savepoint.commit(flush=is_block)  # the failure of a nested transaction's statement is its own
             return
         self.refuse_to_wait_for_self(caller)
         tx = self._new_transaction(caller, writes=True, name=name)
-        tx.wanted_first = first
+        tx.wanted_first, tx.is_block = first, is_block
         with always(tx.end):
             asked_at = time.monotonic()
             tx.begin(self.deadline(timeout))
             waited = time.monotonic() - asked_at
+            if is_block:
+                self._open_block(tx)
             yield tx
+            self.forget_block(tx)
             tx.commit()
         tx.confirm()
         if waited >= _SHORTEST_LOGGED_WAIT:
             log_event("debug", "a write to %r waited %.1f ms to begin", self.location, waited * 1000)
-
-    @contextmanager
-    def transaction(self, name: Name | None = None, first: Sequence[Query] = ()) -> Steps[Transaction]:
-        """A write that all the caller's reads and writes join."""
-        with self.write(name, first) as tx:
-            is_nested = tx.is_block
-            with self._as_block(tx):
-                yield tx
-            if is_nested:
-                tx.require_open()
-                tx.connection.flush()  # so that a failure of its statements is its own
 
     @contextmanager
     def snapshot(self) -> Steps[None]:
@@ -167,11 +165,17 @@ class Engine(abc.ABC):
             yield
             return
         tx = self._new_transaction(caller, writes=False)
+        tx.is_block = True
         with always(tx.end):
             tx.begin(self.deadline())
-            with self._as_block(tx):
-                yield
+            self._open_block(tx)
+            yield
             tx.commit()
+
+    def forget_block(self, tx: Transaction) -> None:
+        block = self.blocks.get(tx.caller)  # it may be a later one, if this was rolled back as abandoned
+        if block and block.tx is tx:
+            self.blocks.pop(tx.caller, None)
 
     def roll_back_abandoned(self, *, exiting: bool) -> None:
         """Roll back the open blocks of this caller, ended threads and stopped loops, so that a last write can land.
@@ -185,7 +189,6 @@ class Engine(abc.ABC):
             for caller, block in engine.blocks.copy().items():
                 if caller is callers.current() or not caller.is_running():
                     with caller.working:
-                        engine._forget_block(block.tx)
                         block.tx.end()
 
     def has_open_blocks(self) -> bool:
@@ -295,19 +298,11 @@ class Engine(abc.ABC):
             )
         return block.tx if block else None
 
-    @contextmanager
-    def _as_block(self, tx: Transaction) -> Steps[None]:
-        is_nested = tx.is_block
-        with always(lambda: is_nested or self._forget_block(tx)):
-            tx.is_block = True
-            self.blocks[tx.caller] = _OpenBlock(tx, _current_task())
-            if self._is_closing and not tx.caller.is_running():
-                raise ClosedError(f"the store {self.location!r} is closing")
-            yield
-
-    def _forget_block(self, tx: Transaction) -> bool:
-        block = self.blocks.get(tx.caller)  # it may be a later one, if this was rolled back as abandoned
-        return bool(block and block.tx is tx and self.blocks.pop(tx.caller, None))
+    def _open_block(self, tx: Transaction) -> None:
+        """Until `tx` ends."""
+        self.blocks[tx.caller] = _OpenBlock(tx, _current_task())
+        if self._is_closing and not tx.caller.is_running():
+            raise ClosedError(f"the store {self.location!r} is closing")
 
 
 def _current_task() -> object:

@@ -46,9 +46,10 @@ class Connection(Protocol):
 class Transaction(abc.ABC):
     """One database transaction, and what must happen in memory when it commits or rolls back."""
 
-    def __init__(self, engine: "Engine", caller: Caller, writes: bool) -> None:
+    def __init__(self, engine: "Engine", caller: Caller, writes: bool, name: Name | None = None) -> None:
         self.caller = caller  # a framework may end it from another thread
         self.writes = writes
+        self.name = name  # the only one that it was begun for
         self.exclusive = True  # no other write runs meanwhile, not even to another name
         self.is_block = False  # the caller's own code runs inside it
         self.may_have_landed = False
@@ -159,6 +160,7 @@ class Transaction(abc.ABC):
 
     def end(self) -> None:
         self._ending = True
+        self._engine.forget_block(self)
         self.known.clear()
         if not self._committed:
             self._undo(0, 0)
@@ -221,8 +223,10 @@ class Savepoint:
         self._tx._begin_savepoint(self._name)
         self._open = True
 
-    def commit(self) -> None:
+    def commit(self, *, flush: bool) -> None:
         self._tx.require_open()
+        if flush:
+            self._tx.connection.flush()
         self._open = False
         self._tx.connection.defer(f"RELEASE {self._name}")
 

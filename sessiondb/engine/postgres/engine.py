@@ -56,8 +56,7 @@ class _PostgresTransaction(Transaction):
     clock_offset = 0.0  # of the server's clock from `time.monotonic`
 
     def __init__(self, engine: "PostgresEngine", caller: Caller, writes: bool, name: Name | None = None) -> None:
-        super().__init__(engine, caller, writes)
-        self._name = name
+        super().__init__(engine, caller, writes, name)
         self.exclusive = name is None
 
     def begin(self, deadline: float) -> None:
@@ -65,7 +64,7 @@ class _PostgresTransaction(Transaction):
         engine, locks = self._engine, self.other_lock
         if self.writes and not locks:
             engine.writers.add(self.caller)
-            locks = engine.locks_for(self._name)
+            locks = engine.locks_for(self.name)
         while True:
             self.server, is_new = engine.pool.lend(self, deadline)
             self._connection = self.server
@@ -82,7 +81,7 @@ class _PostgresTransaction(Transaction):
         super().join(name)
         if time.monotonic() - self.server.last_heard > _LONGEST_UNASKED:
             self.known.clear()
-        if not self.exclusive and name != self._name:
+        if not self.exclusive and name != self.name:
             deadline, locks = self._engine.deadline(), self._engine.locks_for(None)
             self.known.clear()
             self.server.flush()

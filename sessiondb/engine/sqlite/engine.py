@@ -41,6 +41,8 @@ class _Write(Transaction):
     def begin(self, deadline: float) -> None:
         self._engine.enter_gate(self.caller, deadline)
         writer = self._connection = self._writer = self._engine.file.lend_writer(self, deadline)
+        if not (self.is_block and self.name):  # whose first write would only stop it again
+            writer.resume_spilling()
         writer.retrying("BEGIN IMMEDIATE", deadline)
         writer.require_current_schema(deadline)
 
@@ -179,7 +181,7 @@ class SqliteEngine(Engine):
             self.file.pool.close_idle(in_gate=False)
 
     def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction:
-        return (_Write if writes else _Read)(self, caller, writes)
+        return (_Write if writes else _Read)(self, caller, writes, name)
 
     def _rewrite(self) -> None:
         """Build the database afresh from its live rows. Writers wait meanwhile."""

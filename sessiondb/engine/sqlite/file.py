@@ -35,7 +35,6 @@ class DatabaseFile:
     def lend_writer(self, borrower: object, deadline: float) -> FileConnection:
         self._require_in_place()
         writer = self.pool.lend(borrower, deadline, writer=True)
-        writer.resume_spilling()
         if self.gate.sync_has_failed:
             writer.retrying("BEGIN IMMEDIATE", deadline)
             writer.wal.write_again()
@@ -52,7 +51,9 @@ class DatabaseFile:
     def writer(self, deadline: float) -> Steps[FileConnection]:
         borrower = object()
         with always(lambda: self.pool.take_back(borrower)):
-            yield self.lend_writer(borrower, deadline)
+            writer = self.lend_writer(borrower, deadline)
+            writer.resume_spilling()
+            yield writer
 
     @contextlib.contextmanager
     def committing(self, writer: FileConnection) -> Steps[None]:

@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import gc
+import itertools
+import sys
 import threading
 
 import pytest
@@ -201,3 +204,29 @@ def test_eight_tasks_are_in_transactions_of_their_own_sessions_at_once(db):
 
     asyncio.run(main())
     assert len(db.list()) == 8
+
+
+def test_an_interrupt_that_is_caught_inside_a_transaction_loses_no_write_that_was_waiting(db, request):
+    session = db.create("a")
+    gc.disable()  # or an interrupt could land in a collection's callbacks, which swallow it
+    request.addfinalizer(gc.enable)
+
+    def interrupt(frame, event, _):
+        nonlocal left
+        if event in ("call", "c_return") and (left := left - 1) == 0:
+            raise KeyboardInterrupt
+
+    for step in itertools.count(1):
+        left, landed = step, False
+        with contextlib.suppress(StorageError):
+            with db.transaction(id="a"):
+                session.pages["p"] = step
+                with contextlib.suppress(KeyboardInterrupt):
+                    sys.setprofile(interrupt)
+                    session.pages.get("other")
+                    sys.setprofile(None)
+            landed = True
+        assert (session.pages.get("p") == step) == landed
+        if left > 0:
+            break
+    assert step > 50
