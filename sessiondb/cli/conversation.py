@@ -5,6 +5,7 @@ import json
 from sessiondb import Entry, messages
 from sessiondb.cli import words
 from sessiondb.cli.screen import Screen
+from sessiondb.core.layouts import LANGGRAPH_KIND
 from sessiondb.messages import Message, Part
 
 _INDENT, _BAR = "  ", "  │ "
@@ -31,7 +32,13 @@ class Conversation:
         self._last_kind = ""  # of part
 
     def say_entry(self, entry: Entry) -> None:
-        self.say(entry.data, entry.kind, f"  {entry.created_at:%Y-%m-%d %H:%M:%S}  {entry.id}")
+        value, kind = entry.data, entry.kind
+        if kind == LANGGRAPH_KIND:  # which only marks the saver's entries
+            kind = "message"
+            match value:
+                case ["user" | "human" | "assistant" | "ai" | "system" as role, content]:
+                    value = {"role": role, "content": content}
+        self.say(value, kind, f"  {entry.created_at:%Y-%m-%d %H:%M:%S}  {entry.id}")
 
     def say(self, value: object, kind: str = "message", details: str = "") -> None:
         screen, message = self._screen, messages.read(value)

@@ -1,13 +1,16 @@
 """The LangGraph saver stores each message once, as an entry, and frees what no checkpoint needs."""
 
 import itertools
+import operator
 import os
+import pathlib
 import zlib
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels import DeltaChannel
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 
@@ -348,3 +351,95 @@ def test_a_dump_brings_a_thread_back(db, saver, tmp_path):
     with sessiondb.connect(tmp_path / "other.db") as other:
         formats.restore(other, tmp_path / "dump.jsonl")
         assert list(SessionDBSaver(other).list(on())) == list(saver.list(on()))
+
+
+def as_dict(text):
+    return {"role": "user", "content": text}
+
+
+def functional(saver, make):
+    @task
+    def model(messages):
+        return [*messages, make(long(f"re {len(messages) // 2}"))]
+
+    @entrypoint(checkpointer=saver)
+    def chat(new, *, previous):
+        messages = model([*(previous or []), *new]).result()
+        return entrypoint.final(value=messages[-1:], save=messages)
+
+    return chat
+
+
+def with_root(saver, make):
+    return chain(saver, Annotated[list, add_messages], reply=lambda messages: make(long(f"re {len(messages) // 2}")))
+
+
+@pytest.mark.parametrize("make", [HumanMessage, as_dict])
+@pytest.mark.parametrize("build", [functional, with_root])
+def test_a_conversation_with_no_key_is_logged_once_and_grows_evenly(db, build, make):
+    graphs, sizes = [build(SessionDBSaver(db), make) for _ in range(2)], []
+    for n in range(12):
+        graphs[n % 2].invoke([make(long(n))], on(), durability="sync")
+        sizes.append(db.get("t").size())
+    assert said(db.get("t")) == [text for n in range(12) for text in (f"<{n}>", f"<re {n}>")]
+    assert sizes[11] - sizes[8] < 1.1 * (sizes[5] - sizes[2])
+
+
+class Plain(TypedDict):
+    messages: Annotated[list, operator.add]
+
+
+@pytest.mark.parametrize("state", [MessagesState, Plain, Deltas])
+def test_a_message_given_as_a_pair_is_logged_and_not_repeated(db, saver, state):
+    graph = chain(saver, state, reply=lambda state: {"messages": [("ai", long("answer"))]})
+    graph.invoke({"messages": [("user", long("question"))]}, on(), durability="sync")
+    *_, first = SessionDBSaver(db).list(on())
+    assert first.checkpoint["channel_values"] == {"__start__": {"messages": [["user", long("question")]]}}
+    assert (db.get("t").count(), "<question>" in repr(db.get("t").pages["checkpoint//" + first.checkpoint["id"]])) == (
+        2,
+        False,
+    )
+
+
+def test_text_that_is_part_of_the_encoding_never_becomes_a_reference(db, saver):
+    text, first = long("same"), put(saver, {})
+    value = {"bytes": text[:900].encode(), "keys": {text: 1, 2: text}, "path": pathlib.Path(text), "$entry": text}
+    saver.put_writes(first, [("x", value)], "task")
+    put(saver, {"messages": [as_dict(text), as_dict(text[:900])]}, config=first)
+    assert SessionDBSaver(db).get_tuple(first).pending_writes == [("task", "x", value)]
+    assert stored(db.get("t")).count("<same>") == 4  # in the two entries, the bytes and the key
+
+
+@pytest.mark.parametrize("channel", ["$page", "$entry", "$entries"])
+def test_a_channel_named_like_a_tag_is_pruned_and_copied_whole(db, saver, channel):
+    first = put(saver, {"messages": ["old"]})
+    put(saver, values := {channel: 1, "messages": ["new"], "__start__": bytes(2000)}, config=first, version=2)
+    saver.prune(["t"])
+    db.create("copy")
+    saver.copy_thread("t", "copy")
+    assert values_at(saver) == values_at(saver, on("copy")) == values
+
+
+@pytest.mark.every_engine
+def test_what_was_rolled_back_is_forgotten_though_it_moved_no_time(db, saver):
+    first = put(saver, {"messages": ["kept"]})
+    with pytest.raises(KeyError), db.transaction(touch=False):
+        put(saver, {"messages": ["kept", "rolled back"]}, config=first, version=2)
+        raise KeyError
+    with db.transaction(touch=False):
+        put(SessionDBSaver(db), {"messages": ["kept", "other"]}, config=first, version=2)
+    assert values_at(saver) == {"messages": ["kept", "other"]}
+
+
+@pytest.mark.parametrize("look", [False, True])
+def test_a_redacted_message_is_logged_once_though_the_thread_is_labelled_during_the_run(connect, look):
+    saver = SessionDBSaver(db := connect(policy=Policy(redact={"phone": r"\+\d{9,15}"})))
+
+    def entitle(state):
+        db.get("t").label({"title": "Call"})
+        if look:
+            saver.get_tuple(on())
+        return {"messages": ["ok"]}
+
+    chain(saver, MessagesState, a=entitle).invoke({"messages": [PHONE]}, on(), durability="sync")
+    assert said(db.get("t")) == [REDACTED, "ok"]

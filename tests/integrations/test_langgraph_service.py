@@ -73,6 +73,36 @@ def test_a_thread_can_be_deleted_and_begun_again_in_one_claim(db, saver):
     )
 
 
+@pytest.mark.parametrize("read", [lambda saver: [saver.get_tuple(on())], lambda saver: saver.list(on(), limit=2)])
+def test_a_program_may_delete_a_thread_and_put_back_the_checkpoints_that_it_has_read(db, saver, read):
+    chain(SessionDBSaver(db), a=says("a")).invoke({"steps": []}, on())
+    saver.put_writes(saver.get_tuple(on()).config, [("x", 1)], "task")
+    kept = list(read(saver))
+    saver.delete_thread("t")
+    for one in kept:
+        saver.put(one.parent_config, one.checkpoint, one.metadata, one.checkpoint["channel_versions"])
+    assert [one.checkpoint for one in saver.list(on())] == [one.checkpoint for one in kept]
+
+
+def test_a_refused_checkpoint_is_refused_again(saver):
+    first = put(saver, {"x": 1})
+    saver.delete_thread("t")
+    for _ in range(2):
+        with pytest.raises(NotFoundError):
+            put(saver, {"x": 2}, config=first, id="z")
+
+
+def test_a_copy_that_cannot_be_a_fork_gets_the_labels_by_which_its_user_is_erased(db, saver):
+    put(saver, {"x": 1})
+    db.get("t").label({"user_id": "ada", "title": "Beans", "pinned": ""})
+    db.create("made", labels={"title": "Mine"})
+    saver.copy_thread("t", "made")
+    with saver.claim("claimed"):
+        saver.copy_thread("t", "claimed")
+    assert db.get("made").labels == {"user_id": "ada", "title": "Mine"}
+    assert db.get("claimed").labels == {"user_id": "ada", "title": "Beans"}
+
+
 def test_labels_come_from_the_config_and_leave_the_others(db):
     graph = chain(SessionDBSaver(db, labels=["user_id", "team", "absent"]), a=says("a"))
     graph.invoke({"steps": []}, {**on(user_id=7, other="x"), "metadata": {"team": "blue"}})

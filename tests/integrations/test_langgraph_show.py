@@ -1,6 +1,8 @@
 """A real LangGraph thread, as `show` reads it without LangGraph."""
 
+import operator
 import re
+from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import MessagesState
@@ -28,3 +30,14 @@ def test_a_thread_is_shown_as_a_conversation_with_its_latest_state(db, path):
     assert ("Left out: 4 earlier messages" in shown, shown.count('"wait"'), "sow" in shown) == (True, 1, False)
     assert call(path, "show", "t", "--full").out.count("Can I sow?") == 1
     assert len(call(path, "show", "t", "--json").json["pages"]) == len(db.get("t").pages)
+
+
+class Plain(TypedDict):
+    messages: Annotated[list, operator.add]
+
+
+def test_a_pair_is_shown_as_a_message_and_anything_else_under_the_usual_heading(db, path):
+    graph = chain(SessionDBSaver(db), Plain, answer=lambda state: {"messages": [("ai", "Not yet."), "plain"]})
+    graph.invoke({"messages": [("user", "Can I sow?")]}, on())
+    shown = call(path, "show", "t").out
+    assert re.search('user .*\n  Can I sow\\?\n\nassistant .*\n  Not yet.\n\nmessage .*\n  "plain"\n', shown)

@@ -87,6 +87,13 @@ def map_values(name: str, page: Any, change: Callable[[Any], Any]) -> Any:
     return change(page)
 
 
+def values_in(name: str, page: Any) -> list[Any]:
+    """Each channel's value in a page."""
+    found: list[Any] = []
+    map_values(name, page, found.append)
+    return found
+
+
 def unfit(what: str) -> RefusedError:
     return RefusedError(
         f"the policy would withhold or alter a part of {what} that LangGraph needs to resume; nothing was written, "

@@ -22,6 +22,7 @@ from sessiondb.integrations.langgraph.tagged import pack, unpack
 
 KIND = "langgraph"  # tells our entries from those that a program appends itself
 
+_TASKS = "__pregel_tasks"
 _FEWEST_ITEMS = 4  # a shorter list is more likely a record, with lists of its own inside
 _SMALLEST_ITEM = 64  # bytes, on average: smaller ones cost less to repeat than to keep apart
 _LONG_BYTES = 1024
@@ -43,28 +44,22 @@ class Log:
     def encode(self, channel: str, value: tagged.Serialized, *, may_add: bool) -> Any:
         """A channel's value as it is to be stored. It refers to the items that the log has, or may add."""
         encoder = _ListEncoder(self, may_add=may_add, may_drop=not layout.is_positional(channel))
-        if layout.is_positional(channel) and value.is_standard and value.data:
-            parts = unpack(value.data)  # in a list of tasks, each may hold the conversation
+        if channel == _TASKS and value.is_standard and value.data:
+            parts = unpack(value.data)  # a task is no item, as each may hold the conversation
             return list(map(encoder.from_value, parts)) if type(parts) is list else encoder.from_value(parts)
         return encoder.encode(value)
 
     def encode_conversation(self, messages: Sequence[Any], before: Any) -> list[Any]:
         """`before` is the list as the last checkpoint stores it. A message that is said again is logged again."""
         earlier = [item for one in before for item in self.items(one)] if references.is_only_entries(before) else []
-        among = {item.number for item in earlier if item.number > 0} or range(1, self.count(MAIN) + 1)
+        among = {item.number for item in earlier if item.number > 0}
+        among.update(range(max(among, default=0) + 1, self.count(MAIN) + 1))  # logged since, as for another list
         packed = self.as_admitted(list(map(pack, messages)))
         return self.add_missing(MAIN, packed, self.match(packed, among), may_drop=True)
 
     def without_copies(self, value: Any) -> Any:
-        """A stored value, with references in place of the items that this object has added."""
-
-        def reference(part: dict[str, Any]) -> Reference | None:
-            if whole := self._added.get(pack(part)):
-                return whole
-            content = self._added.get(pack(part["content"])) if "content" in part else None
-            return content and {**part, "content": content}  # a message that was given as a dict
-
-        return references.replace(value, reference)
+        """A stored value, with references in place of the items that this object has added, and of their content."""
+        return references.replace(value, lambda part: self._added.get(pack(part)))
 
     @property
     def has_added(self) -> bool:
@@ -155,7 +150,8 @@ class Log:
         if not may_drop:
             raise layout.unfit("a list")
         self.contents.bytes_pages.clear()  # the newest were rolled back
-        self.contents.admitted.update(dict.fromkeys(withheld))
+        for given in withheld:
+            self.contents.admit(given, None)
         added = iter(self.append(branch, [value for value in packed if value not in withheld], may_drop))
         return [None if value in withheld else next(added) for value in packed]
 
@@ -164,8 +160,7 @@ class Log:
             if not layout.is_value_intact(value, entry.data, may_drop=may_drop):
                 raise layout.unfit("a list")
             given, packed = packed, pack(self.decoder.to_value(entry.data))
-            self.contents.admitted[given] = packed
-            self.contents.size += len(given)
+            self.contents.admit(given, packed)
         self.contents.add_item(item := Item(number, entry.id, packed))
         if len(packed) >= _SMALLEST_ITEM:
             self._added[pack(entry.data)] = reference = references.to_item(item)

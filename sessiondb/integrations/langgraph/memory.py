@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from sessiondb import Page, Session
@@ -41,6 +41,10 @@ class Contents:
             copies = [*self.copies.get(item.packed, ()), item]
             self.copies[item.packed] = sorted(copies, key=lambda one: (one.number < 0, abs(one.number)))
             self.size += len(item.packed) + _BYTES_PER_ITEM
+
+    def admit(self, given: bytes, stored: bytes | None) -> None:
+        self.admitted[given] = stored
+        self.size += len(given)
 
     def add_bytes(self, data: bytes, page: str) -> None:
         if data not in self.bytes_pages:
@@ -81,14 +85,25 @@ class Memory:
         other.counts, other.tails = self.counts.copy(), self.tails.copy()
         return other
 
+    def after_others_wrote(self) -> "Memory":
+        """Only what the policy made of values still holds. Without it a run would log its redacted messages again."""
+        other = Memory()
+        for given, stored in self.contents.admitted.copy().items():
+            other.contents.admit(given, stored)
+        return other
+
     def size(self) -> int:
         return self.contents.size + sum(len(page) for tail in self.tails.values() for page in tail.pages.values())
 
 
 class _Kept(NamedTuple):
+    session: Session  # the handle that the memory came by. A rollback of its write takes its revision back.
     stamp: tuple[int, object]  # of the session as it was
     memory: Memory
     size: int
+
+    def holds_for(self, session: Session) -> bool:
+        return self.stamp == _stamp(session) == _stamp(self.session)
 
 
 class Memories:
@@ -100,12 +115,21 @@ class Memories:
     def to_write(self, session: Session) -> Memory:
         """It is forgotten until `keep`, in case the write fails halfway."""
         kept = self._by_uid.pop(session.uid, None)
-        return kept.memory.copy() if kept and kept.stamp == _stamp(session) else Memory()
+        if not kept:
+            return Memory()
+        return kept.memory.copy() if kept.holds_for(session) else kept.memory.after_others_wrote()
 
-    def to_read(self, session: Session) -> Memory | None:
+    @contextlib.contextmanager
+    def to_read(self, session: Session) -> Iterator[Memory]:
         """A run begins with a read, so this is where a large thread sheds the items that have left its lists."""
         kept = self._by_uid.get(session.uid)
-        return kept.memory.copy() if kept and kept.stamp == _stamp(session) and kept.size < _MAX_BYTES // 2 else None
+        if kept and kept.size >= _MAX_BYTES // 2:
+            kept = None
+        if kept and kept.holds_for(session):
+            yield kept.memory.copy()
+        else:
+            yield (memory := kept.memory.after_others_wrote() if kept else Memory())
+            self.keep(session, memory)
 
     def keep(self, session: Session, memory: Memory) -> None:
         """A write calls this before it commits. If that fails, the stamp fits no session."""
@@ -114,28 +138,37 @@ class Memories:
             return
         _shorten(memory.tails, _MAX_TAILS)
         self._by_uid.pop(session.uid, None)
-        self._by_uid[session.uid] = _Kept(_stamp(session), memory, memory.size())
+        self._by_uid[session.uid] = _Kept(session, _stamp(session), memory, memory.size())
         sizes = [kept.size for kept in list(self._by_uid.values())][-_MAX_THREADS:]
         while len(sizes) > 1 and sum(sizes) > _MAX_BYTES:
             del sizes[0]
         _shorten(self._by_uid, len(sizes))
 
 
+class _Origin(NamedTuple):
+    uid: str
+    is_stored: bool
+
+
 class Origins:
     """The uid of the session in which a run found or put each checkpoint. It tells when a run's thread has gone."""
 
     def __init__(self) -> None:
-        self._uids: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self._known: OrderedDict[tuple[str, str], _Origin] = OrderedDict()
 
     def find(self, thread_id: str, checkpoint_ids: Iterable[str]) -> str | None:
-        return next(filter(None, (self._uids.get((thread_id, id)) for id in checkpoint_ids)), None)
+        return next((origin.uid for id in checkpoint_ids if (origin := self._known.get((thread_id, id)))), None)
 
-    def note(self, thread_id: str, checkpoint_id: str, uid: str | None) -> None:
+    def was_stored(self, thread_id: str, checkpoint_id: str) -> bool:
+        origin = self._known.get((thread_id, checkpoint_id))
+        return bool(origin and origin.is_stored)
+
+    def note(self, thread_id: str, checkpoint_id: str, uid: str | None, *, is_stored: bool = True) -> None:
         """An empty `checkpoint_id` stands for the thread as a whole. With no `uid`, forget it."""
-        self._uids.pop((thread_id, checkpoint_id), None)
+        self._known.pop((thread_id, checkpoint_id), None)
         if uid:
-            self._uids[thread_id, checkpoint_id] = uid
-            _shorten(self._uids, _MAX_ORIGINS)
+            self._known[thread_id, checkpoint_id] = _Origin(uid, is_stored)
+            _shorten(self._known, _MAX_ORIGINS)
 
 
 def _stamp(session: Session) -> tuple[int, object]:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sessiondb.integrations.langgraph.memory import Item
+from sessiondb.integrations.langgraph.tagged import is_fixed
 
 MAIN, STATE = "main", "state"
 SIGNS = {MAIN: 1, STATE: -1}
@@ -69,15 +70,17 @@ def within(value: Any) -> Iterator[Reference]:
             yield from within(part)
 
 
-def replace(value: Any, change: Callable[[dict[str, Any]], Reference | None]) -> Any:
-    """A copy of a stored value, in which each dict for which `change` gives a reference is that reference."""
+def replace(value: Any, change: Callable[[Any], Reference | None]) -> Any:
+    """A copy of a stored value, in which each part for which `change` gives a reference is that reference."""
+    if reference := change(value):
+        return reference
     if type(value) is list:
         return [replace(part, change) for part in value]
     if type(value) is not dict:
         return value
     if "$map" in value:
         return {"$map": [{**pair, "value": replace(pair["value"], change)} for pair in value["$map"]]}
-    return change(value) or {key: replace(part, change) for key, part in value.items()}
+    return {key: part if is_fixed(key) else replace(part, change) for key, part in value.items()}
 
 
 def _check(ids: list[str]) -> int:

@@ -96,7 +96,10 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         with self._db.snapshot():
             threads = self._threads(named.get("thread_id"))
             found = heapq.merge(*map(matching, threads), key=lambda pair: pair[1]["id"], reverse=True)
-            return iter([thread.load(header) for thread, header in itertools.islice(found, limit)])
+            wanted = builtins.list(itertools.islice(found, limit))
+            for thread, header in reversed(wanted):
+                self._origins.note(thread.id, header["id"], thread.session.uid)
+            return iter([thread.load(header) for thread, header in wanted])
 
     def put(
         self,
@@ -121,22 +124,24 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             pages={},
             checkpoint=tagged.encode(self.serde, rest),
         )
-        labels = self._labels(config)
-        # If this write is refused, so must be those that follow from it.
-        self._origins.note(thread_id, header["id"], self._origins.find(thread_id, _follows(config)))
+        labels, follows = self._labels(config), _follows(config)
+        if self._origins.was_stored(thread_id, header["id"]):
+            follows = []  # a run puts only new checkpoints, so a program is putting this one back
+        else:  # if this write is refused, so must be those that follow from it
+            self._origins.note(thread_id, header["id"], self._origins.find(thread_id, follows), is_stored=False)
 
         def put(thread: Thread) -> None:
             thread.put(header, checkpoint, changed)
             if not labels.items() <= thread.session.labels.items():
                 thread.session.label(labels)
 
-        self._origins.note(thread_id, header["id"], self._write(config, put))
+        self._origins.note(thread_id, header["id"], self._write(thread_id, follows, put))
         return config_of(thread_id, namespace, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        (_, namespace), id = _thread_and_namespace(config), config["configurable"]["checkpoint_id"]
+        (thread_id, namespace), id = _thread_and_namespace(config), config["configurable"]["checkpoint_id"]
         serialized = [
             Write(
                 channel=channel,
@@ -148,7 +153,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             for index, (channel, value) in enumerate(writes)
         ]
         if serialized:
-            self._write(config, lambda thread: thread.put_writes(namespace, id, serialized))
+            self._write(thread_id, _follows(config), lambda thread: thread.put_writes(namespace, id, serialized))
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete the session. A claim on it stays, and a run in progress fails at its next write."""
@@ -271,18 +276,15 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                     self._origins.note(thread_id, "", None)
                     self._origins.note(thread_id, id or "", None)
                 return None
-            kept = self._memories.to_read(session)
-            thread = self._open(session, memory := kept or Memory())
-            header = thread.header(namespace, id)
-            self._origins.note(thread_id, header["id"] if header else id or "", session.uid if header else None)
-            found = work(thread, header) if header else None
-            if not kept:
-                self._memories.keep(session, memory)
-            return found
+            with self._memories.to_read(session) as memory:
+                thread = self._open(session, memory)
+                header = thread.header(namespace, id)
+                self._origins.note(thread_id, header["id"] if header else id or "", session.uid if header else None)
+                return work(thread, header) if header else None
 
-    def _write(self, config: RunnableConfig, work: Callable[[Thread], None]) -> str:
+    def _write(self, thread_id: str, follows: Sequence[str], work: Callable[[Thread], None]) -> str:
         """Creates the thread, unless the run's own has been deleted. Returns the session's uid."""
-        name, follows = Name(self._scope, _thread_and_namespace(config)[0]), _follows(config)
+        name = Name(self._scope, thread_id)
         with self._db.transaction(id=name.id, scope=name.scope):
             found = self._access.writer(name)
             # A task's writes may come before their checkpoint, which is then unknown.

@@ -210,7 +210,7 @@ class Thread:
         shared = self._unchanged(parent, checkpoint["channel_versions"], values.keys() - changed.keys())
         header = {**header, "values": {}, "pages": {}}
         # The conversation goes first, so that other values can refer to its entries.
-        conversations = [c for c in values if not header["namespace"] and _is_conversation(c, checkpoint)]
+        conversations = [] if header["namespace"] else _conversations(checkpoint)
         for channel in dict.fromkeys([*conversations, *values]):
             if parent and channel in shared:
                 place: Literal["values", "pages"] = "pages" if channel in parent["pages"] else "values"
@@ -227,9 +227,7 @@ class Thread:
 
     def _log_written_messages(self, parent: Header) -> None:
         """The messages of a `DeltaChannel` are in no checkpoint's list, only in the writes that led to it."""
-        values = [write["value"] for write in self.writes(parent) if write["channel"] == _MESSAGES]
-        parts = [part for value in values for part in (value if type(value) is list else [value])]
-        said = [part for part in parts if type(part) is dict and "content" in part and part.get("type") != "remove"]
+        said = _written_messages([write["value"] for write in self.writes(parent) if write["channel"] == _MESSAGES])
         self.log.append(references.MAIN, [tagged.pack(self.log.decoder.to_value(part)) for part in said], may_drop=True)
 
     def _drop_copies(self, parent: Header) -> None:
@@ -281,20 +279,31 @@ def _order(write: Write) -> Any:
     return writes_sort_key(write["path"], write["task"], write["index"])
 
 
-def _is_conversation(channel: str, checkpoint: Checkpoint) -> bool:
-    """The list `messages`, or in a graph that has none, any list of LangChain's messages."""
-    values = checkpoint["channel_values"]
-    if type(values[channel]) is not list:
-        return False
-    if _MESSAGES in values or _MESSAGES in checkpoint["channel_versions"]:
-        return channel == _MESSAGES
-    return bool(values[channel]) and _is_message(values[channel][0])
+def _conversations(checkpoint: Checkpoint) -> list[str]:
+    """The list `messages`, or in a graph that has none, each list of messages. The longest, which has the order, first."""
+    lists = {channel: value for channel, value in checkpoint["channel_values"].items() if type(value) is list}
+    if _MESSAGES in checkpoint["channel_values"] or _MESSAGES in checkpoint["channel_versions"]:
+        return [_MESSAGES] if _MESSAGES in lists else []
+    found = [c for c, items in lists.items() if items and _is_message(items[0]) and not c.startswith(TRANSIENT)]
+    return sorted(found, key=lambda channel: -len(lists[channel]))
 
 
 def _is_message(value: Any) -> bool:
     if isinstance(value, ormsgpack.Ext):  # from an import, which builds no objects
         return b"langchain_core.messages" in tagged.pack(value)[:40]
-    return isinstance(value, BaseMessage)
+    return isinstance(value, BaseMessage) or (isinstance(value, dict) and {"role", "content"} <= value.keys())
+
+
+def _written_messages(stored: Any) -> list[Any]:
+    """Those in the value of a write, which is a message or a list of them."""
+    match stored:
+        case {"content": _}:
+            return [] if stored.get("type") == "remove" else [stored]
+        case ["user" | "human" | "assistant" | "ai" | "system", _]:
+            return [stored]
+        case list():
+            return [message for part in stored for message in _written_messages(part)]
+    return []
 
 
 def filled(header: Header) -> list[str]:

@@ -62,7 +62,7 @@ def _needed_by(thread: Thread, header: Header) -> list[Header]:
 def free_unused(thread: Thread) -> None:
     """Drop the entries and the pages of bytes that nothing refers to. Entries after a dropped one are appended anew."""
     session, log = thread.session, thread.log
-    found = [reference for _, page in _pages(thread) for reference in references.within(page)]
+    found = _references(thread)
     used = _numbers(found)
     tails = {branch: tail for branch in SIGNS if (tail := _tail(thread, branch, used))}
     if tails:
@@ -102,10 +102,12 @@ def _tail(thread: Thread, branch: str, used: set[int]) -> tuple[int, str | None]
 def copy(source: Thread, target: Thread) -> None:
     """Entry by entry, for a target that cannot be a fork."""
     target.session.set_protocol(layout.PROTOCOL)
+    inherited = {key: value for key, value in source.session.labels.items() if key != "pinned"}  # as by a fork
+    target.session.label({**inherited, **target.session.labels})
     for page in source.pages.scan(layout.BYTES):
         target.pages[page.name] = page.value
         target.log.contents.add_bytes(page.value, page.name)
-    items = _items(source, [reference for _, page in _pages(source) for reference in references.within(page)])
+    items = _items(source, _references(source))
     for branch, sign in SIGNS.items():
         items |= _append(target, branch, {number: item for number, item in items.items() if sign * number > 0})
     for name, page in _pages(source):
@@ -121,6 +123,10 @@ def require_intact(source: Thread, fork: Thread) -> None:
 
 def _pages(thread: Thread) -> Iterator[tuple[str, Any]]:
     return ((page.name, page.value) for prefix in layout.PAGES_OF_JSON for page in thread.pages.scan(prefix))
+
+
+def _references(thread: Thread) -> list[Reference]:
+    return [found for name, page in _pages(thread) for found in references.within(layout.values_in(name, page))]
 
 
 def _numbers(found: list[Reference]) -> set[int]:
@@ -141,10 +147,12 @@ def _append(thread: Thread, branch: str, items: dict[int, Item]) -> dict[int, It
 
 
 def _renumbered(name: str, page: Any, items: dict[int, Item]) -> Any:
-    def renumber(part: dict[str, Any]) -> Reference | None:
+    def renumber(part: Any) -> Reference | None:
+        if not references.is_to_entries(part):
+            return None
         if "$entries" in part:
             return references.to_items([items[number] for number in references.numbers(part)])
-        return part | references.to_item(items[part["$entry"]]) if "$entry" in part else None
+        return {**part, **references.to_item(items[part["$entry"]])}
 
     return layout.map_values(name, page, lambda value: references.replace(value, renumber))
 
