@@ -339,14 +339,15 @@ class Store:
         With `id` it concerns that name, so on PostgreSQL the writers of others go on until it uses one of those.
         With `touch=False` its writes move revisions, but neither `updated_at` nor the order.
         """
-        scope = arguments.scope(scope)
-        if id is None and scope:
-            raise InvalidInputError("a transaction's scope is that of its id; give the id too, or neither")
-        return self._core.transaction(None if id is None else arguments.name(scope, id), touch=bool(touch))
+        return self._core.transaction(_optional_name(scope, id, "transaction"), touch=bool(touch))
 
-    def snapshot(self) -> AbstractContextManager[None]:
-        """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write."""
-        return self._core.snapshot()
+    def snapshot(self, *, id: str | None = None, scope: Scope = "") -> AbstractContextManager[None]:
+        """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write.
+
+        With `id`, on PostgreSQL it fetches that session as it begins, which saves `get` a round trip.
+        """
+        name = _optional_name(scope, id, "snapshot")
+        return self._core.snapshot(sessions.handle_queries(name) if name else ())
 
     def draft(
         self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: "drafts.Autosave | None" = None
@@ -466,6 +467,14 @@ class Store:
                 return attempt()
             time.sleep(pause)
         return attempt()
+
+
+def _optional_name(scope: Scope, id: str | None, block: str) -> Name | None:
+    if id is not None:
+        return arguments.name(scope, id)
+    if arguments.scope(scope):
+        raise InvalidInputError(f"a {block}'s scope is that of its id; give the id too, or neither")
+    return None
 
 
 def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:

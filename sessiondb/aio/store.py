@@ -251,9 +251,9 @@ class Store:
         """Make all of this task's calls one transaction. The writes of other tasks, its own children too, wait."""
         return self._workers.within(Pool.WRITE, lambda: self.sync.transaction(id=id, scope=scope, touch=touch))
 
-    def snapshot(self) -> AbstractAsyncContextManager[None]:
+    def snapshot(self, *, id: str | None = None, scope: Scope = "") -> AbstractAsyncContextManager[None]:
         """Make all of this task's reads see one commit."""
-        return self._workers.within(Pool.READ, self.sync.snapshot)
+        return self._workers.within(Pool.READ, lambda: self.sync.snapshot(id=id, scope=scope))
 
     def draft(
         self, *, scope: Scope = "", ids: Iterable[str] | None = None, autosave: Autosave | None = None

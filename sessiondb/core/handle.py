@@ -79,6 +79,8 @@ class Handle:
             core.claims.end_with(self._lock(), claim)  # which lives as long as the handle, or any copy of it
         self._closed = False
         self._known = known = _read_known(tx, row)
+        if tx.is_block:
+            sessions.remember_existence(tx, row)
         if row.key in tx.written:
             # What it has seen may be rolled back, and its revisions then given to other writes.
             unseen = _Copy(Data(NEVER_STORED, known.data.text))

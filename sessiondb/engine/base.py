@@ -157,7 +157,7 @@ class Engine(abc.ABC):
             log_event("debug", "a write to %r waited %.1f ms to begin", self.location, waited * 1000)
 
     @contextmanager
-    def snapshot(self) -> Steps[None]:
+    def snapshot(self, first: Sequence[Query] = ()) -> Steps[None]:
         """A read that all the caller's reads join."""
         caller = callers.current()
         if tx := self._open_transaction(caller):
@@ -165,7 +165,7 @@ class Engine(abc.ABC):
             yield
             return
         tx = self._new_transaction(caller, writes=False)
-        tx.is_block = True
+        tx.wanted_first, tx.is_block = first, True
         with always(tx.end):
             tx.begin(self.deadline())
             self._open_block(tx)

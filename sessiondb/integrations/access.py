@@ -72,7 +72,7 @@ class StoreAccess:
                 return work(cached)
             except NotFoundError:
                 pass
-        with self.db.snapshot():
+        with self.db.snapshot(id=id, scope=scope):
             found = self._cache(name, self.db.get(id, scope=scope))
             return work(found) if found else None
 

@@ -175,7 +175,7 @@ class SessionDBSession(SessionABC):
             return read(session)
 
         def work() -> list[Any]:
-            with self._access.db.snapshot():
+            with self._access.db.snapshot(id=self.session_id, scope=self._scope):
                 return self._access.read(self.session_id, checked, scope=self._scope) or []
 
         return await self._access.aio.run(work, writes=False)

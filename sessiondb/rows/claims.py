@@ -32,6 +32,8 @@ def _row(columns: tuple[Any, ...]) -> ClaimRow:
 
 
 def find(tx: Transaction, name: Name) -> ClaimRow | None:
+    if tx.known.get(token_query(name)) == []:
+        return None
     columns = tx.one(f"{_SELECT} WHERE scope = ? AND id = ?", *name)
     return _row(columns) if columns else None
 

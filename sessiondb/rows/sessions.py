@@ -111,11 +111,7 @@ def handle_queries(name: Name) -> tuple[Query, Query]:
 
 def find(tx: Transaction, name: Name) -> SessionRow | None:
     found = tx.recall((_FIND, *name))
-    if not found:
-        return None
-    row = to_row(found[0])
-    tx.remember(exists_query(row), [(1,)])
-    return row
+    return to_row(found[0]) if found else None
 
 
 def with_key(tx: Transaction, key: int) -> SessionRow | None:
@@ -134,6 +130,10 @@ def exists_query(row: SessionRow) -> Query:
 
 def exists(tx: Transaction, row: SessionRow) -> bool:
     return bool(tx.recall(exists_query(row)))
+
+
+def remember_existence(tx: Transaction, row: SessionRow) -> None:
+    tx.remember(exists_query(row), [(1,)])
 
 
 def _identity(row: SessionRow) -> tuple[object, ...]:
@@ -158,7 +158,7 @@ def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
 def remember_head(tx: Transaction, row: SessionRow, head: Head) -> None:
     """As a write has left it, so that the next call in its transaction need not ask."""
     tx.remember(head_query(row.name, head.branch), [head])
-    tx.remember(exists_query(row), [(1,)])
+    remember_existence(tx, row)
 
 
 def require_head(tx: Transaction, row: SessionRow) -> Head:

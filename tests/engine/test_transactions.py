@@ -164,6 +164,38 @@ def test_a_snapshot_sees_one_commit_and_holds_up_nobody(db, connect):
     assert ids(db.list()) == ["a", "b"]
 
 
+def test_a_snapshot_with_an_id_sees_that_session_and_all_others_as_they_were(db, connect):
+    session, other = db.create("a", data={"n": 1}), connect()
+    with db.snapshot(id="a"):
+        other.get("a").update({"n": 2})
+        other.create("b")
+        assert (db.get("a").data, db.get("b"), session.count()) == ({"n": 1}, None, 0)
+    with pytest.raises(InvalidInputError, match="give the id too"):
+        db.snapshot(scope="s")
+
+
+def test_a_transaction_sees_its_own_changes_to_a_session_that_it_has_looked_at(db):
+    session = db.create("a")
+    session.append(0)
+    with db.transaction(id="a"):
+        session.pages["p"] = 1
+        with rolled_back(db):
+            session.extend([1, 2])
+            session.pages["p"] = 2
+        session.append(3)
+        session.delete_branch("main")
+        session.pages["q"] = 1
+        session.append(4)
+        with db.claim("a"), pytest.raises(ClaimedError):
+            session.pages["p"] = 3
+        assert ([entry.data for entry in session.entries()], db.get("a").revision) == ([4], 7)
+        db.move("a", to_id="b")
+        for use in (lambda: session.pages.get("p"), lambda: session.pages.put("p", 4)):
+            with pytest.raises(NotFoundError):
+                use()
+    assert (dict(db.get("b").pages), db.check()) == ({"p": 1, "q": 1}, [])
+
+
 def test_readers_never_wait_for_a_writer(db, connect, crew):
     db.create("a")
     crew.ready("db = connect()\nwith db.transaction(): db.delete('a'); say(); hear()").stop()

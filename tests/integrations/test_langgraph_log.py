@@ -8,7 +8,7 @@ import zlib
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage, convert_to_messages
 from langgraph.channels import DeltaChannel
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -394,11 +394,10 @@ def test_a_message_given_as_a_pair_is_logged_and_not_repeated(db, saver, state):
     graph = chain(saver, state, reply=lambda state: {"messages": [("ai", long("answer"))]})
     graph.invoke({"messages": [("user", long("question"))]}, on(), durability="sync")
     *_, first = SessionDBSaver(db).list(on())
-    assert first.checkpoint["channel_values"] == {"__start__": {"messages": [["user", long("question")]]}}
-    assert (db.get("t").count(), "<question>" in repr(db.get("t").pages["checkpoint//" + first.checkpoint["id"]])) == (
-        2,
-        False,
-    )
+    [given] = convert_to_messages(first.checkpoint["channel_values"]["__start__"]["messages"])
+    assert (given.type, given.content) == ("human", long("question"))
+    assert db.get("t").count() == 2
+    assert "<question>" not in repr(db.get("t").pages["checkpoint//" + first.checkpoint["id"]])
 
 
 def test_text_that_is_part_of_the_encoding_never_becomes_a_reference(db, saver):

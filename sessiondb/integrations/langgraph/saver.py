@@ -269,7 +269,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     def _read(self, config: RunnableConfig, work: Callable[[Thread, Header], T]) -> T | None:
         """Call `work` on the checkpoint that `config` names, if there is one."""
         (thread_id, namespace), id = _thread_and_namespace(config), get_checkpoint_id(config)
-        with self._db.snapshot():
+        with self._db.snapshot(id=thread_id, scope=self._scope):
             session = self._db.get(thread_id, scope=self._scope)
             if not session:
                 if not namespace:  # a run that begins now starts afresh

@@ -280,7 +280,7 @@ def _order(write: Write) -> Any:
 
 
 def _conversations(checkpoint: Checkpoint) -> list[str]:
-    """The list `messages`, or in a graph that has none, each list of messages. The longest, which has the order, first."""
+    """The list `messages`, or in a graph that has none, each list of messages, the longest first."""
     lists = {channel: value for channel, value in checkpoint["channel_values"].items() if type(value) is list}
     if _MESSAGES in checkpoint["channel_values"] or _MESSAGES in checkpoint["channel_versions"]:
         return [_MESSAGES] if _MESSAGES in lists else []

@@ -80,14 +80,20 @@ def test_a_turn_of_a_graph_takes_twenty_round_trips(connect, proxy, claimed):
 def test_a_call_takes_as_many_round_trips_for_many_values_as_for_one(connect, proxy):
     db = connect(proxy.url)
     session = db.create("a")
+
+    def get_in_snapshot():
+        with db.snapshot(id="a"):
+            assert db.get("a").uid == session.uid
+
     calls = [
         lambda: db.get("a"),
+        get_in_snapshot,
         lambda: session.append(1),
         lambda: session.extend(range(20)),
         lambda: session.pages.update({str(number): number for number in range(20)}),
         lambda: list(session.pages.scan()),
     ]
-    assert [round_trips(proxy, call) for call in calls] == [2, 2, 2, 2, 3]
+    assert [round_trips(proxy, call) for call in calls] == [2, 2, 2, 2, 2, 3]
 
 
 @pytest.mark.parametrize("size", [1, 20_000], ids=["small", "in several parts"])
