@@ -4,6 +4,7 @@ import json
 
 from sessiondb import Entry, messages
 from sessiondb.cli import words
+from sessiondb.cli.asides import Asides
 from sessiondb.cli.screen import Screen
 from sessiondb.core.layouts import LANGGRAPH_KIND
 from sessiondb.messages import Message, Part
@@ -30,9 +31,14 @@ class Conversation:
         self._screen = screen
         self._speaker: str | None = None  # of the last heading
         self._last_kind = ""  # of part
+        self._asides = Asides()
+        self.asides = 0  # how many entries were passed over
 
     def say_entry(self, entry: Entry) -> None:
         value, kind = entry.data, entry.kind
+        if not self._screen.full and self._asides.is_aside(value):
+            self.asides += 1
+            return
         if kind == LANGGRAPH_KIND:  # which only marks the saver's entries
             kind = "message"
             match value:

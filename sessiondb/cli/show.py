@@ -15,6 +15,7 @@ from sessiondb.cli.conversation import Conversation
 from sessiondb.cli.screen import Screen
 from sessiondb.cli.shown import Shown
 from sessiondb.cli.tree import Tree, draw
+from sessiondb.rows.pages import STAMPS
 
 _DAMAGED = "(damaged)"
 _LAST = 20
@@ -61,7 +62,7 @@ def show(
             shown = Shown(db, session, branch or "main")
             chains = shown.tree(session, last) if tree else None
             if not tree:
-                shown.read_log(last)
+                shown.read_log(shown.entries_for(last) if last and not (as_json or full) else last)
             if not tree and not as_json:
                 shown.read_thread(last)
             if not as_json:
@@ -136,6 +137,9 @@ def _say_conversation(shown: Shown, screen: Screen) -> Conversation:
     notes = []
     if shown.thread:
         notes.append("The thread's earlier checkpoints are left out; `--json` prints them.")
+    if conversation.asides:
+        count = words.count(conversation.asides, "entry", "entries")
+        notes.append(f"Passed over: {count} of bookkeeping, injected context or repeats; `--full` prints them.")
     if screen.has_cut:
         notes.append("Some of this is cut; `--full` cuts nothing.")
     if shown.earlier:
@@ -168,7 +172,7 @@ def _say_session(shown: Shown, screen: Screen) -> None:
 
 
 def _say_pages(shown: Shown, screen: Screen) -> None:
-    first = list(itertools.islice(shown.page_records, 0 if screen.full else None))
+    first = [] if screen.full else [page for page in shown.page_records if page["name"] != STAMPS]
     widths = (len(name) for page in first if len(name := str(page["name"])) <= _WIDEST_PAGE_NAME)
     width = max(len("PAGE"), *widths, _WIDEST_PAGE_NAME // 2 if screen.full else 0)
     for index, page in enumerate(itertools.chain(first, shown.page_records)):

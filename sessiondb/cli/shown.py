@@ -1,17 +1,21 @@
 """Reads what `show` prints of a session, in memory that does not grow with the session."""
 
+import contextlib
 import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from sessiondb import Entry, Session, Store, arguments, values
+from sessiondb import CorruptError, Entry, Session, Store, arguments, values
 from sessiondb.cli import reading, threads
+from sessiondb.cli.asides import Asides
 from sessiondb.cli.threads import Thread
 from sessiondb.core import walk
 from sessiondb.engine import Transaction
 from sessiondb.rows import pages
 from sessiondb.rows.pages import PageRow
+
+_MOST_ASIDES = 50  # to each message
 
 
 class Shown(reading.Reader):
@@ -33,6 +37,16 @@ class Shown(reading.Reader):
         if last is not None:
             with self._past_damage("the log"):
                 self.earlier = max(0, self.handle.count(self.branch) - last)
+
+    def entries_for(self, last: int) -> int:
+        """How many entries it takes to print the last so many that are no asides."""
+        asides, said, count = Asides(), 0, 0
+        with contextlib.suppress(CorruptError):  # which is reported when they are printed
+            for entry in self.handle.entries(self.branch, last=min(last * _MOST_ASIDES, 2**62), reverse=True):
+                count += 1
+                if (said := said + (not asides.is_aside(entry.data))) == last:
+                    break
+        return max(count, last)
 
     def read_thread(self, last: int | None) -> None:
         """If the session is a LangGraph thread, its latest state stands for its pages."""

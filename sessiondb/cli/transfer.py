@@ -31,7 +31,9 @@ class _TriedEnough(Exception):
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option(
     "--format",
-    type=click.Choice(["pi", "chrome-agent", "dure", "lean-ctx", "dump", "langgraph", "openai-agents"]),
+    type=click.Choice(
+        ["pi", "claude-code", "codex", "chrome-agent", "dure", "lean-ctx", "dump", "langgraph", "openai-agents"]
+    ),
     help="Read files as this format, and take only such files from folders. Default: detect it.",
 )
 @click.option(
@@ -54,7 +56,7 @@ def import_(paths: tuple[str, ...], format: str | None, scope: str, update: bool
             db, *paths, format=format, scope=scope, update=update, local_pids=local_pids, progress=tell
         )
 
-    _fill(load, "Importing", "Imported")
+    _fill(load, "Importing", "Imported", lists_skipped=not update)
 
 
 @click.command()
@@ -77,7 +79,9 @@ def restore(file: str) -> None:
     _fill(load, "Restoring", "Restored")
 
 
-def _fill(load: "Callable[[Store, Progress], ImportReport]", doing: str, did: str) -> None:
+def _fill(
+    load: "Callable[[Store, Progress], ImportReport]", doing: str, did: str, *, lists_skipped: bool = True
+) -> None:
     """If there is no store yet, `load` is first tried in memory, so that a job that only fails does not create one."""
 
     def try_out(trial: Store) -> None:
@@ -97,16 +101,16 @@ def _fill(load: "Callable[[Store, Progress], ImportReport]", doing: str, did: st
 
     with stores.to_fill(try_out) as db, output.progress(doing) as tell:
         report = load(db, tell)
-    _finish(report, did)
+    _finish(report, did, lists_skipped=lists_skipped)
 
 
-def _finish(report: "ImportReport", did: str) -> None:
+def _finish(report: "ImportReport", did: str, *, lists_skipped: bool = True) -> None:
     from sessiondb.formats.report import Updated
 
     try:
         for name in report.imported:
             output.say(f"{'Updated' if isinstance(name, Updated) else did} session {words.name(*name)}")
-        for name in report.existing:
+        for name in report.existing if lists_skipped else ():
             output.say(f"Skipped session {words.name(*name)} from {name.file!r}: the name is taken")
         sys.stdout.flush()
     finally:  # what was left out must be told, even if stdout's reader has gone
@@ -133,14 +137,14 @@ _force = click.option("--force", is_flag=True, help="Replace FILE if it exists."
 @options.one_scope
 @click.option(
     "--format",
-    type=click.Choice(["pi", "pi-v4", "json"]),
+    type=click.Choice(["pi", "pi-v4", "claude-code", "json"]),
     required=True,
     help="pi is version 3, which the pi CLI resumes. json is a dump of the one session.",
 )
 @_output
 @_force
 def export(id: str, scope: str, format: str, file: str | None, force: bool) -> None:
-    """Export a session for pi, or as JSON Lines.
+    """Export a session for pi or Claude Code, or as JSON Lines.
 
     What the format cannot hold is reported on stderr.
     """
@@ -186,9 +190,9 @@ def _destination(file: str | None, force: bool, db: Store) -> Iterator[str | Bin
 
 
 def _require_safe(file: str, force: bool, db: Store) -> None:
-    from sessiondb.formats.output import belongs_to_store
+    from sessiondb.formats.output import StoreFiles
 
-    if belongs_to_store(db, file):
+    if file in StoreFiles(db):
         raise Failure(f"{file!r} is one of the store's own files; choose another path")
     # A device could be a terminal, which would get the stored text unescaped.
     if not os.path.basename(file) or (os.path.exists(file) and not os.path.isfile(file)):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterator
 from typing import BinaryIO, TypeAlias
@@ -21,17 +22,27 @@ _STORE_SUFFIXES = (
 _MIGRATION_BACKUP = r"\..+\.backup"
 
 
-def belongs_to_store(db: Store, path: str) -> bool:
+class StoreFiles:
     """No export may write such a file. No import may open one: closing it would drop this process's locks on it."""
-    if not os.path.isabs(db.location):  # in memory, or on a server
-        return False
-    (store_folder, store_name), (folder, name) = os.path.split(db.location), os.path.split(os.path.realpath(path))
-    # By name, since some exist only now and then; and some file systems ignore case.
-    names = f"{re.escape(store_name)}({'|'.join(_STORE_SUFFIXES)}|{_MIGRATION_BACKUP})"
-    if re.fullmatch(names, name, re.IGNORECASE) and _is_same(folder, store_folder):
-        return True
-    # It may still be a hard link to one.
-    return os.path.exists(path) and any(_is_same(path, db.location + suffix) for suffix in _STORE_SUFFIXES)
+
+    def __init__(self, db: Store) -> None:
+        self._location = db.location
+        self._folder, name = os.path.split(db.location)
+        # By name, since some exist only now and then; and some file systems ignore case.
+        self._names = re.compile(f"{re.escape(name)}({'|'.join(_STORE_SUFFIXES)}|{_MIGRATION_BACKUP})", re.IGNORECASE)
+
+    def __contains__(self, path: str) -> bool:
+        if not os.path.isabs(self._location):  # in memory, or on a server
+            return False
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not self._names.match(os.path.basename(path)):
+                return False  # it has no other name, as nearly all of an import's files
+        folder, name = os.path.split(os.path.realpath(path))
+        if self._names.fullmatch(name) and _is_same(folder, self._folder):
+            return True
+        # It may still be a hard link to one.
+        return os.path.exists(path) and any(_is_same(path, self._location + suffix) for suffix in _STORE_SUFFIXES)
 
 
 def _is_same(path: str, other: str) -> bool:
@@ -42,7 +53,7 @@ def _is_same(path: str, other: str) -> bool:
 
 
 def require_outside_store(db: Store, target: Target) -> None:
-    if isinstance(target, str | os.PathLike) and belongs_to_store(db, path := arguments.path(target, "target")):
+    if isinstance(target, str | os.PathLike) and (path := arguments.path(target, "target")) in StoreFiles(db):
         raise InvalidInputError(f"{path!r} is a file of the store itself; choose another path")
 
 

@@ -1,4 +1,4 @@
-"""Turns what a tool calls a session, which may be any text, into the label `title`."""
+"""Turns what a tool calls a session, which may be any text, into the label `title`; and other text into others."""
 
 import re
 import string
@@ -27,15 +27,19 @@ def as_title(name: object) -> str:
 
 
 def set_title(job: Job, session: SessionLoader, name: object, earlier: Iterable[object] = ()) -> None:
-    """A title that cannot be stored is left out, as it is only a copy of what the session holds.
+    set_label(job, session, TITLE, name, earlier)
 
-    `earlier` has the names that the source had when it was shorter, which an update may replace.
+
+def set_label(job: Job, session: SessionLoader, key: str, text: object, earlier: Iterable[object] = ()) -> None:
+    """A label that cannot be stored is left out, as it is only a copy of what the session holds.
+
+    `earlier` has the texts that the source had when it was shorter, which an update may replace.
     """
-    if not isinstance(name, str):
+    if not isinstance(text, str):
         return
     try:
-        # The policy sees the whole name first, since a match that is cut in two no longer matches.
-        if title := as_title(session.allowed_label(TITLE, name)):
-            session.set_label(TITLE, title, map(as_title, earlier))
+        # The policy sees the whole text first, since a match that is cut in two no longer matches.
+        if value := as_title(session.allowed_label(key, text)):
+            session.set_label(key, value, map(as_title, earlier))
     except (RefusedError, InvalidInputError) as error:
-        job.warn(None, f"the session has no title: {str(error).partition(';')[0]}")
+        job.warn(None, f"the session has no {key}: {str(error).partition(';')[0]}")

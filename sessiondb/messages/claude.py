@@ -18,6 +18,7 @@ _MARKS = frozenset({"parentUuid", "leafUuid", "isSidechain", "isSnapshotUpdate",
 _BOOKKEEPING = _MARKS.union(
     ("type", "uuid", "sessionId", "timestamp", "cwd", "version", "gitBranch", "userType", "entrypoint", "slug")
 )
+_NAMED_AS_A_NOTE = re.compile(r"(?:agent|pr|worktree|content)-[a-z]+|mode")  # further bookkeeping
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
 _NOT_TYPED = ("<bash-", "[Request interrupted by user")
 
@@ -27,19 +28,24 @@ def is_line(fields: Fields, type: str) -> bool:
         return "message" in fields and ("uuid" in fields or not _MARKS.isdisjoint(fields))
     if type == "system":
         return "parentUuid" in fields
-    return not _MARKS.isdisjoint(fields) or (type in _EVENTS and "sessionId" in fields)
+    if "sessionId" in fields and (type in _EVENTS or _NAMED_AS_A_NOTE.fullmatch(type)):
+        return True
+    return not _MARKS.isdisjoint(fields) or (type == "agent_metadata" and "agentType" in fields)
 
 
 def read(line: Fields, type: str, message: Message | None) -> Message:
     """`message` is what the line wraps."""
     if message is not None:
-        return _from_the_user(line, message) if message.role == "user" else message
+        message = _from_the_user(line, message) if message.role == "user" else message
+        return message._replace(is_aside=all(part.kind == "context" for part in message.parts))
     attachment = line.get("attachment")
     if isinstance(attachment, dict) and attachment.get("type") == "queued_command":  # typed in the middle of a turn
-        return Message("user", content(attachment.get("prompt")), {})
+        parts = content(attachment.get("prompt"))
+        return Message("user", parts, {}, is_aside=all(part.kind == "context" for part in parts))
     if type in _EVENTS:
-        return Message("", [Part("event", string(line, _EVENTS[type]), string(line, "subtype") or type)], {})
-    return Message("", [Part("event", "", type)], rest(line, _BOOKKEEPING))
+        event = Part("event", string(line, _EVENTS[type]), string(line, "subtype") or type)
+        return Message("", [event], {}, is_aside=not (type == "system" and event.value))
+    return Message("", [Part("event", "", type)], rest(line, _BOOKKEEPING), is_aside=True)
 
 
 def _from_the_user(line: Fields, message: Message) -> Message:

@@ -35,6 +35,7 @@ class Message(NamedTuple):
     parts: list[Part]
     extra: Fields  # the fields that a program added
     is_typed: bool = True  # False if a program wrote it in the user's role
+    is_aside: bool = False  # a transcript's bookkeeping, injected context or second copy, which a reader can skip
 
 
 _TEXT = frozenset({"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"})
@@ -48,6 +49,7 @@ _MEDIA = {
 _INJECTED = re.compile(
     r"<(system-reminder|local-command-\w+|ide_\w+|task-notification|environment_context|user_instructions)>"
 )
+_AGENTS_MD = "# AGENTS.md instructions for "
 _DATA_URL = re.compile(r"data:([^;,]{0,100})[^,]{0,100},")
 
 
@@ -102,6 +104,8 @@ def media(kind: str, data: str, media_type: str = "") -> Part:
 
 def _text(text: str, kind: Kind) -> list[Part]:
     if kind == "text" and (tag := _INJECTED.match(text)) and text.rstrip().endswith(f"</{tag[1]}>"):
+        return [Part("context", text)]
+    if kind == "text" and text.startswith(_AGENTS_MD) and text.rstrip().endswith("</INSTRUCTIONS>"):
         return [Part("context", text)]
     return [Part(kind, text)] if text else []
 

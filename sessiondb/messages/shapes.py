@@ -1,6 +1,6 @@
 """Tells which shape a value has, and reads those of the model APIs, of pi and of LangChain."""
 
-from sessiondb.messages import claude, pydantic_ai
+from sessiondb.messages import claude, codex, pydantic_ai
 from sessiondb.messages.parts import Fields, Kind, Message, Part, call, content, media, reasoning, rest, string
 
 _ROLES = {"human": "user", "ai": "assistant", "toolResult": "tool", "function": "tool"}
@@ -36,9 +36,15 @@ def read(value: object) -> Message | None:
     wrapped = _message(inner) if isinstance(inner, dict) else None
     if type and claude.is_line(value, type):
         return claude.read(value, type, wrapped)
+    if codex.is_line(value, type):
+        return codex.read(value, type, _model_item)
     if wrapped:  # as pi stores one
         return wrapped._replace(extra=wrapped.extra | rest(value, ("message", "type", "seq", "timestamp")))
     return _item(value, type) if type else _pi_entry(value)
+
+
+def _model_item(fields: Fields) -> Message | None:
+    return _message(fields) or _item(fields, string(fields, "type"))
 
 
 def _message(fields: Fields) -> Message | None:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from sessiondb.engine import Transaction
 from sessiondb.rows.columns import for_json_and_bytes, to_value
 
+# The page in which an import notes each state of a source that the session is known to hold.
+STAMPS = "/import/stamps"
+
 _PUT_JSON, _PUT_BYTES = for_json_and_bytes(
     "INSERT INTO pages (session_key, name, revision, updated_at, value, bytes) VALUES (?, ?, ?, ?, {}) "
     "ON CONFLICT (session_key, name) DO UPDATE SET revision = excluded.revision, "

@@ -321,7 +321,7 @@ def test_a_refused_export_writes_nothing(db, tmp_path):
     db.create("native")
     with pytest.raises(sessiondb.NotFoundError, match="'native' in scope 'other'"):
         export_session(db, "native", tmp_path / "out", format="pi", scope="other")
-    with pytest.raises(sessiondb.InvalidInputError, match="pi, pi-v4, json"):
+    with pytest.raises(sessiondb.InvalidInputError, match="pi, pi-v4, claude-code, json"):
         export_session(db, "native", tmp_path / "out", format="yaml")
     with pytest.raises(sessiondb.InvalidInputError, match="the store itself"):
         export_session(db, "native", db.location, format="pi", overwrite=True)

@@ -5,7 +5,7 @@ Records are checked, encoded and passed through the policy as they come, with no
 
 import contextlib
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -20,9 +20,8 @@ from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.records import Name
 from sessiondb.rows import branches, pages, runs, sessions
 from sessiondb.rows.entries import NewEntry
+from sessiondb.rows.pages import STAMPS
 from sessiondb.rows.sessions import SessionRow
-
-STAMPS = "/import/stamps"  # a page: for each state of a source that the session is known to hold, a text that names it
 
 # Either takes well under a second to write.
 _BATCH_BYTES, _BATCH_RECORDS = 8 * 1024 * 1024, 5000
@@ -49,6 +48,7 @@ class SessionLoader:
     def __init__(self, core: Core, name: Name) -> None:
         self._core, self._name = core, name
         self._admit = Admissions(core)
+        self.stored_data: Any = None  # that of the session which has the name already
         self._staged: SessionRow | None = None
         self._description: tuple[Description, str] | None = None
         self._labels: dict[str, str | None] = {}
@@ -100,11 +100,28 @@ class SessionLoader:
         self._admit.branch_name(self._name.scope, name)
         self._move(name, self._number_of(at))
 
-    def append(self, branch: str, data: Any, created_at: datetime, id: str | None = None) -> None:
-        """Add an entry at the end of a branch. The caller sees to it that no id is used twice."""
+    def start_branch(self, branch: str, after: int | None = 0) -> None:
+        """Begin a list after the entry of that number; with None, after entries that the source has lost."""
+        self._admit.branch_name(self._name.scope, branch)
+        self._move(branch, after or 0)
+
+    def append(
+        self, branch: str, data: Any, created_at: datetime, id: str | None = None, *, is_repeat: bool = False
+    ) -> None:
+        """Add an entry at the end of a list. The caller sees to it that no id is used twice.
+
+        If it `is_repeat` of an earlier one, a stored list that lacks it does not differ.
+        """
         if branch not in self._tips:
-            self._admit.branch_name(self._name.scope, branch)
-        self._move(branch, self._add(self._tips.get(branch, 0), id, "message", data, created_at))
+            self.start_branch(branch)
+        self._move(branch, self._add(self._tips[branch], id, "message", data, created_at))
+
+    def let_float(self, is_floating: Callable[[Any], bool]) -> None:
+        """Such an entry comes last in the source's list, but a stored list may have it anywhere."""
+
+    def tip(self, branch: str) -> int:
+        """The number of its last entry."""
+        return self._tips.get(branch, 0)
 
     def finish(self, stamp: str | None = None) -> bool:
         """Write the rest, and the source's stamp. Returns whether the session has gained anything."""

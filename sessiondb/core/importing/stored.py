@@ -1,5 +1,6 @@
 """`StoredSession`: a session as it was when an import began to compare it with its source."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -7,11 +8,11 @@ from typing import Any, NamedTuple
 from sessiondb import values
 from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
-from sessiondb.core.importing.loader import STAMPS
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
 from sessiondb.rows import branches, entries, pages, sessions
+from sessiondb.rows.pages import STAMPS
 from sessiondb.rows.runs import run_of
 from sessiondb.rows.sessions import SessionRow
 
@@ -74,14 +75,18 @@ class StoredSession:
     def is_matched(self, key: int) -> bool:
         return key <= self._matched.get(run_of(key), 0)
 
-    def unmatched(self, tips: Iterable[int] | None = None) -> Iterator[int]:
-        """The entries that the source has not shown yet: all, or those on the paths to `tips`."""
+    def keys(self, tips: Iterable[int] | None = None) -> Iterator[int]:
+        """Of all entries, or of those on the paths to `tips`."""
         stretches: Iterable[Stretch] = self._stretches.values()
         if tips is not None:
             stretches = self._core.read(lambda tx: list(tree.reach(tx, filter(None, tips))))
         for low, high in stretches:
-            if (run := run_of(low)) in self._stretches:
-                yield from range(max(low, self._matched.get(run, 0) + 1), min(high, self._stretches[run].high) + 1)
+            if seen := self._stretches.get(run_of(low)):
+                yield from range(low, min(high, seen.high) + 1)
+
+    def unmatched(self, tips: Iterable[int] | None = None) -> Iterator[int]:
+        """Those of `keys` that the source has not shown yet."""
+        return itertools.filterfalse(self.is_matched, self.keys(tips))
 
     def _read_from(self, tx: Transaction, key: int) -> None:
         stretch = self._stretches[run_of(key)]

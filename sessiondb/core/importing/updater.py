@@ -7,7 +7,7 @@ branch moves on if the source has its tip, and otherwise the source's turns get 
 import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -44,6 +44,7 @@ class SessionUpdater(SessionLoader):
     def __init__(self, core: Core, row: SessionRow, *, may_write: bool) -> None:
         super().__init__(core, row.name)
         self.stored = core.read(lambda tx: StoredSession(core, tx, row))
+        self.stored_data = self.stored.data
         self._row, self._may_write = row, may_write
         self.diverged: dict[str, str] = {}  # for each branch of the source that has, the new branch with its turns
         self.kept_pages = 0  # those that differ from the source's, and stay as they are
@@ -53,6 +54,8 @@ class SessionUpdater(SessionLoader):
         self._given_pages: dict[str, tuple[Any, datetime] | None] = {}  # those that differ from the stored
         self._passed_pages: set[str] = set()  # the source has had their stored values
         self._ways: dict[str, list[int]] = {}  # for each list, the stored entries at which it may have arrived
+        self._is_floating: Callable[[Any], bool] = lambda data: False
+        self._floated: list[int] = []  # the floating entries that the walk of the current list has passed
         self._new_ids: set[str] = set()
         self._written_tips: set[int] = set()
         self._has_new_entries = self._is_on_the_side = False
@@ -85,19 +88,34 @@ class SessionUpdater(SessionLoader):
         if name in self.stored.page_names:
             self._given_pages[name] = None
 
-    def append(self, branch: str, data: Any, created_at: datetime, id: str | None = None) -> None:
-        # Two stored branches may begin alike, so the walk follows every way that fits.
-        if ways := self._ways.get(branch, [0]):
-            children = (child for parent in ways for child in self.stored.children(parent))
-            self._ways[branch] = found = [child for child in children if self._is_stored(child, "message", data)]
-            if found:
-                own = self._tips_of(branch) if len(found) > 1 else ()
-                self._move(branch, self._number_for(min(found, key=lambda key: key not in own)))
+    def start_branch(self, branch: str, after: int | None = 0) -> None:
+        if after is None:
+            self._ways[branch] = [0, *self.stored.keys()]
+        else:
+            self._ways[branch] = [self._keys[after]] if self._keys[after] or not after else []
+        self._floated = []
+        self._move(branch, after or 0)
+
+    def let_float(self, is_floating: Callable[[Any], bool]) -> None:
+        self._is_floating = is_floating
+
+    def append(
+        self, branch: str, data: Any, created_at: datetime, id: str | None = None, *, is_repeat: bool = False
+    ) -> None:
+        if branch not in self._tips:
+            self.start_branch(branch)
+        if self._ways[branch] and self._walk_to(branch, data):
+            return
+        if self._is_floating(data) and any(self._is_stored(key, "message", data) for key in self._floated):
+            return
+        if ways := self._ways[branch]:
+            if is_repeat:
                 return
             own = self._tips_of(branch)
             self._require_safe_to_add(self.stored.unmatched(own) if set(ways).isdisjoint(own) else ())
         id = None if id is None or self.stored.has_id(id) else id
-        self._move(branch, self._add(self._tips.get(branch, 0), id, "message", data, created_at))
+        self._move(branch, self._add(self._tips[branch], id, "message", data, created_at))
+        self._ways[branch] = []
 
     def finish(self, stamp: str | None = None) -> bool:
         assert self._given is not None
@@ -122,10 +140,34 @@ class SessionUpdater(SessionLoader):
                 return bool(self._labels)
         return has_grown
 
+    def _walk_to(self, branch: str, data: Any) -> bool:
+        """Move on to the stored entries that come next and equal `data`, if there are any.
+
+        Two stored branches may begin alike, so the walk follows every way that fits.
+        """
+        while children := [child for parent in self._ways[branch] for child in self.stored.children(parent)]:
+            if found := [child for child in children if self._is_stored(child, "message", data)]:
+                self._arrive(branch, found)
+                return True
+            floating = [key for key in children if self._is_floating(decoded(self.stored.entry(key).stored))]
+            if not floating or not (own := set(floating).intersection(self.stored.keys(self._tips_of(branch)))):
+                break
+            self._floated += own
+            self._arrive(branch, sorted(own))
+        return False
+
+    def _arrive(self, branch: str, keys: list[int]) -> None:
+        self._ways[branch] = keys
+        own = self._tips_of(branch) if len(keys) > 1 else ()
+        self._move(branch, self._number_for(min(keys, key=lambda key: key not in own)))
+        for key in keys:
+            self.stored.match(key)
+
     def _add_child(self, parent: int, id: str, kind: str, data: Any, created_at: datetime) -> int:
         parent_key = self._keys[parent]
         for child in self.stored.children(parent_key) if parent_key or not parent else ():
             if _is_variant(self.stored.entry(child).id, id) and self._is_stored(child, kind, data):
+                self.stored.match(child)
                 return self._number_for(child)
         if not self._has_new_entries:
             self._require_safe_to_add(() if parent_key in self.stored.tips.values() else self.stored.unmatched())
@@ -139,13 +181,10 @@ class SessionUpdater(SessionLoader):
 
     def _is_stored(self, key: int, kind: str, data: Any) -> bool:
         entry, admission = self.stored.entry(key), self._admit.of_scope(self._name.scope)
-        if entry.kind == kind and (
+        return entry.kind == kind and (
             self._redactions.matches(decoded(entry.stored), data)
             or (admission.changes_values and entry.stored == admission.value(data, "data"))
-        ):
-            self.stored.match(key)
-            return True
-        return False
+        )
 
     def _number_for(self, key: int) -> int:
         self._keys.append(key)
@@ -162,8 +201,8 @@ class SessionUpdater(SessionLoader):
         return all(key in stored and values.same(stored[key], item) for key, item in admitted.items())
 
     def _require_writable(self) -> None:
-        if self._row.protocol:  # no format with a log gives one
-            raise LeftAlone(f"{DIFFERS}, which is of another kind; move that away to import this one")
+        if self._row.protocol:  # only its own program knows what may be added to it
+            raise LeftAlone(f"{DIFFERS}, which has a protocol; move that away to import this one")
         if has_dead_owner(self._row):
             raise LeftAlone(f"{DIFFERS}, whose owner has died; prune, and import again")
         if not self._may_write:

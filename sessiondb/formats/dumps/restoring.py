@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -18,15 +19,18 @@ from sessiondb.errors import (
     VersionError,
 )
 from sessiondb.formats.dumps import reading
+from sessiondb.formats.dumps.comparing import TakenSessions
 from sessiondb.formats.dumps.records import Branch, End, Entry, Family, LooseTip, Page, Record, Session, recognises
 from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress
 from sessiondb.formats.importing.parsing import lines_of, open_bytes
-from sessiondb.formats.output import belongs_to_store
+from sessiondb.formats.output import StoreFiles
 from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
 from sessiondb.process import ProcessId
 from sessiondb.records import Name, to_datetime
 from sessiondb.store import Store
 from sessiondb.system import files
+
+_SPOOLED_IN_MEMORY = 1024 * 1024  # more than this waits in a private file that has no name
 
 _OwnerOf: TypeAlias = Callable[[Session], ProcessId | None]
 # What `reading.verify` returned, by the device, inode, size and last change of the file.
@@ -50,7 +54,7 @@ def restore_with_cache(
     shown = Mask(db).path(file)
     if not os.path.exists(file):
         raise NotFoundError(f"there is no dump at {shown!r}; check the path")
-    if belongs_to_store(db, file):
+    if file in StoreFiles(db):
         raise InvalidInputError(f"{shown!r} is a file of the store itself, not a dump")
     try:
         size = os.path.getsize(file)
@@ -90,10 +94,11 @@ def _load(job: Job, owner_of: _OwnerOf, verified: Verified) -> None:
         earlier = _moved_back_to_now(verified[key], to_datetime(job.db._core.engine.now()))
         lines = lines_of(file, lambda read: tell((size + read) // 2))
         records = reading.read(lines, discreet=discreet)
-        # This also skips the rest of a family that was given up early.
-        for between, family in itertools.groupby(records, lambda item: isinstance(item[1], Family | End)):
-            if not between:
-                _FamilyRestorer(job, owner_of, earlier).restore(family)
+        with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
+            # This also skips the rest of a family that was given up early.
+            for between, family in itertools.groupby(records, lambda item: isinstance(item[1], Family | End)):
+                if not between:
+                    _FamilyRestorer(job, owner_of, earlier, TakenSessions(job, spool)).restore(family)
 
 
 def _moved_back_to_now(written: list[tuple[datetime, int]], now: datetime) -> dict[int, datetime]:
@@ -158,9 +163,10 @@ class _FamilyRestorer:
 
     _loader: FamilyLoader
 
-    def __init__(self, job: Job, owner_of: _OwnerOf, written_at: dict[int, datetime]) -> None:
+    def __init__(self, job: Job, owner_of: _OwnerOf, written_at: dict[int, datetime], taken: TakenSessions) -> None:
         """`written_at` overrides that of the session on a line."""
         self._job, self._owner_of, self._written_at = job, owner_of, written_at
+        self._taken = taken
         self._members: dict[int, _Member] = {}
         self._entries, self._loose_tips = _Keys(), _Keys()
         self._is_whole = True  # no session has been left out
@@ -170,8 +176,10 @@ class _FamilyRestorer:
             with load_family(self._job.db._core) as self._loader:
                 for line, record in records:
                     if not (self._members or isinstance(record, Session)):
+                        self._taken.keep(record)
                         break  # sessions come first, and all were left out
                     self._add(line, record)
+                    self._taken.keep(record)
                 self._finish()
         except _NoSessionLeft:
             pass
@@ -180,6 +188,9 @@ class _FamilyRestorer:
                 self._fail(member.shown, member.line, str(error))
         else:
             self._job.report.imported.extend(member.shown for member in self._members.values())
+        for _, record in records if self._taken else ():
+            self._taken.keep(record)
+        self._taken.compare()
 
     def _add(self, line: int, record: Record) -> None:
         match record:
@@ -203,7 +214,7 @@ class _FamilyRestorer:
             self._loader.describe(key, self._description(line, session))
             self._loader.set_labels(key, session.labels)
         except ExistsError:
-            self._job.skip(shown)
+            self._taken.add(line, session, self._description(line, session), shown)
             self._is_whole = False
         except RefusedError as error:
             if session.number in self._members:

@@ -10,7 +10,6 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sessiondb.errors import InvalidInputError
@@ -124,13 +123,3 @@ def _state(path: str) -> tuple[int, int]:
 def quoted(name: str) -> str:
     """A table's name, for SQL."""
     return '"' + name.replace('"', '""') + '"'
-
-
-def time_of(value: object) -> datetime | None:
-    """ISO 8601, by default in UTC as SQLite writes it. None if it is no time that a store can hold."""
-    try:
-        moment = datetime.fromisoformat(value)  # type: ignore[arg-type]
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return moment if moment.year < 9999 else None

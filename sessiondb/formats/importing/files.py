@@ -14,8 +14,8 @@ from sessiondb.formats import tools
 from sessiondb.formats.dumps import restoring
 from sessiondb.formats.importing import parsing
 from sessiondb.formats.importing.databases import Database, open_database
-from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Options, Progress
-from sessiondb.formats.output import belongs_to_store
+from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress, Run
+from sessiondb.formats.output import StoreFiles
 from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
 from sessiondb.store import Store
 
@@ -25,6 +25,8 @@ NAMES = [*FORMATS, *tools.DATABASES]
 
 _SUFFIXES = tuple(format.suffix for format in FORMATS.values())
 _OTHER_FILES = {name for format in FORMATS.values() for name in format.other_files}
+_OTHER_LOGS = {name for format in FORMATS.values() for name in format.other_logs}
+_OTHER_NAMES = re.compile("|".join(filter(None, (format.other_names for format in FORMATS.values()))))
 _LINES_BEFORE_A_LATE_HEADER = 100
 
 
@@ -55,19 +57,29 @@ def import_files(
     """
     if format is not None and format not in NAMES:
         raise InvalidInputError(f"format must be one of {', '.join(NAMES)}, or None to detect it")
-    options = Options(arguments.scope(scope), bool(update), local_pids)
+    run = Run(arguments.scope(scope), bool(update), local_pids)
     given = [arguments.path(path, "a path to import") for path in paths]
     plan = [(path, list(_find(path))) for path in given]
     meter = Meter(progress, sum(found.size for _, files in plan for found in files))
     report = ImportReport([], [], [], [])
+    own_files, empty = StoreFiles(db), []
     for path, files in plan:
-        before = _outcomes(report)
+        before, is_read = _outcomes(report), False
         for found in files:
             with meter.file(found.size) as on_read:
-                _import(Job(db, found.path, report, on_read, options), found, format)
-        if _outcomes(report) == before:
-            cause = f"holds no {format + ' ' if format else ''}session"
-            report.errors.append(Problem(Mask(db).path(path), None, cause))
+                if os.path.abspath(found.path) in run.read:
+                    is_read = True
+                elif run.update and found.named and isinstance(found.error, FileNotFoundError):
+                    pass
+                else:
+                    _import(Job(db, found.path, report, on_read, run), found, format, own_files)
+        if _outcomes(report) == before and not (is_read and before):
+            cause = f"holds no {format + ' ' if format else ''}session" if os.path.exists(path) else "does not exist"
+            empty.append(problem := Problem(Mask(db).path(path), None, cause))
+            report.errors.append(problem)
+    if run.update and (report.imported or report.existing):  # one list of folders serves whichever tools someone has
+        report.errors[:] = [problem for problem in report.errors if problem not in empty]
+        report.warnings.extend(empty)
     return report
 
 
@@ -75,11 +87,11 @@ def _outcomes(report: ImportReport) -> int:
     return len(report.imported) + len(report.existing) + len(report.errors)
 
 
-def _import(job: Job, found: _Found, format_name: str | None) -> None:
+def _import(job: Job, found: _Found, format_name: str | None, own_files: StoreFiles) -> None:
     try:
         if found.error:
             raise found.error
-        if belongs_to_store(job.db, job.file):
+        if job.file in own_files:
             raise BadInput("a file of the store itself")
         if format_name not in FORMATS and found.named:
             with open_database(job.file) as database:
@@ -116,14 +128,14 @@ def _import_database(job: Job, database: Database, wanted: str | None) -> None:
 
 def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:
     """Tools keep settings and logs beside their sessions, so here a wanted format selects files instead."""
-    name = job.file.lower()
+    name = os.path.basename(job.file).lower()
     try:
         format = _detect(job.file)
     except BadInput:
         if wanted and not name.endswith(wanted.suffix):
             return None
         raise
-    if format is None and name.endswith(".jsonl"):
+    if format is None and name.endswith(".jsonl") and name not in _OTHER_LOGS and os.path.getsize(job.file):
         known = ", ".join(key for key in FORMATS if FORMATS[key].suffix == ".jsonl")
         job.warn(None, f"does not begin with the header of a known format ({known}); skipped")
     return format if wanted in (None, format) else None
@@ -133,7 +145,7 @@ def _detect(path: str) -> Format | None:
     """By content, or else by name: a session that lacks the fields it is known by must be reported, not skipped."""
     if recognised := _by_content(path):
         return recognised
-    stem, suffix = os.path.splitext(os.path.basename(path))
+    stem, suffix = os.path.splitext(os.path.basename(path).removesuffix(".zst"))
     for format in FORMATS.values():
         if format.usual_name and suffix.lower() == format.suffix and re.fullmatch(format.usual_name, stem):
             return format
@@ -148,14 +160,22 @@ def _by_content(path: str) -> Format | None:
             return None
         with contextlib.suppress(BadInput):
             return _recognising(first.parse())
+        for line in itertools.islice(lines, _LINES_BEFORE_A_LATE_HEADER) if ".jsonl" in os.path.basename(path) else ():
+            if format := _late(line):  # first, as a long file of lines would be read whole for nothing
+                return format
         try:
             return _recognising(parsing.document(path))
         except BadInput:
-            for line in itertools.islice(lines, _LINES_BEFORE_A_LATE_HEADER):
-                with contextlib.suppress(BadInput):
-                    if (format := _recognising(line.parse())) and format.late_header:
-                        return format
+            if format := next(filter(None, map(_late, itertools.islice(lines, _LINES_BEFORE_A_LATE_HEADER))), None):
+                return format
             raise
+
+
+def _late(line: parsing.Line) -> Format | None:
+    with contextlib.suppress(BadInput):
+        if (format := _recognising(line.parse())) and format.late_header:
+            return format
+    return None
 
 
 def _recognising(value: object) -> Format | None:
@@ -191,5 +211,11 @@ def _worth_a_look(folder: str) -> Iterator[str]:
         if os.path.isdir(path):
             if name not in other_folders:
                 yield path
-        elif name.lower().endswith(_SUFFIXES) and not name.startswith(".") and name.lower() not in _OTHER_FILES:
+        elif _may_be_a_session(name.lower()):
             yield path
+
+
+def _may_be_a_session(name: str) -> bool:
+    if name.startswith(".") or name in _OTHER_FILES:
+        return False
+    return name.endswith(_SUFFIXES) or bool(_OTHER_NAMES.fullmatch(name))

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from sessiondb import arguments
 from sessiondb.core import scanning
@@ -36,12 +37,13 @@ from sessiondb.session import Session
 from sessiondb.store import Store
 from sessiondb.system.interrupts import always
 
+T = TypeVar("T")
 Progress: TypeAlias = Callable[[int, int], object]
 
 # In seconds. Start times are derived from the boot time, and some file systems round theirs to two seconds.
 _START_TIME_SLACK = 4
 _TRIES = 3
-_RESERVED = "its name is reserved by a claim, so it was not imported"
+_NO_DIGITS = str.maketrans("0123456789", "ghijklmnop")  # which a policy might take for a number
 
 
 class Format(NamedTuple):
@@ -52,30 +54,56 @@ class Format(NamedTuple):
     recognises: Callable[[dict[str, Any]], bool]  # given the first record of a .jsonl, or the whole of a .json
     load: Callable[["Job"], object]
     late_header: bool = False  # whether malformed lines may come before the first record
+    other_names: str | None = None  # a pattern for the names of its files that do not end in the suffix
     # What the tool keeps beside its sessions, which the search of a folder leaves out.
     other_files: Collection[str] = ()  # in lower case
+    other_logs: Collection[str] = ()  # the same, but only if they are of no known format
     other_folders: Callable[[list[str]], Collection[str]] = lambda names: ()  # given all the names in a folder
     # By the name that users give. Each writes a session, and returns a line for each kind of thing that was lost.
     exporters: Mapping[str, Callable[[Session, BinaryIO], list[str]]] = {}
 
 
-class Options(NamedTuple):
-    """The arguments of `import_files` that hold for every file."""
+@dataclasses.dataclass
+class Run:
+    """What the files of one call to `import_files` share."""
 
     scope: str = ""  # for sessions whose source names none
     update: bool = False
     local_pids: bool = False
+    read: set[str] = dataclasses.field(default_factory=set)  # the files that were part of an earlier one's session
+    known: dict[object, Any] = dataclasses.field(default_factory=dict)  # for `Job.once`
 
 
 class Job:
-    """The import of one file. Text from it goes into a message only through `quote`."""
+    """The import of one file. Text from it goes into a message only through `quote`.
 
-    def __init__(
-        self, db: Store, file: str, report: ImportReport, on_read: OnRead, options: Options | None = None
-    ) -> None:
+    Messages name `file`. A session that spans files sets it to the one being read.
+    """
+
+    def __init__(self, db: Store, file: str, report: ImportReport, on_read: OnRead, run: Run | None = None) -> None:
         self.db, self.file, self.report, self.on_read = db, file, report, on_read
-        self.scope, self.update, self.local_pids = options or Options()
+        self._run = run = run or Run()
+        self.scope, self.update, self.local_pids = run.scope, run.update, run.local_pids
         self.mask = Mask(db)
+
+    def once(self, survey: Callable[[str], T], folder: str) -> T:
+        """What `survey` finds in a folder. It is called once for all the files of an import."""
+        if (survey, folder) not in self._run.known:
+            self._run.known[survey, folder] = survey(folder)
+        found: T = self._run.known[survey, folder]
+        return found
+
+    def mark_read(self, paths: Iterable[str]) -> None:
+        """These files belong to this one's session, so they get no job of their own."""
+        self._run.read.update(map(os.path.abspath, paths))
+
+    def stamp(self, paths: Iterable[str], *more: object) -> str:
+        """A text that changes when any of the files does. Take it before reading them.
+
+        It is no digest of their content, which would let someone test guesses at what was redacted.
+        """
+        states = sorted((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths))
+        return hashlib.sha256(ascii((states, more)).encode()).hexdigest()[:20].translate(_NO_DIGITS)
 
     def quote(self, text: str) -> str:
         return f"{self.mask.name(text)!r:.80}"
@@ -93,6 +121,9 @@ class Job:
         self.report.existing.append(existing)
         if why:
             self.warn(None, f"session {Name(*shown)}: {why}")
+
+    def skip_reserved(self, shown: tuple[str, str]) -> None:
+        self.skip(shown, "its name is reserved by a claim, so it was not imported")
 
     def modified_at(self) -> datetime:
         return to_datetime(os.stat(self.file).st_mtime_ns // 1000)
@@ -117,8 +148,10 @@ class Job:
                 return self._land(name, shown, fill, stamp)
             except (ExistsError, ConflictError) as error:
                 del self.report.warnings[warnings:]
-                if not tries_left:
-                    self.skip(shown, _RESERVED if isinstance(error, ExistsError) else f"{error}; import it again")
+                if not tries_left and isinstance(error, ExistsError):
+                    self.skip_reserved(shown)
+                elif not tries_left:
+                    self.skip(shown, f"{error}; import it again")
             except ClaimedError as error:
                 return self.skip(shown, f"it is claimed by process {error.holder.pid}, and was not updated")
             except LeftAlone as why:
@@ -142,8 +175,8 @@ class Job:
             with StagedSession(self.db._core, name, protocol) as staged:
                 write(staged)
         except ExistsError:
-            if self._stored(name) is None:
-                self.skip(shown, _RESERVED)
+            if self.stored(name) is None:
+                self.skip_reserved(shown)
             else:
                 self.skip(shown, None if is_stored() else f"{DIFFERS}; move that away to import this one")
         except (RefusedError, PolicyChangedError, ConflictError) as error:
@@ -154,7 +187,7 @@ class Job:
     def _land(
         self, name: Name, shown: tuple[str, str], fill: Callable[[SessionLoader], object], stamp: str | None
     ) -> None:
-        if (row := self._stored(name)) is None:
+        if (row := self.stored(name)) is None:
             with always((loader := SessionLoader(self.db._core, name)).discard):
                 loader.begin()
                 fill(loader)
@@ -182,7 +215,7 @@ class Job:
         else:
             self.skip(shown)
 
-    def _stored(self, name: Name) -> SessionRow | None:
+    def stored(self, name: Name) -> SessionRow | None:
         return self.db._core.read(lambda tx: sessions.find(tx, name))
 
     def owner(self, id: str, pid: int, *, seen_at: datetime, started_at: datetime | None = None) -> ProcessId:

@@ -3,12 +3,12 @@
 An error names a field, never its value, which may be a secret.
 """
 
-import io
 import itertools
 import json
 import os
 import re
 import stat
+import sys
 from collections.abc import Callable, Generator, Iterator
 from datetime import UTC, datetime
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
@@ -27,15 +27,20 @@ _NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
 _TYPE_NAMES: dict[type, str] = {str: "a string", int: "a whole number", dict: "an object"}
 
 
+class Truncated(BadInput):
+    """A compressed file is cut short or damaged. The lines before this have been read."""
+
+
 class Line(NamedTuple):
     """A line of a file."""
 
     number: int
     text: str
     finished: bool  # it ends in LF
+    offset: int = 0  # the bytes before it, as UTF-8
 
     def parse(self) -> Any:
-        return _parse_json(self.text.rstrip("\r\n"), self.number)
+        return _parse_json(self.text.rstrip("\r"), self.number)
 
 
 def open_bytes(path: str) -> BinaryIO:
@@ -46,28 +51,50 @@ def open_bytes(path: str) -> BinaryIO:
 
 
 def lines(path: str, on_read: OnRead | None = None) -> Generator[Line, None, None]:
+    """Those of a `.zst` file are decompressed."""
     with open_bytes(path) as file:
-        yield from lines_of(file, on_read)
+        yield from _lines(_decompressed(file, on_read) if path.lower().endswith(".zst") else _chunks(file, on_read))
 
 
 def lines_of(file: BinaryIO, on_read: OnRead | None = None) -> Iterator[Line]:
-    """The lines that are not blank, from the file's start. They end at LF only: U+2028 occurs raw in JSON strings."""
+    """From the file's start."""
     file.seek(0)
+    return _lines(_chunks(file, on_read))
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[Line]:
+    """The lines that are not blank. They end at LF only: U+2028 occurs raw in JSON strings."""
     # A line is joined only once it is known to fit, as one wide character makes a whole string four times as large.
-    number, parts, size = 1, [], 0
-    for piece in decode_stream(_chunks(file, on_read)):
-        for part in io.StringIO(piece, newline="\n"):
+    parts: list[str] = []
+    number, offset, size = 1, 0, 0
+    for piece in decode_stream(chunks):
+        for index, part in enumerate(piece.split("\n")):
+            if index:
+                if (text := "".join(parts)) and not text.isspace():
+                    yield Line(number, text, True, offset)
+                number, offset, parts, size = number + 1, offset + size + 1, [], 0
             parts.append(part)
             size += len(part) if part.isascii() else len(part.encode())
-            if size > _LONGEST_LINE:
+            if size >= _LONGEST_LINE:
                 raise BadInput("the line is longer than 128 MiB", number)
-            if part.endswith("\n"):
-                text, parts, size = "".join(parts), [], 0
-                if not text.isspace():
-                    yield Line(number, text, finished=True)
-                number += 1
     if size and not (text := "".join(parts)).isspace():
-        yield Line(number, text, finished=False)
+        yield Line(number, text, False, offset)
+
+
+def _decompressed(file: BinaryIO, on_read: OnRead | None) -> Iterator[bytes]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    try:
+        with zstd.ZstdFile(file) as stream:
+            while chunk := stream.read1(_CHUNK):
+                yield chunk
+                if on_read:
+                    on_read(file.tell() - 1)  # the end is told once the file's sessions are committed
+    except (zstd.ZstdError, EOFError):
+        raise Truncated("the compressed data is damaged or cut short") from None
 
 
 def _chunks(file: BinaryIO, on_read: OnRead | None = None) -> Iterator[bytes]:
@@ -114,6 +141,21 @@ def parse_time(value: object, what: str) -> datetime:
     except (ValueError, OverflowError):
         raise BadInput(f"{what} is not an ISO 8601 time") from None
     raise BadInput(f"{what} has no time zone; add Z if it is UTC")
+
+
+def time_or_none(value: object) -> datetime | None:
+    """For a time that a program wrote: in UTC, unless it has a zone. None if it is none that a store can hold."""
+    if not isinstance(value, str):
+        return None
+    try:
+        moment = datetime.fromisoformat(value)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        try:
+            moment = parse_time(value, "a time")
+        except BadInput:
+            return None
+    return moment if moment.year < 9999 else None
 
 
 def expect(value: object, kind: type[T], what: str) -> T:

@@ -1,10 +1,12 @@
 """Other tools' sessions. To add a tool, write a module that defines a `Format` or a `DatabaseFormat`, and list it."""
 
-from sessiondb.formats.tools import chrome_agent, dure, langgraph, lean_ctx, openai_agents, pi
+from sessiondb.formats.tools import chrome_agent, claude_code, codex, dure, langgraph, lean_ctx, openai_agents, pi
 
 # By the name that users give. Detection tries them in this order.
 FORMATS = {
     "pi": pi.FORMAT,
+    "claude-code": claude_code.FORMAT,
+    "codex": codex.FORMAT,
     "chrome-agent": chrome_agent.FORMAT,
     "dure": dure.FORMAT,
     "lean-ctx": lean_ctx.FORMAT,

@@ -1,13 +1,15 @@
 """chrome-agent's sessions.json: every browser is a session."""
 
+import os
 from functools import partial
 from typing import Any
 
 from sessiondb.core.importing.loader import SessionLoader
 from sessiondb.core.loading import Description
 from sessiondb.errors import InvalidInputError
+from sessiondb.formats.importing import parsing
 from sessiondb.formats.importing.job import Format, Job
-from sessiondb.formats.importing.parsing import expect, optional, read_object, required, without
+from sessiondb.formats.importing.parsing import expect, optional, required, without
 
 
 def _recognises(document: dict[str, Any]) -> bool:
@@ -19,7 +21,11 @@ def _recognises(document: dict[str, Any]) -> bool:
 
 
 def _load(job: Job) -> None:
-    document = read_object(job.file)
+    document = parsing.document(job.file)
+    is_named_so = os.path.basename(job.file).lower() == "sessions.json"
+    if is_named_so and not (isinstance(document, dict) and "browsers" in document):
+        return  # other tools have a file of that name too
+    expect(document, dict, "the file's content")
     for name, browser in required(document, "browsers", dict).items():
         try:
             job.add(job.scope, name, partial(_fill, job, name, browser))

@@ -7,8 +7,9 @@ from typing import Any
 from sessiondb import values
 from sessiondb.core.importing.loader import SessionLoader
 from sessiondb.core.loading import Description
-from sessiondb.formats.importing.databases import Database, DatabaseFormat, quoted, time_of
+from sessiondb.formats.importing.databases import Database, DatabaseFormat, quoted
 from sessiondb.formats.importing.job import Job
+from sessiondb.formats.importing.parsing import time_or_none
 from sessiondb.formats.report import BadInput
 
 _BRANCHES = "message_structure"  # `AdvancedSQLiteSession` has the items of all branches in one table, and this too
@@ -49,9 +50,9 @@ def _add(job: Job, database: Database, items: str, sessions: str | None, id: Any
     def fill(loader: SessionLoader) -> None:
         sql = f"SELECT created_at, updated_at FROM {quoted(sessions or '')} WHERE session_id = ?"
         rows = list(database.rows(sql, id)) if sessions else []
-        created, updated = map(time_of, rows[0]) if rows else (None, None)
+        created, updated = map(time_or_none, rows[0]) if rows else (None, None)
         for branch, number, text, given_time in _items(database, items, id):
-            time = time_of(given_time) or updated or job.modified_at()
+            time = time_or_none(given_time) or updated or job.modified_at()
             try:
                 item = values.decode_json(text.decode())
             except ValueError as error:

@@ -19,8 +19,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from sessiondb.core.importing.staging import StagedSession
 from sessiondb.errors import SessionDBError, VersionError
-from sessiondb.formats.importing.databases import Database, time_of
+from sessiondb.formats.importing.databases import Database
 from sessiondb.formats.importing.job import Job
+from sessiondb.formats.importing.parsing import time_or_none
 from sessiondb.formats.report import BadInput
 
 _OF_CHECKPOINT = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
@@ -90,7 +91,7 @@ class _Thread:
         for id, namespace in self._keys:
             try:
                 checkpoint, writes = self._checkpoint(namespace, id), self._writes(namespace, id)
-                if checkpoint and (time := time_of(checkpoint.fields.get("ts"))):
+                if checkpoint and (time := time_or_none(checkpoint.fields.get("ts"))):
                     times.append(time)
                 staged.write_as_of(times[-1] if times else self._job.modified_at())
                 if checkpoint:  # writes may have landed before their checkpoint, which a crash then lost

@@ -9,9 +9,10 @@ from sessiondb.formats.tools.pi.writing import export, v3_records, v4_records
 FORMAT = Format(
     ".jsonl",
     r"\d{4}-\d\d-\d\dT[\d-]+Z_.+",
-    layout.is_header,  # even of a version that is then refused
+    lambda first: layout.is_header(first) or layout.is_title(first),  # even of a version that is then refused
     reading.load,
     late_header=True,
+    other_names=r".+\.jsonl\.reset\..+",  # where some tools built on pi keep a session that was reset
     other_folders=lambda names: ["node_modules"],  # the packages that pi installs
     exporters={"pi": partial(export, v3_records), "pi-v4": partial(export, v4_records)},
 )

@@ -70,6 +70,11 @@ def is_header(first: object) -> bool:
     return first.get("type") == "session" or (first.get("kind") == "header" and ("v" in first or "version" in first))
 
 
+def is_title(first: object) -> bool:
+    """Some tools that are built on pi keep a line for the session's title ahead of the header."""
+    return isinstance(first, dict) and first.get("type") == "title" and "title" in first
+
+
 def is_v4_header(fields: Record) -> bool:
     return fields.get("kind") == "header" and "v" in fields
 

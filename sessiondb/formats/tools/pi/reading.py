@@ -29,9 +29,11 @@ class _Header(NamedTuple):
     scope: str
     id: str
     fields: Record
+    title_line: Record | None = None
 
 
 def load(job: Job) -> None:
+    stamp = job.stamp([job.file]) if job.update else None  # else a session has only its file's pages
     with contextlib.closing(lines(job.file)) as first_lines:
         header = _find_header(job, first_lines)
     reader = _JournalReader if header.version == 4 else _TreeReader
@@ -41,17 +43,21 @@ def load(job: Job) -> None:
             reader(job, loader, header).read(line for line in every if line.number > header.line)
 
     with at_line(header.line):
-        job.add(header.scope, header.id, fill, header.line)
+        job.add(header.scope, header.id, fill, header.line, stamp=stamp)
 
 
 def _find_header(job: Job, rest: Iterator[Line]) -> _Header:
     """Before version 4, pi passes over malformed lines even ahead of the header."""
     malformed: BadInput | None = None
+    title_line = None
     for line in rest:
         try:
             fields = line.parse()
         except BadInput as error:
             malformed = malformed or error
+            continue
+        if title_line is None and layout.is_title(fields):
+            title_line = fields
             continue
         if malformed and not is_header(fields):
             break
@@ -62,8 +68,21 @@ def _find_header(job: Job, rest: Iterator[Line]) -> _Header:
                 break
             job.mask.enter(header.scope, header.id)  # the file is named after them
             job.warn(malformed.line, f"{malformed}; skipped, with all else before the header")
-        return header
-    raise malformed or BadInput("the file is empty")
+        return header._replace(title_line=title_line)
+    raise malformed or BadInput("the file has a title, but no header" if title_line else "the file is empty")
+
+
+def _finish(job: Job, loader: SessionLoader, header: _Header, names: list[object], origin: Origin) -> Record:
+    """Set the title, and return the session's data. `names` has those that the file's lines gave it, in order."""
+    data, earlier = origin.to_data(), list(names)
+    if header.title_line:  # it is rewritten in place, so only the stored copy tells what it was
+        data["pi"]["title_line"] = header.title_line
+        names = [*names, header.title_line["title"]] if header.title_line["title"] else names
+        match loader.stored_data:
+            case {"pi": {"title_line": {"title": title}}}:
+                earlier.append(title)
+    set_title(job, loader, names[-1] if names else None, earlier)
+    return data
 
 
 def _parse_header(fields: Any, line: Line) -> _Header:
@@ -107,7 +126,7 @@ class _TreeReader:
         self._line = header.line
         self._index = 0  # counts the lines that pi parses, the header being 0
         self._leaf: str | None = None
-        self._name: object = None  # to pi that of the file's last session_info, on any branch
+        self._names: list[object] = []  # to pi its name is that of the file's last session_info, on any branch
         self._before_gap: str | None = None  # the leaf when a line was last skipped
         # These grow only with damage.
         self._skipped: set[int] = set()
@@ -127,10 +146,10 @@ class _TreeReader:
                 with at_line(line.number):
                     self._add(node)
         self._loader.set_branch("main", self._leaf)
-        set_title(self._job, self._loader, self._name)
         origin = Origin(without(self._header.fields, "id", "cwd", "timestamp"), last_entry=self._leaf)
         created = self._created or self._job.modified_at()
-        self._loader.describe(Description(origin.to_data(), created, self._updated or created, parent=origin.parent))
+        data = _finish(self._job, self._loader, self._header, self._names, origin)
+        self._loader.describe(Description(data, created, self._updated or created, parent=origin.parent))
 
     def _node(self, line: Line) -> Record | None:
         try:
@@ -173,7 +192,7 @@ class _TreeReader:
         time = time or self._previous_time or self._job.modified_at()
         self._loader.add_entry(id, parent, kind or "unknown", node, time)
         if kind == "session_info":
-            self._name = node.get("name")
+            self._names.append(node.get("name"))
         self._leaf, self._previous_time = id, time
         self._created, self._updated = self._created or time, max(self._updated or time, time)
 
@@ -259,10 +278,10 @@ class _JournalReader:
         self._created = self._updated = wire.from_millis(header.fields.get("createdAt"), "the header's createdAt")
         self._line = header.line
         self._seq = 0
-        self._name: object = None
+        self._names: list[object] = []
         self._ends_in_delete = False
         self._unknown_kinds: set[str] = set()
-        # What a later write may undo or clash with. No value but the name is held in memory.
+        # What a later write may undo or clash with. No value but the names is held in memory.
         self._values: dict[tuple[str, str], int] = {}
         self._lists: dict[tuple[str, str], array[int]] = {}
         self._tips: dict[str, tuple[int, Record]] = {}  # with its line
@@ -282,13 +301,11 @@ class _JournalReader:
                 for write in writes if isinstance(writes, list) else [writes]:
                     self._apply(write)
         self._set_branches()
-        set_title(self._job, self._loader, self._name)
         next_seq = max(promised, self._seq + 1)
         if self._ends_in_delete:  # which leaves no record to show that its seq was used
             kept["nextSeq"] = next_seq
-        self._loader.describe(
-            Description(Origin(kept, next_seq).to_data(), self._created, self._updated, parent=parent)
-        )
+        data = _finish(self._job, self._loader, self._header, self._names, Origin(kept, next_seq))
+        self._loader.describe(Description(data, self._created, self._updated, parent=parent))
 
     def _apply(self, write: object) -> None:
         if not isinstance(write, dict):
@@ -341,7 +358,7 @@ class _JournalReader:
                 self._tips[key] = self._line, write
             return
         if address == (layout.NAME, ""):
-            self._name = None if self._ends_in_delete else write.get("value")
+            self._names.append(None if self._ends_in_delete else write.get("value"))
         if replaced := self._values.pop(address, None):
             self._loader.delete_page(layout.record_name(replaced))
         if self._ends_in_delete:

@@ -14,6 +14,7 @@ from sessiondb.formats.tools.pi.layout import Origin
 from sessiondb.formats.tools.pi.nodes import Node
 from sessiondb.formats.tools.pi.wire import Losses, Record, usable_id
 from sessiondb.records import Entry, Page
+from sessiondb.rows.pages import STAMPS
 from sessiondb.session import Session
 
 _V3_FIELDS = ("type", "version", "id", "timestamp", "cwd", "parentSession")
@@ -57,7 +58,7 @@ def v3_records(session: Session, losses: Losses) -> Iterator[Record]:
         time = wire.iso(session.updated_at)
         return {"type": node.type, "id": next(ids), "parentId": parent, "timestamp": time, **node.fields}
 
-    for page in session.pages.scan():
+    for page in _pages(session):
         for node in _page_as_nodes(session, page, branch, losses):
             yield (record := added(node, leaf))
             leaf = last = record["id"]
@@ -262,7 +263,7 @@ class _Writes:
         return next((node.fields for node in found if node.type == kind), None)
 
     def _other_pages(self) -> Iterator[Record]:
-        for page in self._session.pages.scan():
+        for page in _pages(self._session):
             if page.name in self._written_pages or layout.is_record(page):
                 continue
             if isinstance(page.value, bytes):
@@ -366,3 +367,7 @@ def _unknown_fields(origin: Origin, reserved: tuple[str, ...], losses: Losses) -
         if name in unknown:
             losses.note(f"the header's field {name!r} is left out, as this version has its own use for the name")
     return without(unknown, *reserved)
+
+
+def _pages(session: Session) -> Iterator[Page]:
+    return (page for page in session.pages.scan() if page.name != STAMPS)

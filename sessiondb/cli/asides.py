@@ -1,0 +1,27 @@
+"""What `show` passes over in a tool's transcript, unless it is to cut nothing."""
+
+import collections
+
+from sessiondb import messages
+
+_REMEMBERED = 10_000  # lines
+
+
+class Asides:
+    """Tells bookkeeping, injected context and the second copies of messages. Give it a branch's values in order."""
+
+    def __init__(self) -> None:
+        self._seen: collections.OrderedDict[int, None] = collections.OrderedDict()
+
+    def is_aside(self, value: object) -> bool:
+        if (message := messages.read(value)) is None:
+            return False
+        if message.is_aside or not (isinstance(value, dict) and "parentUuid" in value and value.get("uuid")):
+            return message.is_aside
+        # Claude Code writes a line again, under another parent, when it keeps that through a compaction.
+        if (line := hash((str(value["uuid"]), str(value.get("message"))))) in self._seen:
+            return True
+        self._seen[line] = None
+        if len(self._seen) > _REMEMBERED:
+            self._seen.popitem(last=False)
+        return False

@@ -1,0 +1,16 @@
+"""Claude Code's transcripts, which land where the Claude integration keeps the same session."""
+
+from sessiondb.formats.importing.job import Format
+from sessiondb.formats.importing.transcripts import UUID
+from sessiondb.formats.tools.claude_code import reading, writing
+
+FORMAT = Format(
+    ".jsonl",
+    UUID,
+    reading.is_line,
+    reading.load,
+    late_header=True,
+    other_logs=["history.jsonl", "journal.jsonl"],
+    other_folders=lambda names: ["tool-results"],  # large outputs, which may be named .json and be anything
+    exporters={"claude-code": writing.export},
+)

@@ -1,0 +1,101 @@
+"""One of Codex's files, and what its header says. There are four generations:
+
+1. A JSON document, with `session` and `items`.
+2. Lines: a bare header, then bare items with no times.
+3. Lines of `timestamp`, `type` and `payload`, the first of them a `session_meta`.
+4. The same with `ordinal`s. A file may begin where part of another ends: its base.
+"""
+
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+from sessiondb import arguments
+from sessiondb.formats.importing import parsing
+from sessiondb.formats.importing.job import Job
+from sessiondb.formats.importing.transcripts import Record, first_records
+from sessiondb.formats.report import BadInput
+from sessiondb.messages import codex, read
+
+_HISTORY_MODES = (None, "legacy", "paginated")
+_CWD = re.compile(r"<environment_context>.*?(?:<cwd>|Current working directory: )([^<\n]+)", re.DOTALL)
+
+
+class Base(NamedTuple):
+    """The start of another rollout, up to but not including a line."""
+
+    rollout: str
+    end_ordinal: int
+    end_offset: int  # in bytes, uncompressed
+
+
+class Rollout(NamedTuple):
+    """A file, with its header checked and parsed."""
+
+    path: str
+    thread: str
+    created_at: datetime | None
+    directory: str | None
+    parent: str | None
+    base: Base | None
+    nickname: str | None  # of a subagent
+    records: list[Record] | None  # all of a document's
+
+
+def is_header(first: Record) -> bool:
+    if isinstance(first.get("session"), dict) and isinstance(first.get("items"), list):
+        return "id" in first["session"]
+    return (first.get("type") == "session_meta" and "payload" in first) or codex.is_bare_header(first)
+
+
+def open_rollout(job: Job, path: str) -> Rollout:
+    first = None if path.lower().endswith(".json") else next(first_records(path), None)
+    records = None
+    if first is None or "items" in first:
+        document = parsing.read_object(path)
+        header = parsing.required(document, "session", dict)
+        items = [parsing.expect(item, dict, "an item") for item in parsing.required(document, "items", list)]
+        records = [header, *items]
+    elif is_header(first):
+        header = parsing.required(first, "payload", dict) if "payload" in first else first
+    else:
+        raise BadInput("the header is missing or damaged, or is of a generation of Codex after the fourth")
+    if (mode := header.get("history_mode")) not in _HISTORY_MODES:
+        raise BadInput(
+            f"Codex's history_mode {job.quote(str(mode))} is not supported; sessiondb reads 'legacy' and 'paginated'"
+        )
+    spawn = _field(header, "source", "subagent", "thread_spawn")
+    parents = (header.get("parent_thread_id"), _field(spawn, "parent_thread_id"), header.get("forked_from_id"))
+    directory = parsing.optional(header, "cwd", str)
+    return Rollout(
+        path,
+        arguments.id(parsing.required(header, "id", str), "the header's id"),
+        parsing.time_or_none(header.get("timestamp")),
+        directory or next(filter(None, map(_directory, records or first_records(path))), None),
+        next((parent for parent in parents if isinstance(parent, str) and parent), None),
+        _base(parsing.optional(header, "history_base", dict)),
+        nickname if isinstance(nickname := _field(spawn, "agent_nickname"), str) else None,
+        records,
+    )
+
+
+def _base(fields: Record | None) -> Base | None:
+    if fields is None:
+        return None
+    return Base(
+        parsing.required(fields, "thread_id", str),  # which is a rollout's id
+        parsing.required(fields, "end_ordinal_exclusive", int),
+        parsing.optional(fields, "end_byte_offset", int) or 0,
+    )
+
+
+def _directory(item: Record) -> str | None:
+    """Before generation 3, only the context that was given to the model tells."""
+    parts = message.parts if (message := read(item)) else ()
+    return next((found[1] for part in parts if part.kind == "context" and (found := _CWD.match(part.value))), None)
+
+
+def _field(value: object, *names: str) -> object:
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
