@@ -42,7 +42,7 @@ class SessionLoader:
     """Takes a session's records in any order. The session sees every entry added, on a branch or not.
 
     A log comes as a tree, through `add_entry` and `set_branch`, or as lists, through `append`. Entries are numbered
-    from 1 as they come, and 0 stands for none.
+    from 1 as they come, and 0 stands for none. Their data must be decoded JSON, or bytes.
     """
 
     def __init__(self, core: Core, name: Name) -> None:
@@ -106,15 +106,23 @@ class SessionLoader:
         self._move(branch, after or 0)
 
     def append(
-        self, branch: str, data: Any, created_at: datetime, id: str | None = None, *, is_repeat: bool = False
+        self,
+        branch: str,
+        data: Any,
+        created_at: datetime,
+        id: str | None = None,
+        *,
+        text: str | None = None,
+        is_repeat: bool = False,
     ) -> None:
         """Add an entry at the end of a list. The caller sees to it that no id is used twice.
 
-        If it `is_repeat` of an earlier one, a stored list that lacks it does not differ.
+        `text` is the JSON that it was decoded from. If it `is_repeat` of an earlier one, a stored list that lacks it
+        does not differ.
         """
         if branch not in self._tips:
             self.start_branch(branch)
-        self._move(branch, self._add(self._tips[branch], id, "message", data, created_at))
+        self._move(branch, self._add(self._tips[branch], id, "message", data, created_at, text))
 
     def let_float(self, is_floating: Callable[[Any], bool]) -> None:
         """Such an entry comes last in the source's list, but a stored list may have it anywhere."""
@@ -155,10 +163,12 @@ class SessionLoader:
     def _add_child(self, parent: int, id: str, kind: str, data: Any, created_at: datetime) -> int:
         return self._add(parent, id, kind, data, created_at)
 
-    def _add(self, parent: int, id: str | None, kind: str, data: Any, created_at: datetime) -> int:
+    def _add(
+        self, parent: int, id: str | None, kind: str, data: Any, created_at: datetime, text: str | None = None
+    ) -> int:
         admission = self._admit.of_scope(self._name.scope)
         loading.admit_entry_names(admission, id, len(self._keys), kind)
-        stored = admission.value(data, "data")
+        stored = admission.value(data, "data") if self._core.policy else values.encode_decoded(data, "data", text)
         entry = _Entry(len(self._keys), parent, id, kind, stored_time(created_at), stored)
         self._make_room(len(stored))
         self._entries.append(entry)

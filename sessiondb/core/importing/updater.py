@@ -100,11 +100,18 @@ class SessionUpdater(SessionLoader):
         self._is_floating = is_floating
 
     def append(
-        self, branch: str, data: Any, created_at: datetime, id: str | None = None, *, is_repeat: bool = False
+        self,
+        branch: str,
+        data: Any,
+        created_at: datetime,
+        id: str | None = None,
+        *,
+        text: str | None = None,
+        is_repeat: bool = False,
     ) -> None:
         if branch not in self._tips:
             self.start_branch(branch)
-        if self._ways[branch] and self._walk_to(branch, data):
+        if self._ways[branch] and self._walk_to(branch, data, text):
             return
         if self._is_floating(data) and any(self._is_stored(key, "message", data) for key in self._floated):
             return
@@ -114,7 +121,7 @@ class SessionUpdater(SessionLoader):
             own = self._tips_of(branch)
             self._require_safe_to_add(self.stored.unmatched(own) if set(ways).isdisjoint(own) else ())
         id = None if id is None or self.stored.has_id(id) else id
-        self._move(branch, self._add(self._tips[branch], id, "message", data, created_at))
+        self._move(branch, self._add(self._tips[branch], id, "message", data, created_at, text))
         self._ways[branch] = []
 
     def finish(self, stamp: str | None = None) -> bool:
@@ -140,13 +147,13 @@ class SessionUpdater(SessionLoader):
                 return bool(self._labels)
         return has_grown
 
-    def _walk_to(self, branch: str, data: Any) -> bool:
+    def _walk_to(self, branch: str, data: Any, text: str | None) -> bool:
         """Move on to the stored entries that come next and equal `data`, if there are any.
 
         Two stored branches may begin alike, so the walk follows every way that fits.
         """
         while children := [child for parent in self._ways[branch] for child in self.stored.children(parent)]:
-            if found := [child for child in children if self._is_stored(child, "message", data)]:
+            if found := [child for child in children if self._is_stored(child, "message", data, text)]:
                 self._arrive(branch, found)
                 return True
             floating = [key for key in children if self._is_floating(decoded(self.stored.entry(key).stored))]
@@ -175,14 +182,18 @@ class SessionUpdater(SessionLoader):
         self._new_ids.add(free)
         return self._add(parent, free, kind, data, created_at)
 
-    def _add(self, parent: int, id: str | None, kind: str, data: Any, created_at: datetime) -> int:
+    def _add(
+        self, parent: int, id: str | None, kind: str, data: Any, created_at: datetime, text: str | None = None
+    ) -> int:
         self._has_new_entries = True
-        return super()._add(parent, id, kind, self._redactions.hide(data), created_at)
+        hidden = self._redactions.hide(data)
+        return super()._add(parent, id, kind, hidden, created_at, text if hidden is data else None)
 
-    def _is_stored(self, key: int, kind: str, data: Any) -> bool:
+    def _is_stored(self, key: int, kind: str, data: Any, text: str | None = None) -> bool:
         entry, admission = self.stored.entry(key), self._admit.of_scope(self._name.scope)
         return entry.kind == kind and (
-            self._redactions.matches(decoded(entry.stored), data)
+            (text is not None and entry.stored == text)
+            or self._redactions.matches(decoded(entry.stored), data)
             or (admission.changes_values and entry.stored == admission.value(data, "data"))
         )
 

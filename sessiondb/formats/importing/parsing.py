@@ -22,7 +22,7 @@ OnRead: TypeAlias = Callable[[int], object]  # told how many bytes of a file hav
 
 # Room for the largest value, also as base64.
 _LONGEST_LINE = _LARGEST_DOCUMENT = 128 * 1024 * 1024
-_CHUNK = 64 * 1024
+_FIRST_CHUNK, _CHUNK = 4 * 1024, 64 * 1024
 _NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
 _TYPE_NAMES: dict[type, str] = {str: "a string", int: "a whole number", dict: "an object"}
 
@@ -98,6 +98,7 @@ def _decompressed(file: BinaryIO, on_read: OnRead | None) -> Iterator[bytes]:
 
 
 def _chunks(file: BinaryIO, on_read: OnRead | None = None) -> Iterator[bytes]:
+    yield file.read(_FIRST_CHUNK)  # often only the first line is wanted
     while chunk := file.read(_CHUNK):
         yield chunk
         if on_read and len(chunk) == _CHUNK:  # the end is told once the file's sessions are committed
@@ -109,7 +110,7 @@ def document(path: str) -> Any:
     if os.stat(path).st_size > _LARGEST_DOCUMENT:
         raise BadInput("the file is larger than 128 MiB")
     with open_bytes(path) as file:
-        content = "".join(decode_stream(itertools.islice(_chunks(file), _LARGEST_DOCUMENT // _CHUNK)))
+        content = "".join(decode_stream(itertools.islice(_chunks(file), _LARGEST_DOCUMENT // _CHUNK + 1)))
     if not content or content.isspace():
         raise BadInput("the file is empty")
     return _parse_json(content)

@@ -83,7 +83,7 @@ class TranscriptWriter:
             if self._first is None or time < self._first:
                 self._first = time
         try:
-            self._loader.append(branch, record, self._time, id, is_repeat=is_repeat)
+            self._loader.append(branch, record, self._time, id, text=line and line.text.strip(), is_repeat=is_repeat)
         except RefusedError as error:
             raise BadInput(str(error), line and line.number) from None
         except InvalidInputError as error:

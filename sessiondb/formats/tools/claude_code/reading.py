@@ -47,8 +47,10 @@ def _fill(job: Job, session: SessionFiles, loader: SessionLoader) -> None:
         for line, record in writer.records(path):
             uuid = uuid if isinstance(uuid := record.get("uuid"), str) else ""
             versions[uuid] += 1
-            is_repeat = bool(uuid) and hash(line.text) in seen
-            seen.add(hash(line.text))
+            is_repeat = False
+            if uuid and loader.stored_data is not None:  # the integration leaves out a line that it has
+                is_repeat = hash(line.text) in seen
+                seen.add(hash(line.text))
             writer.append(branch, record, line, entry_id(branch, uuid, versions[uuid]), is_repeat=is_repeat)
             if branch == MAIN or MAIN not in session.transcripts:
                 facts.note(record)

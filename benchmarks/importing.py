@@ -1,0 +1,153 @@
+"""python benchmarks/importing.py [MEGABYTES]: importing made-up transcripts, beside `json.loads` of their lines.
+
+The default is 1,000 MB for each format, and takes about three times that on disk.
+"""
+
+import functools
+import json
+import multiprocessing
+import re
+import resource
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from measuring import Row, report
+from transcripts import Line, Transcript, transcripts
+
+import sessiondb
+from sessiondb import formats
+
+T = TypeVar("T")
+File = tuple[str, list[Line]]  # its path, and its lines
+
+PAUSE = 0.05  # between the other writer's writes
+
+
+def as_claude_code(session: Transcript) -> File:
+    return f"projects/{re.sub('[^A-Za-z0-9]', '-', session.cwd)}/{session.id}.jsonl", session.lines
+
+
+def as_one_file(session: Transcript) -> File:
+    return "projects/-home-dev/00000000-0000-4000-8000-000000000000.jsonl", session.lines
+
+
+def as_pi(session: Transcript) -> File:
+    header = {"type": "session", "version": 3, "id": session.id, "cwd": session.cwd}
+    lines = [header | {"timestamp": session.lines[0]["timestamp"]}]
+    for line in session.lines:
+        links = {"id": line["uuid"][-12:], "parentId": line["parentUuid"] and line["parentUuid"][-12:]}
+        lines.append({"type": "message", **links, "timestamp": line["timestamp"], "message": line["message"]})
+    return f"sessions/{session.id}.jsonl", lines
+
+
+def as_codex(session: Transcript) -> File:
+    start = session.lines[0]["timestamp"]
+    header = {"id": session.id, "timestamp": start, "cwd": session.cwd, "base_instructions": {"text": "Help. " * 2000}}
+    lines = [{"timestamp": start, "type": "session_meta", "payload": header}]
+    for line in session.lines:
+        lines += ({"timestamp": line["timestamp"], "type": type, "payload": each} for type, each in payloads(line))
+    return f"sessions/{start[:10].replace('-', '/')}/rollout-{start[:19].replace(':', '-')}-{session.id}.jsonl", lines
+
+
+def payloads(line: Line) -> Iterator[tuple[str, Line]]:
+    role, content = line["type"], line["message"]["content"]
+    block = {"type": "text", "text": content} if isinstance(content, str) else content[0]
+    if block["type"] == "text":
+        yield "event_msg", {"type": "user_message" if role == "user" else "agent_message", "message": block["text"]}
+        item = {"type": "message", "role": role, "content": [block | {"type": "input_text"}]}
+    elif block["type"] == "thinking":
+        summary = [{"type": "summary_text", "text": block["thinking"]}]
+        item = {"type": "reasoning", "summary": summary, "encrypted_content": block["signature"]}
+    elif block["type"] == "tool_use":
+        arguments = json.dumps(block["input"])
+        item = {"type": "function_call", "name": block["name"], "arguments": arguments, "call_id": block["id"]}
+    else:
+        yield "event_msg", {"type": "token_count", "info": {"total_tokens": len(block["content"])}}
+        item = {"type": "function_call_output", "call_id": block["tool_use_id"], "output": block["content"]}
+    yield "response_item", item
+
+
+CASES = {
+    "Claude Code": as_claude_code,
+    "Codex": as_codex,
+    "pi": as_pi,
+    "Claude Code, half as much in one file": as_one_file,
+}
+
+
+def write(folder: Path, megabytes: float, convert: Callable[[Transcript], File]) -> None:
+    left = megabytes * 1e6
+    for name, lines in map(convert, transcripts()):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        text = "".join(json.dumps(line, ensure_ascii=False, separators=(",", ":")) + "\n" for line in lines)
+        with open(folder / name, "ab") as file:
+            left -= file.write(text.encode())
+        if left <= 0:
+            return
+
+
+def parse(folder: Path) -> float:
+    start = time.perf_counter()
+    for path in folder.rglob("*.jsonl"):
+        with open(path, encoding="utf-8", newline="\n") as file:
+            for line in file:
+                json.loads(line)
+    return time.perf_counter() - start
+
+
+def load(folder: Path, store: Path, *, is_first: bool) -> tuple[float, float]:
+    """The seconds, and the process's most memory in MB."""
+    with sessiondb.connect(store) as db:
+        start = time.perf_counter()
+        done = formats.import_files(db, folder, update=True)
+        seconds = time.perf_counter() - start
+    assert not done.errors and not done.warnings and not (done.existing if is_first else done.imported)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def in_a_new_process(work: Callable[[], T], meanwhile: Callable[[], object] = lambda: None) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = pool.submit(work)
+        while not result.done():
+            meanwhile()
+            time.sleep(PAUSE)
+        return result.result()
+
+
+def measure(case: str, megabytes: float, folder: Path) -> Iterator[Row]:
+    files, store, waits = folder / "files", folder / "state.db", []
+    in_a_new_process(functools.partial(write, files, megabytes / (2 if CASES[case] is as_one_file else 1), CASES[case]))
+    with sessiondb.connect(store, auto_prune=False) as db:
+        other = db.create("other")
+
+        def write_once() -> None:
+            start = time.perf_counter()
+            other.append("x")
+            waits.append(time.perf_counter() - start)
+
+        before = parse(files)
+        first, memory = in_a_new_process(functools.partial(load, files, store, is_first=True), write_once)
+        parsing = (before + parse(files)) / 2
+        again, _ = in_a_new_process(functools.partial(load, files, store, is_first=False))
+    yield Row(f"{case}: import", f"{first:.1f} s", f"{parsing:.1f} s", f"{first / parsing:.1f}x", first <= 5 * parsing)
+    yield Row(f"{case}: memory", f"{memory:.0f} MB", "", "", memory < 300)
+    yield Row(f"{case}: another writer's longest wait", f"{max(waits):.2f} s", "", "", max(waits) < 1)
+    share = f"1/{first / again:,.0f} of the import"
+    yield Row(f"{case}: `--update` with nothing new", f"{again:.2f} s", "", share, again < first / 20)
+
+
+def importing(megabytes: float, folder: Path) -> Iterator[Row]:
+    for case in CASES:
+        (folder / "case").mkdir()
+        yield from measure(case, megabytes, folder / "case")
+        shutil.rmtree(folder / "case")
+
+
+if __name__ == "__main__":
+    size = float(sys.argv[1]) if sys.argv[1:] else 1000
+    sys.exit(report([(functools.partial(importing, size), (f"{size:,.0f} MB", "sessiondb", "`json.loads`", "Ratio"))]))
