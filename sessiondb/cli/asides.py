@@ -16,8 +16,10 @@ class Asides:
     def is_aside(self, value: object) -> bool:
         if (message := messages.read(value)) is None:
             return False
-        if message.is_aside or not (isinstance(value, dict) and "parentUuid" in value and value.get("uuid")):
-            return message.is_aside
+        if message.is_aside or {part.kind for part in message.parts} == {"context"}:
+            return True
+        if not (isinstance(value, dict) and "parentUuid" in value and value.get("uuid")):
+            return False
         # Claude Code writes a line again, under another parent, when it keeps that through a compaction.
         if (line := hash((str(value["uuid"]), str(value.get("message"))))) in self._seen:
             return True

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import sessiondb
 from sessiondb import formats
+from sessiondb.formats.importing import parsing
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 NOW = 1_800_000_000.0
@@ -35,8 +36,18 @@ POLICIES = [
 
 def for_importers():
     found = [path for path in sorted(SAMPLES.rglob("*.json*")) if path.name != "expected.json"]
+    found = [path for path in found if path not in _transcripts()]
     wrapped = {"storage_schema": 2, "view": {"id": "1", "shell_cwd": "/src", "updated_at": TIME}, "journal": [1]}
     return [*(path.read_bytes() for path in found), *map(pi_tree, (1, 2, 3)), as_lines([wrapped])]
+
+
+def for_transcripts():
+    seeds = ["\n".join(line.text for line in parsing.lines(str(path))).encode() + b"\n" for path in _transcripts()]
+    return [seed.replace(b"kale", b"redact me").replace(b"okra", b"withhold me") for seed in seeds]
+
+
+def _transcripts():
+    return sorted(path for tool in ("claude-code", "codex") for path in (SAMPLES / tool).rglob("*.json*"))
 
 
 def for_restore():

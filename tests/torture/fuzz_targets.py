@@ -13,9 +13,11 @@ from tests.torture import fuzz_seeds
 POLICY = {"redact": {"r": "redact me"}, "withhold": {"w": "withhold me"}, "refuse": {"x": "refuse me"}}
 STOPPED = [pattern for table in POLICY.values() for pattern in table.values()]
 AT_A_LIMIT = r"200 levels|2\*\*53"
-FORMATS = ["pi", "chrome-agent", "dure", "lean-ctx", "dump"]
+FORMATS = ["pi", "claude-code", "codex", "chrome-agent", "dure", "lean-ctx", "dump"]
 # dure's files must be named for their ids; the other names are those that a format is guessed from.
 FILE_NAMES = ["1.json", "1.json", "4.json", "sessions.json", "20261006-091500.json", "2026-01-02T03-04Z_s.jsonl"]
+UUID = "01900000-0000-7000-8000-000000000004"
+TRANSCRIPT_NAMES = [f"{UUID}.jsonl", "agent-1.jsonl", f"rollout-2026-09-07T11-00-00-{UUID}.jsonl", "rollout.json"]
 
 
 def connect(policy=None, now=fuzz_seeds.NOW):
@@ -26,6 +28,7 @@ class Loading:
     """The stores are emptied after each input, as making one costs far more."""
 
     toml = False
+    names = FILE_NAMES
 
     def __init__(self, folder):
         self.folder = folder
@@ -35,7 +38,7 @@ class Loading:
     def __call__(self, content):
         rng = random.Random(zlib.crc32(content))  # so that the saved input is all that a replay needs
         db = self.guarded if rng.random() < 0.3 else self.plain
-        file = self.folder / rng.choice(FILE_NAMES)
+        file = self.folder / rng.choice(self.names)
         file.write_bytes(content)
         os.utime(file, (fuzz_seeds.NOW, fuzz_seeds.NOW))
         imported, said = self.load(db, file, rng)
@@ -93,6 +96,23 @@ class Importers(Loading):
         return report.imported, repr(report)
 
 
+class Transcripts(Loading):
+    seeds = staticmethod(fuzz_seeds.for_transcripts)
+    names = TRANSCRIPT_NAMES
+
+    def load(self, db, file, rng):
+        """Its first lines, then all of it as an update. After that the store must lack nothing that the file has."""
+        content = file.read_bytes()
+        file.write_bytes(b"".join(content.splitlines(keepends=True)[: rng.randrange(12)]))
+        first = formats.import_files(db, file, update=True)
+        file.write_bytes(content)
+        report = formats.import_files(db, file, update=True)
+        assert report.imported or report.existing or report.errors, "the file was passed over in silence"
+        os.utime(file, (fuzz_seeds.NOW, fuzz_seeds.NOW))  # so that it is compared, line by line
+        assert not formats.import_files(db, file, update=True).imported, "the same file added something twice"
+        return list({*first.imported, *report.imported}), repr((first, report))
+
+
 class Restore(Loading):
     seeds = staticmethod(fuzz_seeds.for_restore)
 
@@ -148,7 +168,7 @@ class PolicyFiles:
         return True
 
 
-TARGETS = {"importers": Importers, "restore": Restore, "policy": PolicyFiles}
+TARGETS = {"importers": Importers, "transcripts": Transcripts, "restore": Restore, "policy": PolicyFiles}
 
 
 def dumped(db):

@@ -1,0 +1,184 @@
+"""Importing a source whose session is stored already."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sessiondb
+from sessiondb import Policy, formats, messages
+from sessiondb.formats import import_files
+from tests.support import bytes_on_disk, said
+from tests.support.cli import call
+from tests.support.transcripts import DIRECTORY, PROJECT, claude_id, codex_id, prompt, write_lines
+
+ID, TIME = claude_id("a"), "2026-10-01T09:00:00.000Z"
+
+
+def claude_code(folder, texts):
+    lines = [prompt(text, minute) for minute, text in enumerate(texts)]
+    return write_lines(folder / PROJECT / f"{ID}.jsonl", lines)
+
+
+def codex(folder, texts):
+    lines = [{"timestamp": TIME, "type": "session_meta", "payload": {"id": codex_id(1), "cwd": DIRECTORY}}]
+    for minute, text in enumerate(texts):
+        event = {"type": "user_message", "message": text}
+        lines.append({"timestamp": prompt(text, minute)["timestamp"], "type": "event_msg", "payload": event})
+    return write_lines(folder / f"rollout-2026-10-01T09-00-00-{codex_id(1)}.jsonl", lines)
+
+
+def pi_lines(texts):
+    yield {"type": "session", "version": 3, "id": "s", "timestamp": TIME, "cwd": DIRECTORY}
+    for n, text in enumerate(texts):
+        links = {"id": f"e{n}", "parentId": f"e{n - 1}" if n else None}
+        yield {"type": "message", **links, **{key: prompt(text, n)[key] for key in ("timestamp", "message")}}
+
+
+def pi(folder, texts):
+    return write_lines(folder / "s.jsonl", pi_lines(texts))
+
+
+def dump(folder, texts):
+    now = datetime.fromisoformat(TIME).timestamp()
+    with sessiondb.connect(":memory:", clock=lambda: now) as db:
+        session = db.create("s")
+        for n, text in enumerate(texts):
+            now = datetime(2026, 10, 1, 9, n, tzinfo=UTC).timestamp()
+            session.append(prompt(text)["message"], id=f"e{n}")
+        formats.dump(db, folder / "dump.jsonl", overwrite=True)
+    return folder / "dump.jsonl"
+
+
+@pytest.fixture(params=[claude_code, codex, pi, dump])
+def source(request, tmp_path):
+    """Writes a file with these prompts."""
+    (tmp_path / "source").mkdir()
+    return lambda *texts: request.param(tmp_path / "source", texts)
+
+
+def turns(db):
+    [session] = db.list()
+    read = {name: map(messages.prompt, said(session.entries(name))) for name in session.branches()}
+    return {name: list(filter(None, texts)) for name, texts in read.items()}
+
+
+def warning(report):
+    [problem] = report.warnings
+    assert report.errors == []
+    return problem.cause
+
+
+@pytest.mark.parametrize("update", [False, True])
+def test_the_same_source_again_is_no_news(db, source, update):
+    import_files(db, source("a", "b"))
+    for file in (source("a", "b"), source("a", "b").parent):
+        report = import_files(db, file, update=update)
+        assert (report.imported, len(report.existing), report.warnings, report.errors) == ([], 1, [], [])
+
+
+@pytest.mark.parametrize("texts", ["abc", "ax", "a"])
+def test_without_update_a_source_that_differs_is_a_warning(db, source, texts):
+    import_files(db, source("a", "b"))
+    assert "the source differs from the stored session" in warning(import_files(db, source(*texts)))
+    assert turns(db) == {"main": ["a", "b"]}
+
+
+@pytest.mark.every_engine
+def test_new_turns_are_appended_with_their_times(db, source):
+    import_files(db, source("a"))
+    [before] = db.list()
+    report = import_files(db, source("a", "b", "c"), update=True)
+    [after] = db.list()
+    assert (report.updated, report.warnings, turns(db)) == ([(after.scope, after.id)], [], {"main": ["a", "b", "c"]})
+    assert (after.uid, after.updated_at) == (before.uid, datetime(2026, 10, 1, 9, 2, tzinfo=UTC))
+    assert db.check() == []
+
+
+@pytest.mark.every_engine
+def test_turns_that_have_diverged_are_both_kept(db, source):
+    import_files(db, source("a", "b"))
+    assert "diverged" in warning(import_files(db, source("a", "x"), update=True))
+    assert import_files(db, source("a", "x", "y"), update=True).warnings == []
+    import_files(db, source("a", "b", "c"), update=True)
+    assert (turns(db), db.check()) == ({"main": ["a", "b", "c"], "main~2": ["a", "x", "y"]}, [])
+
+
+def test_a_source_that_has_shrunk_or_gone_removes_nothing(db, source):
+    import_files(db, source("a", "b"))
+    assert import_files(db, file := source("a"), update=True).imported == []
+    file.unlink()
+    import_files(db, file.parent, update=True)
+    assert turns(db) == {"main": ["a", "b"]}
+
+
+def test_what_was_redacted_does_not_come_back(connect, db, path, source):
+    import_files(db, source("the key is hunter2hunter2"))
+    connect(policy=Policy(redact={"key": "hunter2hunter2"})).redact()
+    report = import_files(db, source("the key is hunter2hunter2", "again hunter2hunter2"), update=True)
+    assert (report.warnings, turns(db)) == ([], {"main": ["the key is [REDACTED:key]", "again [REDACTED:key]"]})
+    assert "could bring back what was redacted" in warning(import_files(db, source("so hunter2hunter2"), update=True))
+    db.close()
+    assert b"hunter2" not in bytes_on_disk(path.parent)
+
+
+def test_a_claimed_session_is_reported_and_left(connect, db, source):
+    [(scope, id)] = import_files(db, source("a")).imported
+    with connect().claim(id, scope=scope):
+        assert "it is claimed by process" in warning(import_files(db, file := source("a", "b"), update=True))
+        assert turns(db) == {"main": ["a"]}
+    import_files(db, file, update=True)
+    assert turns(db) == {"main": ["a", "b"]}
+
+
+def test_a_line_that_was_being_written_is_taken_next_time(db, tmp_path):
+    file = claude_code(tmp_path, "ab")
+    file.write_bytes((whole := file.read_bytes())[:-9])
+    assert "unfinished" in warning(import_files(db, file, update=True))
+    file.write_bytes(whole)
+    assert (import_files(db, file, update=True).warnings, turns(db)) == ([], {"main": ["a", "b"]})
+
+
+def test_a_title_follows_the_source_until_someone_changes_it(db, tmp_path):
+    def rename(title):
+        write_lines(file, [{"type": "custom-title", "customTitle": title, "sessionId": ID}], "a")
+        import_files(db, file, update=True)
+        return db.get(ID, scope=PROJECT).labels["title"]
+
+    import_files(db, file := claude_code(tmp_path, "a"))
+    assert rename("Beans") == "Beans"
+    db.get(ID, scope=PROJECT).label({"title": "Mine"})
+    assert rename("Peas") == "Mine"
+
+
+@settings(max_examples=40)
+@given(st.sampled_from([claude_code, codex, pi]), st.lists(st.text("abc", min_size=1, max_size=4), max_size=6))
+def test_every_version_of_a_source_stays_readable_and_none_is_stored_twice(tmp_path_factory, write, versions):
+    folder = tmp_path_factory.mktemp("versions")
+    with sessiondb.connect(":memory:") as db:
+        for version in versions * 2:
+            assert import_files(db, write(folder, version), update=True).errors == []
+        ends = {version for version in versions if not any(v.startswith(version) and v != version for v in versions)}
+        assert not versions or sorted(map("".join, turns(db).values())) == sorted(ends)
+
+
+def test_the_command_takes_the_folders_of_whichever_tools_there_are(path, tmp_path):
+    file, absent = claude_code(tmp_path, "a"), tmp_path / "codex"
+    assert call(path, "import", "--update", file.parent, absent).status == 0
+    claude_code(tmp_path, "ab")
+    assert "--update" in call(path, "import", file.parent).err
+    assert call(path, "import", "--update", file.parent).out.startswith(f"Updated session '{ID}'")
+    assert call(path, "import", "--update", absent).status == 1
+
+
+def test_tools_built_on_pi(db, tmp_path):
+    folder, title = tmp_path / "agents", {"type": "title", "v": 1, "title": "Beans"}
+    write_lines(folder / "s.jsonl.reset.2026-10-01T09-00-00.000Z", [title, *pi_lines("a")])
+    (folder / "sessions.json").write_text(json.dumps({"agent:home": {"sessionId": "one"}}))
+    report = import_files(db, folder)
+    assert (report.warnings, report.errors, db.list()[0].labels["title"]) == ([], [], "Beans")
+    write_lines(folder / "s.jsonl", [title | {"title": "Peas"}, *pi_lines("x")])
+    import_files(db, folder / "s.jsonl", update=True)
+    assert turns(db) == {"main": ["a"], "main~2": ["x"]}
