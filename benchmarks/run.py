@@ -14,6 +14,7 @@ NAMES = (
     "organising",
     "searching",
     "following",
+    "importing",
     "policy",
     "postgres",
 )

@@ -19,6 +19,7 @@ _INTEGER_BOUND = 10**MAX_DIGITS
 _SHORT = 64  # characters of a str or bits of an int; the size of a shorter one is not cached
 _CHUNK = 1024 * 1024
 _CONTAINERS = (dict, list, tuple)
+_KEY_END = re.compile(r'"(?<![^\\]\\")\s*:')  # at the end of every key in JSON text, and seldom elsewhere
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -71,7 +72,7 @@ def encode_decoded(value: object, what: str, text: str | None = None) -> str | b
     if keys is None:
         return encode(value, what)
     # A key that is there twice hides its first value from every scan.
-    if text and len(text) <= MAX_BYTES // 4 and text.count('":') - text.count('\\":') == keys:
+    if text and len(text) <= MAX_BYTES // 4 and len(_KEY_END.findall(text)) == keys:
         return text
     return _fitted(_to_text(value), what)
 

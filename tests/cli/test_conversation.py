@@ -69,7 +69,8 @@ def test_a_tools_result_is_not_put_in_the_users_mouth(path, db):
 
 def test_injected_context_is_not_put_in_the_users_mouth(path, db):
     db.create("chat").append(user("<system-reminder>Be brief.</system-reminder>"))
-    assert conversation(path)[0] == "context"
+    assert conversation(path)[0].startswith("Passed over: 1 entry")
+    assert conversation(path, "--full")[0] == "context"
 
 
 def test_an_image_is_shown_as_its_size_even_in_full(path, db):

@@ -106,20 +106,20 @@ def test_a_subagent_cannot_name_a_session_outside_its_folder(db, project):
 def test_show_prints_each_message_once_and_no_bookkeeping(db, path, project):
     import_files(db, project)
     shown = call(path, "show", B, f"--scope={PROJECT}").out
-    assert (shown.count("Freeze peas for three days."), "last-prompt" in shown) == (1, False)
+    assert (shown.count("Dry them to eight percent."), "last-prompt" in shown) == (1, False)
     assert "Passed over: 5 entries" in shown
-    assert call(path, "show", B, f"--scope={PROJECT}", "--full").out.count("Freeze peas for three days.") == 2
+    assert call(path, "show", B, f"--scope={PROJECT}", "--full").out.count("Dry them to eight percent.") == 2
     last = call(path, "show", A, f"--scope={PROJECT}", "--last", 2).out
     assert re.findall(r"^  (\w.*)", last, re.MULTILINE) == ["Also mind the okra.", "Renamed germ_pct; okra is fine."]
 
 
 def test_search_finds_what_was_said_and_not_the_bookkeeping(db, project):
     import_files(db, project)
-    found = {word: sorted(hit.session.id for hit in db.search(word)) for word in ("okra", "lentils", "gitBranch")}
+    found = {word: sorted(hit.id for hit in db.search(word)) for word in ("okra", "lentils", "gitBranch")}
     assert found == {"okra": [A], "lentils": [B], "gitBranch": []}
 
 
-@pytest.mark.parametrize("twice", ['"message":', '"message" :'])
+@pytest.mark.parametrize("twice", ['"message":', '"message" :', r'"a\\":1,"message":'])
 def test_a_key_that_is_there_twice_leaves_no_text_that_a_scan_would_miss(db, path, project, twice):
     line = f'{{"type":"user","uuid":"u",{twice}"hunter2hunter2","message":"hi"}}'
     (project / f"{D}.jsonl").write_text(json.dumps(prompt("first")) + "\n" + line + "\n")

@@ -91,7 +91,8 @@ def test_a_revert_after_an_import_keeps_both_ways(db, home, tmp_path):
     before = prompts(thread(db, 4))
     (tmp_path / "away").rename(revert)
     import_files(db, rollout(home, 4), update=True)
-    assert (prompts(thread(db, 4)), prompts(thread(db, 4), "main~2")) == (before, [MELONS, PLANT])
+    assert prompts(thread(db, 4)) == [MELONS, PLANT]
+    assert prompts(thread(db, 4), f"reverted/{codex_id(4)}") == before == [MELONS, "Sell them."]
 
 
 def test_codexs_own_database_names_the_thread_and_its_live_rollout(db, home):
@@ -145,5 +146,5 @@ def test_show_prints_each_message_once_and_no_injected_context(db, path, home, n
 
 def test_search_finds_what_was_said_and_not_the_context(db, home):
     import_files(db, home)
-    found = {word: sorted(hit.session.id for hit in db.search(word)) for word in ("kale", "environment_context")}
+    found = {word: sorted(hit.id for hit in db.search(word)) for word in ("kale", "environment_context")}
     assert found == {"kale": [codex_id(3)], "environment_context": []}

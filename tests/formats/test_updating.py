@@ -79,11 +79,17 @@ def test_the_same_source_again_is_no_news(db, source, update):
         assert (report.imported, len(report.existing), report.warnings, report.errors) == ([], 1, [], [])
 
 
-@pytest.mark.parametrize("texts", ["abc", "ax", "a"])
+@pytest.mark.parametrize("texts", ["abc", "ax"])
 def test_without_update_a_source_that_differs_is_a_warning(db, source, texts):
     import_files(db, source("a", "b"))
     assert "the source differs from the stored session" in warning(import_files(db, source(*texts)))
     assert turns(db) == {"main": ["a", "b"]}
+
+
+@pytest.mark.parametrize("write", [claude_code, codex, pi])
+def test_without_update_a_source_that_has_shrunk_is_a_warning(db, tmp_path, write):
+    import_files(db, write(tmp_path, "ab"))
+    assert "has all of its turns and more" in warning(import_files(db, write(tmp_path, "a")))
 
 
 @pytest.mark.every_engine
@@ -108,15 +114,17 @@ def test_turns_that_have_diverged_are_both_kept(db, source):
 
 def test_a_source_that_has_shrunk_or_gone_removes_nothing(db, source):
     import_files(db, source("a", "b"))
-    assert import_files(db, file := source("a"), update=True).imported == []
+    file = source("a")
+    assert import_files(db, file, update=True).imported == []
     file.unlink()
     import_files(db, file.parent, update=True)
     assert turns(db) == {"main": ["a", "b"]}
 
 
-def test_what_was_redacted_does_not_come_back(connect, db, path, source):
+def test_what_was_redacted_does_not_come_back(db, path, source):
     import_files(db, source("the key is hunter2hunter2"))
-    connect(policy=Policy(redact={"key": "hunter2hunter2"})).redact()
+    db.redact(Policy(redact={"key": "hunter2hunter2"}))
+    db.prune(scrub=True)
     report = import_files(db, source("the key is hunter2hunter2", "again hunter2hunter2"), update=True)
     assert (report.warnings, turns(db)) == ([], {"main": ["the key is [REDACTED:key]", "again [REDACTED:key]"]})
     assert "could bring back what was redacted" in warning(import_files(db, source("so hunter2hunter2"), update=True))
@@ -126,8 +134,9 @@ def test_what_was_redacted_does_not_come_back(connect, db, path, source):
 
 def test_a_claimed_session_is_reported_and_left(connect, db, source):
     [(scope, id)] = import_files(db, source("a")).imported
+    file = source("a", "b")
     with connect().claim(id, scope=scope):
-        assert "it is claimed by process" in warning(import_files(db, file := source("a", "b"), update=True))
+        assert "it is claimed by process" in warning(import_files(db, file, update=True))
         assert turns(db) == {"main": ["a"]}
     import_files(db, file, update=True)
     assert turns(db) == {"main": ["a", "b"]}

@@ -63,5 +63,5 @@ async def test_an_update_and_the_integration_write_one_session_and_repeat_nothin
     assert import_files(db, file, project / f"{B}.jsonl", update=True).warnings == []
     await store.append(key, [prompt("only on disk")])
     assert await store.load(key) == lines_of(file)
-    assert [len(db.get(id, scope=PROJECT).branches()) for id in (A, B)] == [2, 1]
+    assert [name for id in (A, B) for name in db.get(id, scope=PROJECT).branches() if "~" in name] == []
     assert "Renamed" in [info.summary for info in await sdk.list_sessions_from_store(store, DIRECTORY)]
