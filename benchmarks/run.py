@@ -8,6 +8,8 @@ NAMES = (
     "writers",
     "frameworks",
     "checkpoints",
+    "adk",
+    "conversations",
     "commands",
     "scale",
     "history",

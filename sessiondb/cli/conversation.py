@@ -30,6 +30,7 @@ class Conversation:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._speaker: str | None = None  # of the last heading
+        self._agent = ""  # its name there
         self._last_kind = ""  # of part
         self._asides = Asides()
         self.asides = 0  # how many entries were passed over
@@ -54,8 +55,8 @@ class Conversation:
             return
         speaker = _speaker(message) or kind
         runs_on = not message.role or (self._speaker in ("assistant", "tool") and speaker in (self._speaker, "tool"))
-        if screen.full or self._speaker is None or not runs_on:
-            self._heading(speaker, _ROLE_STYLES.get(speaker, "bold"), details)
+        if screen.full or self._speaker is None or not runs_on or message.name not in ("", self._agent):
+            self._heading(speaker, _ROLE_STYLES.get(speaker, "bold"), details, message.name)
         last_row = screen.rows + _ROWS_AN_ENTRY
         for index, part in enumerate(message.parts):
             if screen.rows >= last_row and not screen.full:
@@ -70,10 +71,11 @@ class Conversation:
         self._screen.row((f"Rewound to {to}.", "yellow"))
         self._speaker = None
 
-    def _heading(self, speaker: str, style: str, details: str) -> None:
+    def _heading(self, speaker: str, style: str, details: str, agent: str = "") -> None:
+        shown = f"{speaker} ({agent})" if agent else speaker
         self._screen.row()
-        self._screen.row((speaker if self._screen.full else speaker[:_LONGEST_ROLE], style), (details, "dim"))
-        self._speaker, self._last_kind = speaker, ""
+        self._screen.row((shown if self._screen.full else shown[:_LONGEST_ROLE], style), (details, "dim"))
+        self._speaker, self._agent, self._last_kind = speaker, agent, ""
 
     def _say_part(self, part: Part) -> None:
         screen, (kind, value, name) = self._screen, part

@@ -32,7 +32,7 @@ class _TriedEnough(Exception):
 @click.option(
     "--format",
     type=click.Choice(
-        ["pi", "claude-code", "codex", "chrome-agent", "dure", "lean-ctx", "dump", "langgraph", "openai-agents"]
+        ["pi", "claude-code", "codex", "chrome-agent", "dure", "lean-ctx", "dump", "langgraph", "openai-agents", "adk"]
     ),
     help="Read files as this format, and take only such files from folders. Default: detect it.",
 )

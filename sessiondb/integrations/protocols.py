@@ -4,12 +4,15 @@ from sessiondb import Session, VersionError
 
 RESERVED = range(7101, 7200)
 LANGGRAPH_STORE = 7103
+ADK_SESSION, ADK_STATE = 7110, 7111
 PYDANTIC_AI = 7120
 
 _KINDS = {
     7101: "a LangGraph thread",
     7102: "a LangGraph thread",
     LANGGRAPH_STORE: "a namespace of a LangGraph store",
+    ADK_SESSION: "an ADK session",
+    ADK_STATE: "ADK's shared state",
     PYDANTIC_AI: "a pydantic-ai conversation",
 }
 

@@ -36,6 +36,7 @@ class Message(NamedTuple):
     extra: Fields  # the fields that a program added
     is_typed: bool = True  # False if a program wrote it in the user's role
     is_aside: bool = False  # a transcript's bookkeeping, injected context or second copy, which a reader can skip
+    name: str = ""  # of the agent, where several may speak
 
 
 _TEXT = frozenset({"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"})

@@ -1,6 +1,6 @@
 """Tells which shape a value has, and reads those of the model APIs, of pi and of LangChain."""
 
-from sessiondb.messages import claude, codex, pydantic_ai
+from sessiondb.messages import adk, claude, codex, pydantic_ai
 from sessiondb.messages.parts import Fields, Kind, Message, Part, call, content, media, reasoning, rest, string
 
 _ROLES = {"human": "user", "ai": "assistant", "toolResult": "tool", "function": "tool"}
@@ -28,6 +28,8 @@ def read(value: object) -> Message | None:
     """None if the value is not itself a message, though it may hold some."""
     if not isinstance(value, dict):
         return None
+    if adk.is_event(value):
+        return adk.read(value)
     if (message := _message(value)) is not None:
         return message
     if pydantic_ai.is_message(value):

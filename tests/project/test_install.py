@@ -52,6 +52,13 @@ async def chat(store):
     print((await store.load("chat")).messages[0].parts[0].content)
 asyncio.run(chat(SessionDBConversationStore(db)))
 """,
+    "adk": """
+from google.adk.events import Event
+from sessiondb.integrations.adk import SessionDBSessionService
+service, key = SessionDBSessionService(db), {"app_name": "garden", "user_id": "ada", "session_id": "chat"}
+asyncio.run(service.append_event(asyncio.run(service.create_session(**key)), Event(author="user", message="hello")))
+print(asyncio.run(service.get_session(**key)).events[0].content.parts[0].text)
+""",
     "claude": """
 from sessiondb.integrations.claude import SessionDBStore
 key = {"project_key": "garden", "session_id": "chat"}

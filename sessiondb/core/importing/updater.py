@@ -51,6 +51,7 @@ class SessionUpdater(SessionLoader):
         self.has_shrunk = False  # the source lacks entries, and is not just as it was when it was imported
         self._redactions = Redactions()
         self._given: Description | None = None
+        self._known_protocol = 0
         self._given_pages: dict[str, tuple[Any, datetime] | None] = {}  # those that differ from the stored
         self._passed_pages: set[str] = set()  # the source has had their stored values
         self._ways: dict[str, list[int]] = {}  # for each list, the stored entries at which it may have arrived
@@ -61,7 +62,10 @@ class SessionUpdater(SessionLoader):
         self._has_new_entries = self._is_on_the_side = False
 
     def describe(self, given: Description) -> None:
+        """A reader that knows the session's protocol, and so may add to it, calls this before all else."""
         self._given = given
+        if not (self._tips or self._numbers or self._given_pages or self._passed_pages):
+            self._known_protocol = given.protocol
 
     def allowed_label(self, key: str, text: str) -> str:
         return super().allowed_label(key, self._redactions.hide(text))
@@ -212,8 +216,8 @@ class SessionUpdater(SessionLoader):
         return all(key in stored and values.same(stored[key], item) for key, item in admitted.items())
 
     def _require_writable(self) -> None:
-        if self._row.protocol:  # only its own program knows what may be added to it
-            raise LeftAlone(f"{DIFFERS}, which has a protocol; move that away to import this one")
+        if self._row.protocol != self._known_protocol:  # only its own program knows what may be added to it
+            raise LeftAlone(f"{DIFFERS}, which is of another kind or has a protocol; move that away to import this one")
         if has_dead_owner(self._row):
             raise LeftAlone(f"{DIFFERS}, whose owner has died; prune, and import again")
         if not self._may_write:

@@ -1,6 +1,6 @@
 """Other tools' sessions. To add a tool, write a module that defines a `Format` or a `DatabaseFormat`, and list it."""
 
-from sessiondb.formats.tools import chrome_agent, claude_code, codex, dure, langgraph, lean_ctx, openai_agents, pi
+from sessiondb.formats.tools import adk, chrome_agent, claude_code, codex, dure, langgraph, lean_ctx, openai_agents, pi
 
 # By the name that users give. Detection tries them in this order.
 FORMATS = {
@@ -16,4 +16,5 @@ FORMATS = {
 DATABASES = {
     "langgraph": langgraph.FORMAT,
     "openai-agents": openai_agents.FORMAT,
+    "adk": adk.FORMAT,
 }
