@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -305,7 +306,9 @@ async def test_a_rule_that_matches_base64_or_an_id_by_chance_ruins_nothing(db, c
 async def test_withholding_drops_a_part_or_a_key_and_refusing_writes_nothing(db, connect):
     service = SessionDBSessionService(connect(policy=Policy(withhold={"w": "private"}, refuse={"r": "forbidden"})))
     session = await service.create_session(**KEY, state={"x": "old"})
-    await service.append_event(session, event(content=types.UserContent(["a", "private"]), delta={"x": "private", "y": 1}))
+    await service.append_event(
+        session, event(content=types.UserContent(["a", "private"]), delta={"x": "private", "y": 1})
+    )
     with pytest.raises(RefusedError):
         await service.append_event(session, event("forbidden", {"app:x": 1}))
     with pytest.raises(RefusedError):
@@ -327,7 +330,7 @@ assistant (gardener)
 
 assistant (critic)
   ~ Too early?
-  (image/png, 3 B)
+  (image/png, 3 bytes)
   ! Quota spent
 """
 
@@ -343,7 +346,8 @@ async def test_a_session_reads_well_in_list_show_and_search(db, path, service):
     await service.append_event(await service.get_session(**KEY), last)
 
     assert "sow beans" in call(path, "list").out
-    assert SHOWN in call(path, "show", "chat", "--scope", SCOPE).out
+    shown = call(path, "show", "chat", "--scope", SCOPE).out
+    assert SHOWN in re.sub(r"  \d{4}-\d\d-\d\d .*", "", shown)  # less each heading's time and id
     assert [hit.snippet for hit in db.search("early", scope=SCOPE)] == ["Too early? Quota spent"]
     assert len(db.get("chat", scope=SCOPE).search("beans")) == 4  # said, called, returned, and in the state
     assert [word for word in ("model", "YWJj", "gardener", last.id) if db.search(word)] == []

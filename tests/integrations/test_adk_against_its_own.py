@@ -73,13 +73,18 @@ async def random_calls(service, seed, steps):
             return await service.get_user_state(**user)
         if call == "delete":
             # A copy from before a session was made anew is where the clocks of ADK's services mislead them.
-            gone = [copy for copy in copies if (copy.app_name, copy.user_id, copy.id) == (app_name, user_id, session_id)]
+            gone = [
+                copy for copy in copies if (copy.app_name, copy.user_id, copy.id) == (app_name, user_id, session_id)
+            ]
             copies[:] = [copy for copy in copies if not any(copy is each for each in gone)]
             await service.delete_session(**user, session_id=session_id)
             return gone and await service.append_event(gone[0], event())
         if not copies:
             return None
-        copy, events = rng.choice(copies[-3:]), [new_event() for _ in range(1 if call == "append" else rng.randrange(4))]
+        copy, events = (
+            rng.choice(copies[-3:]),
+            [new_event() for _ in range(1 if call == "append" else rng.randrange(4))],
+        )
         if call == "append":
             return await service.append_event(copy, *events), seen(copy)
         return await service.append_events(copy, events), seen(copy)
@@ -122,7 +127,9 @@ async def script(restart):
     await service.flush()
     service = restart()
     before = await service.get_session(**KEY)
-    await runner(service).rewind_async(user_id="ada", session_id="chat", rewind_before_invocation_id=second.invocation_id)
+    await runner(service).rewind_async(
+        user_id="ada", session_id="chat", rewind_before_invocation_id=second.invocation_id
+    )
     await turn(runner(service), "and now?")
     return story(before), story(await service.get_session(**KEY))
 
@@ -168,7 +175,10 @@ async def test_ids_are_read_as_by_the_sqlite_service(db):
             await service.delete_session(**user, session_id="")
             await service.delete_session(**user, session_id=" chat")
             for id in (None, "", " "):
-                assert len((await service.create_session(**user, session_id=id, state={"user:a": 1} if id else {})).id) == 36
+                assert (
+                    len((await service.create_session(**user, session_id=id, state={"user:a": 1} if id else {})).id)
+                    == 36
+                )
             assert len((await service.list_sessions(**user)).sessions) == 3
 
 

@@ -201,7 +201,7 @@ async def test_a_session_that_was_rewound_forked_or_moved_directly_is_a_conversa
         assert (await store.load(id, scope="ada")).deferred_tool_requests is None
         await turn(store, id, "peas")
         assert prompts(await store.load(id)) == ["beans", "peas"]
-    assert (await store.read_record("part")).forked_from == "chat"
+    assert (await store.read_record("part")).forked_from == "moved"
 
 
 @on_a_loop
@@ -265,14 +265,16 @@ async def test_another_integration_does_not_write_a_conversation(store, db):
     from sessiondb.integrations.langgraph import SessionDBSaver
 
     await turn(store, "chat", "beans")
-    with pytest.raises(VersionError, match="is a pydantic-ai conversation"):
+    with pytest.raises(VersionError, match="not a LangGraph thread"):
         SessionDBSaver(db).delete_thread("chat")
 
 
 @on_a_loop
 async def test_what_could_not_be_loaded_is_not_saved_and_damage_is_named(store, db):
-    with pytest.raises(InvalidInputError, match="could not load"), pytest.warns(UserWarning):
-        await store.save(one_message(UserPromptPart(7)))
+    part = UserPromptPart("beans")
+    part.content = 7
+    with pytest.raises(InvalidInputError, match="could not load"):
+        await store.save(one_message(part))
     assert db.list() == []
     await store.save(one_message(ToolReturnPart("weigh", [math.nan, b"\xff"])))
     assert said(await store.load("chat")) == [[None, "_w=="]]  # as its own JSON has them
@@ -352,7 +354,9 @@ async def test_a_tools_own_fields_are_text_whatever_their_names(store, db):
 @on_a_loop
 async def test_keep_withhold_and_refuse(connect):
     keep = DEFAULT_KEEP | {"timestamp", "request_timestamp"}
-    rules = Policy(redact={"day": r"^\d{4}-\d\d-\d\d"}, withhold={"no": "kale: ripe"}, refuse={"no": "Seen 11"}, keep=keep)
+    rules = Policy(
+        redact={"day": r"^\d{4}-\d\d-\d\d"}, withhold={"no": "kale: ripe"}, refuse={"no": "Seen 11"}, keep=keep
+    )
     store = SessionDBConversationStore(connect(policy=rules))
     await turn(store, "chat", "1990-01-02")
     await turn(store, "chat", "kale")

@@ -13,8 +13,9 @@ from typing import Any
 from sessiondb.core.importing.loader import SessionLoader
 from sessiondb.core.labelling import PINNED
 from sessiondb.core.loading import Description
-from sessiondb.formats.importing.databases import Database, DatabaseFormat, time_of
+from sessiondb.formats.importing.databases import Database, DatabaseFormat
 from sessiondb.formats.importing.job import Job
+from sessiondb.formats.importing.parsing import time_or_none
 from sessiondb.formats.report import BadInput
 from sessiondb.integrations import adk_layout as layout
 from sessiondb.integrations import protocols
@@ -120,7 +121,7 @@ def _time(value: object) -> datetime | None:
     if isinstance(value, int | float):
         with contextlib.suppress(OverflowError, OSError, ValueError):
             value = datetime.fromtimestamp(value, UTC).isoformat()
-    return time_of(value)
+    return time_or_none(value)
 
 
 FORMAT = DatabaseFormat(_tables, _load)
