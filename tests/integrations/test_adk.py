@@ -348,6 +348,6 @@ async def test_a_session_reads_well_in_list_show_and_search(db, path, service):
     assert "sow beans" in call(path, "list").out
     shown = call(path, "show", "chat", "--scope", SCOPE).out
     assert SHOWN in re.sub(r"  \d{4}-\d\d-\d\d .*", "", shown)  # less each heading's time and id
-    assert [hit.snippet for hit in db.search("early", scope=SCOPE)] == ["Too early? Quota spent"]
+    assert [hit.snippet for word in ("early", "quota") for hit in db.search(word)] == ["Too early?", "Quota spent"]
     assert len(db.get("chat", scope=SCOPE).search("beans")) == 4  # said, called, returned, and in the state
     assert [word for word in ("model", "YWJj", "gardener", last.id) if db.search(word)] == []
