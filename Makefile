@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+WINE_HOME ?= .venv-wine
 BIN := $(VENV)/bin
 
-.PHONY: run test test-extras torture bench lint constraints clean
+.PHONY: run test test-extras test-windows torture bench lint constraints clean
 
 run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
@@ -12,6 +13,12 @@ test: $(VENV)/.has-test
 
 test-extras: $(VENV)/.has-test-extras
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part extras
+
+# Through a pipe, as Python under Wine cannot start with every kind of standard stream.
+test-windows: SHELL := bash
+test-windows: $(WINE_HOME)/.has-test
+	set -o pipefail; trap $(WINE_HOME)/stop EXIT; \
+	$(WINE_HOME)/win -m pytest -n auto --maxprocesses 4 --dist worksteal --part core </dev/null 2>&1 | cat
 
 torture: $(VENV)/.has-torture
 	$(BIN)/python -m tests.torture $(PARTS) $(if $(SEED),--seed $(SEED))
@@ -38,6 +45,10 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(WINE_HOME)/.has-test: pyproject.toml .ci/wine-setup
+	PYTHON=$(PYTHON) .ci/wine-setup $(WINE_HOME)
+	@touch $@
 
 $(VENV)/.has-library: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

@@ -78,7 +78,8 @@ def run(*command, cwd):
 
 def copy_source(to):
     """A copy of the tree as it is now, committed or not."""
-    by_name = shutil.ignore_patterns(".git", ".hypothesis", ".*_cache", ".coverage*", "__pycache__", "dist", "scratch")
+    ignored = ".git", ".venv*", ".hypothesis", ".*_cache", ".coverage*", "__pycache__", "dist", "scratch"
+    by_name = shutil.ignore_patterns(*ignored)
 
     def leave_out(folder, names):
         return {*by_name(folder, names), *(name for name in names if Path(folder, name, "pyvenv.cfg").exists())}

@@ -18,6 +18,7 @@ import pytest
 from sessiondb import ProcessId
 
 ROOT = Path(__file__).parents[2]
+WINDOWS = sys.platform == "win32"
 
 # What the code of a child starts with. It talks to the test in lines of JSON.
 PRELUDE = """\
@@ -113,7 +114,7 @@ class Crew:
         return [child.hear() for child in children]
 
     def sleeper(self):
-        return self.command(["cat"])
+        return self.command([sys.executable, "-IS", "-c", "import sys; sys.stdin.read()"] if WINDOWS else ["cat"])
 
     def command(self, command, **options):
         self.children.append(Child([str(part) for part in command], **options))

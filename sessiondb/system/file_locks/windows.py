@@ -22,15 +22,16 @@ def lock(fd: int) -> None:
 
 def try_lock(fd: int) -> bool:
     result = _kernel.LockFileEx(msvcrt.get_osfhandle(fd), _EXCLUSIVE | _FAIL_IMMEDIATELY, 0, 1, 0, _Overlapped())
-    return _succeeded(result, expected=_ERROR_LOCK_VIOLATION)
+    return _succeeded(result, _ERROR_LOCK_VIOLATION)
 
 
 def unlock(fd: int) -> None:
     """Harmless if not locked."""
-    _succeeded(_kernel.UnlockFileEx(msvcrt.get_osfhandle(fd), 0, 1, 0, _Overlapped()), _ERROR_NOT_LOCKED)
+    result = _kernel.UnlockFileEx(msvcrt.get_osfhandle(fd), 0, 1, 0, _Overlapped())
+    _succeeded(result, _ERROR_NOT_LOCKED, _ERROR_LOCK_VIOLATION)  # the second is what Wine says
 
 
-def _succeeded(result: int, expected: int | None = None) -> bool:
-    if not result and (code := ctypes.get_last_error()) != expected:
+def _succeeded(result: int, *expected: int) -> bool:
+    if not result and (code := ctypes.get_last_error()) not in expected:
         raise ctypes.WinError(code)
     return bool(result)
