@@ -109,10 +109,6 @@ def path_of_scope(scope: str) -> str:
     return scope
 
 
-def scope_or_all(value: object) -> str | None:
-    return None if value is None else scope(value)
-
-
 def name(scope_: object, id_: object) -> Name:
     return Name(scope(scope_), id(id_))
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from sessiondb import arguments, values
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
-from sessiondb.core import labelling, moving
+from sessiondb.core import labelling, moving, scopes
 from sessiondb.core.admission import NOTHING_NEW, Admission
 from sessiondb.core.lifecycle import find_visible, insert_session, name_to_lock, new_name, taken
 from sessiondb.core.shared import Core
@@ -122,7 +122,7 @@ class Store:
         none, unless `create`. With `lease`, others may take the claim once renewals have stopped for that long.
         `data`, `parent` and `labels` are used only if it creates the session.
         """
-        scope, id = arguments.scope(scope), arguments.optional_id(id)
+        scope, id = self._scope(scope), arguments.optional_id(id)
         protocol, lease = arguments.optional_count(protocol, "protocol"), arguments.lease(lease)
         data, parent = {} if data is None else data, arguments.optional_id(parent, "parent")
         labels = arguments.labels({} if labels is None else labels)
@@ -162,7 +162,7 @@ class Store:
         Raises `ExistsError` if the name is reserved or has a session; with `exist_ok`, that session is returned
         unchanged. With an `owner` (a pid or a `ProcessId`), the session ends when that process does.
         """
-        scope, id = arguments.scope(scope), arguments.optional_id(id)
+        scope, id = self._scope(scope), arguments.optional_id(id)
         admission = self._admit_name(scope, id)
         text = admission.data({} if data is None else data)
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
@@ -185,7 +185,7 @@ class Store:
 
         Raises `VersionError` if it has another `protocol` than one named.
         """
-        name, protocol = arguments.name(scope, id), arguments.optional_count(protocol, "protocol")
+        name, protocol = self._name(scope, id), arguments.optional_count(protocol, "protocol")
 
         def work(tx: Transaction) -> Session | None:
             row = sessions.find(tx, name) if dead else find_visible(tx, name)
@@ -214,7 +214,7 @@ class Store:
         """
         limit = arguments.optional_count(limit, "limit")
         only = listing.Filter(
-            arguments.scope_or_all(scope),
+            self._scope_or_all(scope),
             ANY if parent is ANY else arguments.optional_id(parent, "parent"),
             arguments.labels({} if labels is None else labels, is_filter=True),
         )
@@ -264,7 +264,7 @@ class Store:
         from sessiondb.core.search import finding
 
         labels = arguments.labels({} if labels is None else labels, is_filter=True)
-        only = listing.Filter(arguments.scope_or_all(scope), ANY, labels)
+        only = listing.Filter(self._scope_or_all(scope), ANY, labels)
         return finding.in_store(self._core, finding.parse(text), only, arguments.optional_count(limit, "limit"))
 
     def move(self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None) -> Session:
@@ -272,22 +272,22 @@ class Store:
 
         Raises `ExistsError` if the new name is taken, and `ClaimedError` if either name is held.
         """
-        name, to_id = arguments.name(scope, id), arguments.optional_id(to_id, "to_id")
+        name, to_id = self._name(scope, id), arguments.optional_id(to_id, "to_id")
         if to_id is None and to_scope is None:
             raise InvalidInputError("a move needs to_id, to_scope or both")
-        to = Name(name.scope if to_scope is None else arguments.scope(to_scope), to_id or name.id)
+        to = Name(name.scope if to_scope is None else self._scope(to_scope), to_id or name.id)
         with self._core.write(self._admit_name(to.scope, None if to.id == name.id else to.id)) as tx:
             return Session(self._core, tx, moving.move(self._core, tx, name, to))
 
     def move_scope(self, scope: Scope, to: Scope) -> int:
         """Move all of a scope's sessions into another, or none, as `move` does. Returns how many."""
-        scope, to = arguments.scope(scope), arguments.scope(to)
+        scope, to = self._scope(scope), self._scope(to)
         with self._core.write(self._admit_name(to, None)) as tx:
             return moving.move_scope(self._core, tx, scope, to)
 
     def delete(self, id: str, *, scope: Scope = "", if_owner: Owner | Unconditional | None = ANY) -> bool:
         """Delete a session, with its pages and log. False if there is none, or `if_owner` is not its owner."""
-        name = arguments.name(scope, id)
+        name = self._name(scope, id)
         is_expected = _owner_test(if_owner)
         with self._core.write(NOTHING_NEW, name) as tx:
             self._core.claims.require_unclaimed(tx, name)
@@ -307,7 +307,7 @@ class Store:
 
         `wait` and `lease` are as for `open`. With `if_free`, raises `ExistsError` once the name has a session.
         """
-        scope, id = arguments.scope(scope), arguments.optional_id(id)
+        scope, id = self._scope(scope), arguments.optional_id(id)
         lease = arguments.lease(lease)
 
         def work(tx: Transaction, _: Admission) -> Claim:
@@ -326,7 +326,7 @@ class Store:
 
     def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
         """Claims by name, those of dead holders included until they are taken or pruned."""
-        only = arguments.scope_or_all(scope)
+        only = self._scope_or_all(scope)
         abandoned = self._core.claims.abandoned()
         rows = self._core.read(lambda tx: claims.in_scope(tx, only))
         return [_claim_record(row, self._core.claims.liveness(row)) for row in rows if row.token not in abandoned]
@@ -339,14 +339,14 @@ class Store:
         With `id` it concerns that name, so on PostgreSQL the writers of others go on until it uses one of those.
         With `touch=False` its writes move revisions, but neither `updated_at` nor the order.
         """
-        return self._core.transaction(_optional_name(scope, id, "transaction"), touch=bool(touch))
+        return self._core.transaction(self._optional_name(scope, id, "transaction"), touch=bool(touch))
 
     def snapshot(self, *, id: str | None = None, scope: Scope = "") -> AbstractContextManager[None]:
         """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write.
 
         With `id`, on PostgreSQL it fetches that session as it begins, which saves `get` a round trip.
         """
-        name = _optional_name(scope, id, "snapshot")
+        name = self._optional_name(scope, id, "snapshot")
         return self._core.snapshot(sessions.handle_queries(name) if name else ())
 
     def draft(
@@ -358,20 +358,20 @@ class Store:
         if autosave is not None and not isinstance(autosave, drafts.Autosave):
             raise InvalidInputError("autosave must be an Autosave, such as Autosave(changes=5, seconds=60)")
         named = None if ids is None else [arguments.id(id) for id in ids]
-        return drafts.Draft(self._core, arguments.scope(scope), named, autosave)
+        return drafts.Draft(self._core, self._scope(scope), named, autosave)
 
     def directory(self, id: str, *, scope: Scope = "", temporary: bool = False) -> "pathlib.Path":
         """A private folder for the name's files, made if need be. It outlives the session.
 
         Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
         """
-        name = arguments.name(scope, id)
+        name = self._name(scope, id)
         with self._core.write(self._admit_name(*name), name) as tx:
             return pathlib.Path(self._core.directories.make(tx, name, temporary=temporary))
 
     def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""
-        name = arguments.name(scope, id)
+        name = self._name(scope, id)
         with self._core.write(NOTHING_NEW, name) as tx:
             return self._core.directories.delete(tx, name)
 
@@ -397,7 +397,7 @@ class Store:
             raise InvalidInputError("older_than must be a timedelta, and not a negative one")
         return explicit.prune(
             self._core,
-            scope=arguments.scope_or_all(scope),
+            scope=self._scope_or_all(scope),
             older_than=None if older_than is None else older_than // timedelta(microseconds=1),
             keep_latest=arguments.count(keep_latest, "keep_latest"),
             dry_run=dry_run,
@@ -417,7 +417,7 @@ class Store:
 
         if not isinstance(policy, policies.Policy | policies.ProjectPolicy):
             raise InvalidInputError("policy must be a Policy or a ProjectPolicy")
-        return redacting.redact(self._core, policy, arguments.scope_or_all(scope), dry_run=dry_run)
+        return redacting.redact(self._core, policy, self._scope_or_all(scope), dry_run=dry_run)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the last commit, without claims or directories, to a new file. Writers go on meanwhile."""
@@ -449,6 +449,22 @@ class Store:
     def __repr__(self) -> str:
         return f"<Store {self._core.engine.location!r}{', closed' if self._core.engine.closed else ''}>"
 
+    def _scope(self, scope: Scope) -> str:
+        return scopes.resolve(self._core.engine, scope)
+
+    def _scope_or_all(self, scope: Scope | None) -> str | None:
+        return None if scope is None else self._scope(scope)
+
+    def _name(self, scope: Scope, id: str) -> Name:
+        return Name(self._scope(scope), arguments.id(id))
+
+    def _optional_name(self, scope: Scope, id: str | None, block: str) -> Name | None:
+        if id is not None:
+            return self._name(scope, id)
+        if arguments.scope(scope):
+            raise InvalidInputError(f"a {block}'s scope is that of its id; give the id too, or neither")
+        return None
+
     def _admit_name(self, scope: str, id: str | None) -> Admission:
         admission = self._core.admission(scope)
         admission.session_name(id)
@@ -467,14 +483,6 @@ class Store:
                 return attempt()
             time.sleep(pause)
         return attempt()
-
-
-def _optional_name(scope: Scope, id: str | None, block: str) -> Name | None:
-    if id is not None:
-        return arguments.name(scope, id)
-    if arguments.scope(scope):
-        raise InvalidInputError(f"a {block}'s scope is that of its id; give the id too, or neither")
-    return None
 
 
 def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:
@@ -516,4 +524,13 @@ def _owner_test(expected: object) -> Callable[[ProcessId | None], bool]:
         process = arguments.owner(expected)
     except NotFoundError:  # a bare pid, whose process has ended
         return lambda owner: owner is not None and owner.pid == expected and owner.liveness() is Liveness.DEAD
-    return lambda owner: owner == process
+    # Earlier releases recorded a process in another way on macOS and Windows. Two that live with one pid are one.
+    return lambda owner: (
+        owner == process
+        or (
+            owner is not None
+            and process is not None
+            and owner.pid == process.pid
+            and owner.liveness() is process.liveness() is Liveness.ALIVE
+        )
+    )

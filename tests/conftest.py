@@ -2,16 +2,19 @@ import inspect
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import sessiondb
-from tests.support import ROOT, Clock, Crew
+from tests.support import ROOT, WINDOWS, Clock, Crew
 
 # The install tests need the package index, and a good part of the three minutes that `make test` may take.
 NEED_EXTRAS = [ROOT / "tests" / part for part in ("project/test_install.py", "integrations", "engine/postgres")]
+
+IS_THIS_SYSTEM = {"posix_only": not WINDOWS, "linux_only": sys.platform == "linux", "windows_only": WINDOWS}
 
 # The tests start a thousand processes, and each would otherwise compile the package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -58,6 +61,15 @@ def pytest_collection_modifyitems(config, items):
 
     if part := config.getoption("part"):
         items[:] = [item for item in items if needs_extras(item) == (part == "extras")]
+    config.hook.pytest_deselected(items=[item for item in items if is_for_another_system(item)])
+    items[:] = [item for item in items if not is_for_another_system(item)]
+
+
+def is_for_another_system(item):
+    """Such a test is left out and not skipped, since in CI a skip is a failure."""
+    marks = [mark for mark in item.iter_markers() if mark.name in IS_THIS_SYSTEM]
+    assert all(mark.args for mark in marks), f"{item.nodeid} must say why it is not for every system"
+    return not all(IS_THIS_SYSTEM[mark.name] for mark in marks)
 
 
 def pytest_generate_tests(metafunc):

@@ -1,5 +1,7 @@
 """The command of `run` on Windows, which has no `os.fork`: it starts a moment before its session is published."""
 
+import errno
+import re
 import shutil
 import signal
 import subprocess
@@ -8,6 +10,9 @@ from collections.abc import Mapping, Sequence
 
 assert sys.platform == "win32"
 
+# Windows hands a batch file's arguments to cmd.exe, which acts on these whatever the quoting.
+_MEANS_SOMETHING_TO_CMD = re.compile(r'[&|<>^%!"\x00-\x1f]')
+
 
 class Child:
     """The command's process."""
@@ -15,6 +20,10 @@ class Child:
     def __init__(self, command: Sequence[str]) -> None:
         program = shutil.which(command[0]) or command[0]  # Popen alone does not find npm.cmd as npm
         self._command = [program, *command[1:]]
+        is_batch = program.rstrip(". ").lower().endswith((".cmd", ".bat"))
+        if is_batch and (found := _MEANS_SOMETHING_TO_CMD.search(" ".join(self._command))):
+            advice = "leave that out, or run the program that the batch file starts"
+            raise OSError(errno.EINVAL, f"it is a batch file, so cmd.exe would act on {found[0]!r}; {advice}")
 
     def start(self, environment: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(self._command, env=environment)

@@ -51,7 +51,7 @@ def explain(error: BaseException) -> Failure:
             return error
         case KeyboardInterrupt():
             return Failure("interrupted", Status.INTERRUPTED)
-        case BrokenPipeError():
+        case OSError() if isinstance(error, BrokenPipeError) or _is_closed_pipe_on_windows(error):
             return Failure("the output was cut short, because its reader closed the pipe", Status.BROKEN_PIPE)
         case OSError(errno=errno.EMFILE | errno.ENFILE):  # as when a module is imported
             return Failure(f"no file descriptors are left: {error.strerror}; raise the limit (ulimit -n)")
@@ -60,3 +60,7 @@ def explain(error: BaseException) -> Failure:
     if sys.flags.dev_mode:
         raise error
     return Failure(f"unexpected {error!r}; `python -X dev -m sessiondb` shows where, for a bug report")
+
+
+def _is_closed_pipe_on_windows(error: OSError) -> bool:
+    return sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None

@@ -88,7 +88,7 @@ def scope_hint(db: Store, scope: str | None) -> str | None:
     if not scope or db.list(scope=scope, limit=1, dead=True):
         return None
     with contextlib.suppress(InvalidInputError, OSError):  # it is no path, or the working directory has gone
-        real = arguments.scope(pathlib.Path(os.path.expanduser(scope)))
+        real = db._scope(pathlib.Path(os.path.expanduser(scope)))
         if db.list(scope=real, limit=1):
             return f"hint: scope {scope!r} has no sessions, but its real path has; pass --scope {real!r}"
     return None

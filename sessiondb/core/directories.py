@@ -4,6 +4,8 @@ import contextlib
 import os
 import re
 import stat
+import sys
+from collections.abc import Iterator
 
 from sessiondb.core.claims import Claims
 from sessiondb.engine import Engine, Transaction
@@ -17,6 +19,7 @@ IDLE_SECONDS = 24 * 60 * 60
 # Once its deletion has committed a folder is renamed inside the gate, which is instant, and emptied outside it.
 _TRASH = ".deleted-"
 _TEMPORARY = ".temporary"
+_NAMES_ANOTHER_FILE = 0x20000000  # the bit of a reparse tag that links and junctions have
 
 
 class Directories:
@@ -77,10 +80,14 @@ class Directories:
         claim = self._claims.in_force(tx, name)
         if claim and not self._claims.is_own(claim):
             self._claims.require_unclaimed(tx, name)
+        path, exists = self.path(tx, name), self.exists(tx, name)
+        if exists and is_in_use(path):
+            raise StorageError(
+                f"a file in the directory of {name} is open; end the program that uses it, and try again"
+            )
         directories.forget(tx, name)
-        if not self.exists(tx, name):
+        if not exists:
             return False
-        path = self.path(tx, name)
         tx.on_rollback(lambda: self._to_delete.discard(path))
         tx.on_commit(lambda: self._move_to_trash(path))
         self._to_delete.add(path)
@@ -177,22 +184,48 @@ def _all_older(top: str, cutoff: float, device: int) -> bool:
     return True
 
 
-def _remove(path: str) -> None:
+def is_in_use(top: str) -> bool:
+    """Windows cannot rename a folder in which something is open. Renaming each thing to itself finds that out."""
+    if sys.platform != "win32":
+        return False
+    for path in _all_in(top):
+        try:
+            os.rename(path, path)
+        except OSError as error:
+            if isinstance(error, PermissionError):
+                return True
+    return False
+
+
+def _remove(top: str) -> None:
     """Never follows a link. Another process may be removing it too."""
     import shutil
 
     with contextlib.suppress(FileNotFoundError):
-        if os.path.islink(path) or not os.path.isdir(path):
-            os.unlink(path)
-            return
-        _make_writable(path)
-        for parent, children, _ in os.walk(path):
-            for child in children:
-                _make_writable(os.path.join(parent, child))
-        shutil.rmtree(path)
+        for path in _all_in(top):
+            _make_writable(path)
+        (shutil.rmtree if _is_folder(top) else os.unlink)(top)
 
 
-def _make_writable(folder: str) -> None:
-    """Nothing can be removed from a read-only folder."""
-    if not os.path.islink(folder) and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-        os.chmod(folder, 0o700)
+def _all_in(top: str) -> Iterator[str]:
+    """`top` and everything under it. A folder is read only after it has been given."""
+    pending = [top]
+    while pending:
+        yield (path := pending.pop())
+        with contextlib.suppress(OSError):
+            if _is_folder(path):
+                pending += (os.path.join(path, entry) for entry in os.listdir(path))
+
+
+def _is_folder(path: str) -> bool:
+    """A link to one is not, nor is a junction on Windows."""
+    status = os.lstat(path)
+    return stat.S_ISDIR(status.st_mode) and not getattr(status, "st_reparse_tag", 0) & _NAMES_ANOTHER_FILE
+
+
+def _make_writable(path: str) -> None:
+    """Nothing can be removed from a read-only folder, and on Windows no read-only file can."""
+    with contextlib.suppress(FileNotFoundError):
+        matters = _is_folder(path) or (sys.platform == "win32" and stat.S_ISREG(os.lstat(path).st_mode))
+        if matters and not (os.access(path, os.R_OK | os.W_OK | os.X_OK) and os.lstat(path).st_mode & stat.S_IWUSR):
+            os.chmod(path, 0o700)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
-from sessiondb.core import walk
+from sessiondb.core import scopes, walk
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.loading import GENERATED_ID, GENERATED_PAGE_NAME, GENERATED_UID, is_generated_entry_id
 from sessiondb.core.shared import Core
@@ -53,7 +53,7 @@ _Exempt: TypeAlias = Callable[[str], object]  # true of a name that the store ma
 
 def scan(core: Core, policy: Policy, scope: str | None) -> Generator[Finding | Gap, None, None]:
     """Streams from one snapshot, which lasts until it is exhausted or closed. It goes on past damage."""
-    only, in_force = arguments.scope_or_all(scope), policy._in_force("")
+    only, in_force = None if scope is None else scopes.resolve(core.engine, scope), policy._in_force("")
     if not in_force.rules.rules:  # as from a file that was saved empty, which would pass any store as clean
         raise InvalidInputError("the policy has no rules, so there is nothing to look for; add some, or secrets = true")
 

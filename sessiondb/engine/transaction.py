@@ -175,8 +175,9 @@ class Transaction(abc.ABC):
     def confirm(self) -> None:
         """After `end`, with no lock held: return once the write is as durable as was asked for."""
         try:
-            if self._pending_sync:
-                self._pending_sync()
+            sync, self._pending_sync = self._pending_sync, None  # or it would keep the WAL open after the store
+            if sync:
+                sync()
         except BaseException:
             for action in self.if_not_durable:
                 action()

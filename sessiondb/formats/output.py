@@ -84,7 +84,7 @@ def _whole(path: str, overwrite: bool) -> Iterator[BinaryIO]:
         with open(fd, "wb") as file:
             yield file
             file.flush()
-            os.fsync(fd)
+            files.flush(fd)
         (os.replace if overwrite else files.give_name)(partial, path)
     except FileExistsError:
         raise _exists(path) from None

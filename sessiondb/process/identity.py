@@ -5,17 +5,16 @@ import sys
 from dataclasses import dataclass
 
 from sessiondb.errors import InvalidInputError, NotFoundError
-from sessiondb.process.liveness import Context, Liveness, Platform
+from sessiondb.process.liveness import NEVER_STARTED, Context, Liveness, Platform
 
 if sys.platform == "linux":
     from sessiondb.process import linux as _native
+elif sys.platform == "darwin":
+    from sessiondb.process import macos as _native
 else:
     from sessiondb.process import portable as _native
 
 platform: Platform = _native
-
-# No process has this start time, so one recorded with it stays dead when its pid is reused. Lower is invalid.
-NEVER_STARTED = -1
 
 
 @dataclass(frozen=True)

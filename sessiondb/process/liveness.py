@@ -5,6 +5,9 @@ import os
 from binascii import crc32
 from typing import NamedTuple, Protocol
 
+# No process has this start time, so one recorded with it stays dead when its pid is reused. Lower is invalid.
+NEVER_STARTED = -1
+
 
 class Liveness(enum.Enum):
     """DEAD and ALIVE need proof. Everything else is UNKNOWN, and what is UNKNOWN is kept."""
@@ -23,7 +26,7 @@ class Context(NamedTuple):
 
 
 class Platform(Protocol):
-    """The functions of `linux` and of `portable`."""
+    """The functions of `linux`, `macos` and `portable`."""
 
     def context(self) -> Context: ...
 

@@ -1,23 +1,20 @@
-"""Processes on macOS, Windows and the rest, through psutil.
+"""Processes on Windows, and on systems that have no module of their own, through psutil.
 
-Start times here follow the wall clock, so they move when it is stepped. The boot time moves with them, and
-is recorded to tell a stepped clock from a reused pid.
+No boot is recorded, since the boot time that psutil gives differs from one process to the next. On Windows a start
+time never moves, and is enough. Elsewhere a step of the clock may move it, so another one proves nothing.
 """
 
+import contextlib
 import functools
-import os
 import sys
 
-from sessiondb.process.liveness import Context, Liveness, host_identity, is_absent
+from sessiondb.process.liveness import NEVER_STARTED, Context, Liveness, host_identity, is_absent
 
-# Boot times are derived from the clock and the uptime, and vary by about a second.
-_JITTER_MS = 2000
+_WINDOWS = sys.platform == "win32"
 
 
 def context() -> Context:
-    import psutil
-
-    return Context(str(round(psutil.boot_time() * 1000)), sys.platform, _host())
+    return Context("any", sys.platform, _host())
 
 
 def started(pid: int) -> int | None:
@@ -39,54 +36,54 @@ def liveness(pid: int, started: int, recorded: Context) -> Liveness:
         return Liveness.UNKNOWN
     try:
         process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+        if not _WINDOWS and process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
             return Liveness.DEAD
-        moved = abs(round(process.create_time() * 1000) - started)
+        if round(process.create_time() * 1000) == started:
+            return Liveness.DEAD if _is_absent(pid) else Liveness.ALIVE  # a handle keeps an ended one readable
     except psutil.ZombieProcess:
         return Liveness.DEAD
     except (psutil.Error, OSError):  # psutil calls a process that it may not see missing
         return Liveness.DEAD if _is_absent(pid) else Liveness.UNKNOWN
-    if moved == 0:
-        return Liveness.ALIVE
-    reused = moved > 2 * _JITTER_MS and _same_clock(recorded.boot, here.boot)
-    return Liveness.DEAD if reused else Liveness.UNKNOWN
+    return Liveness.DEAD if _WINDOWS or started == NEVER_STARTED else Liveness.UNKNOWN
 
 
 def signal(pid: int, started: int, recorded: Context, number: int) -> bool:
+    import signal
+
     import psutil
 
+    # Windows can only end a process. Its Ctrl-C, which is 0 too, and its Ctrl-Break go to a whole console.
+    if _WINDOWS and (isinstance(number, signal.Signals) or number) and number != signal.SIGTERM:
+        return False
     try:
         process = psutil.Process(pid)  # it checks for a reused pid again when it sends
         if liveness(pid, started, recorded) is not Liveness.ALIVE:
             return False
-        if number:  # on Windows 0 is Ctrl-C, not a probe
+        if number:
             process.send_signal(number)
     except (psutil.Error, OSError, ValueError):
         return False
     return True
 
 
-def _same_clock(boot: str | None, other: str | None) -> bool:
-    try:
-        return abs(int(boot or "") - int(other or "")) <= _JITTER_MS
-    except ValueError:
-        return False
-
-
 def _is_absent(pid: int) -> bool:
     import psutil
 
-    return not psutil.pid_exists(pid) if os.name == "nt" else is_absent(pid)
+    return not psutil.pid_exists(pid) if _WINDOWS else is_absent(pid)
 
 
 @functools.cache
 def _host() -> str:
     import socket
 
-    if sys.platform == "darwin":
-        from sessiondb.process.macos import machine_id
-    elif sys.platform == "win32":
-        from sessiondb.process.windows import machine_id
-    else:
-        machine_id = str
-    return host_identity(socket.gethostname(), machine_id())
+    return host_identity(socket.gethostname(), _machine_id())
+
+
+def _machine_id() -> str:
+    if sys.platform == "win32":
+        import winreg
+
+        name, access = r"SOFTWARE\Microsoft\Cryptography", winreg.KEY_READ | winreg.KEY_WOW64_64KEY
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, name, 0, access) as key:
+            return str(winreg.QueryValueEx(key, "MachineGuid")[0])
+    return ""

@@ -129,22 +129,34 @@ def flush(fd: int) -> None:
     """Make what was written to a file survive a power cut."""
     if sys.platform == "linux":
         os.fdatasync(fd)
-    elif sys.platform == "darwin":
-        import fcntl
-
-        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)  # there a plain fsync stops at the disk's cache
     else:
-        os.fsync(fd)
+        _flush_whole(fd)
 
 
 def sync(folder: str) -> None:
     """Make a folder's new names survive a power cut, where the system allows it."""
-    try:
+    with _where_supported():
         fd = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(fd)
+            _flush_whole(fd)
         finally:
             os.close(fd)
+
+
+def _flush_whole(fd: int) -> None:
+    if sys.platform == "darwin":  # there a plain fsync stops at the disk's cache, but some volumes have no other
+        import fcntl
+
+        with _where_supported():
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)
+
+
+@contextlib.contextmanager
+def _where_supported() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):  # the disk failed; all else means "not here"
             raise

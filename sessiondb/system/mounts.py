@@ -14,6 +14,7 @@ _NETWORK_TYPES = frozenset(
     nfs4 ocfs2 osxfs prl_fs rclone remote s3fs smb2 smb3 smbfs sshfs vboxsf virtiofs vmhgfs vmhgfs-fuse
     webdav""".split()  # noqa: SIM905
 )
+_DRIVE_REMOTE = 4
 
 
 def check_local(path: str) -> bool:
@@ -31,18 +32,22 @@ def check_local(path: str) -> bool:
 
 def _file_system(path: str) -> str:
     """The type of the file system that `path` is on, or "" if that is unknown."""
-    if sys.platform == "win32" and path.startswith("\\\\") and not re.match(r"\\\\[?.]\\[A-Za-z]:", path):
-        return "remote"
+    if sys.platform == "win32":  # psutil would ask every drive, and wait for those that cannot be reached
+        import ctypes
+
+        drive = re.sub(r"^\\\\[?.]\\(?=[A-Za-z]:)", "", os.path.splitdrive(path)[0])
+        is_remote = drive.startswith("\\\\") or ctypes.windll.kernel32.GetDriveTypeW(drive + "\\") == _DRIVE_REMOTE
+        return "remote" if is_remote else ""
     import psutil
 
     try:
         mounts = psutil.disk_partitions(all=True)
     except (OSError, UnicodeDecodeError):  # there is no /proc, or some mount's options are not UTF-8
         return ""
-    inside = os.path.normcase(os.path.join(path, ""))
+    inside = os.path.join(path, "")
     longest, found = 0, ""
     for mount in mounts:
-        prefix = os.path.normcase(os.path.join(mount.mountpoint, ""))
+        prefix = os.path.join(mount.mountpoint, "")
         if inside.startswith(prefix) and len(prefix) >= longest:  # a later mount covers an earlier one
-            longest, found = len(prefix), "remote" if "remote" in mount.opts.split(",") else mount.fstype.lower()
+            longest, found = len(prefix), mount.fstype.lower()
     return found

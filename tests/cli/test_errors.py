@@ -71,7 +71,7 @@ def test_version_is_that_of_the_package():
 def test_a_file_that_is_no_store_is_refused_unchanged(tmp_path, command):
     (notes := tmp_path / "notes.txt").write_text("notes\n" * 200)
     assert "not a SQLite database" in call(notes, command).error(1)
-    assert notes.read_text() == "notes\n" * 200
+    assert notes.read_text(encoding="utf-8") == "notes\n" * 200
 
 
 def test_a_busy_store_is_worth_trying_later(path, db, dead, crew, monkeypatch):

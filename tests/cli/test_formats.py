@@ -246,7 +246,7 @@ def test_a_terminal_gets_the_same_json_without_stored_controls(path, chat, comma
 def test_a_file_is_private_and_is_replaced_only_by_force(path, chat, tmp_path, command):
     (file := tmp_path / "out").write_text("mine")
     assert "pass --force" in call(path, *command, "-o", file).error(1)
-    assert file.read_text() == "mine"
+    assert file.read_text(encoding="utf-8") == "mine"
     assert call(path, *command, "-o", file, "--force") == (0, "", "")
     assert chat.uid in file.read_text(encoding="utf-8")
     assert stat.S_IMODE(file.stat().st_mode) == 0o600

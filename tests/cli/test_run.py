@@ -124,7 +124,7 @@ def test_without_a_usable_store_the_command_is_not_run(tmp_path):
 @pytest.mark.parametrize(
     ("mishap", "status"),
     [
-        ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL),
+        ("die()", -signal.SIGKILL),
         ("(_ for _ in ()).throw(sessiondb.StorageError())", 125),
     ],
     ids=["killed", "failed"],

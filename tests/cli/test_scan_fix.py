@@ -98,7 +98,7 @@ def test_backups_beside_the_store_and_directories_are_named_and_untouched(path, 
     (folder := db.directory("a")).joinpath("notes").write_text(TOKEN)
     outcome = fix(path, "--json")
     assert (outcome.status, json.loads(outcome.out)["directories"]) == (5, str(folder.parent))
-    assert (folder / "notes").read_text() == TOKEN
+    assert (folder / "notes").read_text(encoding="utf-8") == TOKEN
     shutil.rmtree(folder)
     assert fix(path).status == 0
 

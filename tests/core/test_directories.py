@@ -32,7 +32,7 @@ def test_a_directory_outlives_its_session_until_it_is_deleted(db, clock):
     session.delete()
     clock.now += 1000 * HOUR
     assert db.prune().directories == 0
-    assert (folder / "profile").read_text() == "work"
+    assert (folder / "profile").read_text(encoding="utf-8") == "work"
     assert (db.delete_directory("a"), db.delete_directory("a")) == (True, False)
     assert os.listdir(folder.parent) == []
 

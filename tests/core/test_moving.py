@@ -21,7 +21,7 @@ def test_a_move_keeps_everything_but_the_name(db):
     assert [getattr(new, name) for name in kept] == [getattr(old, name) for name in kept]
     assert (said(new.entries()), dict(new.pages), db.stats().entries) == (["x", "y"], {"p": 1}, 2)
     assert names(db) == [("", "fork"), ("s", "b")]
-    assert (db.directory("b", scope="s") / "notes").read_text() == "kept"
+    assert (db.directory("b", scope="s") / "notes").read_text(encoding="utf-8") == "kept"
     assert list(db.directory("a").iterdir()) == []
     for use in (old.refresh, lambda: old.append(1), lambda: old.pages["p"], lambda: old.label({"k": ""})):
         with pytest.raises(NotFoundError):

@@ -156,7 +156,10 @@ def test_a_kill_in_the_middle_of_a_move_leaves_every_session_and_directory_where
 
     def held_by(scope):
         sessions = db.list(scope=scope)
-        return [(next(s.entries()).data, (db.directory(s.id, scope=scope) / "file").read_text()) for s in sessions]
+        return [
+            (next(s.entries()).data, (db.directory(s.id, scope=scope) / "file").read_text(encoding="utf-8"))
+            for s in sessions
+        ]
 
     stop = STOP_AFTER.format(module="sessiondb.rows.sessions", function="rename", nth=2)
     crew.ready(stop + "connect().move_scope('old', 'new')").kill()

@@ -120,7 +120,7 @@ def test_everything_reads_the_same_after_the_migration(old, release, crew, conne
     assert [session.labels for session in db.list(dead=True)] == [{}] * 9
     assert (ids(db.list(parent="chat")), db.get("whole", scope="/src/äpfel").count()) == (["child", "part", "whole"], 7)
     assert by_hand(target, "SELECT id FROM temporary_directories") == [("owned",)]
-    assert (db.directory("owned", temporary=True) / "file").read_text() == "temporary"
+    assert (db.directory("owned", temporary=True) / "file").read_text(encoding="utf-8") == "temporary"
     with pytest.raises(ClaimedError):
         db.open("held")
 
@@ -128,7 +128,7 @@ def test_everything_reads_the_same_after_the_migration(old, release, crew, conne
     assert (crew.start(DESCRIBE).hear(), views(target)) == (before, views_before)
 
     db.move("chat", scope="/src/äpfel", to_scope="moved").label({"title": "Äpfel"})
-    assert (db.directory("chat", scope="moved") / "file").read_text() == "lasting"
+    assert (db.directory("chat", scope="moved") / "file").read_text(encoding="utf-8") == "lasting"
     assert by_hand(target, "SELECT * FROM v_labels") == [("moved", "chat", "title", "Äpfel")]
     assert db.check() == []
 
@@ -180,7 +180,7 @@ def test_roles_that_were_let_in_keep_their_access_and_gain_no_more(old, connect,
     chat = db.move("chat", scope="/src/äpfel", to_id="moved")
     for changes in ({"title": "first", "gone": ""}, {"title": "second", "gone": None}):
         chat.label(changes)
-    assert (db.directory("moved", scope=chat.scope) / "file").read_text() == "lasting"
+    assert (db.directory("moved", scope=chat.scope) / "file").read_text(encoding="utf-8") == "lasting"
     reading = connect(as_reader, readonly=True)
     assert (ids(reading.list(labels={"title": "second"})), reading.check()) == (["moved"], [])
     assert by_hand(as_reader, "SELECT id, name, value FROM v_labels") == [("moved", "title", "second")]

@@ -131,7 +131,7 @@ def test_a_key_that_is_there_twice_leaves_no_text_that_a_scan_would_miss(db, pat
 @pytest.mark.parametrize("value", ["1e999", "[" * 300 + "]" * 300, "NaN"])
 def test_a_line_that_no_store_can_hold_costs_only_itself(db, project, value):
     file = write_lines(project / f"{D}.jsonl", [prompt("first"), {"type": "progress", "x": 7}, prompt("last")])
-    file.write_text(file.read_text().replace('"x": 7', f'"x": {value}'))
+    file.write_text(file.read_text(encoding="utf-8").replace('"x": 7', f'"x": {value}'))
     report = import_files(db, file)
     assert ([problem.line for problem in report.warnings], db.get(D, scope=PROJECT).count()) == ([2], 2)
 

@@ -440,7 +440,10 @@ def test_a_chain_of_forks_has_each_entry_and_loose_tip_once(connect, copy, file)
         with session.fork(str(number)):
             session = db.get(str(number))
     dump(db, file)
-    assert [file.read_text().count(f'"record":"{kind}"') for kind in ("entry", "loose_tip")] == [400, 200]
+    assert [file.read_text(encoding="utf-8").count(f'"record":"{kind}"') for kind in ("entry", "loose_tip")] == [
+        400,
+        200,
+    ]
     restore(copy, file)
     assert (copy.stats().entries, list(copy.get("200").entries(None))) == (400, list(session.entries(None)))
 

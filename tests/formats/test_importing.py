@@ -51,7 +51,9 @@ def causes(problems):
 
 def test_the_public_names_are_documented():
     assert formats.__all__ == ["ImportReport", "Problem", "dump", "export_session", "import_files", "restore"]
-    assert all(f"`{name}" in (ROOT / "docs/reference/formats.md").read_text() for name in formats.__all__)
+    assert all(
+        f"`{name}" in (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8") for name in formats.__all__
+    )
 
 
 def test_a_browser_becomes_a_session_timed_by_its_file(db, folder):
@@ -106,7 +108,7 @@ def test_a_lean_ctx_session_keeps_its_fields_times_and_snapshot(db):
     assert (new.id, new.data, new.owner) == (LEAN.stem, read(LEAN), None)
     assert new.created_at == datetime(2026, 10, 6, 9, 15, 0, 482113, UTC)
     assert new.updated_at == datetime(2026, 10, 6, 9, 21, 44, 918273, UTC)
-    assert dict(new.pages) == {"snapshot": LEAN.with_name(f"{LEAN.stem}_snapshot.txt").read_text()}
+    assert dict(new.pages) == {"snapshot": LEAN.with_name(f"{LEAN.stem}_snapshot.txt").read_text(encoding="utf-8")}
     assert dict(old.pages) == {}
 
 
@@ -140,7 +142,7 @@ def test_files_saved_on_windows_read_the_same(db, connect, folder, encoding):
     for tool in TOOLS:
         shutil.copytree(SAMPLES / tool, folder / tool)
     for file in [*folder.rglob("*.json"), *folder.rglob("*.txt")]:
-        text = file.read_text()
+        text = file.read_text(encoding="utf-8")
         if file.suffix == ".json":
             text = "\n" + json.dumps(json.loads(text), indent="\t", sort_keys=True) + "\n\n"
         file.write_bytes(text.replace("\n", "\r\n").encode(encoding))

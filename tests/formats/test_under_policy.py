@@ -151,7 +151,7 @@ def test_a_restore_leaves_out_only_the_fork_that_is_refused(source, guarded, fil
     report, others = restore(guarded, file), [id for id in ("first", "second", "third") if id != victim]
     [error] = report.errors
     assert error.cause.startswith(f"session {victim!r}: the policy's rule 'no'")
-    assert "forbidden" in file.read_text().splitlines()[error.line - 1]
+    assert "forbidden" in file.read_text(encoding="utf-8").splitlines()[error.line - 1]
     assert [id for _, id in report.imported] == others
     assert {s.id: ids(s.entries(None)) for s in guarded.list()} == {id: ["shared"] for id in others}
     guarded.prune()

@@ -261,7 +261,10 @@ async def test_what_the_first_release_stored_reads_resumes_and_has_its_repeats_d
     monkeypatch.setattr("claude_agent_sdk._internal.session_resume.project_key_for_directory", lambda _: "garden")
     monkeypatch.setattr("claude_agent_sdk._internal.session_resume._copy_auth_files", lambda *_, **__: None)
     resumed = await materialize_resume_session(sdk.ClaudeAgentOptions(session_store=store, resume=ID))
-    files = [list(map(json.loads, file.read_text().splitlines())) for file in resumed.config_dir.rglob("*.jsonl")]
+    files = [
+        list(map(json.loads, file.read_text(encoding="utf-8").splitlines()))
+        for file in resumed.config_dir.rglob("*.jsonl")
+    ]
     await resumed.cleanup()
     assert files == [[A, B1, C, B2]] * 2
 

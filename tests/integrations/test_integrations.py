@@ -26,7 +26,7 @@ PUBLIC = {"sessiondb": {*sessiondb.__all__, "aio"}, "sessiondb.aio": set(aio.__a
 @pytest.fixture(scope="module")
 def private():
     """The private names that the rest of the package gives to methods and attributes."""
-    source = "".join(file.read_text() for file in set(PACKAGE.rglob("*.py")) - set(MODULES))
+    source = "".join(file.read_text(encoding="utf-8") for file in set(PACKAGE.rglob("*.py")) - set(MODULES))
     return set(re.findall(r"(?:^ +def |^ +async def |\bself\.)(_[a-z]\w*)", source, re.M))
 
 
@@ -55,7 +55,7 @@ def trespasses(source, private):
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: str(module.relative_to(PACKAGE / "integrations")))
 def test_integrations_use_the_public_api_alone(module, private):
-    assert list(trespasses(module.read_text(), private)) == []
+    assert list(trespasses(module.read_text(encoding="utf-8"), private)) == []
 
 
 def test_the_check_on_the_public_api_sees_each_way_around_it(private):
@@ -91,7 +91,10 @@ def test_a_missing_extra_is_named(monkeypatch, module, extra, package):
     with pytest.raises(ImportError, match=rf"'{extra}' extra") as error:
         importlib.import_module(f"sessiondb.integrations.{module}")
     assert "pip" not in str(error.value)
-    assert extra in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert (
+        extra
+        in tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
+    )
 
 
 def test_another_missing_module_is_not_blamed_on_the_extra():

@@ -412,5 +412,5 @@ def test_no_token_reaches_the_disk(connect, path):
 
 
 def test_the_page_lists_every_label():
-    listed = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/reference/secrets.md").read_text(), re.M)
+    listed = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/reference/secrets.md").read_text(encoding="utf-8"), re.M)
     assert sorted(listed) == sorted({rule.label for rule in SECRET_RULES})

@@ -11,16 +11,24 @@ import psutil
 import pytest
 
 from sessiondb import InvalidInputError, Liveness, NotFoundError, ProcessId
-from sessiondb.process import identity, linux, portable
-from tests.support import eventually, unshare
+from sessiondb.process import identity, portable
+from tests.support import WINDOWS, eventually, unshare
+from tests.support.mac import Mac
 
 ALIVE, DEAD, UNKNOWN = Liveness.ALIVE, Liveness.DEAD, Liveness.UNKNOWN
 REPORT_SELF = "import dataclasses; say(dataclasses.astuple(sessiondb.ProcessId.current())); hear()"
 
 
-@pytest.fixture(params=[linux, portable], ids=["linux", "portable"])
+needs_linux = pytest.mark.linux_only("it uses /proc, namespaces or pidfds")
+
+
+@pytest.fixture(params=["native", pytest.param("portable", marks=needs_linux), pytest.param("mac", marks=needs_linux)])
 def system(request, monkeypatch):
-    monkeypatch.setattr(identity, "platform", request.param)
+    if request.param == "portable":
+        monkeypatch.setattr(identity, "platform", portable)
+    elif request.param == "mac":
+        Mac(monkeypatch)
+    return request.param
 
 
 @pytest.mark.usefixtures("system")
@@ -37,19 +45,11 @@ class TestEverySystem:
         with pytest.raises(NotFoundError):
             ProcessId.of(child.pid)
 
-    def test_a_zombie_with_a_live_thread_lives(self, crew):
-        child = crew.ready("""
-            import ctypes
-            threading.Thread(target=lambda: (say(), hear())).start()
-            ctypes.CDLL(None).pthread_exit(0)
-        """)
-        eventually(lambda: psutil.Process(child.pid).status() == psutil.STATUS_ZOMBIE)
-        assert child.id.liveness() is ALIVE
-
-    def test_a_reused_pid_is_not_the_same_process(self):
+    def test_a_reused_pid_is_not_the_same_process(self, system):
         me = ProcessId.current()
-        assert replace(me, started=max(me.started - 100_000, 0)).liveness() is DEAD  # not before the boot
-        assert replace(me, started=me.started + 100_000).liveness() is DEAD
+        verdict = UNKNOWN if system == "portable" else DEAD  # there a step of the clock may explain it
+        assert replace(me, started=max(me.started - 100_000, 0)).liveness() is verdict  # not before the boot
+        assert replace(me, started=me.started + 100_000).liveness() is verdict
 
     @pytest.mark.parametrize("change", [
         {"started": None}, {"boot": None}, {"namespace": None}, {"host": None},
@@ -59,6 +59,7 @@ class TestEverySystem:
     def test_without_proof_a_process_is_unknown(self, dead, change):
         assert replace(dead, **change).liveness() is UNKNOWN
 
+    @pytest.mark.posix_only("Windows has no kill")
     def test_a_process_that_may_not_be_seen_is_not_dead(self, dead, monkeypatch):
         def forbidden(pid, number):
             raise PermissionError
@@ -69,9 +70,9 @@ class TestEverySystem:
     def test_only_the_very_process_is_signalled(self, crew):
         child = crew.sleeper()
         for other in (replace(child.id, started=1), replace(child.id, host="elsewhere"), ProcessId(child.pid)):
-            assert not other.signal(signal.SIGKILL)
+            assert not other.signal(signal.SIGTERM)
         assert child.id.signal(signal.SIGTERM)
-        assert child.process.wait() == -signal.SIGTERM
+        assert child.process.wait() == (signal.SIGTERM if WINDOWS else -signal.SIGTERM)
         assert not child.id.signal(signal.SIGTERM)
 
 
@@ -81,6 +82,19 @@ def test_an_impossible_pid_is_refused(pid):
         ProcessId.of(pid)
 
 
+@needs_linux
+@pytest.mark.parametrize("system", ["native", "portable"], indirect=True)
+def test_a_zombie_with_a_live_thread_lives(system, crew):
+    child = crew.ready("""
+        import ctypes
+        threading.Thread(target=lambda: (say(), hear())).start()
+        ctypes.CDLL(None).pthread_exit(0)
+    """)
+    eventually(lambda: psutil.Process(child.pid).status() == psutil.STATUS_ZOMBIE)
+    assert child.id.liveness() is ALIVE
+
+
+@needs_linux
 def test_a_thread_is_not_a_process():
     done = threading.Event()
     thread = threading.Thread(target=done.wait)
@@ -92,26 +106,24 @@ def test_a_thread_is_not_a_process():
         done.set()
 
 
+@needs_linux
 def test_a_name_that_looks_like_the_fields_after_it_is_not_misread(crew):
     child = crew.ready("open('/proc/self/comm', 'w').write(') Z 1 (x) Z'); say(); hear()")
     assert child.id.liveness() is ALIVE
 
 
+@needs_linux
 @pytest.mark.parametrize(("machine_id", "verdict"), [("0123", DEAD), ("", UNKNOWN)])
 def test_a_reboot_is_proof_only_on_a_machine_with_an_id(monkeypatch, machine_id, verdict):
+    from sessiondb.process import linux
+
     read = linux._read
     monkeypatch.setattr(linux, "_read", lambda path: machine_id if path.endswith("machine-id") else read(path))
     monkeypatch.setattr(linux, "_context", None)
     assert replace(ProcessId.current(), boot="an earlier boot").liveness() is verdict
 
 
-def test_a_start_time_that_a_clock_step_could_explain_is_unknown(monkeypatch):
-    monkeypatch.setattr(identity, "platform", portable)
-    me, hour = ProcessId.current(), 3_600_000
-    assert replace(me, started=me.started - hour, boot=str(int(me.boot) - hour)).liveness() is UNKNOWN
-    assert replace(me, started=me.started - 1000).liveness() is UNKNOWN
-
-
+@needs_linux
 @pytest.mark.parametrize("options", [("--pid", "--mount-proc"), ("--pid",), ("--time", "--boottime", "1000")])
 def test_across_namespaces_nobody_is_judged(crew, options):
     inside = crew.start(REPORT_SELF, under=unshare(*options))
@@ -120,12 +132,14 @@ def test_across_namespaces_nobody_is_judged(crew, options):
     assert judge.ask(astuple(ProcessId.current())) == "UNKNOWN"
 
 
+@needs_linux
 def test_a_proc_of_another_namespace_is_not_believed(crew):
     code = "say(sessiondb.ProcessId.current().liveness().name)"
     assert crew.start(code, under=unshare("--pid")).hear() == "UNKNOWN"
     assert crew.start(code, under=unshare("--pid", "--mount-proc")).hear() == "ALIVE"
 
 
+@needs_linux
 def test_a_process_hidden_by_hidepid_is_not_dead(crew):
     if os.geteuid() != 0:
         pytest.skip("only root can become another user")
@@ -174,6 +188,7 @@ def test_a_process_id_is_a_frozen_dataclass():
     assert astuple(Named(1, name="chrome")) == (1, None, None, None, None, "chrome")
 
 
+@needs_linux
 @pytest.mark.parametrize("missing", ["os.pidfd_open", "signal.pidfd_send_signal"])
 def test_a_signal_is_sent_on_a_build_of_python_without_pidfds(crew, monkeypatch, missing):
     monkeypatch.delattr(missing, raising=False)

@@ -37,13 +37,13 @@ def test_the_schema_pages_have_every_table_view_and_view_column(db, path):
     for kind, name in by_hand(
         path, "SELECT type, name FROM sqlite_master WHERE type <> 'index' AND name NOT LIKE 'sqlite%'"
     ):
-        [row] = re.findall(rf"^\| `{name}` .*", pages[kind].read_text(), re.M)
+        [row] = re.findall(rf"^\| `{name}` .*", pages[kind].read_text(encoding="utf-8"), re.M)
         columns = by_hand(path, "SELECT name FROM pragma_table_info(?)", name) if kind == "view" else []
         assert [column for (column,) in columns if f"`{column}`" not in row] == []
 
 
 def test_the_api_page_has_every_public_name_and_argument():
-    text = (DOCS / "reference" / "api.md").read_text()
+    text = (DOCS / "reference" / "api.md").read_text(encoding="utf-8")
     assert "`sessiondb.__version__`" in text
     for name in sessiondb.__all__:
         assert re.search(rf"\b{name}\b", text), name
@@ -61,14 +61,14 @@ def test_the_api_page_has_every_public_name_and_argument():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         file = page.parent / target if target else page
         assert file.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_readme_links_to_every_page():
-    readme = (ROOT / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page for page in PAGES[1:] if f"]({page.relative_to(ROOT).as_posix()})" not in readme] == []

@@ -83,7 +83,7 @@ class Tool:
         return [tuple(line.split("\t")) for line in self("tabs").splitlines()]
 
     def launches(self):
-        return [int(pid) for pid in (self.home / "launches").read_text().split()]
+        return [int(pid) for pid in (self.home / "launches").read_text(encoding="utf-8").split()]
 
     def survivors(self):
         """The live processes of the browsers launched here. Each browser leads a session of its own."""
@@ -208,5 +208,5 @@ def test_a_browser_that_is_missing_or_fails_is_one_line_and_leaves_the_name_free
     assert missing.stderr == "browser: Chromium was not found; install it, or set $CHROMIUM to its path\n"
     log = db.directory("default", scope="browser") / "chromium.log"
     assert failing.stderr == f"browser: Chromium did not start; see {log}\n"
-    assert log.read_text() == "out of order\n"
+    assert log.read_text(encoding="utf-8") == "out of order\n"
     assert (stored(db), db.claims()) == (None, [])

@@ -161,7 +161,7 @@ def test_an_install_from_a_git_url_works(source, tmp_path):
 
 
 def test_every_extra_that_is_for_users_has_first_steps():
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
     assert extras.keys() - {"test", "test-extras", "torture", "bench", "lint"} == FIRST_STEPS.keys()
 
 

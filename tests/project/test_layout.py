@@ -46,7 +46,7 @@ def test_no_test_file_imports_another():
     imported = {
         (file.name, node.module)
         for file in ROOT.glob("tests/**/*.py")
-        for node in ast.walk(ast.parse(file.read_text()))
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
         if isinstance(node, ast.ImportFrom) and ".test_" in (node.module or "")
     }
     assert imported == set()

@@ -250,7 +250,7 @@ def test_a_folder_in_the_place_of_the_index_is_left_alone(db, path, expected):
     (index_of(path) / "work").write_text("someone's")
     assert answers(db) == expected
     db.prune(scrub=True)
-    assert (index_of(path) / "work").read_text() == "someone's"
+    assert (index_of(path) / "work").read_text(encoding="utf-8") == "someone's"
 
 
 # Trouble during a build

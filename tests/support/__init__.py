@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 
 from sessiondb import ProcessId
@@ -29,6 +29,8 @@ def connect(**options):
     return sessiondb.connect(path, **{"auto_prune": False, **options})
 def say(value="ready"):
     os.write(1, json.dumps(value).encode() + b"\\n")
+def die():
+    os.kill(os.getpid(), 9)  # SIGKILL, or on Windows TerminateProcess
 def hear():
     return json.loads(sys.stdin.readline() or os._exit(0))
 def outcome(action):
@@ -74,15 +76,20 @@ class Child:
         self.process.wait()
 
     def make_zombie(self):
-        os.kill(self.pid, signal.SIGKILL)
-        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        """Kill it, and keep what the system keeps until the parent has looked: a zombie, or on Windows a handle."""
+        self.process.kill()
+        if WINDOWS:
+            self.process.wait()
+        else:
+            eventually(lambda: psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
 
     def stop(self):
-        os.kill(self.pid, signal.SIGSTOP)
-        os.waitpid(self.pid, os.WUNTRACED)
+        psutil.Process(self.pid).suspend()
+        if not WINDOWS:
+            os.waitpid(self.pid, os.WUNTRACED)
 
     def resume(self):
-        os.kill(self.pid, signal.SIGCONT)
+        psutil.Process(self.pid).resume()
 
     def finish(self):
         assert self.process.wait() == 0
@@ -170,6 +177,8 @@ def bytes_on_disk(*paths):
     """Read by another process, since closing a database's file here would drop this one's locks on it."""
     files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
     present = [file for file in files if file.is_file()]
+    if WINDOWS:  # where a lock belongs to one handle, and a locked byte cannot be read
+        return b"".join(file.read_bytes() for file in present if not file.name.endswith("-shm") and file.stat().st_size)
     return subprocess.run(["cat", os.devnull, *present], capture_output=True, check=True).stdout
 
 

@@ -74,7 +74,7 @@ class Server:
         self.process.wait()
 
     def is_up(self):
-        assert self.process.poll() is None, (self.folder / "log").read_text()
+        assert self.process.poll() is None, (self.folder / "log").read_text(encoding="utf-8")
         try:
             return self.sql("SELECT true")
         except psycopg.OperationalError:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from sessiondb.core.claims import Claims
-from sessiondb.core.directories import Directories
+from sessiondb.core.directories import Directories, is_in_use
 from sessiondb.core.history import garbage
 from sessiondb.core.labelling import PINNED
 from sessiondb.core.prune import room
@@ -182,7 +182,7 @@ class Sweep:
 
         def delete(tx: Transaction, judged: tuple[Name, str, int]) -> bool:
             name, path, change = judged
-            still = is_unused(tx, name) and self._folders.is_unchanged(path, change)
+            still = is_unused(tx, name) and self._folders.is_unchanged(path, change) and not is_in_use(path)
             return still and self._folders.path(tx, name) == path and (self._dry_run or self._folders.delete(tx, name))
 
         def unused(tx: Transaction) -> list[tuple[Name, str]]:

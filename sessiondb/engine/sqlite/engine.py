@@ -158,16 +158,15 @@ class SqliteEngine(Engine):
         self.closed = True
         if self._presence:
             self._presence.close()
-        self.close_idle()
+        with always(self.file.gate.close):
+            self.close_idle()
 
     def close_idle(self) -> None:
         """Close the connections that are not in use, inside the gate if that is soon free."""
         has_wal = self.file.pool.has_writer() or os.path.exists(self.location + "-wal")
         if self.file.inode is not None and not self.settings.readonly and has_wal:
             with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_TIMEOUT) as deadline:
-                with contextlib.suppress(SessionDBError):
-                    self.file.close_idle(deadline)
-                self.file.gate.close_files()
+                self.file.close_idle(deadline)
         self.file.pool.close_idle(in_gate=False)
 
     def enter_gate(self, caller: Caller, deadline: float) -> None:
@@ -224,6 +223,7 @@ class SqliteEngine(Engine):
                 yield
         except BaseException:
             self.file.pool.close_idle(in_gate=False)
+            self.file.gate.close()
             raise
         _open_engines.add(self)
 

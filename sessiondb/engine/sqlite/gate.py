@@ -8,7 +8,9 @@ The gate is a lock on `<database>-gate`. On the way to it a writer holds the loc
 that has just left cannot keep slipping in ahead of one that waits. Both names and this order are part of the format.
 """
 
+import contextlib
 import os
+import sys
 import threading
 import time
 import weakref
@@ -24,7 +26,7 @@ SUFFIX = "-gate"
 # That also cuts a running turn short, so a writer first waits twice as long as the queue last took.
 _FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 
-_GREENLET_POLL = 0.002
+_POLL = 0.002
 
 _let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
 _writers_by_path: "weakref.WeakValueDictionary[str, FairLock]" = weakref.WeakValueDictionary()
@@ -39,6 +41,9 @@ class Gate(atfork.Hooks):
         """If `database` is a side file, the lock files take the access of its `store`."""
         self._database, self._store = database, store or database
         self._files: _LockFiles | None = None
+        self._mutex = Mutex()
+        self._users: set[callers.Caller] = set()  # between `enter` and `leave`
+        self._closed = False
         self._last_wait = 0.0  # the last one that went through the queue to its end
         self.pace = pace
         self.sync_has_failed = False  # in any process, as of entering; see wal.py
@@ -47,6 +52,8 @@ class Gate(atfork.Hooks):
         super().__init__()
 
     def enter(self, caller: callers.Caller, deadline: float) -> bool:
+        with self._mutex:
+            self._users.add(caller)
         if not self.writers.acquire(caller, deadline):
             return False
         try:
@@ -54,7 +61,7 @@ class Gate(atfork.Hooks):
                 if held.gate.is_current():  # else its lock excludes nobody
                     self.sync_has_failed = os.lseek(held.gate.fd, 0, os.SEEK_END) > 0
                     return True
-                self.close_files()
+                self._close_files()
         except OSError as error:
             raise files.failure(f"lock {self._database!r}", error) from error
         return False
@@ -64,20 +71,33 @@ class Gate(atfork.Hooks):
             self._unlock()
             self.pace.depart()
         self.writers.release(caller)
+        self._users.discard(caller)
+        if self._closed:
+            self.close()
 
-    def close_files(self) -> None:
-        """Call inside the gate. They are opened again when needed."""
-        self._unlock()
-        if self._waiter:
-            self._waiter.stop()
-        self._files = self._waiter = None
+    def close(self) -> None:
+        """From now on its files are open only while it is in use. Windows cannot delete a file that is open."""
+        self._closed = True
+        with self._mutex:
+            if not self._users:
+                self._close_files()
 
     def after_fork(self) -> None:
         self._files = self._waiter = None
+        self._mutex, self._users = Mutex(), set()
 
     def __del__(self) -> None:
         if self._waiter:
             self._waiter.stop()
+
+    def _close_files(self) -> None:
+        self._unlock()
+        own, waiter, self._files, self._waiter = self._files, self._waiter, None, None
+        if waiter:
+            waiter.stop()
+            waiter.join()
+        if own:
+            own.close()
 
     def _lock(self, deadline: float) -> "_LockFiles | None":
         own = self._files = self._files or _LockFiles(self._database, self._store)
@@ -136,6 +156,10 @@ class _LockFiles:
             file_locks.unlock(self.queue.fd)
         file_locks.unlock(self.gate.fd)
 
+    def close(self) -> None:
+        self.gate.close()
+        self.queue.close()
+
 
 class _Waiter:
     """A thread that blocks on the gate for another, as a kernel lock has no timeout and polling is slow.
@@ -151,8 +175,9 @@ class _Waiter:
         self._head_start = 0.0
         self._error: OSError | None = None
         self._started_from = threading.get_native_id()
+        self._thread = threading.Thread(target=self._run, name="sessiondb-gate", daemon=True)
         try:
-            threading.Thread(target=self._run, name="sessiondb-gate", daemon=True).start()
+            self._thread.start()
         except RuntimeError:
             self._stopped = True  # no new threads, as at exit: the caller's own tries remain
 
@@ -179,6 +204,13 @@ class _Waiter:
         self._stopped = True
         self._asked.set()
 
+    def join(self) -> None:
+        """After `stop`. Only on Windows is it sure to end soon, and only there need its files be closed by then."""
+        if sys.platform == "win32":
+            with contextlib.suppress(RuntimeError):  # it never started
+                self._thread.join()
+            self.files.close()
+
     def _run(self) -> None:
         while not self._stopped:
             self._asked.wait()
@@ -196,12 +228,13 @@ class _Waiter:
                 self._answered.set()
 
     def _lock(self, fd: int) -> None:
-        if threading.get_native_id() != self._started_from:
+        # Under gevent this thread is a greenlet. Blocking would stop all the others, the one with the deadline too.
+        # On Windows it would keep the file open for as long as another process has the lock.
+        if sys.platform != "win32" and threading.get_native_id() != self._started_from:
             file_locks.lock(fd)
             return
-        # Under gevent this thread is a greenlet. Blocking would stop all the others, the one with the deadline too.
         while not self._stopped and not file_locks.try_lock(fd):
-            time.sleep(_GREENLET_POLL)
+            time.sleep(_POLL)
 
     def _take_gate(self) -> None:
         self._lock(self.files.gate.fd)

@@ -97,7 +97,7 @@ class IndexFile:
     @contextmanager
     def _in_gate(self) -> Steps[None]:
         gate, caller = Gate(self._path, Pace(overlaps=False), self._engine.location), callers.current()
-        with always(lambda: gate.leave(caller)):
+        with always(gate.close), always(lambda: gate.leave(caller)):
             with failing_as_index():
                 if not gate.enter(caller, self._engine.deadline()):
                     raise UnusableIndex("another search kept the index for longer than the timeout")

@@ -104,7 +104,12 @@ class Wal(atfork.Hooks):
     def _record_failed_sync(self) -> None:
         # As the size of a file that every writer looks at anyway, and that takes no space on a full disk.
         with contextlib.suppress(OSError):
-            os.truncate(self._gate, 1)
+            if sys.platform == "win32":  # where that would write the first byte, whose lock forbids it
+                with open(self._gate, "r+b", buffering=0) as file:
+                    file.seek(1)
+                    file.write(b"\0")
+            else:
+                os.truncate(self._gate, 1)
 
     def _require_agreement(self) -> None:
         deadline = time.monotonic() + _DISAGREEMENT_TIMEOUT

@@ -57,7 +57,7 @@ def import_files(
     """
     if format is not None and format not in NAMES:
         raise InvalidInputError(f"format must be one of {', '.join(NAMES)}, or None to detect it")
-    run = Run(arguments.scope(scope), bool(update), local_pids)
+    run = Run(db._scope(scope), bool(update), local_pids)
     given = [arguments.path(path, "a path to import") for path in paths]
     plan = [(path, list(_find(path))) for path in given]
     meter = Meter(progress, sum(found.size for _, files in plan for found in files))

@@ -29,7 +29,7 @@ from sessiondb.formats.importing.parsing import OnRead
 from sessiondb.formats.report import BadInput, Existing, ImportReport, Problem, Updated
 from sessiondb.policy.policies import InForce
 from sessiondb.process import ProcessId
-from sessiondb.process.identity import NEVER_STARTED
+from sessiondb.process.liveness import NEVER_STARTED
 from sessiondb.records import Name, to_datetime
 from sessiondb.rows import sessions
 from sessiondb.rows.sessions import SessionRow

@@ -3,8 +3,9 @@
 import sys
 
 if sys.platform == "win32":
-    from sessiondb.system.file_locks.windows import lock, try_lock, unlock
+    from sessiondb.system.file_locks.windows import try_lock, unlock
 else:
-    from sessiondb.system.file_locks.posix import lock, try_lock, unlock
+    from sessiondb.system.file_locks.posix import lock as lock
+    from sessiondb.system.file_locks.posix import try_lock, unlock
 
-__all__ = ["lock", "try_lock", "unlock"]
+__all__ = ["try_lock", "unlock"]

@@ -1,4 +1,4 @@
-"""Locks on a file's first byte on Windows. msvcrt's own can only poll, so these call LockFileEx."""
+"""Locks on a file's first byte on Windows. They are mandatory: nobody else can read or write that byte."""
 
 import ctypes
 import msvcrt
@@ -14,10 +14,6 @@ _Overlapped = ctypes.c_uint64 * 4  # all zero: offset 0, no event
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.LockFileEx.argtypes = [wintypes.HANDLE, *[wintypes.DWORD] * 4, wintypes.LPVOID]
 _kernel.UnlockFileEx.argtypes = [wintypes.HANDLE, *[wintypes.DWORD] * 3, wintypes.LPVOID]
-
-
-def lock(fd: int) -> None:
-    _succeeded(_kernel.LockFileEx(msvcrt.get_osfhandle(fd), _EXCLUSIVE, 0, 1, 0, _Overlapped()))
 
 
 def try_lock(fd: int) -> bool:

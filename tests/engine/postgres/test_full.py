@@ -59,7 +59,7 @@ def full(small, connect, limit):
 
 
 def refusals(server):
-    return (server.folder / "log").read_text().count("FATAL")
+    return (server.folder / "log").read_text(encoding="utf-8").count("FATAL")
 
 
 def test_a_call_that_found_no_room_gets_the_connection_that_another_is_done_with(small, full):

@@ -46,7 +46,7 @@ def traced(crew, tmp_path, code):
     log = tmp_path / "calls"
     calls = "trace=fsync,fdatasync,pwrite64,write"
     crew.start(code, under=(need("strace"), "-f", "-y", "-o", log, "-e", calls)).finish()
-    return log.read_text().splitlines()
+    return log.read_text(encoding="utf-8").splitlines()
 
 
 @pytest.mark.parametrize(("durability", "synced"), [("full", True), ("group", True), ("normal", False)])

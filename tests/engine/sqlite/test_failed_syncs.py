@@ -22,7 +22,7 @@ def test_a_write_that_found_its_row_already_there_syncs_it(connect, db, crew, tm
     strace = need("strace"), "-y", "-o", tmp_path / "calls", "-e", "trace=fdatasync,write"
     program = "db = connect(durability=args[0]); say(); db.create('a', exist_ok=True); say()"
     crew.start(program, durability, under=strace).finish()
-    assert re.search(r"fdatasync\(\d+<[^>]*-wal>", (tmp_path / "calls").read_text().split("ready")[1])
+    assert re.search(r"fdatasync\(\d+<[^>]*-wal>", (tmp_path / "calls").read_text(encoding="utf-8").split("ready")[1])
 
 
 @pytest.mark.parametrize("durability", ["full", "group"])
@@ -42,7 +42,7 @@ def test_a_group_write_syncs_once_after_leaving_the_gate_and_before_it_returns(d
     db.create("so that the log has begun")
     strace = need("strace"), "-y", "-o", tmp_path / "calls", "-e", "trace=fdatasync,flock,write"
     crew.start(f"db = connect(durability='group'); say()\n{write}\nsay()", under=strace).finish()
-    calls = (tmp_path / "calls").read_text().split("ready")[1]
+    calls = (tmp_path / "calls").read_text(encoding="utf-8").split("ready")[1]
     assert re.findall(r"-gate>, (LOCK_..)|(fdatasync)", calls) == [("LOCK_EX", ""), ("LOCK_UN", ""), ("", "fdatasync")]
 
 

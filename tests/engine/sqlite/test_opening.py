@@ -337,7 +337,7 @@ def test_a_backup_never_overwrites(db, path, tmp_path):
     for target in (tmp_path / "precious", path, tmp_path):
         with pytest.raises(ExistsError):
             db.backup(target)
-    assert (tmp_path / "precious").read_text() == "work"
+    assert (tmp_path / "precious").read_text(encoding="utf-8") == "work"
 
 
 def test_reading_a_backup_or_pruning_it_read_only_leaves_its_bytes(db, connect, tmp_path):
