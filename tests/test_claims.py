@@ -162,6 +162,7 @@ def test_a_stopped_holder_keeps_its_claim_whatever_the_clock_says(connect, crew,
     assert holder.ask() == "ok"
 
 
+@pytest.mark.linux_only("it uses namespaces")
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("options", [("--pid", "--mount-proc"), ("--pid",), ("--time", "--boottime", "1000")])
 def test_a_holder_in_a_container_lives_and_dies_with_it(db, crew, options):
@@ -173,12 +174,14 @@ def test_a_holder_in_a_container_lives_and_dies_with_it(db, crew, options):
         session.pages["p"] = "taken"
 
 
+@pytest.mark.linux_only("it uses namespaces")
 def test_a_container_cannot_take_the_claim_of_a_holder_it_cannot_see(db, crew):
     with db.open("a", create=True):
         code = "db = connect(); say([outcome(lambda: db.open('a')), db.prune().claims])"
         assert crew.start(code, under=unshare("--pid", "--mount-proc")).hear() == ["ClaimedError", []]
 
 
+@pytest.mark.linux_only("only Linux has presence locks")
 @pytest.mark.sqlite_only
 def test_exec_ends_a_claim(db, crew):
     holder = crew.ready("""
@@ -228,6 +231,7 @@ def test_a_dropped_claim_is_not_listed_while_its_row_is_being_removed(db, crew, 
     assert db.claims() == []
 
 
+@pytest.mark.linux_only("only Linux has presence locks")
 @pytest.mark.sqlite_only
 def test_a_claim_ends_even_if_the_store_cannot_be_written(db, crew, connect):
     other = connect(timeout=0.05)
@@ -251,6 +255,7 @@ def test_a_claim_without_a_mark_ends_for_others_once_the_store_can_be_written(db
     assert db.delete("a")
 
 
+@pytest.mark.linux_only("only Linux has presence locks")
 def test_a_deleted_presence_file_does_not_make_the_living_look_dead(db, crew, path):
     holder = crew.ready(HOLDER)
     db.claim("b").release()

@@ -312,6 +312,7 @@ def test_a_label_from_another_process_reaches_the_holder_of_the_claim(db, crew):
     assert agent.hear() == "enough"
 
 
+@pytest.mark.posix_only("Windows sends no signal to one process")
 @pytest.mark.parametrize("call", ["chat.wait()", "next(chat.follow())"])
 def test_ctrl_c_ends_a_wait_and_the_store_still_works(chat, crew, call):
     child = crew.ready(f"""

@@ -1,11 +1,10 @@
 """Input past a limit is refused with our error, in a process with too little memory and processor time to expand it."""
 
 import re
-import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+pytestmark = pytest.mark.linux_only("only Linux enforces RLIMIT_AS")
 
 CAPPED = """
 import resource

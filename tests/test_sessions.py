@@ -35,6 +35,7 @@ def test_scopes_are_matched_exactly(db):
     assert db.latest(scope="/") is None
 
 
+@pytest.mark.posix_only("Windows makes links only with a privilege")
 def test_a_path_scope_is_resolved_and_a_str_is_not(db, tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "link").symlink_to("real")
@@ -354,6 +355,7 @@ def test_modify_does_not_warn_of_the_data_itself_or_a_new_dict(db, fn):
     assert session.data == fn({"opts": {"x": 1}})
 
 
+@pytest.mark.linux_only("elsewhere a name must be Unicode")
 def test_every_real_path_gives_a_scope_of_its_own(db, tmp_path):
     deep = tmp_path.joinpath(*["d" * 200] * 11)
     names = [b"r\xe9colte", b"r\xe8colte", b"r%E9colte", "récolte".encode(), b"r\\xe9colte", b"r?colte"]

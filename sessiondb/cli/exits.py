@@ -51,7 +51,7 @@ def explain(error: BaseException) -> Failure:
             return error
         case KeyboardInterrupt():
             return Failure("interrupted", Status.INTERRUPTED)
-        case OSError() if isinstance(error, BrokenPipeError) or _is_closed_pipe_on_windows(error):
+        case OSError() if is_closed_pipe(error):
             return Failure("the output was cut short, because its reader closed the pipe", Status.BROKEN_PIPE)
         case OSError(errno=errno.EMFILE | errno.ENFILE):  # as when a module is imported
             return Failure(f"no file descriptors are left: {error.strerror}; raise the limit (ulimit -n)")
@@ -62,5 +62,6 @@ def explain(error: BaseException) -> Failure:
     return Failure(f"unexpected {error!r}; `python -X dev -m sessiondb` shows where, for a bug report")
 
 
-def _is_closed_pipe_on_windows(error: OSError) -> bool:
-    return sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+def is_closed_pipe(error: OSError) -> bool:
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    return on_windows or isinstance(error, BrokenPipeError)

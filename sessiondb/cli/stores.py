@@ -90,7 +90,8 @@ def scope_hint(db: Store, scope: str | None) -> str | None:
     with contextlib.suppress(InvalidInputError, OSError):  # it is no path, or the working directory has gone
         real = db._scope(pathlib.Path(os.path.expanduser(scope)))
         if db.list(scope=real, limit=1):
-            return f"hint: scope {scope!r} has no sessions, but its real path has; pass --scope {real!r}"
+            quoted = f'"{real}"' if os.name == "nt" else repr(real)
+            return f"hint: scope {scope!r} has no sessions, but its real path has; pass --scope {quoted}"
     return None
 
 

@@ -14,7 +14,7 @@ import click
 
 from sessiondb import InvalidInputError, StorageError, Store
 from sessiondb.cli import options, output, stores, words
-from sessiondb.cli.exits import Failure, Status
+from sessiondb.cli.exits import Failure, Status, is_closed_pipe
 
 if TYPE_CHECKING:
     from sessiondb.formats import ImportReport
@@ -184,7 +184,7 @@ def _destination(file: str | None, force: bool, db: Store) -> Iterator[str | Bin
     try:
         yield cast(BinaryIO, _JsonAsAscii()) if sys.stdout.isatty() else sys.stdout.buffer
     except StorageError as error:
-        if isinstance(error.__cause__, BrokenPipeError):  # it has an exit status of its own
+        if isinstance(error.__cause__, OSError) and is_closed_pipe(error.__cause__):  # it has an exit status of its own
             raise error.__cause__ from None
         raise
 

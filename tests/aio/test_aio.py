@@ -317,6 +317,7 @@ async def test_cancellation_at_random_points_leaves_no_claim_lock_or_half_write(
     assert cancelled > 20 and len(acknowledged) > 5
 
 
+@pytest.mark.posix_only("Windows cannot fork")
 def test_a_store_serves_one_loop_after_another_and_a_forked_child(db, crew):
     parent = crew.start("""
         import asyncio, warnings, sessiondb.aio

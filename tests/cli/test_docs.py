@@ -58,6 +58,7 @@ def test_the_manual_lists_exactly_the_exit_statuses():
     assert [int(n) for n in re.findall(r"^\| (\d+) ", SECTIONS["Exit statuses"], flags=re.MULTILINE)] == list(Status)
 
 
+@pytest.mark.posix_only("it uses a POSIX shell")
 def test_the_examples_print_what_the_manual_says(path, tmp_path):
     (program := tmp_path / "sessiondb").write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
     program.chmod(0o700)

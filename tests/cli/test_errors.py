@@ -100,13 +100,13 @@ def test_a_broken_pipe_is_one_line_and_status_141(path, db, arguments):
         assert "closed the pipe" in spawn(path, *arguments, stdout=pipe).error(141)
 
 
+@pytest.mark.linux_only("it uses a shell and /dev/full")
 @pytest.mark.parametrize("redirection", [">&-", ">/dev/full"])
 def test_output_that_cannot_be_written_is_a_failure(path, db, redirection):
-    if redirection == ">/dev/full" and not os.path.exists("/dev/full"):
-        pytest.skip("this system has no /dev/full")
     assert "cannot write the output" in spawn(path, "list", under=shell(f'"$@" {redirection}')).error(1)
 
 
+@pytest.mark.posix_only("it uses a POSIX shell")
 def test_with_stderr_closed_the_status_still_tells(path):
     assert spawn(path, "list", under=shell('"$@" 2>&-')) == (3, "", "")
 

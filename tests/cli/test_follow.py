@@ -21,8 +21,7 @@ def follower(crew, target, monkeypatch):
 
     def start(*options):
         command = [*COMMAND, "--db", target, "show", "chat", "--follow", *options]
-        interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-        return crew.command(command, stderr=subprocess.STDOUT, **interruptible).process
+        return crew.command(command, stderr=subprocess.STDOUT).process
 
     return start
 
@@ -59,7 +58,14 @@ def test_nothing_is_missed_while_the_start_waits_for_a_slow_reader(db, follower)
     assert json.loads(lines[-1]).keys() == {"id", "parent", "kind", "data", "created_at", "encoding"}
 
 
-@pytest.mark.parametrize(("end", "status"), [("Ctrl-C", 130), ("deleted", 3), ("closed pipe", 141)])
+@pytest.mark.parametrize(
+    ("end", "status"),
+    [
+        pytest.param("Ctrl-C", 130, marks=pytest.mark.posix_only("Windows sends no signal to one process")),
+        ("deleted", 3),
+        pytest.param("closed pipe", 141, marks=pytest.mark.posix_only("Windows tells only at the next write")),
+    ],
+)
 def test_an_idle_follower_ends_with_one_line(db, follower, end, status):
     db.create("chat").append(user("one"))
     read_to(process := follower(), "one")

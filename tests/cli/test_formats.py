@@ -4,13 +4,12 @@ import json
 import os
 import re
 import shutil
-import stat
 
 import pytest
 
 import sessiondb
 from sessiondb import Liveness, NotFoundError
-from tests.support import ROOT, by_hand
+from tests.support import ROOT, by_hand, has_mode
 from tests.support.cli import call, shell, spawn
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -249,9 +248,10 @@ def test_a_file_is_private_and_is_replaced_only_by_force(path, chat, tmp_path, c
     assert file.read_text(encoding="utf-8") == "mine"
     assert call(path, *command, "-o", file, "--force") == (0, "", "")
     assert chat.uid in file.read_text(encoding="utf-8")
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert has_mode(file, 0o600)
 
 
+@pytest.mark.posix_only("Windows has no FIFOs or ordinary links")
 @WRITERS
 def test_not_even_force_writes_one_of_the_stores_own_files(path, db, chat, tmp_path, command):
     db.directory("chat")
@@ -271,6 +271,7 @@ def test_not_even_force_writes_one_of_the_stores_own_files(path, db, chat, tmp_p
     assert call(path, *command, "-o", f"{path}-export.json").status == 0
 
 
+@pytest.mark.posix_only("Windows has no FIFOs or ordinary links")
 @WRITERS
 def test_force_replaces_no_pipe_folder_or_link(path, chat, tmp_path, command):
     os.mkfifo(pipe := tmp_path / "pipe")
@@ -281,5 +282,6 @@ def test_force_replaces_no_pipe_folder_or_link(path, chat, tmp_path, command):
     assert pipe.is_fifo() and link.is_symlink() and (tmp_path / "real").is_file()
 
 
+@pytest.mark.posix_only("it uses a POSIX shell")
 def test_a_dump_that_cannot_be_written_is_a_failure(path, chat):
     assert "cannot write the output" in spawn(path, "dump", under=shell('"$@" >&-')).error(1)

@@ -135,6 +135,7 @@ def test_a_title_gets_room_before_a_uuid_but_not_before_a_chosen_id(path, db):
     assert "fix-the-login-redirect" in on_terminal(path, "list", width=120)
 
 
+@pytest.mark.posix_only("Windows makes links only with a privilege")
 def test_a_scope_with_no_sessions_gets_a_hint_if_its_real_path_has_some(path, db, tmp_path, monkeypatch):
     (real := tmp_path / "real").mkdir()
     (tmp_path / "link").symlink_to(real)

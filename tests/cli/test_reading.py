@@ -163,6 +163,7 @@ def test_stored_text_cannot_send_control_sequences(path, db, dead, form):
     assert call(path, "list", "--json").json[0]["data"] == session.data
 
 
+@pytest.mark.posix_only("Windows has no pseudo-terminals")
 def test_a_terminal_gets_colour_but_no_markup_emoji_or_stored_controls(path, db, crew):
     id = "[blink]:smile:[/]" + "x" * 100
     db.create(id + "\x1b[5m", owner=os.getpid())

@@ -9,8 +9,10 @@ import sys
 import pytest
 
 from sessiondb import Liveness, ProcessId
-from tests.support import PRELUDE, eventually, ids
+from tests.support import KILLED, PRELUDE, eventually, ids
 from tests.support.cli import COMMAND, shell, spawn
+
+pytestmark = pytest.mark.posix_only("they use a POSIX shell and signals")
 
 # Says its pid, and lives until its input ends.
 WAITER = ("sh", "-c", "echo $$; exec cat")
@@ -124,7 +126,7 @@ def test_without_a_usable_store_the_command_is_not_run(tmp_path):
 @pytest.mark.parametrize(
     ("mishap", "status"),
     [
-        ("die()", -signal.SIGKILL),
+        ("die()", KILLED),
         ("(_ for _ in ()).throw(sessiondb.StorageError())", 125),
     ],
     ids=["killed", "failed"],
@@ -236,7 +238,7 @@ def test_ctrl_c_at_a_terminal_reaches_the_command_once(start, in_run, in_command
         assert end(run) == 0
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.linux_only("it reads /proc")
 @pytest.mark.parametrize("ignored", [(), ("SIGHUP", "SIGINT", "SIGCHLD")])
 def test_the_command_inherits_the_signals_that_it_would_without_run(path, db, ignored):
     def inherit():

@@ -108,6 +108,7 @@ def test_bad_json_is_refused_with_its_place(path, db, command, content, cause):
     assert [(session.id, session.revision) for session in db.list()] == [("a", 1)]
 
 
+@pytest.mark.posix_only("it uses a POSIX shell")
 def test_standard_input_is_bounded_and_never_a_silent_wait(path, db):
     db.create("a")
     assert "larger than 64 MiB" in spawn(path, "append", "a", under=shell('"$@" </dev/zero')).error(2)
@@ -126,6 +127,7 @@ def test_a_claimed_or_ended_session_is_not_written(path, db, dead, command):
     assert [session.revision for session in db.list(dead=True)] == [1, 1]
 
 
+@pytest.mark.posix_only("it uses a POSIX shell")
 def test_a_child_of_run_reaches_its_own_session_without_naming_the_scope(path, db):
     namesake, log = db.create("1"), db.create("log")
     script = f"""set -e; s() {{ {shlex.join(COMMAND)} "$@"; }}

@@ -114,6 +114,7 @@ def test_it_neither_waits_for_a_writer_nor_prunes(path, db, crew, dead):
     assert db.get("over", dead=True)
 
 
+@pytest.mark.linux_only("it uses setpriv")
 def test_it_scans_where_it_cannot_write(path, db):
     need("setpriv")
     chat(db, "a", "plum")

@@ -27,7 +27,7 @@ def test_delete_refuses_a_claimed_session_and_names_the_holder(path, db):
 def test_prune_says_what_went_and_what_it_kept_as_unknown(path, db, dead, crew):
     db.create("gone", scope="s", owner=dead), db.create("far", owner=ProcessId(1)), db.create("plain")
     crew.ready("db = connect(); held = db.claim('lost'), db.claim('unseen'); say(); hear()").kill()
-    by_hand(path, "UPDATE claims SET holder_host = 'far', presence_inode = '0' WHERE id = 'unseen'")
+    by_hand(path, "UPDATE claims SET holder_host = 'far', presence_inode = '0', presence_byte = 0 WHERE id = 'unseen'")
     planned = call(path, "prune", "--dry-run").out.splitlines()
     done = call(path, "prune").out.splitlines()
     assert done == [
@@ -72,6 +72,7 @@ def test_a_large_file_is_scrubbed_only_when_asked_and_prune_says_which(path, db,
     assert b"swordfish" not in bytes_on_disk(path.parent)
 
 
+@pytest.mark.posix_only("Windows sends no signal to one process")
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_watch_reports_each_death_and_ends_cleanly(path, db, crew, ending):
     owner = crew.sleeper()
@@ -85,6 +86,7 @@ def test_watch_reports_each_death_and_ends_cleanly(path, db, crew, ending):
     watch.finish()
 
 
+@pytest.mark.posix_only("Windows sends no signal to one process")
 def test_watch_does_not_sleep_through_a_signal(path, db, crew):
     watch = crew.command([*COMMAND, "--db", path, "prune", "--json", "--watch", "3600"])
     watch.hear()

@@ -1,11 +1,10 @@
 import os
 import shutil
-import stat
 
 import pytest
 
 from sessiondb import ClaimedError, InvalidInputError, StorageError
-from tests.support import unshare
+from tests.support import has_mode, unshare
 
 pytestmark = pytest.mark.every_engine
 
@@ -22,7 +21,7 @@ def test_each_name_has_a_private_folder_inside_the_stores(db, path):
     folders = [db.directory(id, scope=scope) for scope, id in names]
     assert len({str(folder).lower() for folder in folders}) == len(names)
     assert {folder.resolve().parent for folder in folders} == {path.resolve().with_name("state.db-files")}
-    assert {stat.S_IMODE(folder.stat().st_mode) for folder in [*folders, folders[0].parent]} == {0o700}
+    assert all(has_mode(folder, 0o700) for folder in [*folders, folders[0].parent])
     assert db.directory("a") == folders[0]
 
 
@@ -68,6 +67,7 @@ def test_asking_for_a_temporary_directory_again_keeps_it(db, clock):
     assert db.prune().directories == 0
 
 
+@pytest.mark.posix_only("Windows makes links only with a privilege")
 def test_links_are_never_followed(db, clock, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
@@ -84,6 +84,7 @@ def test_links_are_never_followed(db, clock, tmp_path):
     assert os.listdir(outside) == ["work"]
 
 
+@pytest.mark.posix_only("Windows makes links only with a privilege")
 def test_a_files_folder_replaced_by_a_link_is_left_alone(db, clock, tmp_path):
     folder = db.directory("a", temporary=True)
     shutil.move(folder.parent, tmp_path / "moved")
@@ -118,6 +119,7 @@ def test_a_directory_goes_only_if_its_deletion_commits(db, crew):
     assert os.listdir(db.directory("a")) == ["work"]
 
 
+@pytest.mark.linux_only("it uses namespaces")
 def test_read_only_folders_inside_are_removed_too(db, crew):
     folder = db.directory("a")
     (folder / "locked" / "deeper").mkdir(parents=True)

@@ -1,5 +1,6 @@
 import itertools
 import logging
+import multiprocessing
 import os
 import sys
 import threading
@@ -369,7 +370,14 @@ def test_autosave_logs_and_retries_and_raises_on_close(db, path, caplog):
     assert draft.dirty
 
 
-@pytest.mark.parametrize("ending", ["db.close()", "pass", "os.fork() and os.wait()"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "db.close()",
+        "pass",
+        pytest.param("os.fork() and os.wait()", marks=pytest.mark.posix_only("Windows cannot fork")),
+    ],
+)
 def test_an_autosaving_draft_is_saved_once_when_its_store_or_program_ends(db, crew, ending):
     crew.start(f"""
         import warnings; warnings.simplefilter("ignore")
@@ -408,7 +416,10 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     ("method", "loaded"),
-    [*itertools.product(["fork", "forkserver", "spawn"], ["by the target", "by a thread"]), ("spawn", "on import")],
+    [
+        *itertools.product(multiprocessing.get_all_start_methods(), ["by the target", "by a thread"]),
+        ("spawn", "on import"),
+    ],
 )
 def test_autosave_saves_when_a_multiprocessing_child_ends(db, crew, target, tmp_path, method, loaded):
     (tmp_path / "program.py").write_text(IN_A_CHILD)

@@ -12,7 +12,7 @@ from sessiondb.engine.versions import HEAD
 from tests.support import ROOT, by_hand, ids
 from tests.support.releases import first_release
 
-pytestmark = pytest.mark.every_engine
+pytestmark = [pytest.mark.every_engine, pytest.mark.posix_only("the first release could not write on Windows")]
 
 VIEWS = ("v_sessions", "v_pages", "v_entries", "v_claims")
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 
 from sessiondb.engine import migrate, schema, versions
-from tests.support import ROOT, by_hand, ids, need
+from tests.support import KILLED, ROOT, by_hand, has_mode, ids, need
 
 # A future release: this checkout, and one more revision.
 NEXT_RELEASE = """
@@ -117,7 +117,7 @@ def test_an_older_schema_is_migrated_once_after_a_backup(db, connect, path, next
     assert by_hand(path, "SELECT * FROM added") == [(1,)]
     [backup] = path.parent.glob("*.backup")
     assert connect(backup, migrate=False).get("a").pages["p"] == 1
-    assert backup.stat().st_mode & 0o777 == 0o640
+    assert has_mode(backup, 0o640)
 
 
 @pytest.mark.parametrize(("failure", "heard"), [
@@ -137,7 +137,7 @@ def test_a_migration_that_fails_changes_nothing(db, path, next_release, failure,
 def test_a_backup_cut_short_by_a_kill_is_cleared_by_the_next_migration(db, path, next_release):
     db.create("a")
     die = "sys.addaudithook(lambda event, _: event == 'os.link' and os.kill(os.getpid(), 9))"
-    assert next_release("pass", f"{die}; connect()").process.wait() == -9
+    assert next_release("pass", f"{die}; connect()").process.wait() == KILLED
     assert list(path.parent.glob("*.partial"))
     next_release("pass", "connect()").finish()
     assert (list(path.parent.glob("*.partial*")), len(list(path.parent.glob("*.backup")))) == ([], 1)

@@ -8,7 +8,7 @@ import pytest
 
 from sessiondb import BusyError, ClaimedError, ConflictError, ExistsError, InvalidInputError, NotFoundError
 from sessiondb.rows import sessions
-from tests.support import ids
+from tests.support import WINDOWS, ids
 
 pytestmark = pytest.mark.every_engine
 
@@ -124,8 +124,9 @@ def test_a_handle_that_saw_rolled_back_writes_does_not_mistake_later_ones_for_th
 
 
 def test_what_would_wait_inside_a_transaction_fails_at_once(connect, path):
-    alias = path.parent.with_name("alias.db")
-    alias.symlink_to(path)
+    alias = path.parent / ".." / path.parent.name / path.name
+    if not WINDOWS:
+        (alias := path.parent.with_name("alias.db")).symlink_to(path)
     db, other = connect(timeout=FOREVER), connect(alias, timeout=FOREVER)
     with other.claim("held"), db.transaction():
         with pytest.raises(ClaimedError):

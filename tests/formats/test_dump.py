@@ -1,7 +1,6 @@
 import io
 import json
 import os
-import stat
 import tracemalloc
 from datetime import UTC, datetime
 
@@ -13,7 +12,7 @@ import sessiondb
 from sessiondb import Liveness, ProcessId
 from sessiondb.formats import dump, export_session, import_files, restore
 from sessiondb.formats.dumps.dumping import write_session
-from tests.support import by_hand, ids
+from tests.support import by_hand, has_mode, ids
 from tests.support.dumps import VERSION_1, VERSION_2, contents, dumped
 from tests.support.releases import first_release
 
@@ -86,6 +85,7 @@ def test_an_exported_session_keeps_its_labels(db, copy, file):
     assert contents(copy) == contents(db)[1:]
 
 
+@pytest.mark.posix_only("the first release could not write on Windows")
 def test_the_first_release_refuses_version_2_and_restores_version_1(source, file, crew, tmp_path):
     restore(source, VERSION_1)
     dump(source, file)
@@ -386,7 +386,7 @@ def test_a_dump_file_is_private_and_replaces_another_only_when_told_to(db, file)
         dump(db, file)
     assert file.read_bytes() == empty
     dump(db, file, overwrite=True)
-    assert (file.read_bytes(), stat.S_IMODE(file.stat().st_mode)) == (dumped(db), 0o600)
+    assert file.read_bytes() == dumped(db) and has_mode(file, 0o600)
     assert sorted(os.listdir(file.parent)) == ["dump.jsonl", "store"]
 
 
@@ -413,6 +413,7 @@ def test_a_session_that_would_see_an_entry_id_twice_is_left_out(db, file, old, n
     assert (len(db.list()), db.check()) == (len(report.imported), [])
 
 
+@pytest.mark.posix_only("Windows has no FIFOs or ordinary links")
 def test_a_dump_never_replaces_the_store_or_a_pipe(db, path, file):
     with pytest.raises(sessiondb.InvalidInputError, match="the store itself"):
         dump(db, path, overwrite=True)

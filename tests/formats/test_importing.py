@@ -205,10 +205,12 @@ def test_bad_files_are_reported_by_line_and_cause_and_stop_nothing(db, folder):
     write(folder / "5.json", {"kind": "published", "id": 5})
     write(folder / "6.json", {**read(LEAN), "updated_at": "2026-10-06T09:15:00"})
     shutil.copy(BROWSERS, folder)
-    report = import_files(db, folder / "absent", folder)
+    report = import_files(db, absent := folder / "absent", folder)
+    with pytest.raises(FileNotFoundError) as missing:
+        absent.stat()
     assert len(report.imported) == 3
     assert causes(report.errors) == [
-        ("absent", None, "cannot be read: No such file or directory"),
+        ("absent", None, f"cannot be read: {missing.value.strerror}"),
         ("0.json", 3, "not valid JSON (Expecting value) at column 14"),
         ("2.json", 1, "not UTF-8 text at column 6"),
         ("3.json", None, "the file is empty"),
@@ -218,6 +220,7 @@ def test_bad_files_are_reported_by_line_and_cause_and_stop_nothing(db, folder):
     ]
 
 
+@pytest.mark.posix_only("Windows has no FIFOs or ordinary links")
 def test_what_tools_keep_beside_their_sessions_is_passed_over(db, folder):
     shutil.copy(BROWSERS, folder)
     write(folder / "settings.json", {"theme": "dark"})
@@ -230,6 +233,7 @@ def test_what_tools_keep_beside_their_sessions_is_passed_over(db, folder):
     assert import_files(db, folder) == ([("", "default"), ("", "attached"), ("", "old_crawl")], [], [], [])
 
 
+@pytest.mark.posix_only("Windows has no FIFOs or ordinary links")
 def test_a_path_without_a_session_is_an_error_that_says_so(db, path, folder, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     report = import_files(db, folder, write(folder / "settings.json", {}), tmp_path / "pipe", path)

@@ -1,13 +1,12 @@
 """Exporting as pi's files: what was imported, what was changed since, and what pi never wrote."""
 
 import io
-import stat
 
 import pytest
 
 import sessiondb
 from sessiondb.formats import export_session, import_files
-from tests.support import by_hand
+from tests.support import by_hand, has_mode
 from tests.support.pi import (
     V3_HEADER,
     V4_HEADER,
@@ -310,7 +309,7 @@ def test_an_export_is_of_one_commit(db, connect):
 def test_a_file_is_private_and_is_overwritten_only_on_request(db, tmp_path):
     db.create("native")
     export_session(db, "native", target := tmp_path / "out.jsonl", format="pi")
-    assert stat.S_IMODE(target.stat().st_mode) == 0o600
+    assert has_mode(target, 0o600)
     with pytest.raises(sessiondb.ExistsError):
         export_session(db, "native", target, format="pi-v4")
     export_session(db, "native", target, format="pi-v4", overwrite=True)

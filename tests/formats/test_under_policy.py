@@ -59,7 +59,11 @@ def test_a_refused_session_is_reported_by_file_and_line_and_stops_no_other(guard
     assert guarded.stats().entries == 0
 
 
-@pytest.mark.parametrize("name", ["exact", "it's\\exact\"", "e" * 100], ids=["anchored", "escaped", "cut"])
+@pytest.mark.parametrize(
+    "name",
+    ["exact", pytest.param("it's\\exact\"", marks=pytest.mark.posix_only("Windows allows no such name")), "e" * 100],
+    ids=["anchored", "escaped", "cut"],
+)
 def test_a_name_is_masked_even_if_its_rule_would_not_match_the_message(connect, tmp_path, name):
     db = connect(":memory:", policy=Policy(redact={"x": rf"^\Q{name}\E$"}))
     write(tmp_path / "a.json", {"browsers": {name: {"wsEndpoint": ""}, "b": {"wsEndpoint": "", "pages": {name: 1}}}})

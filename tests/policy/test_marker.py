@@ -23,7 +23,7 @@ import pytest
 import sessiondb
 from sessiondb import Autosave, Policy, ProcessId, RefusedError, SessionDBError, aio, formats
 from sessiondb.cli.commands import root
-from tests.support import bytes_on_disk, eventually, need
+from tests.support import WINDOWS, bytes_on_disk, eventually, need
 from tests.support.cli import call, spawn
 from tests.support.pi import V3_HEADER, V4_HEADER, entry, node, user, value, write
 
@@ -362,7 +362,10 @@ def importing(files, function):
 
 
 def run_a_program_called(w):
-    os.symlink(need("sh"), program := w.folder / w.m)
+    if WINDOWS:
+        (program := w.folder / f"{w.m}.cmd").write_text("@echo off\n")
+    else:
+        os.symlink(need("sh"), program := w.folder / w.m)
     w.command("run", "--", program, "-c", "", how=spawn)
 
 

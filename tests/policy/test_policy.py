@@ -190,7 +190,20 @@ def test_a_bad_file_refuses_every_write_by_file_and_cause(connect, project, text
         Policy.from_file(file)
 
 
-@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo, lambda file: os.symlink("missing", file)], ids=range(3))
+@pytest.mark.parametrize(
+    "make",
+    [
+        os.mkdir,
+        pytest.param(
+            lambda file: os.mkfifo(file), marks=pytest.mark.posix_only("Windows has no FIFOs or ordinary links")
+        ),
+        pytest.param(
+            lambda file: os.symlink("missing", file),
+            marks=pytest.mark.posix_only("Windows has no FIFOs or ordinary links"),
+        ),
+    ],
+    ids=range(3),
+)
 def test_a_file_that_cannot_be_read_is_not_taken_for_none(connect, project, make):
     make(project / ".sessiondb" / "policy.toml")
     with pytest.raises(RefusedError, match=r"policy\.toml"):

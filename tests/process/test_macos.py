@@ -22,9 +22,7 @@ def mac(monkeypatch):
 def hand_over(path, id, process):
     """Leaves a claim whose holder is that process, which on a Mac has no lock file to show that it lives."""
     columns = ", ".join(f"holder_{field}" for field in vars(process))
-    insert = (
-        f"INSERT INTO claims (scope, id, token, claimed_at, {columns}) VALUES ('', ?, 'theirs', 0, ?, ?, ?, ?, ?)"
-    )
+    insert = f"INSERT INTO claims (scope, id, token, claimed_at, {columns}) VALUES ('', ?, 'theirs', 0, ?, ?, ?, ?, ?)"
     by_hand(path, insert, id, *vars(process).values())
 
 

@@ -20,6 +20,8 @@ import pytest
 from sessiondb import Liveness, ProcessId
 from tests.support import ROOT, eventually, need
 
+pytestmark = pytest.mark.linux_only("they wrap Debian's Chromium in a shell script")
+
 
 class Site(http.server.BaseHTTPRequestHandler):
     """Each page has its own path as its title."""

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT, ids, need
 
 EXAMPLE = ROOT / "examples" / "parallel_agents.py"
@@ -40,6 +42,7 @@ def test_each_run_finishes_the_killed_agents_task_and_spares_other_sessions(path
     assert ids(db.list(scope="", dead=True)) == ["mine, awaiting a prune", "mine"]
 
 
+@pytest.mark.posix_only("it uses a POSIX shell")
 def test_the_store_is_left_in_scratch_and_the_printed_sqlite3_line_reads_it(tmp_path):
     need("sqlite3")
     checkout = tmp_path / "it's a $checkout"

@@ -71,6 +71,7 @@ def test_two_at_once_autosave_and_keep_both_their_notes_though_they_are_killed(g
     assert sorted(recalled(garden)) == ["a", "b", "c", "d"]
 
 
+@pytest.mark.posix_only("Windows sends no signal to one process")
 def test_ctrl_c_ends_it_quietly(garden, crew, db):
     type_in(process := started(crew, garden), "a\nb\nc\n")
     eventually(lambda: stored(db, garden) == ["a", "b", "c"])

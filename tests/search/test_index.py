@@ -4,7 +4,6 @@ import os
 import random
 import re
 import shutil
-import signal
 import stat
 import subprocess
 import threading
@@ -13,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sessiondb.core.search import index
-from tests.support import ROOT, by_hand, bytes_on_disk, unshare
+from tests.support import KILLED, ROOT, WINDOWS, by_hand, bytes_on_disk, unshare
 from tests.support.searching import (
     WRITES,
     answers,
@@ -96,6 +95,7 @@ def test_neither_a_write_nor_a_read_only_search_changes_the_index(db, connect, p
     assert bytes_on_disk(index_of(path), *path.parent.glob("*-search-wal")) == before != b""
 
 
+@pytest.mark.posix_only("Windows has no modes")
 def test_the_index_is_private_whatever_the_umask(start, path, expected):
     assert start("    os.umask(0); say(answers(db)); hear()").hear() == expected
     assert {stat.filemode(file.stat().st_mode) for file in index_parts(path)} == {"-rw-------"}
@@ -162,6 +162,11 @@ def test_a_new_store_in_the_place_of_an_old_one_is_not_answered_by_its_index(con
 
 def overwrite(path, offset, data):
     """By another process, since closing the file here would drop this one's locks on it."""
+    if WINDOWS:  # where a lock belongs to one handle
+        with path.open("r+b") as file:
+            file.seek(offset)
+            file.write(data)
+        return
     command = ["dd", f"of={path}", f"seek={offset}", "oflag=seek_bytes", "conv=notrunc", "status=none"]
     subprocess.run(command, input=data, check=True)
 
@@ -261,7 +266,7 @@ def test_a_search_may_be_killed_at_any_moment(db, connect, target, start, expect
     for moment in moments(db, target, 6):
         delete_index(target)
         child = start(f"    with before_statement({moment}, lambda: os.kill(os.getpid(), 9)): db.search('sown')")
-        assert child.process.wait() == -signal.SIGKILL
+        assert child.process.wait() == KILLED
         left += index_parts(target)
         with connect(readonly=True) as reader, connect() as fresh:
             assert answers(reader) == answers(fresh) == expected, moment
@@ -281,6 +286,7 @@ def test_a_search_may_be_interrupted_at_any_moment(db, target, expected):
         assert answers(db) == expected and uses_index(db, target), moment
 
 
+@pytest.mark.posix_only("Windows cannot displace a file that is open")
 def test_the_index_may_be_deleted_during_a_build(db, path, expected):
     for moment in moments(db, path, 15):
         delete_index(path)
@@ -353,6 +359,7 @@ def test_many_threads_search_while_the_index_is_scrubbed_away(db, connect, targe
     assert uses_index(db, target) and db.check() == []
 
 
+@pytest.mark.posix_only("Windows cannot fork")
 def test_a_forked_child_and_its_parent_both_search(db, target, start, expected):
     parent = start("""
     import warnings
@@ -375,6 +382,7 @@ def test_a_forked_child_and_its_parent_both_search(db, target, start, expected):
 # No way to write it
 
 
+@pytest.mark.linux_only("it uses namespaces")
 @pytest.mark.parametrize("built", [False, True])
 def test_a_folder_that_is_not_writable_is_searched_all_the_same(db, path, start, expected, built):
     if built:
@@ -391,6 +399,7 @@ def test_a_folder_that_is_not_writable_is_searched_all_the_same(db, path, start,
     assert index_parts(path) == before
 
 
+@pytest.mark.posix_only("Windows has no limit on a file's size to lower")
 def test_with_no_room_for_the_index_a_search_scans(db, path, start, expected):
     code = """
     import resource

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sqlite3
+import stat
 import subprocess
 import sys
 import textwrap
@@ -19,6 +20,7 @@ from sessiondb import ProcessId
 
 ROOT = Path(__file__).parents[2]
 WINDOWS = sys.platform == "win32"
+KILLED = 9 if WINDOWS else -9  # the status after `die()`
 
 # What the code of a child starts with. It talks to the test in lines of JSON.
 PRELUDE = """\
@@ -180,6 +182,12 @@ def bytes_on_disk(*paths):
     if WINDOWS:  # where a lock belongs to one handle, and a locked byte cannot be read
         return b"".join(file.read_bytes() for file in present if not file.name.endswith("-shm") and file.stat().st_size)
     return subprocess.run(["cat", os.devnull, *present], capture_output=True, check=True).stdout
+
+
+def has_mode(path, mode):
+    """On Windows a mode means nothing, and all that is asked is that the file is not read-only."""
+    found = stat.S_IMODE(path.stat().st_mode)
+    return bool(found & stat.S_IWUSR) if WINDOWS else found == mode
 
 
 def ids(sessions):

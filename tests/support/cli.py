@@ -43,8 +43,8 @@ class Outcome(NamedTuple):
 
 def call(path, *arguments, encoding="utf-8", terminal=False, stdin=b""):
     """In this process, which is much faster. Not for `run` or `--watch`, which take over signals."""
-    out = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), encoding)
-    err = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), "utf-8", "backslashreplace")
+    out = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), encoding, newline="\n")
+    err = io.TextIOWrapper(Screen() if terminal else io.BytesIO(), "utf-8", "backslashreplace", newline="\n")
     typed = io.TextIOWrapper((Screen if terminal else io.BytesIO)(stdin))
     argv = ["sessiondb", *(["--db", str(path)] if path else []), *map(str, arguments)]
     on_interrupt = signal.getsignal(signal.SIGINT)

@@ -10,6 +10,8 @@ import pytest
 
 import sessiondb
 
+pytestmark = pytest.mark.linux_only("they use owners, groups and modes as Linux has them")
+
 OWNER, MEMBER, GROUP = 61001, 61002, 61003
 
 # It forks and imports all that it needs first, as the interpreter may lie where other users cannot read.

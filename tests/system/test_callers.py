@@ -15,7 +15,7 @@ import pytest
 import sessiondb
 from sessiondb import BusyError, StorageError, aio
 from sessiondb.rows import branches
-from tests.support import eventually, ids
+from tests.support import WINDOWS, eventually, ids
 from tests.support.aio import in_a_task_that_ends, in_the_task_with_id
 
 pytestmark = pytest.mark.every_engine
@@ -128,6 +128,7 @@ def test_a_write_whose_transaction_is_ended_under_it_writes_nothing(db, monkeypa
     session.append("whole")
 
 
+@pytest.mark.posix_only("Windows has no SIGALRM")
 @pytest.mark.parametrize("call", ["db.get('a')", "session.pages.put('p', 1)"])
 def test_real_interrupts_leave_no_lock_held(db, crew, call):
     child = crew.start(f"""
@@ -224,7 +225,7 @@ def test_dropped_claims_share_one_thread_that_ends_with_the_store(connect):
 
 
 def test_no_finalizer_assumes_that_its_object_was_initialised():
-    optional = ("__main__", "windows", "postgres", "integrations")
+    optional = ("__main__", "postgres", "integrations", *(("posix", "linux") if WINDOWS else ("windows",)))
     names = [found.name for found in pkgutil.walk_packages(sessiondb.__path__, "sessiondb.", lambda _: None)]
     modules = [importlib.import_module(name) for name in names if not any(part in name for part in optional)]
     classes = {cls for module in modules for _, cls in inspect.getmembers(module, inspect.isclass)}

@@ -7,6 +7,8 @@ import pytest
 from sessiondb import Liveness
 from tests.support import ids
 
+pytestmark = pytest.mark.posix_only("Windows cannot fork")
+
 FORK = """
     import warnings
     warnings.simplefilter("ignore", DeprecationWarning)

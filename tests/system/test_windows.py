@@ -1,5 +1,6 @@
 """What differs on Windows. Those tests that can run everywhere do."""
 
+import errno
 import os
 import shutil
 import signal
@@ -12,7 +13,7 @@ import psutil
 import pytest
 
 from sessiondb import Liveness, StorageError
-from tests.support import ids
+from tests.support import eventually, ids
 from tests.support.cli import COMMAND, spawn
 
 windows_only = pytest.mark.windows_only("the other systems have no such rule")
@@ -145,3 +146,32 @@ def test_a_folder_is_one_scope_if_its_volume_ignores_case(db, tmp_path):
     (tmp_path / "Project").mkdir()
     db.create("a", scope=tmp_path / "Project")
     assert ids(db.list(scope=tmp_path / "project")) == (["a"] if (tmp_path / "project").exists() else [])
+
+
+def test_a_failed_sync_is_recorded_while_the_gate_is_held_and_mended_by_the_next_write(connect, path, monkeypatch):
+    def fail(fd):
+        with other.transaction():
+            db._core.engine.file.pool._writers[0].wal._record_failed_sync()
+            assert path.with_name("state.db-gate").stat().st_size
+        raise OSError(errno.EIO, "failed")
+
+    db, other = connect(durability="group"), connect(durability="normal")
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="sync"):
+        patch.setattr("sessiondb.system.files.flush", fail)
+        db.create("a")
+    other.create("b")
+    assert path.with_name("state.db-gate").stat().st_size == 0
+
+
+def test_a_command_owns_its_session_until_it_is_killed(db, path, crew):
+    command = (sys.executable, "-c", "import os, sys; print(os.getpid(), flush=True); sys.stdin.read()")
+    run = crew.command([*COMMAND, "--db", path, "run", "--id", "job", *command])
+    pid = run.hear()
+    owner = eventually(lambda: db.get("job")).owner
+    assert owner.pid in (pid, psutil.Process(pid).ppid())  # on Windows a virtual environment's Python is a launcher
+    spawn(path, "run", "--id", "job", *command).error(75)
+    assert owner.signal(signal.SIGTERM)
+    assert run.process.wait() != 0
+    assert db.list(dead=True) == []
+    assert spawn(path, "run", sys.executable, "-c", "raise SystemExit(7)").status == 7
+    spawn(path, "run", "no-such-program").error(127)

@@ -12,6 +12,8 @@ from tests.support import ROOT, by_hand
 from tests.torture.mixed import checker, journal, operations
 from tests.torture.mixed.operations import Target
 
+pytestmark = pytest.mark.linux_only("the fault harness needs Linux")
+
 # The real operations, in one process and with no faults, so that what is there to tamper with is always the same.
 RUN = """
 import os, pathlib, sys

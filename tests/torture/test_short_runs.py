@@ -8,6 +8,8 @@ import pytest
 from tests.support import ROOT, need
 from tests.torture import PARTS
 
+pytestmark = pytest.mark.linux_only("the fault harness needs Linux")
+
 
 @pytest.mark.parametrize("part", PARTS)
 def test_nothing_is_lost(part):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import sys
 import time
 
 from sessiondb.engine import versions
@@ -137,6 +138,8 @@ class DatabaseFile:
         self.pool.close_idle(in_gate=True)
 
     def _require_in_place(self, writer: FileConnection | None = None) -> None:
+        if sys.platform == "win32" and self.pool.has_any():  # there nobody can displace a file that is open
+            return
         if files.inode(self.path) != self.inode:
             raise StorageError(f"{self.path!r} was deleted or replaced while it was open; connect again")
         if writer:

@@ -115,6 +115,9 @@ class Pool(atfork.Hooks):
     def has_writer(self) -> bool:
         return bool(self._writers)
 
+    def has_any(self) -> bool:
+        return bool(self._writers or self._readers or any(loan.connection for loan in list(self._loans.values())))
+
     def take_back(self, borrower: object) -> None:
         loan = self._loans.get(borrower)
         if loan and (connection := loan.connection):

@@ -9,6 +9,8 @@ import pytest
 from sessiondb import StorageError
 from tests.support import ids, unshare
 
+pytestmark = pytest.mark.linux_only("Windows cannot displace a file that is open, and only Linux has the guard")
+
 WRITER = """
     db = None
     def write(id):

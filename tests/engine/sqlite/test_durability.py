@@ -49,6 +49,7 @@ def traced(crew, tmp_path, code):
     return log.read_text(encoding="utf-8").splitlines()
 
 
+@pytest.mark.linux_only("it uses strace")
 @pytest.mark.parametrize(("durability", "synced"), [("full", True), ("group", True), ("normal", False)])
 def test_full_durability_syncs_before_each_write_returns(db, crew, tmp_path, durability, synced):
     calls = traced(
@@ -66,6 +67,7 @@ def test_full_durability_syncs_before_each_write_returns(db, crew, tmp_path, dur
     assert [call.endswith("sync") for call in last_on_wal] == [synced] * 4
 
 
+@pytest.mark.linux_only("it uses namespaces")
 def test_a_full_disk_fails_the_write_and_nothing_else(crew, tmp_path):
     small = ("sh", "-c", 'mkdir "$0" && mount -t tmpfs -o size=2m none "$0" && exec "$@"', tmp_path / "store")
     child = crew.start(
@@ -137,6 +139,7 @@ def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_
     assert db.check() == []
 
 
+@pytest.mark.posix_only("Windows cannot displace a file that is open")
 def test_a_write_into_a_file_that_is_gone_is_not_acknowledged(db, path):
     with pytest.raises(StorageError, match="deleted or replaced"), db.transaction():
         db.create("a")
@@ -212,6 +215,7 @@ def test_a_waiter_that_is_stopped_does_not_block_the_others(db, crew, path):
     assert ids(db.list()) == ["waiter", "mine"]
 
 
+@pytest.mark.posix_only("Windows sends no signal to one process")
 def test_ctrl_c_ends_a_wait_for_the_gate(db, crew, path):
     waiter = crew.ready("""
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -231,6 +235,7 @@ def test_ctrl_c_ends_a_wait_for_the_gate(db, crew, path):
         waiter.finish()
 
 
+@pytest.mark.posix_only("Windows cannot displace a file that is open")
 def test_a_gate_file_that_was_deleted_is_shared_again(connect, crew, path):
     db = connect(timeout=0.1)
     db.create("a")
@@ -240,6 +245,7 @@ def test_a_gate_file_that_was_deleted_is_shared_again(connect, crew, path):
         db.create("b")
 
 
+@pytest.mark.posix_only("Windows cannot displace a file that is open")
 def test_a_write_into_a_wal_that_is_gone_is_not_acknowledged(db, connect, path):
     db.create("a")
     os.unlink(f"{path}-wal")

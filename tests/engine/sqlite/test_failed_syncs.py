@@ -16,6 +16,7 @@ def failing_syncs(tmp_path, which):
     return need("strace"), "-f", "-o", tmp_path / "calls", "-e", f"trace={calls}", "-e", injection
 
 
+@pytest.mark.linux_only("it uses strace")
 @pytest.mark.parametrize("durability", ["full", "group"])
 def test_a_write_that_found_its_row_already_there_syncs_it(connect, db, crew, tmp_path, durability):
     connect(durability="normal").create("a")
@@ -25,6 +26,7 @@ def test_a_write_that_found_its_row_already_there_syncs_it(connect, db, crew, tm
     assert re.search(r"fdatasync\(\d+<[^>]*-wal>", (tmp_path / "calls").read_text(encoding="utf-8").split("ready")[1])
 
 
+@pytest.mark.linux_only("it uses strace")
 @pytest.mark.parametrize("durability", ["full", "group"])
 def test_after_a_failed_sync_nobody_writes_until_the_log_is_mended(db, crew, tmp_path, durability):
     db.create("before")
@@ -37,6 +39,7 @@ def test_after_a_failed_sync_nobody_writes_until_the_log_is_mended(db, crew, tmp
     assert crew.start(program, "normal", under=failing_syncs(tmp_path, "1+")).hear() == "ok"
 
 
+@pytest.mark.linux_only("it uses strace")
 @pytest.mark.parametrize("write", ["db.create('a')", "with db.transaction(): db.create('a'); db.create('b')"])
 def test_a_group_write_syncs_once_after_leaving_the_gate_and_before_it_returns(db, crew, tmp_path, write):
     db.create("so that the log has begun")
@@ -46,6 +49,7 @@ def test_a_group_write_syncs_once_after_leaving_the_gate_and_before_it_returns(d
     assert re.findall(r"-gate>, (LOCK_..)|(fdatasync)", calls) == [("LOCK_EX", ""), ("LOCK_UN", ""), ("", "fdatasync")]
 
 
+@pytest.mark.linux_only("it uses strace")
 def test_a_claim_whose_sync_failed_is_not_kept(db, crew, tmp_path):
     db.create("a")
     child = crew.start(
@@ -61,6 +65,7 @@ def test_a_claim_whose_sync_failed_is_not_kept(db, crew, tmp_path):
     assert child.hear() == "ok"
 
 
+@pytest.mark.linux_only("it uses strace")
 def test_a_group_write_is_not_acknowledged_if_anothers_sync_failed_meanwhile(connect, db, crew, tmp_path, monkeypatch):
     db.create("before")
     program = "say(outcome(lambda: connect(durability='group').create())); os._exit(0)"

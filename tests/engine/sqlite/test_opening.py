@@ -8,13 +8,15 @@ import textwrap
 import threading
 import typing
 
+import platformdirs
 import psutil
 import pytest
 
 import sessiondb
 from sessiondb import CorruptError, ExistsError, InvalidInputError, NotFoundError, StorageError, VersionError
 from sessiondb.engine.sqlite import connection
-from tests.support import by_hand, bytes_on_disk, ids, unshare
+from sessiondb.engine.target import resolve_target
+from tests.support import by_hand, bytes_on_disk, has_mode, ids, unshare
 
 
 def crash_after(crew, *statements):
@@ -71,7 +73,7 @@ def in_a_new_process(program, *arguments):
     return subprocess.run(command, cwd=root, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems need more to identify a process")
+@pytest.mark.linux_only("other systems need more to identify a process")
 def test_a_short_command_imports_only_what_it_uses(db, connect, path):
     connect(auto_prune=True, clock=lambda: 1000).create("a")  # so that no pass is due
     program = """
@@ -108,6 +110,7 @@ def test_the_annotations_of_the_store_can_be_resolved():
     assert typing.get_type_hints(sessiondb.Store.draft)["return"] is sessiondb.Draft
 
 
+@pytest.mark.linux_only("it counts Linux's files, and their modes")
 def test_files_are_private_whatever_the_umask(crew, tmp_path):
     crew.ready("""
         os.umask(0)
@@ -124,10 +127,22 @@ def test_files_are_private_whatever_the_umask(crew, tmp_path):
 def test_an_empty_file_becomes_a_private_store(connect, tmp_path):
     (tmp_path / "empty").touch(0o644)
     connect(tmp_path / "empty").create("a")
-    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
+    assert all(has_mode(file, 0o600) for file in tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["what?.db", "100%20.db", "a#b.db", "sp ace é.db", "\udcff.db", "file:x.db"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "100%20.db",
+        "a#b.db",
+        "sp ace é.db",
+        *(
+            pytest.param(name, marks=pytest.mark.posix_only("Windows allows no such name"))
+            for name in ("what?.db", "file:x.db")
+        ),
+        pytest.param("\udcff.db", marks=pytest.mark.linux_only("elsewhere a name must be Unicode")),
+    ],
+)
 def test_odd_file_names_are_taken_literally(connect, tmp_path, name):
     connect(tmp_path / name).create("a")
     assert ids(connect(f"sqlite:///{tmp_path / name}").list()) == ["a"]
@@ -143,7 +158,12 @@ def test_the_default_store_is_named_by_the_environment(connect, tmp_path, monkey
     monkeypatch.chdir("/")
     named.create("a")
     assert named.stats().location == str(tmp_path / "named.db")
-    assert connect(None).stats().location == str(tmp_path / "state" / "sessiondb" / "sessions.db")
+    home = (
+        tmp_path / "state" / "sessiondb"
+        if sys.platform == "linux"
+        else platformdirs.user_state_path("sessiondb", False)
+    )
+    assert resolve_target(None) == str(home / "sessions.db")
 
 
 @pytest.mark.parametrize("options", [
@@ -156,6 +176,7 @@ def test_bad_options_are_refused(options):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.posix_only("Windows has no FIFOs or ordinary links")
 def test_a_path_that_cannot_be_a_store_is_explained(tmp_path):
     (tmp_path / "file").touch()
     os.mkfifo(tmp_path / "pipe")
@@ -175,6 +196,7 @@ def test_a_sqlite_that_is_too_old_is_named_before_anything_is_made(connect, path
     connect().create()
 
 
+@pytest.mark.posix_only("Windows has no limit on descriptors to lower")
 @pytest.mark.every_engine
 def test_a_lack_of_descriptors_is_named_wherever_it_strikes(db, crew):
     child = crew.start("""
@@ -276,13 +298,12 @@ def test_every_transaction_checks_the_version(db, path):
 @pytest.fixture
 def mount_table(tmp_path, monkeypatch):
     """The file that psutil reads in place of /proc/self/mounts."""
-    if sys.platform != "linux":
-        pytest.skip("other systems have no such file")
     monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
     (tmp_path / "self").mkdir()
     return tmp_path / "self" / "mounts"
 
 
+@pytest.mark.linux_only("other systems have no table of mounts in /proc")
 @pytest.mark.parametrize("kind", ["nfs4", "cifs", "9p", "virtiofs", "fuse.sshfs"])
 def test_a_network_file_system_is_refused_with_the_reason(connect, tmp_path, monkeypatch, mount_table, kind):
     mount_table.write_text(
@@ -297,6 +318,7 @@ def test_a_network_file_system_is_refused_with_the_reason(connect, tmp_path, mon
     connect(tmp_path / "my share" / "state.db").claim().release()
 
 
+@pytest.mark.linux_only("other systems have no table of mounts in /proc")
 @pytest.mark.parametrize("table", [None, b"a /other overlay ro,lowerdir=/\xff\n"], ids=["missing", "not UTF-8"])
 def test_a_store_opens_though_the_mounts_cannot_be_read(connect, mount_table, table):
     if table:
@@ -351,6 +373,7 @@ def test_reading_a_backup_or_pruning_it_read_only_leaves_its_bytes(db, connect, 
     assert bytes_on_disk(copy) == before
 
 
+@pytest.mark.linux_only("it uses namespaces")
 def test_a_read_only_folder_is_named_as_the_cause(db, crew, path):
     db.close()
     path.parent.chmod(0o500)

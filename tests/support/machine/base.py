@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 
 import sessiondb
 from sessiondb import Liveness, ProcessId
-from tests.support import Clock, Crew, model
+from tests.support import WINDOWS, Clock, Crew, model
 from tests.support.machine.choices import (
     HOUR,
     in_a_transaction,
@@ -42,6 +42,35 @@ while True:
         say([os.getpid(), outcome(lambda: held.append(db.claim(order["id"], scope=order["scope"])))])
         os.read(lifeline, 1)
         os._exit(0)
+"""
+if WINDOWS:  # which cannot fork
+    CLAIMANTS = """
+import subprocess
+CLAIM = '''
+import json, sys, time, sessiondb
+sessiondb.core.claims._next_renewal = lambda lease: time.monotonic() + 3600
+order = json.loads(input())
+db = sessiondb.connect(order["target"], durability="normal", auto_prune=False, clock=lambda: order["now"])
+try:
+    held = db.claim(order["id"], scope=order["scope"])
+    print("ok", flush=True)
+except sessiondb.SessionDBError as error:
+    print(type(error).__name__, flush=True)
+sys.stdin.read()
+'''
+children = {}
+while True:
+    order = hear()
+    if "kill" in order:
+        with children.pop(order["kill"]) as child:
+            child.kill()
+        say()
+    else:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        child = subprocess.Popen([sys.executable, "-c", CLAIM], text=True, **pipes)
+        children[child.pid] = child
+        print(json.dumps(order), file=child.stdin, flush=True)
+        say([child.pid, child.stdout.readline().strip()])
 """
 
 
