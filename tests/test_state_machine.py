@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 
 import sessiondb
 from sessiondb.engine import schema
-from tests.support import by_hand
+from tests.support import WINDOWS, by_hand
 from tests.support.machine.base import CLAIMANTS, is_postgres
 from tests.support.machine.choices import HOUR
 from tests.support.machine.drafts import DraftMachine
@@ -54,8 +54,8 @@ def test_any_history_of_calls_goes_as_in_the_model(machine, target, new_database
     # Renewals come due in real time, which the model does not have: on a slow machine one would move a default lease.
     monkeypatch.setattr("sessiondb.core.claims._next_renewal", lambda lease: time.monotonic() + HOUR)
     phases = [Phase.generate, Phase.shrink]
-    # A statement costs ten times as much on PostgreSQL.
-    histories, floor = (4, 1) if is_postgres(target) else (10, 5)
+    # A statement costs ten times as much on PostgreSQL, and a process far more on Windows.
+    histories, floor = (4, 1) if is_postgres(target) or WINDOWS else (10, 5)
     short_run = settings(
         max_examples=histories, stateful_step_count=machine.STEPS, phases=phases, report_multiple_bugs=False
     )

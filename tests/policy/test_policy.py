@@ -304,6 +304,7 @@ def test_an_anchored_rule_keeps_its_text_out_of_a_failed_writes_error(connect):
             write()
 
 
+@pytest.mark.linux_only("elsewhere a name must be Unicode")
 def test_a_project_whose_folder_is_not_utf8_has_its_own_policy(connect, tmp_path):
     project = tmp_path / os.fsdecode(b"r\xe9colte")
     (project / ".sessiondb").mkdir(parents=True)

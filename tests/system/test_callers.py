@@ -225,7 +225,14 @@ def test_dropped_claims_share_one_thread_that_ends_with_the_store(connect):
 
 
 def test_no_finalizer_assumes_that_its_object_was_initialised():
-    optional = ("__main__", "postgres", "integrations", *(("posix", "linux") if WINDOWS else ("windows",)))
+    optional = (
+        "__main__",
+        "postgres",
+        "integrations",
+        "langgraph",
+        "adk",
+        *(("posix", "linux") if WINDOWS else ("windows",)),
+    )
     names = [found.name for found in pkgutil.walk_packages(sessiondb.__path__, "sessiondb.", lambda _: None)]
     modules = [importlib.import_module(name) for name in names if not any(part in name for part in optional)]
     classes = {cls for module in modules for _, cls in inspect.getmembers(module, inspect.isclass)}

@@ -116,7 +116,8 @@ class Pool(atfork.Hooks):
         return bool(self._writers)
 
     def has_any(self) -> bool:
-        return bool(self._writers or self._readers or any(loan.connection for loan in list(self._loans.values())))
+        lent = [loan for loan in list(self._loans.values()) if loan.connection]
+        return bool(self._writers or self._readers or lent)
 
     def take_back(self, borrower: object) -> None:
         loan = self._loans.get(borrower)
