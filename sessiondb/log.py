@@ -1,5 +1,6 @@
 """The log of a `Session`: immutable entries in a tree, and branches that name its tips."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from sessiondb.core import following
 from sessiondb.core.admission import NOTHING_NEW, Admission
 from sessiondb.core.handle import Handle, Write
 from sessiondb.core.history import changes, reading, tree
+from sessiondb.core.history.finding import Finder
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
 from sessiondb.records import ANY, Entry, Unconditional, to_datetime
@@ -43,10 +45,10 @@ class Log(Handle):
         admission = self._admit_names(branch, kind)
         if id is not None:
             id = new_id = arguments.id(id, "entry id")
-            admission.name(id, "the entry id", lambda tx: tree.find(tx, self._key, new_id))
+            admission.name(id, "the entry id", lambda tx: self._finder.find(tx, new_id))
         batch = [(id, admission.value(data, "data"))]
         with self._write(admission, branch) as write:
-            if id is not None and (key := tree.find(write.tx, self._key, id)):
+            if id is not None and (key := self._finder.find(write.tx, id)):
                 if exist_ok and tree.is_on_path(write.tx, key, write.head.tip):
                     return reading.to_entry(reading.read_one(write.tx, key), self._name)
                 elsewhere = f", not on branch {branch!r}" if exist_ok else ""
@@ -90,7 +92,7 @@ class Log(Handle):
             reverse,
             arguments.optional_id(before, "before"),
         )
-        return reading.Reader(self._read, self._key, self._name, query).stream()
+        return reading.Reader(self._read, self._key, self._name, query, self._finder).stream()
 
     def follow(
         self, branch: str = "main", *, after: str | None = None, timeout: float | None = None
@@ -123,7 +125,7 @@ class Log(Handle):
         id = arguments.id(id, "entry id")
 
         def work(tx: Transaction) -> Entry | None:
-            key = tree.find(tx, self._key, id)
+            key = self._finder.find(tx, id)
             return None if key is None else reading.to_entry(reading.read_one(tx, key), self._name)
 
         return self._read(work)
@@ -158,6 +160,10 @@ class Log(Handle):
         with self._write(NOTHING_NEW) as write:
             return changes.trim(write.tx, self._key)
 
+    @functools.cached_property
+    def _finder(self) -> Finder:
+        return Finder(self._key)
+
     def _append(self, write: Write, branch: str, kind: str, batch: changes.Batch, if_tip: IfTip) -> list[NewEntry]:
         self._require_tip(branch, write.head, if_tip)
         write.appended = len(batch)
@@ -170,7 +176,7 @@ class Log(Handle):
         return admission
 
     def _require_entry(self, tx: Transaction, id: str) -> int:
-        key = tree.find(tx, self._key, id)
+        key = self._finder.find(tx, id)
         if key is None:
             raise reading.no_entry(self._name, id)
         return key

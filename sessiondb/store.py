@@ -312,8 +312,7 @@ class Store:
 
         def work(tx: Transaction, _: Admission) -> Claim:
             if id is None:
-                numbers = (Name(scope, str(number)) for number in itertools.count(1))
-                name = next(n for n in numbers if not find_visible(tx, n) and self._core.claims.can_take(tx, n))
+                name = self._core.numbering.smallest_free(tx, scope)
             else:
                 name = Name(scope, id)
                 if if_free and find_visible(tx, name):

@@ -1,17 +1,15 @@
 """Looks for damage everywhere, without stopping at the first."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterator
 
 from sessiondb import arguments, values
 from sessiondb.core import walk
-from sessiondb.core.history import tree
+from sessiondb.core.history import repeats
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.records import is_time
 from sessiondb.rows import branches, claims, database, entries, housekeeping, labels, runs, sessions
-from sessiondb.rows.sessions import SessionRow
 
 
 def find_problems(tx: Transaction) -> list[str]:
@@ -97,7 +95,7 @@ def _history(tx: Transaction, family: walk.Family) -> Iterator[str]:
             run = runs.run_of(stretch.low)
             if not entries.all_belong(tx, *stretch, family.key) or runs.family_of(tx, run) != family.key:
                 yield f"part of the history of {whose} is recorded as another's"
-        for row, id, n in repeated_ids(tx, family.key, family.members):
+        for row, id, n in repeats.repeated_ids(tx, family.key, family.members):
             yield f"session {row.name} has {n} entries with the id {id!r}"
     except CorruptError:
         yield f"part of the history of {whose} is missing"
@@ -106,18 +104,6 @@ def _history(tx: Transaction, family: walk.Family) -> Iterator[str]:
 def _orphans(tx: Transaction, problems: list[str]) -> None:
     if keys := housekeeping.orphaned_keys(tx):
         problems.append(f"rows remain of {len(keys)} session(s) deleted by hand; `sessiondb prune` removes them")
-
-
-def repeated_ids(tx: Transaction, family: int, members: list[SessionRow]) -> Iterator[tuple[SessionRow, str, int]]:
-    """Each id that a session sees more than once, and how often. Forks that see one each may share an id."""
-    by_run: dict[int, list[tuple[int, str]]] = {}
-    for id in entries.repeated_ids(tx, family):
-        for key in entries.keys_with_id(tx, family, id):
-            by_run.setdefault(runs.run_of(key), []).append((key, id))
-    for row in members if by_run else ():
-        tops = (stretch.high for stretch in tree.reach(tx, tree.all_tips(tx, row.key)))
-        seen = Counter(id for top in tops for key, id in by_run.get(runs.run_of(top), ()) if key <= top)
-        yield from ((row, id, n) for id, n in seen.items() if n > 1)
 
 
 def _require_counts(*numbers: object) -> None:

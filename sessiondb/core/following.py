@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from sessiondb import arguments
 from sessiondb.core.handle import Handle
 from sessiondb.core.history import reading, tree
+from sessiondb.core.history.finding import Finder
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError
 from sessiondb.records import Entry
@@ -82,7 +83,7 @@ class Follower(Watcher):
 
         def work(tx: Transaction) -> None:
             if self._after is not None:
-                key = tree.find(tx, self.key, self._after)
+                key = Finder(self.key).find(tx, self._after)
                 if key is None:
                     raise reading.no_entry(self._handle._name, self._after)
                 self._given = {run_of(high): high for _, high in tree.reach(tx, [key])}

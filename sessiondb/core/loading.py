@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sessiondb import arguments
-from sessiondb.core import check, labelling
+from sessiondb.core import labelling
 from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
-from sessiondb.core.history import changes
+from sessiondb.core.history import changes, repeats
 from sessiondb.core.lifecycle import record_write, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -260,7 +260,7 @@ class FamilyLoader:
     def repeated_ids(self) -> dict[int, str]:
         """The sessions that see two entries of one id, each with such an id. Call it once all else has been added."""
         self._write_log_states()
-        found = check.repeated_ids(self._tx, self._family, list(self._rows.values()))
+        found = repeats.repeated_ids(self._tx, self._family, list(self._rows.values()))
         return {row.key: id for row, id, _ in found}
 
     def expect_unseen_entries(self) -> None:

@@ -46,5 +46,4 @@ def _rename(core: Core, tx: Transaction, row: SessionRow, to: Name) -> None:
     core.directories.move(tx, row.name, to)
     record_write(tx, sessions.require_head(tx, row), None)
     sessions.rename(tx, row.key, to)
-    if row.owner:
-        housekeeping.count_deletion(tx)  # which makes drafts look at every owner again
+    housekeeping.count_deletion(tx)  # which makes drafts look at every owner again, and `claim` at every number

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
 from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
+from sessiondb.core.numbering import Numbering
 from sessiondb.core.prune.automatic import Pruner
 from sessiondb.engine import Engine, Transaction
 from sessiondb.engine.transaction import Query
@@ -30,6 +31,7 @@ class Core:
         self.read, self.snapshot = engine.read, engine.snapshot
         self.claims = Claims(engine)
         self.directories = Directories(engine, self.claims)
+        self.numbering = Numbering(self.claims)
         self.before_close: list[Callable[[], object]] = []
         self.after_close: list[Callable[[], object]] = []
         self._pruner = Pruner(engine, self.claims, self.directories) if auto_prune else None

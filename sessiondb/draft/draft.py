@@ -34,6 +34,7 @@ class Draft(MutableMapping[str, DraftSession]):
         self._lock = FairLock()
         self._editing = False
         self._changes = 0
+        self._last_found_changed: list[Slot] = []
         self._slots = core.read(lambda tx: self._load(tx, ids))
         self._state.stored = dict(self._slots)
         # An error's path could give away a key that the policy stops, and `prepare` may not consult the policy.
@@ -43,12 +44,7 @@ class Draft(MutableMapping[str, DraftSession]):
     @property
     def dirty(self) -> bool:
         """Whether a save has anything to write, found by comparison."""
-        try:
-            frozen = self._freeze()  # without the lock, so that asking never waits
-        except (InvalidInputError, RuntimeError):  # not JSON, or being changed this instant
-            return True
-        removed = any(slot not in frozen for slot in self._state.stored.values())
-        return removed or any(copies.is_changed(slot.base, copy) for slot, copy in frozen.items() if not slot.pruned)
+        return any(map(self._is_changed, self._all_slots()))  # without the lock, so that asking never waits
 
     @property
     def pending(self) -> int:
@@ -88,7 +84,7 @@ class Draft(MutableMapping[str, DraftSession]):
                 if generation == state.generation:
                     with state.changing():
                         self._adopt(name.id, loaded)
-                    if not self.dirty:
+                    if self.pending and not self._is_still_dirty():
                         state.set(state, "changes_saved", self._changes)
                     return
 
@@ -154,6 +150,11 @@ class Draft(MutableMapping[str, DraftSession]):
             with self.edit():
                 del self._slots[id]
 
+    def clear(self) -> None:
+        """The inherited one would list the sessions again for each."""
+        for id in self:
+            self.pop(id, None)
+
     def __iter__(self) -> Iterator[str]:
         return iter([slot.id for slot in self._live()])
 
@@ -168,6 +169,24 @@ class Draft(MutableMapping[str, DraftSession]):
 
     def _freeze(self) -> dict[Slot, Copy]:
         return {slot: copies.freeze(slot.session, self._hide) for slot in self._live()}
+
+    def _all_slots(self) -> list[Slot]:
+        return list({*self._live(), *list(self._state.stored.values())})
+
+    def _is_changed(self, slot: Slot) -> bool:
+        if slot.pruned or self._slots.get(slot.id) is not slot:
+            return self._state.stored.get(slot.id) is slot
+        try:
+            return copies.is_changed(slot.base, copies.freeze(slot.session, self._hide))
+        except (InvalidInputError, RuntimeError):  # not JSON, or being changed this instant
+            return True
+
+    def _is_still_dirty(self) -> bool:
+        """As `dirty`, but reloading one session after another does not compare them all each time."""
+        while self._last_found_changed and not self._is_changed(self._last_found_changed[-1]):
+            self._last_found_changed.pop()
+        self._last_found_changed = self._last_found_changed or list(filter(self._is_changed, self._all_slots()))
+        return bool(self._last_found_changed)
 
     def _is_due(self) -> bool:
         return bool(self.pending) or self.dirty
@@ -202,16 +221,15 @@ class Draft(MutableMapping[str, DraftSession]):
         """Like an edit, this is not taken back by a rollback."""
         state, old = self._state, self._slots.get(id)
         state.reloaded = state.reloads[id] = next(state.numbers)  # saves prepared before now hold what is dropped
-        stored = {other: slot for other, slot in state.stored.items() if other != id}
         if loaded is None:
+            state.stored.pop(id, None)
             self._slots.pop(id, None)
         else:
             session, base = loaded
             if old:  # the program may still be holding this object
                 old.session.data, old.session.pages, old.session.owner = session.data, session.pages, session.owner
-            stored[id] = self._slots[id] = Slot(id, old.session if old else session, base)
-            self._distrust_on_rollback(stored[id])
-        state.stored = stored
+            slot = state.stored[id] = self._slots[id] = Slot(id, old.session if old else session, base)
+            self._distrust_on_rollback(slot)
 
     def _distrust_on_rollback(self, slot: Slot) -> None:
         tx, base = self._core.engine.current_write(), slot.base

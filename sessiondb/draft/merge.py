@@ -136,8 +136,7 @@ class Merge:
         revision = head.revision + 1
         if owner:
             sessions.set_origin(tx, row._replace(owner=change.copy.owner))
-            if not tx.is_activity:
-                housekeeping.count_deletion(tx)  # which makes other drafts look at every owner again
+            housekeeping.count_deletion(tx)  # which makes other drafts, and `claim`, look at every owner again
         if change.data is not None:
             sessions.write_data(tx, row.key, revision, change.data)
         revisions = self._write_pages(change, row.key, revision, base.page_revisions)

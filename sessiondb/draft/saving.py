@@ -32,7 +32,7 @@ class SaveState:
     def __init__(self, core: Core, scope: str, ids: set[str] | None) -> None:
         self.core, self.scope, self.ids = core, scope, ids
         self.lock = HandleLock(core.engine, "this draft")
-        self.stored: dict[str, Slot] = {}  # replaced, never changed in place
+        self.stored: dict[str, Slot] = {}
         self.numbers = itertools.count(1)  # of prepared saves and reloads, in the order of the memory they saw
         self.saved = self.reloaded = 0  # the numbers of the last to take effect
         self.reloads: dict[str, int] = {}

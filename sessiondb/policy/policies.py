@@ -14,7 +14,7 @@ DEFAULT_KEEP = frozenset({"signature", "encrypted_content"})
 
 OnDecision = Callable[[str, str, str], object]
 
-_MAX_CACHED = 64
+_MAX_CACHED = 4096  # sets of rules: one for each project, and one more for each edit of a file
 
 
 class InForce(NamedTuple):
@@ -132,7 +132,7 @@ class ProjectPolicy:
                 rules += _with_secrets(added, secrets)
         if len(self._rules) >= _MAX_CACHED:
             self._rules.clear()
-        combined = self._rules[contents] = Rules(rules)
+        combined = self._rules[contents] = Rules(rules, is_one_of_many=True)
         return combined
 
 

@@ -107,23 +107,17 @@ def _parse_rule(action: str, label: object, pattern: object) -> tuple[Rule, int]
 class Rules:
     """Rules compiled to be searched for together."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        import re2
-
+    def __init__(self, rules: Sequence[Rule], *, is_one_of_many: bool = False) -> None:
+        """With `is_one_of_many` the built-in rules, which are slow to compile, are shared. That takes a second pass."""
         self.rules = rules = list(dict.fromkeys(rules))
         self.has_built_ins = any(rule.is_built_in for rule in rules)
         self._regexes: dict[Rule, tuple[Any, int]] = {}
         self._can_join = all(rule.is_built_in or not re.search(_ANCHOR, rule.pattern) for rule in rules)
         self._clean: set[str] = set()
-        # One pass tells which rules match at all. It reports its own failure as no match, so it is given one pattern
-        # that always matches.
-        self._any = re2.Set.SearchSet(_options())
-        try:
-            for pattern in (*(rule.hint or rule.pattern for rule in rules), r"\A"):
-                self._any.Add(utf8(pattern))
-            self._any.Compile()
-        except re2.error:
-            raise InvalidInputError(_TOO_LARGE) from None
+        self._passes: list[tuple[Any, list[int]]] = []
+        for compile, is_shared in ((_compile_together, False), (_compile_once, True)):
+            if indexes := [at for at, rule in enumerate(rules) if (is_one_of_many and rule.is_built_in) == is_shared]:
+                self._passes.append((compile(tuple(rules[at].hint or rules[at].pattern for at in indexes)), indexes))
 
     def surely_clean(self, texts: Iterable[str]) -> bool:
         """One pass over them all, since a call for each costs more than the search. False only means "look closer"."""
@@ -169,8 +163,13 @@ class Rules:
 
     def _candidates(self, text: bytes) -> Sequence[int]:
         """The indexes of the rules that may match."""
-        hits = self._any.Match(text)
-        return sorted(hits)[:-1] if hits else range(len(self.rules))
+        found: list[int] = []
+        for together, indexes in self._passes:
+            if not (hits := together.Match(text)):
+                found += indexes
+            elif len(hits) > 1:
+                found += (indexes[hit] for hit in hits if hit < len(indexes))
+        return sorted(found)
 
     def _searches(self, text: bytes, candidates: Sequence[int]) -> Iterator[tuple[Rule, Iterator[Match | None]]]:
         """Search between this policy's own markers, so that redacted text is not changed again."""
@@ -215,6 +214,23 @@ class Rules:
                     results = regex.finditer(text, start if end - start <= _LONGEST_REREAD else end, limit)
                 yield None
             yield None
+
+
+def _compile_together(patterns: tuple[str, ...]) -> Any:
+    """For one pass that tells which match at all. It reports its own failure as no match, so its last always does."""
+    import re2
+
+    together = re2.Set.SearchSet(_options())
+    try:
+        for pattern in (*patterns, r"\A"):
+            together.Add(utf8(pattern))
+        together.Compile()
+    except re2.error:
+        raise InvalidInputError(_TOO_LARGE) from None
+    return together
+
+
+_compile_once = functools.cache(_compile_together)
 
 
 def redacted(text: str, matches: Sequence[Match]) -> str:

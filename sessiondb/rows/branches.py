@@ -34,8 +34,8 @@ def of_session(tx: Transaction, session: int) -> dict[str, Tip]:
     return {name: Tip(key, id) for name, key, id in tx.all(f"{_SELECT} ORDER BY b.name", session)}
 
 
-def tips(tx: Transaction, session: int) -> list[int]:
-    return [tip for (tip,) in tx.all("SELECT tip FROM branches WHERE session_key = ? AND tip IS NOT NULL", session)]
+def tips(tx: Transaction, session: int, *, not_below: int = -(2**63)) -> list[int]:
+    return [tip for (tip,) in tx.all("SELECT tip FROM branches WHERE session_key = ? AND tip >= ?", session, not_below)]
 
 
 def put(tx: Transaction, session: int, name: str, tip: int | None) -> None:
@@ -62,14 +62,13 @@ def push_loose(tx: Transaction, family: int, tip: int, previous: int | None) -> 
     return tx.insert("INSERT INTO loose_tips (family, tip, previous) VALUES (?, ?, ?)", family, tip, previous)
 
 
-def loose_from(tx: Transaction, head: int | None) -> list[LooseTip]:
-    if head is None:
-        return []
+def loose_from(tx: Transaction, head: int | None, after: int) -> list[LooseTip]:
     found = tx.all(
         "WITH RECURSIVE list (key, tip, previous) AS (SELECT key, tip, previous FROM loose_tips WHERE key = ? "
         "UNION ALL SELECT l.key, l.tip, l.previous FROM list JOIN loose_tips l ON l.key = list.previous "
-        "WHERE l.key < list.key) SELECT key, tip, previous FROM list",  # so that damage cannot make it loop
+        "WHERE l.key < list.key AND l.key > ?) SELECT key, tip, previous FROM list",  # so damage cannot make it loop
         head,
+        after,
     )
     return list(map(LooseTip._make, found))
 

@@ -87,8 +87,14 @@ def keys_with_id(tx: Transaction, family: int, id: str) -> list[int]:
     return [key for (key,) in tx.all("SELECT key FROM entries WHERE family = ? AND id = ?", family, id)]
 
 
-def repeated_ids(tx: Transaction, family: int) -> list[str]:
-    return [id for (id,) in tx.all("SELECT id FROM entries WHERE family = ? GROUP BY id HAVING count(*) > 1", family)]
+def with_repeated_ids(tx: Transaction, family: int) -> dict[int, str]:
+    """The key and id of each entry whose id another of the family has too."""
+    repeated = "SELECT id FROM entries WHERE family = ? GROUP BY id HAVING count(*) > 1"
+    return dict(tx.all(f"SELECT key, id FROM entries WHERE family = ? AND id IN ({repeated})", family, family))
+
+
+def set_id(tx: Transaction, key: int, id: str) -> None:
+    tx.execute("UPDATE entries SET id = ? WHERE key = ?", id, key)
 
 
 def all_belong(tx: Transaction, low: int, high: int, family: int) -> bool:

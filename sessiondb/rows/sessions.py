@@ -172,6 +172,12 @@ def in_scope(tx: Transaction, scope: str) -> list[SessionRow]:
     return [to_row(columns) for columns in tx.all(f"{SELECT} WHERE scope = ? ORDER BY id", scope)]
 
 
+def without_owner(tx: Transaction, scope: str, ids: list[str]) -> set[str]:
+    """Those of the ids that have a session with no owner."""
+    sql = f"SELECT id FROM sessions WHERE scope = ? AND id IN ({', '.join('?' * len(ids))}) AND owner_pid IS NULL"
+    return {id for (id,) in tx.all(sql, scope, *ids)}
+
+
 def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned: bool) -> list[SessionRow]:
     """A stretch of the table. Its order does not change with writes, so a pass in steps misses nothing."""
     only_owned = "AND owner_pid IS NOT NULL" if owned else ""
@@ -268,6 +274,16 @@ def delete(tx: Transaction, row: SessionRow) -> bool:
 def log_state(tx: Transaction, key: int) -> LogState:
     columns = tx.one("SELECT coalesce(family, key), last_seq, loose_tips FROM sessions WHERE key = ?", key)
     return LogState(*columns or (key, 0, None))
+
+
+def log_state_and_age(tx: Transaction, key: int) -> tuple[int, int | None, int, object]:
+    """Its family, its loose tips and its revision, and the store's count of deletions."""
+    family, loose_tips, revision, deletions = tx.one(
+        "SELECT coalesce(family, key), loose_tips, CAST(revision AS BIGINT), (SELECT deletions FROM housekeeping) "
+        "FROM sessions WHERE key = ?",
+        key,
+    ) or (key, None, 0, None)
+    return family, loose_tips, revision, deletions
 
 
 def set_log_state(tx: Transaction, key: int, state: LogState) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sessiondb import values
 from sessiondb.core.history import tree
+from sessiondb.core.history.finding import Finder
 from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, CorruptError, NotFoundError, SessionDBError
@@ -42,7 +43,8 @@ class Reader:
 
     _tx: Transaction  # that of the current step, through which the generators below read
 
-    def __init__(self, read: Read, session: int, name: Name, query: Query):
+    def __init__(self, read: Read, session: int, name: Name, query: Query, finder: Finder | None = None):
+        self._finder = finder or Finder(session)
         self._read, self._session, self._name, self._query = read, session, name, query
         self._keys: Iterator[int] | None = None
         self._deletions: object = None
@@ -142,7 +144,7 @@ class Reader:
             size = ENTRIES_PER_STEP
 
     def _find(self, id: str | None) -> int | None:
-        key = None if id is None else tree.find(self._tx, self._session, id)
+        key = None if id is None else self._finder.find(self._tx, id)
         if id is not None and key is None:
             raise no_entry(self._name, id)
         return key

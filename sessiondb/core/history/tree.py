@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
-from sessiondb.rows import branches, entries, runs, sessions
+from sessiondb.rows import branches, runs, sessions
 from sessiondb.rows.branches import LooseTip
 from sessiondb.rows.runs import run_of
 
@@ -70,42 +70,24 @@ def parent_of_run(found: Sequence[tuple[int, int | None]], run: int) -> int | No
     return parent
 
 
-def first_reached(tx: Transaction, tips: Iterable[int], candidates: Sequence[int]) -> int | None:
-    """The newest of `candidates` on a path to `tips`. It costs a query for each run that is newer than they are."""
-    by_run: dict[int, int] = {}
-    for key in sorted(candidates, reverse=True):
-        by_run[run_of(key)] = key
-    oldest = min(by_run, default=0)
-    for stretch in reach(tx, tips) if candidates else ():
-        run = run_of(stretch.high)
-        if run in by_run and by_run[run] <= stretch.high:
-            return by_run[run]
-        if run <= oldest:
-            break
-    return None
-
-
-def find(tx: Transaction, session: int, id: str) -> int | None:
-    """The key of the entry with that id, among those the session sees."""
-    state = sessions.log_state(tx, session)
-    candidates = entries.keys_with_id(tx, state.family, id)
-    if not candidates:
-        return None
-    on_a_branch = first_reached(tx, branches.tips(tx, session), candidates)
-    return on_a_branch or first_reached(tx, loose_tips(tx, state.loose_tips), candidates)
-
-
 def is_on_path(tx: Transaction, key: int, tip: int | None) -> bool:
-    return tip is not None and first_reached(tx, [tip], [key]) is not None
+    """It costs a query for each run between the two."""
+    for low, high in reach(tx, [] if tip is None else [tip]):
+        if low <= key:
+            return key <= high
+    return False
 
 
 def all_tips(tx: Transaction, session: int) -> list[int]:
     return branches.tips(tx, session) + loose_tips(tx, sessions.log_state(tx, session).loose_tips)
 
 
-def loose_tips(tx: Transaction, head: int | None) -> list[int]:
-    found = branches.loose_from(tx, head)
-    if head is not None and (not found or found[-1].previous is not None):
+def loose_tips(tx: Transaction, head: int | None, *, after: int | None = None) -> list[int]:
+    """The list from `head` to its end, or to its link `after`."""
+    if head == after:
+        return []
+    found = branches.loose_from(tx, head, after or 0)
+    if not found or found[-1].previous not in (None, after):
         raise broken()
     return [loose.tip for loose in found]
 

@@ -7,6 +7,7 @@ import sys
 import time
 
 from sessiondb.engine import versions
+from sessiondb.engine.sqlite import checkpoints
 from sessiondb.engine.sqlite.connection import not_a_database
 from sessiondb.engine.sqlite.gate import Gate
 from sessiondb.engine.sqlite.pace import Pace
@@ -28,6 +29,7 @@ class DatabaseFile:
         self.gate = Gate(path, Pace(overlaps=durability == "group"))
         self.pool = Pool(path, durability)
         self.inode: int | None = None
+        self._wal_size = 0  # when the writer was last lent
 
     def lend_reader(self, borrower: object, deadline: float) -> FileConnection:
         self._require_in_place()
@@ -36,6 +38,7 @@ class DatabaseFile:
     def lend_writer(self, borrower: object, deadline: float) -> FileConnection:
         self._require_in_place()
         writer = self.pool.lend(borrower, deadline, writer=True)
+        self._wal_size = writer.wal.size()
         if self.gate.sync_has_failed:
             writer.retrying("BEGIN IMMEDIATE", deadline)
             writer.wal.write_again()
@@ -66,12 +69,11 @@ class DatabaseFile:
             writer.wal.note_if_sync_failed(failure)
             raise
         self._require_in_place(writer)
-        if writer.wal.is_long():
-            try:
-                writer.query("PRAGMA wal_checkpoint(PASSIVE)")
-            except SessionDBError as failure:
-                writer.wal.note_if_sync_failed(failure)
-                log_failure("the write-ahead log was not checkpointed this time", failure)
+        try:
+            checkpoints.run_if_due(writer, self._wal_size)
+        except SessionDBError as failure:
+            writer.wal.note_if_sync_failed(failure)
+            log_failure("the write-ahead log was not checkpointed this time", failure)
 
     def identify(self, deadline: float, *, in_gate: bool) -> str | None:
         """Its revision, through a read-only connection: opening another's file to write would checkpoint its WAL."""

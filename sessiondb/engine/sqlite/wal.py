@@ -23,7 +23,7 @@ from sessiondb.system import atfork, files
 if sys.platform == "linux":
     from sessiondb.system.file_locks import linux
 
-# A commit that takes the WAL past this checkpoints it. SQLite cuts it back to this when it starts over.
+# A commit that takes the WAL past this, or a multiple, checkpoints it. SQLite cuts it back to this when it starts over.
 CHECKPOINT_BYTES = 4 * 1024 * 1024
 
 _HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
@@ -60,8 +60,8 @@ class Wal(atfork.Hooks):
         if (wal, files.inode(self._index)) != self._inodes:
             raise self._displaced()
 
-    def is_long(self) -> bool:
-        return os.lseek(self._fd, 0, os.SEEK_END) > CHECKPOINT_BYTES
+    def size(self) -> int:
+        return os.lseek(self._fd, 0, os.SEEK_END)
 
     def sync(self) -> None:
         """Make every commit so far durable, whoever made it."""

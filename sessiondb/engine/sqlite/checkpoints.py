@@ -1,0 +1,29 @@
+"""When a commit moves the WAL into the database, and when it waits for readers so that the WAL can start over.
+
+SQLite starts it over only at a moment when nobody reads from it. Beside readers that overlap there is never one.
+"""
+
+import time
+
+from sessiondb.engine.sqlite.pool import FileConnection
+from sessiondb.engine.sqlite.wal import CHECKPOINT_BYTES
+
+_LONGEST_WAIT = 0.5
+# A reader that is further behind than this holds a snapshot, which is not worth waiting for.
+_FURTHEST_BEHIND = 4 * CHECKPOINT_BYTES
+
+
+def run_if_due(writer: FileConnection, size_before: int) -> None:
+    """After a commit, inside the gate. A try costs by the size of the WAL, so a long one is tried less often."""
+    size = writer.wal.size()
+    if size <= CHECKPOINT_BYTES:
+        return
+    step = max(CHECKPOINT_BYTES, 1 << size.bit_length() - 4)
+    if (size - 1) // step == (size_before - 1) // step:
+        return
+    [(_, frames, moved)] = writer.query("PRAGMA wal_checkpoint(PASSIVE)")
+    did_not_start_over = size_before > CHECKPOINT_BYTES
+    if did_not_start_over and size * (frames - moved) < _FURTHEST_BEHIND * frames:
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while writer.query("PRAGMA wal_checkpoint(RESTART)")[0][0] and time.monotonic() < deadline:
+            time.sleep(0.001)
