@@ -3,6 +3,8 @@
 import sys
 from typing import Any, Literal
 
+RECOVER = "restore a backup, or save the rest with `sessiondb recover NEW.db`"  # the way out of damage
+
 
 class SessionDBError(Exception):
     """The base of all errors here."""

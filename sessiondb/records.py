@@ -4,7 +4,7 @@ import enum
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final, NamedTuple
 
-from sessiondb.errors import CorruptError
+from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.process import Liveness, ProcessId
 
 
@@ -129,7 +129,7 @@ def to_datetime(stored: int) -> datetime:
     try:
         return _EPOCH + _MICROSECOND * stored
     except (TypeError, OverflowError):
-        raise CorruptError("a stored time is damaged; `sessiondb check` finds the row") from None
+        raise CorruptError(f"a stored time is damaged; {RECOVER}") from None
 
 
 def from_datetime(moment: datetime) -> int:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from sessiondb.errors import CorruptError, InvalidInputError
+from sessiondb.errors import RECOVER, CorruptError, InvalidInputError
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 200
@@ -148,7 +148,7 @@ def decode_object(text: object) -> dict[str, Any]:
 
 
 def damaged(what: str) -> CorruptError:
-    return CorruptError(f"{what} is damaged; overwrite it, or restore it from a backup")
+    return CorruptError(f"{what} is damaged; overwrite it, {RECOVER}")
 
 
 def same(one: Any, other: Any) -> bool:

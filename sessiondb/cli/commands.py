@@ -20,7 +20,7 @@ for command in (
     *(sessions.claims, sessions.fork, sessions.label, sessions.mv, sessions.delete),
     *(scripting.create, scripting.append, scripting.get, scripting.put),
     *(transfer.import_, transfer.restore, transfer.export, transfer.dump),
-    *(upkeep.stats, upkeep.check, upkeep.backup, upkeep.migrate),
+    *(upkeep.stats, upkeep.check, upkeep.backup, upkeep.recover, upkeep.migrate),
     *(show.show, prune.prune, scan.scan, run.run),
 ):
     command.params += options.COMMON

@@ -1,4 +1,4 @@
-"""`stats`, `check`, `backup` and `migrate`: commands on the store as a whole."""
+"""`stats`, `check`, `backup`, `recover` and `migrate`: commands on the store as a whole."""
 
 import click
 
@@ -6,6 +6,8 @@ import sessiondb
 from sessiondb import NotFoundError, VersionError
 from sessiondb.cli import options, output, stores, words
 from sessiondb.cli.exits import Failure, Status
+from sessiondb.engine import target
+from sessiondb.errors import RECOVER
 
 
 @click.command()
@@ -37,7 +39,7 @@ def check() -> None:
     for problem in problems:
         output.say(problem)
     if problems:
-        raise Failure(f"found {words.count(len(problems), 'problem')}; delete what is damaged, or restore a backup")
+        raise Failure(f"found {words.count(len(problems), 'problem')}; {RECOVER}")
     output.say("No damage found.")
 
 
@@ -51,6 +53,27 @@ def backup(path: str) -> None:
     with stores.to_read() as db:
         db.backup(path)
     options.warn_of_unfiltered_copy()
+
+
+@click.command()
+@click.argument("new")
+def recover(new: str) -> None:
+    """Save all that can be read of a damaged store in a new one.
+
+    The damaged store is not changed, and NEW is never overwritten. Prints what was lost, and then exits with 1.
+    """
+    from sessiondb import formats
+
+    report = formats.recover(target.resolve_target(options.target()), new)
+    for loss in report.losses:
+        output.say(str(loss))
+    output.say(
+        f"{new} has {words.count(report.sessions, 'session')} and {words.count(report.entries, 'entry', 'entries')}."
+    )
+    options.warn_of_unfiltered_copy()
+    if report.losses:
+        raise Failure("something was lost, as listed; keep the damaged store until you have looked")
+    output.say("Nothing was lost.")
 
 
 @click.command()

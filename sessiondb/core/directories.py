@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from sessiondb.core.claims import Claims
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import CorruptError, ExistsError, InvalidInputError, StorageError, log_failure
+from sessiondb.errors import RECOVER, CorruptError, ExistsError, InvalidInputError, StorageError, log_failure
 from sessiondb.records import SECOND, Name
 from sessiondb.rows import directories
 from sessiondb.system import files
@@ -151,7 +151,7 @@ def _moved_digest(tx: Transaction, name: Name) -> str | None:
     moved = directories.moved_folder(tx, _digest(name))
     if moved is None or (isinstance(moved, str) and re.fullmatch("[0-9a-f]{32}", moved)):
         return moved
-    raise CorruptError(f"the record of the directory of {name} is damaged; restore a backup")
+    raise CorruptError(f"the record of the directory of {name} is damaged; {RECOVER}")
 
 
 def _note_locally(path: str, *, temporary: bool) -> None:

@@ -2,7 +2,7 @@
 
 from sessiondb.engine.base import Settings
 from sessiondb.engine.transaction import Connection, Row
-from sessiondb.errors import CorruptError, NotFoundError, VersionError
+from sessiondb.errors import RECOVER, CorruptError, NotFoundError, VersionError
 
 # Oldest first. A test holds this equal to the chain in migrations/.
 REVISIONS = ("0001", "0002", "0003")
@@ -19,7 +19,7 @@ def identify(connection: Connection, names: set[str], *, marked: bool) -> str | 
     """Our revision, or None for an empty database. `marked` means that another program has put its id on it."""
     stamps = connection.query(READ_VERSION) if "alembic_version" in names else []
     if names >= _SIGNATURE:
-        return _known(stamps, connection.location)
+        return known(stamps, connection.location)
     if stamps or marked or not names <= _LEFT_BY_DOWNGRADE:
         raise CorruptError(
             f"{connection.location!r} is a database of some other program; it was left unchanged, "
@@ -39,7 +39,7 @@ def needs_change(revision: str | None, location: str, settings: Settings) -> boo
 
 def require_head(stamps: list[Row], location: str) -> None:
     if stamps != [(HEAD,)]:
-        raise outdated(_known(stamps, location) if stamps else None, location)
+        raise outdated(known(stamps, location) if stamps else None, location)
 
 
 def outdated(revision: str | None, location: str) -> VersionError:
@@ -47,9 +47,9 @@ def outdated(revision: str | None, location: str) -> VersionError:
     return VersionError(f"{location!r} has {found} and this sessiondb needs {HEAD}; run `sessiondb {command}`")
 
 
-def _known(stamps: list[Row], location: str) -> str:
+def known(stamps: list[Row], location: str) -> str:
     if len(stamps) != 1:
-        raise CorruptError(f"{location!r} has lost the record of its schema version; restore a backup")
+        raise CorruptError(f"{location!r} has lost the record of its schema version; {RECOVER}")
     revision: str = stamps[0][0]
     if revision not in REVISIONS:
         raise VersionError(

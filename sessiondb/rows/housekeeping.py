@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.errors import CorruptError
+from sessiondb.errors import RECOVER, CorruptError
 
 # The shell has foreign keys off, so deleting a session there leaves its rows in these.
 _CHILD_TABLES = ("session_data", "pages", "branches", "labels")
@@ -22,7 +22,7 @@ class Housekeeping(NamedTuple):
 def read(tx: Transaction) -> Housekeeping:
     columns = tx.one("SELECT pruned_at, pruned_through, deletions, scrubbed_state FROM housekeeping")
     if columns is None or not all(isinstance(number, int) for number in columns[:3]):
-        raise CorruptError("the housekeeping row is missing or damaged; restore a backup")
+        raise CorruptError(f"the housekeeping row is missing or damaged; {RECOVER}")
     return Housekeeping(*columns)
 
 

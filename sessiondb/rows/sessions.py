@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
 from sessiondb.engine.transaction import Query
-from sessiondb.errors import CorruptError
+from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.rows import families, housekeeping
@@ -346,8 +346,8 @@ def write_data(tx: Transaction, key: int, revision: int, data: str) -> None:
 
 
 def out_of_order() -> CorruptError:
-    return CorruptError("the table of sessions is damaged; run `sessiondb check`, and restore a backup")
+    return CorruptError(f"the table of sessions is damaged; {RECOVER}")
 
 
 def _damaged() -> CorruptError:
-    return CorruptError("a session's row is damaged; `sessiondb check` finds it, and `delete` removes it")
+    return CorruptError(f"a session's row is damaged; `delete` it, {RECOVER}")

@@ -50,7 +50,17 @@ def causes(problems):
 
 
 def test_the_public_names_are_documented():
-    assert formats.__all__ == ["ImportReport", "Problem", "dump", "export_session", "import_files", "restore"]
+    assert formats.__all__ == [
+        "ImportReport",
+        "Loss",
+        "Problem",
+        "RecoveryReport",
+        "dump",
+        "export_session",
+        "import_files",
+        "recover",
+        "restore",
+    ]
     assert all(
         f"`{name}" in (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8") for name in formats.__all__
     )

@@ -9,7 +9,6 @@ import os
 import random
 import shutil
 import sqlite3
-import subprocess
 import traceback
 from collections import Counter
 from contextlib import closing, suppress
@@ -18,7 +17,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 import sessiondb
-from sessiondb import ProcessId, SessionDBError, formats
+from sessiondb import CorruptError, ProcessId, SessionDBError, VersionError, formats
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
 from tests.support import Clock, by_hand
 
@@ -47,7 +46,7 @@ def run(seed, folder, long):
             faulthandler.dump_traceback_later(120, exit=True)  # a hang may be inside SQLite, where no exception goes
             try:
                 path = original.copy(folder / "trial", harm)
-                trial(original, path, harm, tally, recover=harm.kind != "no damage" and choose.random() < 0.15)
+                trial(original, path, harm, tally)
             except Exception as error:  # go on, so that one run shows every fault
                 failures.append(f"after {harm}:\n{''.join(traceback.format_exception(error, limit=-3))}")
             finally:
@@ -250,10 +249,11 @@ def write_all(db):
         attempt(draft.save)
 
 
-def trial(original, path, harm, tally, recover):
+def trial(original, path, harm, tally):
     truth = original.commits[-1 if harm.logged else 0]
-    if recover and shutil.which("sqlite3"):
-        rebuild_with_the_shell(path)
+    recovered = recovery(original, path, harm, truth)
+    assert harm.kind != "no damage" or recovered == "all saved"
+    tally["recover", recovered] += harm.kind != "no damage"
     db = attempt(original.connect, path)
     outcome = ERROR
     if db is not FAILED:
@@ -275,9 +275,6 @@ def trial(original, path, harm, tally, recover):
         assert outcome in (RIGHT, ERROR), outcome
     elif "type" in harm.kind:
         assert outcome != UNDETECTED
-    if recover and outcome in (ERROR, REPORTED):
-        for route, result in recoveries(original, path, truth):
-            tally[f"recovery by {route}", result] += 1
 
 
 def judge(seen, problems, truth, earlier_commits):
@@ -304,32 +301,44 @@ def require_kept(db, path, truth, before, tally):
     assert {"lasting", "moved"} <= {file.read_text() for file in path.parent.glob("state.db-files/**/file")}
 
 
-def rebuild_with_the_shell(path):
-    """From a copy, as the shell would fold the WAL in."""
-    for file in path.parent.glob("state.db*"):
-        if file.name in ("state.db", "state.db-wal"):
-            shutil.copy(file, file.with_name(f"copy-{file.name}"))
-    # Not `.recover`, which in Debian's and conda-forge's builds fails even on a sound file.
-    script = subprocess.run(["sqlite3", "copy-state.db", ".dump"], cwd=path.parent, capture_output=True).stdout
-    script = b"PRAGMA synchronous=OFF;\n" + script.replace(b"ROLLBACK; -- due to errors", b"COMMIT;")
-    if b"INSERT INTO" in script:
-        subprocess.run(["sqlite3", "recovered.db"], cwd=path.parent, input=script, capture_output=True)
+def recovery(original, path, harm, truth):
+    """The result is sound whatever the damage, the source is untouched, and a loss that can be known is told."""
+    files = {file: file.read_bytes() for file in path.parent.glob("state.db*") if file.suffix in (".db", ".db-wal")}
+    try:
+        report = formats.recover(path, path.with_name("recovered.db"))
+    except VersionError:
+        assert harm.how[0] == "flip" and not harm.file
+        return "refused, as its version reads as a later one"
+    except CorruptError:
+        assert harm.how[0] == "cut" and harm.how[1] < 16 * PAGE
+        return "refused, as no row is left"
+    assert files == {file: file.read_bytes() for file in files}
+    with original.connect(path.with_name("recovered.db")) as db:
+        assert db.check() == []
+        seen = read_all(db)
+        formats.dump(db, path.with_name("recovered.jsonl"))
+    with sessiondb.connect(":memory:") as copy:
+        assert formats.restore(copy, path.with_name("recovered.jsonl")).errors == []
+    assert FAILED not in seen.values()
+
+    def is_like(state):
+        return all(seen[question] == state[question] for question in state if question[1])
+
+    if is_like(truth):
+        return "all saved" + ", with a doubt" * bool(report.losses)
+    if report.losses:
+        return "a loss reported"
+    if harm.file == "-wal" and any(map(is_like, original.commits)):
+        return EARLIER
+    assert "value" in harm.kind or "flipped" in harm.kind or ("zeroed" in harm.kind and only_bytes_differ(seen, truth))
+    return UNDETECTED
 
 
-def recoveries(original, path, truth):
-    def look(name, fill=lambda db: None):
-        with original.connect(path.with_name(name)) as db:
-            fill(db)
-            seen, problems = read_all(db), db.check()
-        questions = [question for question in truth if question[1] and truth[question] is not None]
-        right = sum(seen[question] == truth[question] for question in questions)
-        amount = "all" if right == len(questions) else "most" if right > len(questions) / 2 else "little"
-        return f"{amount} saved{', still damaged' if problems else ''}"
+def only_bytes_differ(seen, truth):
+    """Zeros at the end of a binary value are a binary value too."""
 
-    for route, made, name, *fill in (
-        ("backup", "backup.db", "backup.db"),
-        ("dump and restore", "dump", "restored.db", lambda db: formats.restore(db, path.with_name("dump"))),
-        *[("the shell's .dump", "recovered.db", "recovered.db")] * bool(shutil.which("sqlite3")),
-    ):
-        result = attempt(look, name, *fill) if path.with_name(made).exists() else FAILED
-        yield route, "refused" if result is FAILED else result
+    def shape(answer):
+        return [(p.name, len(p.value) if isinstance(p.value, bytes) else p.value) for p in answer[1]]
+
+    differing = [question for question in truth if question[1] and seen[question] != truth[question]]
+    return all(question[2] == "pages" and shape(seen[question]) == shape(truth[question]) for question in differing)

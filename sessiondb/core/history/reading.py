@@ -13,7 +13,7 @@ from sessiondb.core.history import tree
 from sessiondb.core.history.finding import Finder
 from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
-from sessiondb.errors import ConflictError, CorruptError, NotFoundError, SessionDBError
+from sessiondb.errors import RECOVER, ConflictError, CorruptError, NotFoundError, SessionDBError
 from sessiondb.records import Entry, Name, to_datetime
 from sessiondb.rows import branches, entries, housekeeping, revisions, runs
 from sessiondb.rows.entries import EntryRow, Streamed
@@ -266,7 +266,7 @@ def to_entry(row: EntryRow, name: Name) -> Entry:
 
 
 def _damaged(name: Name, id: str) -> CorruptError:
-    return CorruptError(f"entry {id!r} of {name} is damaged; read past it with `after`, or restore a backup")
+    return CorruptError(f"entry {id!r} of {name} is damaged; read past it with `after`, {RECOVER}")
 
 
 def no_entry(name: Name, id: str) -> NotFoundError:

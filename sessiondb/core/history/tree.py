@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.errors import CorruptError
+from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.rows import branches, runs, sessions
 from sessiondb.rows.branches import LooseTip
 from sessiondb.rows.runs import run_of
@@ -114,9 +114,7 @@ def survey(tx: Transaction, family: int, members: Iterable[int]) -> Survey:
 
 
 def broken() -> CorruptError:
-    return CorruptError(
-        "part of a session's history is missing or damaged; run `sessiondb check`, and restore a backup"
-    )
+    return CorruptError(f"part of a session's history is missing or damaged; {RECOVER}")
 
 
 def whole_key(key: object) -> int:

@@ -8,7 +8,7 @@ from sessiondb import arguments
 from sessiondb.core.prune.sweep import ROWS_PER_BATCH, Sweep
 from sessiondb.core.shared import Core
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError, log_failure
+from sessiondb.errors import RECOVER, BusyError, CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.records import Name, PruneReport
 from sessiondb.rows import claims as claim_rows
 from sessiondb.rows import directories, housekeeping, sessions
@@ -59,7 +59,7 @@ def prune(
 def _require_sound(engine: Engine) -> None:
     """Deleting from a broken B-tree can cost other rows. Only a small file is quick enough to look through."""
     if engine.sizes().file_bytes <= _LARGEST_CHECKED and engine.read(lambda tx: tx.connection.structural_faults()):
-        raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; run `sessiondb check`")
+        raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; {RECOVER}")
 
 
 def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, max_bytes: int | None, *, owned: bool) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from sessiondb.engine.base import Sizes
 from sessiondb.engine.transaction import Connection, Row, inherited_in_use
-from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError
+from sessiondb.errors import RECOVER, BusyError, CorruptError, SessionDBError, StorageError
 from sessiondb.system import callers, files
 
 # The first with INSERT ... ON CONFLICT.
@@ -150,7 +150,7 @@ def translate(error: Exception, location: str) -> SessionDBError:
         return not_a_database(location)
     damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_MISMATCH) or not isinstance(error, sqlite3.Error)
     if damaged or str(error).startswith(("no such ", "unsupported file format")):
-        return CorruptError(f"{location!r} is damaged ({error}); run `sessiondb check`, and restore a backup")
+        return CorruptError(f"{location!r} is damaged ({error}); {RECOVER}")
     if code == sqlite3.SQLITE_CANTOPEN and (shortage := files.out_of_descriptors(location)):
         return shortage
     if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
@@ -163,7 +163,10 @@ def translate(error: Exception, location: str) -> SessionDBError:
 
 
 def not_a_database(location: str) -> CorruptError:
-    return CorruptError(f"{location!r} is not a SQLite database; it was left unchanged, so check the path")
+    return CorruptError(
+        f"{location!r} is not a SQLite database; it was left unchanged, so check the path. "
+        f"If it is a damaged store, {RECOVER}"
+    )
 
 
 def measure(connection: Connection, wal_bytes: int) -> Sizes:

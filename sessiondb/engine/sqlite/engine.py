@@ -232,6 +232,11 @@ class SqliteEngine(Engine):
             self.backup(stamped(f"{self.location}.{revision}") + ".backup", f"{self.location}-backup.partial")
 
 
+def is_open(path: str) -> bool:
+    """Whether a store of this process has that file open."""
+    return any(not engine.closed and engine.location == path for engine in list(_open_engines))
+
+
 @last_at_exit.callback
 def _close_idle_everywhere() -> None:
     """Keeps the closing checkpoint inside the gate. The stores stay usable for exit handlers that run later."""

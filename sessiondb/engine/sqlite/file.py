@@ -13,7 +13,7 @@ from sessiondb.engine.sqlite.gate import Gate
 from sessiondb.engine.sqlite.pace import Pace
 from sessiondb.engine.sqlite.pool import FileConnection, Pool
 from sessiondb.engine.sqlite.wal import pages_in_wal
-from sessiondb.errors import CorruptError, SessionDBError, StorageError, log_failure
+from sessiondb.errors import RECOVER, CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.system import files
 from sessiondb.system.interrupts import Steps, always, contextmanager
 
@@ -90,7 +90,7 @@ class DatabaseFile:
         if size == 0:
             # Outside the gate this may be a store that is just being made.
             if in_gate and files.size(self.path + "-wal"):
-                raise CorruptError(f"{self.path!r} is empty but its WAL is not; restore a backup")
+                raise CorruptError(f"{self.path!r} is empty but its WAL is not; {RECOVER}")
             return None
         if size < _SMALLEST_DATABASE:  # SQLite would take a single byte for an empty database
             raise not_a_database(self.path)
@@ -157,7 +157,7 @@ class DatabaseFile:
         if missing:
             elsewhere = pages_in_wal(self.path, size) | {_LOCK_BYTE // size + 1}
             if any(page not in elsewhere for page in missing):
-                raise CorruptError(f"{self.path!r} has been cut short; restore a backup")
+                raise CorruptError(f"{self.path!r} has been cut short; {RECOVER}")
 
     def _set_wal_aside(self) -> None:
         """That of a database which was at this path before. It may only have been moved, and need those commits."""

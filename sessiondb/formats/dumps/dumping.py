@@ -8,7 +8,7 @@ from sessiondb.core import walk
 from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.engine import Transaction
-from sessiondb.errors import CorruptError, NotFoundError
+from sessiondb.errors import RECOVER, CorruptError, NotFoundError
 from sessiondb.formats import output
 from sessiondb.formats.dumps import records as dump_records
 from sessiondb.formats.dumps.records import Record
@@ -65,7 +65,7 @@ def _lines(tx: Transaction, family: walk.Family, version: int) -> Iterator[bytes
         yield from (dump_records.to_line(record, version) for record in _records(tx, family))
     except ValueError:
         whose = f"session {family.members[0].name}" + (" or a fork of it" if len(family.members) > 1 else "")
-        raise CorruptError(f"{whose} is damaged; `sessiondb check` finds the place") from None
+        raise CorruptError(f"{whose} is damaged; {RECOVER}") from None
 
 
 def _records(tx: Transaction, family: walk.Family) -> Iterator[Record]:
