@@ -12,6 +12,8 @@ NAMES = (
     "conversations",
     "commands",
     "scale",
+    "costs",
+    "recovery",
     "history",
     "organising",
     "searching",

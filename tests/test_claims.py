@@ -395,3 +395,31 @@ def test_a_store_that_is_closed_inside_a_snapshot_removes_its_claims(connect, ta
     assert by_hand(target, "SELECT count(*) FROM claims") == [(0,)]
     assert not caplog.records
     claim.release()
+
+
+def test_a_number_that_comes_free_in_any_way_is_the_next_one(db, connect, crew):
+    def next_number():
+        with db.claim() as claim:
+            return claim.id
+
+    other, owners = connect(), [crew.sleeper() for _ in range(2)]
+    for id in map(str, range(1, 71)):
+        db.create(id, owner=owners[0].pid if id == "60" else None)
+    with other.claim("71"):
+        assert next_number() == "72"
+    assert next_number() == "71"
+    owners[0].kill()
+    assert next_number() == "60"
+    other.move("50", to_id="moved")
+    assert next_number() == "50"
+    with other.draft(ids=["40"]) as draft:
+        draft["40"].owner = owners[1].id
+    assert next_number() == "50"
+    owners[1].kill()
+    assert next_number() == "40"
+    other.delete("30")
+    with pytest.raises(KeyError), db.transaction():
+        db.create("30")
+        assert next_number() == "40"
+        raise KeyError
+    assert next_number() == "30"

@@ -173,3 +173,20 @@ def test_the_view_shows_each_session_the_entries_that_it_sees(db, chat, path):
         ("copy", "a", None), ("copy", "b", "a"), ("copy", "x", "b"),
     ]  # fmt: skip
     assert found[-1][3:] == ("note", '{"é":1}')
+
+
+def test_a_handle_forgets_entries_that_were_trimmed_or_rolled_back(db, connect):
+    grow(chat := db.create("chat"), "ab")
+    with chat.fork("fork") as fork:
+        with pytest.raises(KeyError), db.transaction():
+            chat.append("mine", id="c")
+            assert chat.entry("c").data == "mine"
+            raise KeyError
+        chat.pages["p"] = 1  # so the revision is what it was then
+        fork.append("the fork's", id="c")  # and this gets the same key
+    assert (chat.entry("c"), chat.entry("b").data) == (None, "b")
+    elsewhere = connect().get("chat")
+    elsewhere.set_branch("main", "a")
+    assert chat.entry("b").data == "b"
+    elsewhere.trim()
+    assert chat.entry("b") is None

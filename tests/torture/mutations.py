@@ -3,6 +3,8 @@
 A test is written as module::function, both without their `test_`; or as torture::part, for that part's short run.
 """
 
+PG = "engine/postgres/engine.py"
+
 # fmt: off
 MUTATIONS = [
     # The delete's condition
@@ -167,10 +169,36 @@ MUTATIONS = [
      "opening::every_transaction_checks_the_version"),
     ("same file: before a read", "engine/sqlite/file.py", "self._require_in_place()\n        return", "return",
      "durability::a_write_into_a_file_that_is_gone_is_not_acknowledged"),
-    ("same file: before a commit", "engine/sqlite/file.py", "self._require_in_place(writer)\n        try", "try",
+    ("same file: before a commit", "engine/sqlite/file.py", "self._require_in_place(writer)\n        try:\n            yield",
+     "try:\n            yield",
      "displaced_files::a_write_under_way_adds_nothing_to_the_log_of_a_database_that_has_been_replaced"),
-    ("same file: after a commit", "engine/sqlite/file.py", "self._require_in_place(writer)\n        if", "if",
+    ("same file: after a commit", "engine/sqlite/file.py", "raise\n        self._require_in_place(writer)",
+     "raise",
      "displaced_files::a_file_displaced_during_the_commit_is_noticed"),
     ("same WAL", "engine/sqlite/wal.py", "!= self._inodes", "is None",
      "durability::a_write_into_a_wal_that_is_gone_is_not_acknowledged"),
+
+    # PostgreSQL's own
+    ("server: the store's lock", PG, 'f"SELECT pg_advisory_xact_lock({store})"', '"SELECT 1"',
+     "locking::a_transaction_excludes_every_writer_and_no_reader"),
+    ("server: a name's lock", PG, "pg_advisory_xact_lock({self.lock_number(*name)}), ", "",
+     "locking::the_locks_have_the_documented_numbers"),
+    ("server: a name's writer shares the store's lock", PG, ", pg_advisory_xact_lock_shared({store})", "",
+     "locking::a_transaction_excludes_every_writer_and_no_reader"),
+    ("server: a second name widens the lock", PG, "if not self.exclusive and name != self.name:", "if False:",
+     "locking::a_modify_that_touches_another_session_excludes_every_writer"),
+    ("server: a lock is of one schema", PG, '("sessiondb", self._address.schema, *name)', '("sessiondb", *name)',
+     "locking::stores_in_different_schemas_do_not_wait_for_each_other"),
+    ("server: a stopped client is rolled back", PG, "timeout = {_milliseconds(quiet)}", "timeout = 0",
+     "locking::a_client_stopped_inside_a_transaction_is_rolled_back"),
+    ("server: a commit is flushed", PG, "else _INSIST_ON_FLUSH", 'else "SELECT 1"',
+     "failures::full_durability_raises_synchronous_commit_and_never_lowers_it"),
+    ("server: a lost commit is in doubt", PG, "if self.writes and self.server.driver.closed:", "if False:",
+     "failures::a_write_whose_connection_is_lost_during_its_commit_lands_once"),
+    ("server: its clock decides", PG, "= seconds - time.monotonic()", "= time.time() - time.monotonic()",
+     "hosts::leases_and_ages_go_by_the_servers_clock"),
+    ("server: every claim has a lease", PG, "default_lease = 30.0", "default_lease = None",
+     "hosts::once_its_lease_has_lapsed_any_write_displaces_a_holder_on_another_host"),
+    ("server: a child lets go of connections", "engine/postgres/pool.py", "connection.disown()", "pass",
+     "failures::a_forked_child_does_not_keep_a_dead_parents_transaction_open"),
 ]

@@ -16,7 +16,7 @@ CREWS = [*((durability,) * 3 for durability in DURABILITIES), (DURABILITIES * 2)
 
 def run(seed, folder, long):
     choose, figures = random.Random(seed), collections.Counter()
-    steps, cuts = (60, 300) if long else (10, 12)
+    steps, cuts = (60, 500) if long else (10, 12)
     scripts = [Script(seed, f"writer {number}", steps) for number in range(3)]
     for number, crew in enumerate(CREWS):
         store = folder / str(number)

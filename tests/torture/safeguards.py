@@ -94,7 +94,10 @@ class Tree:
         """For each test, those of its cases: passed, skipped, failure, or error if it was outside the test's body."""
         parts = {test: {self._run_part(test.split("::")[1])} for test in tests if test.startswith("torture::")}
         others = [test for test in tests if test not in parts]
-        return parts | (self._run_pytest(others) if others else {})
+        on_server = [test for test in others if "postgres" in file_of(test.split("::")[0]).parts]
+        for part, group in (("extras", on_server), ("core", [test for test in others if test not in on_server])):
+            parts |= self._run_pytest(group, part) if group else {}
+        return parts
 
     def _run_part(self, part):
         command = [sys.executable, "-m", "tests.torture", part, "--short", "--seed=1"]
@@ -102,21 +105,21 @@ class Tree:
         result = subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True)
         return "passed" if result.returncode == 0 else "failure" if "AssertionError" in result.stderr else "error"
 
-    def _run_pytest(self, tests):
+    def _run_pytest(self, tests, part):
         report = self.root.parent / "report.xml"
         report.unlink(missing_ok=True)
         modules, functions = zip(*(test.split("::") for test in tests), strict=True)
         files = [str(file_of(module)) for module in sorted(set(modules))]
         options = [f"--junitxml={report}", f"--basetemp={self.root.parent / 'tmp'}", "--disable-plugin-autoload"]
-        options += ["-p", "pytest_timeout", "--part=core", "-k", " or ".join(functions)]
+        options += ["-p", "pytest_timeout", f"--part={part}", "-k", " or ".join(functions)]
         assert self.runner.ask(options + files) in (0, 1), (self.root / "output").read_text()
         outcomes = {test: set() for test in tests}
         for case in ElementTree.parse(report).iter("testcase"):
-            module = next(part for part in case.get("classname").split(".") if part.startswith("test_"))
+            module = next(name for name in case.get("classname").split(".") if name.startswith("test_"))
             function = case.get("name").partition("[")[0]
             test = f"{module.removeprefix('test_')}::{function.removeprefix('test_')}"
             outcomes.get(test, set()).update(
-                {part.tag for part in case} & {"failure", "error", "skipped"} or {"passed"}
+                {child.tag for child in case} & {"failure", "error", "skipped"} or {"passed"}
             )
         assert all(outcomes.values()), f"not all were run: {outcomes}"
         return outcomes

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import itertools
 import os
 import threading
 import time
@@ -45,6 +46,7 @@ CALLS = {
     *("threads", "task extend", "task transaction", "task open", "task release", "cancelled"),
     *("abandon in a thread", "abandon in a task"),
     *("label", "pin", "unpin", "prune for room", "move", "move_scope", "inspect", "redact"),
+    *("search", "follow"),
 }
 
 
@@ -321,6 +323,31 @@ def redact(w):
     w.call("redact", lambda: w.db.redact(POLICY, scope=scope), lambda report: report._asdict(), redacts=[scope])
 
 
+def search(w):
+    """A word is found once it is acknowledged, and not once it is erased, whoever was killed while indexing."""
+    id, mark = UNIQUE + w.mark(), SCRATCH + w.mark()
+    word = f"needle{id.encode().hex()}z"
+
+    def found():
+        return [hit.id for hit in w.call("search", lambda: w.db.search(word))]
+
+    with holding(w, "open", lambda: w.db.open(id, scope="shared", create=True), creates=True) as (session, _):
+        w.call("put", lambda: session.pages.put(mark, {**value(w, mark), "padding": word}))
+        assert found() == [id], "a search missed an acknowledged write"
+        w.call("delete page", lambda: session.pages.delete(mark), erases={key(session): [mark]})
+        assert found() == [], "a search found what had been erased"
+
+
+def follow(w):
+    """Beside its own writer and everyone else's. No main branch is rewound here, so each entry follows the last."""
+    to = shared(w, w.random.choice(NAMES[5:]))
+    with beside(w, lambda helper: (append(helper, to), extend(helper, to))):
+        seen = w.call("follow", lambda: list(itertools.islice(to.session.follow(timeout=0.05), 2 * FULL)))
+    assert [entry.parent for entry in seen] == [None, *(entry.id for entry in seen)][:-1], "a follower skipped"
+    stored = w.call("follow", lambda: [entry.id for entry in to.session.entries()])
+    assert [entry.id for entry in seen] == stored[: len(seen)], "a follower saw what was never committed"
+
+
 def furnished(w, scope, id):
     """A new session with a file in its directory. The file comes first, so it is there as long as the session is."""
     data = {"file": w.mark()}
@@ -576,6 +603,8 @@ WEIGHTS = {
     move: 3,
     visit: 4,
     redact: 3,
+    search: 3,
+    follow: 3,
     directory: 2,
     glance: 3,
     reconnect: 2,
