@@ -341,7 +341,7 @@ class Store:
         return self._core.transaction(self._optional_name(scope, id, "transaction"), touch=bool(touch))
 
     def snapshot(self, *, id: str | None = None, scope: Scope = "") -> AbstractContextManager[None]:
-        """Make all of this thread's reads see one commit. Nobody waits for it, and it cannot write.
+        """Make all of this thread's reads see one commit. It cannot write, and while it lasts the WAL grows.
 
         With `id`, on PostgreSQL it fetches that session as it begins, which saves `get` a round trip.
         """
