@@ -61,7 +61,8 @@ def test_finding_nothing_is_no_failure(path, db, tmp_path):
     assert call(path, "search", "pear") == call(path, "search", "?!") == call(path, "search", "") == (0, "", "")
     assert on_terminal(path, "search", "pear") == "Nothing found.\n"
     assert found(path, "pear") == []
-    assert f"pass --scope '{tmp_path}'" in call(path, "search", "plum", "--scope", f"{tmp_path}/").error(0)
+    hint = call(path, "search", "plum", "--scope", f"{tmp_path}/").error(0)
+    assert hint.replace('"', "'").endswith(f"pass --scope '{tmp_path}'")
 
 
 @pytest.mark.parametrize(

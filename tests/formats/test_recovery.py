@@ -170,6 +170,7 @@ def test_a_moved_session_finds_its_directory_once_the_new_store_is_in_place(db, 
     assert os.listdir(connect().directory("b")) == ["file"]
 
 
+@pytest.mark.posix_only("the first release could not write on Windows")
 def test_a_store_of_the_first_release_is_recovered_without_its_first_block(path, new, tmp_path, connect):
     code = "import sessiondb, sys\nwith sessiondb.connect(sys.argv[1]) as db: db.create('a').extend([*'xy'])"
     subprocess.run([sys.executable, "-c", code, path], cwd=first_release(tmp_path / "old"), check=True)

@@ -119,7 +119,7 @@ def test_a_store_put_back_from_its_backup_is_not_answered_by_the_old_index(db, c
     db.close()
     shutil.copy(tmp_path / "backup.db", path)
     write(db := connect(), "swedes", appends)
-    assert index_of(path).exists()
+    assert not index_of(path).exists()  # the first write to a backup removes it
     assert (len(db.get("bed0").search("swedes")), len(db.get("new").search("swedes"))) == (appends + 1, 3)
     assert (found(db, "swedes"), found(db, "turnip"), answers(db)) == (["bed0", "new"], [], expected)
 
