@@ -54,6 +54,9 @@ class Draft(Mapping[str, DraftSession]):
         """In place of `del`. Whether the draft had it."""
         return await self._lock.run(Pool.READ, lambda: self.sync.pop(id, None) is not None)
 
+    async def clear(self) -> None:
+        await self._lock.run(Pool.READ, self.sync.clear)
+
     async def reload(self, id: str) -> None:
         await self._lock.run(Pool.WRITE, lambda: self.sync.reload(id))
 
