@@ -142,6 +142,10 @@ CASES: dict[str, Case] = {
     "`latest`, by label": each(lambda w, id: w.db.latest(labels={"user": id})),
     "`scopes`": each(lambda w, id: w.db.scopes()),
     "`search`, building the index": once(lambda w: (w.db.search("word1"), w.chat.search("more"))),
+    "`search`, for one fork's entry": after(
+        once(lambda w: (w.db.list(parent="forked")[-1].append("needle"), w.db.search("other"))),
+        once(lambda w: w.db.search("needle")),
+    ),
     "`move`": each(lambda w, id: w.db.move(id, scope="many", to_id=f"moved-{id}")),
     "`move_scope`": once(lambda w: w.db.move_scope("many", "other")),
     "`delete`": each(lambda w, id: w.db.delete(id, scope="many")),

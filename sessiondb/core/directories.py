@@ -29,7 +29,7 @@ class Directories:
         self._engine = engine
         self._claims = claims
         self._to_delete: set[str] = set()  # by the transaction that is open
-        self.has_trash = False
+        self.trash: list[str] = []  # what this store has renamed, and is yet to remove
 
     def path(self, tx: Transaction, name: Name) -> str:
         """The id in it is there for people. The digest keeps names apart, and keeps users' text out of the path."""
@@ -113,12 +113,15 @@ class Directories:
 
     def empty_trash(self) -> None:
         """Also finishes the deletions of processes that died midway."""
-        self.has_trash = False
         try:
             root = self._root()
-            trash = [os.path.join(root, entry) for entry in os.listdir(root) if entry.startswith(_TRASH)]
+            self.trash += (os.path.join(root, entry) for entry in os.listdir(root) if entry.startswith(_TRASH))
         except (OSError, StorageError):
             return
+        self.empty_own_trash()
+
+    def empty_own_trash(self) -> None:
+        trash, self.trash = self.trash, []
         for path in trash:
             try:
                 _remove(path)
@@ -127,10 +130,10 @@ class Directories:
 
     def _move_to_trash(self, path: str) -> None:
         self._to_delete.discard(path)
-        self.has_trash = True
         try:
             _note_locally(path, temporary=False)
-            os.rename(path, os.path.join(os.path.dirname(path), _TRASH + os.urandom(8).hex()))
+            os.rename(path, renamed := os.path.join(os.path.dirname(path), _TRASH + os.urandom(8).hex()))
+            self.trash.append(renamed)
         except OSError as error:
             log_failure(f"{path!r} could not be deleted", error)
 

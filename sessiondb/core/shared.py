@@ -79,8 +79,8 @@ class Core:
     def _after_write(self) -> None:
         """The slow chores, once the outermost transaction has let other writers in."""
         if not self.engine.in_block():
-            if self.directories.has_trash:
-                self.directories.empty_trash()
+            if self.directories.trash:
+                self.directories.empty_own_trash()
             if self._pruner:
                 self._pruner.prune_if_due()
 

@@ -40,8 +40,7 @@ class Family:
         while loose := self._unvisited_loose.pop(head, None):
             tips.append(loose.tip)
             head = loose.previous
-        for tip in tips:
-            yield from self._new_on_path(tree.whole_key(tip))
+        yield from tree.reach_further(self._tx, tips, self._tops)
 
     def unseen(self) -> Iterator[Stretch]:
         """What is left after `new_to` for every member: entries that await a prune, or that damage has cut off."""
@@ -78,17 +77,6 @@ class Family:
     @cached_property
     def _unvisited_loose(self) -> dict[int | None, LooseTip]:
         return {loose.key: loose for loose in branches.loose_in_family(self._tx, self.key)}
-
-    def _new_on_path(self, tip: int | None) -> Iterator[Stretch]:
-        while tip is not None:
-            run, parent = runs.run_of(tip), None
-            if (top := self._tops.get(run)) is None:  # else the path to this run has been given already
-                parent = tree.parent_of(self._tx, run)
-                top = runs.first_key(run, parent) - 1
-            if tip > top:
-                self._tops[run] = tip
-                yield Stretch(top + 1, tip)
-            tip = parent
 
 
 def every_family(tx: Transaction, scope: str | None = None, *, with_log: bool = False) -> Iterator[Family]:

@@ -304,6 +304,10 @@ def in_family(tx: Transaction, family: int) -> list[SessionRow]:
     return [to_row(columns) for columns in tx.all(f"{SELECT} WHERE key = ? OR family = ? ORDER BY key", family, family)]
 
 
+def any_in_family(tx: Transaction, family: int) -> bool:
+    return has_key(tx, family) or tx.one("SELECT 1 FROM sessions WHERE family = ? LIMIT 1", family) is not None
+
+
 def any_family_spans_scopes(tx: Transaction) -> bool:
     sql = "SELECT 1 FROM sessions GROUP BY coalesce(family, key) HAVING min(scope) <> max(scope) LIMIT 1"
     return tx.one(sql) is not None

@@ -42,8 +42,8 @@ STORES_NO_TEXT = {
     "Draft": "reload edit get keys items values pop popitem clear __delitem__ __enter__",
     "Policy": "from_file",
     "ProcessId": "current of liveness signal",
-    "formats": "dump export_session",
-    "command": "list search show claims stats check backup export dump delete prune migrate scan get",
+    "formats": "dump export_session recover",
+    "command": "list search show claims stats check backup recover export dump delete prune migrate scan get",
 }
 # Special methods that cannot be a way to write. Any other counts as public.
 PLAIN = {"__post_init__", "__class_getitem__", "__getitem__", "__contains__", "__iter__", "__len__", "__replace__"}

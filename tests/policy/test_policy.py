@@ -142,7 +142,9 @@ def test_a_search_does_not_backtrack_and_a_write_has_a_budget(connect, monkeypat
 
 
 def test_re2_is_imported_only_with_a_policy(db, crew):
-    code = "connect().create(); a = 're2' in sys.modules; sessiondb.Policy(secrets=True); say([a, 're2' in sys.modules])"
+    code = (
+        "connect().create(); a = 're2' in sys.modules; sessiondb.Policy(secrets=True); say([a, 're2' in sys.modules])"
+    )
     assert crew.start(code).hear() == [False, True]
 
 

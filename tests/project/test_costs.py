@@ -51,7 +51,18 @@ def test_the_benchmark_runs_every_public_operation(costs, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", ["making branches", "next number", "`check`", "`restore`", "among rewinds", "among forks", "`scan`"]
+    "words",
+    [
+        "making branches",
+        "next number",
+        "`check`",
+        "`restore`",
+        "among rewinds",
+        "among forks",
+        "`scan`",
+        "building the index",
+        "one fork",
+    ],
 )
 def test_ten_times_the_job_takes_no_more_than_twelve_times_the_queries(costs, tmp_path, queries, words):
     [case] = [case for name, case in costs.CASES.items() if words in name]

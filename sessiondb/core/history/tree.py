@@ -55,6 +55,21 @@ def reach(tx: Transaction, tips: Iterable[int], *, but_not: Iterable[int] = ()) 
             wanted += not top_excluded
 
 
+def reach_further(tx: Transaction, tips: Iterable[int], tops: dict[int, int]) -> Iterator[Stretch]:
+    """As `reach`, less what earlier calls gave, and in no order. `tops` has the highest key given of each run."""
+    tip: int | None
+    for tip in map(whole_key, tips):
+        while tip is not None:
+            run, parent = run_of(tip), None
+            if (top := tops.get(run)) is None:  # else the path to this run has been given already
+                parent = parent_of(tx, run)
+                top = runs.first_key(run, parent) - 1
+            if tip > top:
+                tops[run] = tip
+                yield Stretch(top + 1, tip)
+            tip = parent
+
+
 def parent_of(tx: Transaction, run: int) -> int | None:
     """The key of the entry that the run grew from."""
     return parent_of_run(runs.lineage(tx, run), run)

@@ -60,8 +60,7 @@ class Pruner:
             sweep.directories(names, most=_DIRECTORIES_REMOVED)
         finally:
             _log(sweep.report(scrubbed=False))
-        if self._folders.has_trash:
-            self._folders.empty_trash()
+        self._folders.empty_trash()
         engine.shrink(_TIMEOUT)
 
 

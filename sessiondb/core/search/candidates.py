@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from sessiondb import arguments
+from sessiondb.core import walk
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.search import contents, index
 from sessiondb.core.search.index import Lack
@@ -16,7 +17,7 @@ from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.engine.search_index import BadIndex, SearchIndex, UnusableIndex
 from sessiondb.errors import CorruptError, log_event
-from sessiondb.rows import pages, runs, search
+from sessiondb.rows import pages, runs, search, sessions
 from sessiondb.rows.sessions import SessionRow
 
 T = TypeVar("T")
@@ -35,6 +36,9 @@ class Everything:
     def pages(self, tx: Transaction, session: int) -> list[str]:
         """By name, so with `contents.OWN` first."""
         return [contents.OWN, *pages.names(tx, session, "")]
+
+    def stretches(self, tx: Transaction, session: int) -> Iterable[Stretch]:
+        return contents.on_branches(tx, session)
 
     def entries(self, session: int, stretch: Stretch) -> Iterable[int]:
         """Their keys, the newest first."""
@@ -69,6 +73,7 @@ class _Narrowed(Everything):
     def __init__(self, numbers: list[int], values: Iterable[tuple[int, str]], lacks: dict[int, Lack | None]) -> None:
         """`lacks` has None for a session that must be scanned whole."""
         self._numbers, self._lacks = numbers, lacks
+        self._seers: dict[int, set[int] | None] = {}  # by family; None while only one member has been asked about
         self._pages: defaultdict[int, set[str]] = defaultdict(set)
         for session, page in values:
             self._pages[session].add(page)
@@ -82,6 +87,20 @@ class _Narrowed(Everything):
 
     def pages(self, tx: Transaction, session: int) -> list[str]:
         return super().pages(tx, session) if session in self._lacks else sorted(self._pages.get(session, ()))
+
+    def stretches(self, tx: Transaction, session: int) -> Iterable[Stretch]:
+        """Each of many forks would walk the history that they share, so one pass finds those that see a candidate."""
+        family = sessions.log_state(tx, session).family
+        if family in self._seers and self._seers[family] is None:
+            with contextlib.suppress(CorruptError):
+                self._seers[family] = self._seeing(tx, family)
+        seers = self._seers.setdefault(family, None)
+        return super().stretches(tx, session) if seers is None or session in seers or session in self._lacks else ()
+
+    def _seeing(self, tx: Transaction, family: int) -> set[int]:
+        places = {bisect.bisect(self._numbers, runs.key_at(run, 0)) for run in runs.in_family(tx, family)}
+        firsts = [key for at in places for key in self._numbers[at : at + 1]]
+        return {row.key for row in walk.Family(tx, family, sessions.in_family(tx, family)).seeing(firsts)}
 
     def entries(self, session: int, stretch: Stretch) -> Iterator[int]:
         low, high = stretch

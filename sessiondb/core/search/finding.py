@@ -123,7 +123,7 @@ def _values(tx: Transaction, session: int, where: Everything) -> Iterator[_Text]
         for name, label in contents.label_texts(tx, session).items():
             yield _Text([label], weight=_WEIGHT_OF_A_TITLE if name == labelling.TITLE else 1)
         yield _Text(contents.texts(contents.stored(tx, session, contents.OWN)))
-    stretches = contents.on_branches(tx, session)
+    stretches = where.stretches(tx, session)
     for entry in _entries(tx, itertools.chain.from_iterable(where.entries(session, part) for part in stretches)):
         yield _Text(contents.texts(entry.stored), entry=entry.id)
     for page in pages:

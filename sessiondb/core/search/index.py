@@ -5,6 +5,7 @@ and their keys are not reused, so of those only the new ones are read. Redaction
 """
 
 import collections
+import functools
 import math
 import os
 from collections.abc import Callable, Iterable
@@ -12,13 +13,14 @@ from typing import NamedTuple
 
 from sessiondb import messages
 from sessiondb.core import walk
+from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.search import contents, words
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.engine.search_index import ANY_WORD, BadIndex, SearchIndex, UnusableIndex
 from sessiondb.errors import BusyError, CorruptError, log_failure
-from sessiondb.rows import housekeeping, runs, search, sessions
+from sessiondb.rows import branches, housekeeping, runs, search, sessions
 from sessiondb.rows.search import Run, State, Value
 from sessiondb.system import callers
 
@@ -95,17 +97,25 @@ def changed_sessions(tx: Transaction, index: SearchIndex, session: int | None) -
 
 
 def lack(tx: Transaction, index: SearchIndex, session: int) -> Lack:
+    known = search.runs_of(index, sessions.log_state(tx, session).family)
+    return Lack(_lacking_pages(tx, index, session), _lacking_entries(tx, known, contents.on_branches(tx, session)))
+
+
+def _lacking_pages(tx: Transaction, index: SearchIndex, session: int) -> dict[str, str]:
     indexed = {page: value.stamp for page, value in search.values_of(index, session).items()}
-    pages = {page: stamp for page, stamp in contents.stamps(tx, session).items() if indexed.get(page) != stamp}
-    known, stretches = search.runs_of(index, sessions.log_state(tx, session).family), []
-    for low, high in contents.on_branches(tx, session):
+    return {page: stamp for page, stamp in contents.stamps(tx, session).items() if indexed.get(page) != stamp}
+
+
+def _lacking_entries(tx: Transaction, known: dict[int, Run], stretches: Iterable[Stretch]) -> list[Stretch]:
+    lacking = []
+    for low, high in stretches:
         run = known.get(runs.run_of(low))
         # The stamp, since a store that was replaced by its backup gives the same keys to other entries.
         if run and search.entry_stamp(tx, run.top) == run.top_stamp:
-            low = run.top + 1
+            low = max(low, run.top + 1)
         if low <= high:
-            stretches.append(Stretch(low, high))
-    return Lack(pages, stretches)
+            lacking.append(Stretch(low, high))
+    return lacking
 
 
 class _Build:
@@ -139,6 +149,9 @@ class _Step:
         self._last_number, self._size, self._waste = state.last_number, state.size, state.waste
         self._new: list[tuple[int, str]] = []
         self._blocks: set[int] = set()
+        # So that forks do not each go over all that they share.
+        self._walked: dict[int, int] = {}
+        self._runs_of = functools.cache(lambda family: search.runs_of(index, family))
         self.room = BYTES_PER_STEP
 
     def update(self, session: int) -> bool:
@@ -156,11 +169,16 @@ class _Step:
             return True
         family = sessions.log_state(tx, session).family
         try:
-            pages, stretches = lack(tx, index, session)
+            pages = _lacking_pages(tx, index, session)
+            new = tree.reach_further(
+                tx, sorted(map(tree.whole_key, branches.tips(tx, session)), reverse=True), self._walked
+            )
+            stretches = _lacking_entries(tx, self._runs_of(family), new)
             self._remove_pages(session, keep={contents.OWN, *search.page_stamps(tx, session)}.difference(pages))
             is_done = self._add_pages(session, pages) and self._add_entries(family, stretches)
         except CorruptError:  # each search then scans what the index lacks of it, and reports the damage
             is_done, stamp = True, _UNFINISHED
+            self._walked.clear()
         search.put_session(index, session, stamp if is_done else _UNFINISHED, family)
         return is_done
 
@@ -184,7 +202,7 @@ class _Step:
         return True
 
     def _add_entries(self, family: int, stretches: list[Stretch]) -> bool:
-        known = search.runs_of(self._index, family) if stretches else {}
+        known = self._runs_of(family)
         for stretch in stretches:
             run, size = runs.run_of(stretch.low), 0
             if (before := known.get(run)) and before.top + 1 == stretch.low:
@@ -195,7 +213,8 @@ class _Step:
                 size += self._add(entry.key, entry.stored)
                 if self.room <= 0:
                     break
-            search.put_run(self._index, run, family, Run(entry.key, str(search.entry_stamp(self._tx, entry.key)), size))
+            known[run] = Run(entry.key, str(search.entry_stamp(self._tx, entry.key)), size)
+            search.put_run(self._index, run, family, known[run])
             if entry.key < stretch.high or (self.room <= 0 and stretch != stretches[-1]):
                 return False
         return True
@@ -219,7 +238,7 @@ class _Step:
 
     def _remove_runs(self, family: int | None) -> None:
         """Once its last session has gone."""
-        if family is not None and not sessions.in_family(self._tx, family):
+        if family is not None and not sessions.any_in_family(self._tx, family):
             for run, indexed in search.runs_of(self._index, family).items():
                 search.delete_run(self._index, run)
                 self._forget(runs.key_at(run, 0), runs.key_at(run, runs.MAX_DEPTH), indexed.size)
