@@ -192,7 +192,7 @@ def _destination(file: str | None, force: bool, db: Store) -> Iterator[str | Bin
 def _require_safe(file: str, force: bool, db: Store) -> None:
     from sessiondb.formats.output import StoreFiles
 
-    if file in StoreFiles(db):
+    if file in StoreFiles(db.location):
         raise Failure(f"{file!r} is one of the store's own files; choose another path")
     # A device could be a terminal, which would get the stored text unescaped.
     if not os.path.basename(file) or (os.path.exists(file) and not os.path.isfile(file)):

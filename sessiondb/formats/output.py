@@ -25,9 +25,9 @@ _MIGRATION_BACKUP = r"\..+\.backup"
 class StoreFiles:
     """No export may write such a file. No import may open one: closing it would drop this process's locks on it."""
 
-    def __init__(self, db: Store) -> None:
-        self._location = db.location
-        self._folder, name = os.path.split(db.location)
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._folder, name = os.path.split(location)
         # By name, since some exist only now and then; and some file systems ignore case.
         self._names = re.compile(f"{re.escape(name)}({'|'.join(_STORE_SUFFIXES)}|{_MIGRATION_BACKUP})", re.IGNORECASE)
 
@@ -53,7 +53,7 @@ def _is_same(path: str, other: str) -> bool:
 
 
 def require_outside_store(db: Store, target: Target) -> None:
-    if isinstance(target, str | os.PathLike) and (path := arguments.path(target, "target")) in StoreFiles(db):
+    if isinstance(target, str | os.PathLike) and (path := arguments.path(target, "target")) in StoreFiles(db.location):
         raise InvalidInputError(f"{path!r} is a file of the store itself; choose another path")
 
 

@@ -216,3 +216,8 @@ def test_the_error_names_the_command_which_says_what_was_lost(db, path, new):
     outcome = call(path, "recover", new)
     assert "something was lost" in outcome.error(1)
     assert outcome.out.startswith("session 'chat': branch 'main' lacks 1 of its 3 entries;")
+
+
+def test_the_new_store_may_be_named_after_the_old(db, path):
+    db.close()
+    assert formats.recover(path, f"{path}-recovered") == (0, 0, [])

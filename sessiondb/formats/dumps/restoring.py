@@ -54,7 +54,7 @@ def restore_with_cache(
     shown = Mask(db).path(file)
     if not os.path.exists(file):
         raise NotFoundError(f"there is no dump at {shown!r}; check the path")
-    if file in StoreFiles(db):
+    if file in StoreFiles(db.location):
         raise InvalidInputError(f"{shown!r} is a file of the store itself, not a dump")
     try:
         size = os.path.getsize(file)

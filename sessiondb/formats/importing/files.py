@@ -62,7 +62,7 @@ def import_files(
     plan = [(path, list(_find(path))) for path in given]
     meter = Meter(progress, sum(found.size for _, files in plan for found in files))
     report = ImportReport([], [], [], [])
-    own_files, empty = StoreFiles(db), []
+    own_files, empty = StoreFiles(db.location), []
     for path, files in plan:
         before, is_read = _outcomes(report), False
         for found in files:

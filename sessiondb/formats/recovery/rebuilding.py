@@ -14,7 +14,7 @@ from sessiondb.formats.recovery.paths import Kin, Paths, Piece
 from sessiondb.formats.recovery.remains import Remains, is_sound
 from sessiondb.records import Name, is_time, to_datetime
 from sessiondb.rows import branches, entries, labels, pages, sessions
-from sessiondb.rows.columns import to_process, to_value
+from sessiondb.rows.columns import to_value
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.runs import depth_of
 from sessiondb.rows.sessions import LogState, SessionRow
@@ -35,8 +35,9 @@ class Loss(NamedTuple):
 class _Member:
     """A session in the new store. Its tips are still the old keys."""
 
-    def __init__(self, row: SessionRow, loose_tips: object = None) -> None:
-        self.row, self.loose_tips = row, loose_tips
+    def __init__(self, row: SessionRow) -> None:
+        self.row = row
+        self.loose_tips: object = None
         self.branches: dict[str, int | None] = {}
         self._tips: set[int | None] = set()
         self._numbers = itertools.count(1)
@@ -61,15 +62,15 @@ class _Fields:
     def __init__(self) -> None:
         self.replaced: dict[str, None] = {}
 
-    def get(self, what: str, check: Callable[[Any], object], value: Any, otherwise: T) -> T:
+    def get(self, what: str, check: Callable[[Any], object], value: T, otherwise: T) -> T:
         if _passes(check, value):
-            return value  # type: ignore[no-any-return]
+            return value
         self.replaced[what] = None
         return otherwise
 
 
 class Rebuilder:
-    """Call `run` once."""
+    """Writes the sessions, then finds which entries each is to see, and writes those. Call `run` once."""
 
     def __init__(self, tx: Transaction, remains: Remains, paths: Paths, kin: Kin) -> None:
         self._tx, self._remains, self._paths, self._kin = tx, remains, paths, kin
@@ -85,7 +86,7 @@ class Rebuilder:
             self._members.append(member := self._add_session(key))
             self._add_labels_and_pages(member, key)
             self._find_branches(member, key)
-            self._find_loose_tips(member)
+            self._find_loose_tips(member, key)
         # What nobody sees was deleted if a prune is due, unless damage could explain it too.
         if not self._kin.awaits_prune or self._losses or "branches" in self._remains.damaged:
             self._adopt_unseen()
@@ -94,16 +95,17 @@ class Rebuilder:
         return self._losses
 
     def _lose(self, member: _Member, cause: str) -> None:
-        self._losses.append(Loss(tuple(member.row.name), cause))  # type: ignore[arg-type]
+        self._losses.append(Loss((member.row.name.scope, member.row.name.id), cause))
 
     def _add_session(self, key: object) -> _Member:
-        found = self._remains.row("SELECT * FROM sessions WHERE key = ?", key)
+        found = self._remains.row(f"{sessions.SELECT} WHERE key = ?", key)
+        old = sessions.to_row(found) if found else None
         stored = self._remains.row("SELECT data FROM session_data WHERE key = ?", key)
         has_data = stored and _passes(values.decode_object, stored[0])
-        row, fields = self._blank_row(self._name_for(key, found)), _Fields()
-        if found:
-            old = sessions.to_row(found[:15])
-            fields.get("name", lambda name: _require(name == row.name), old.name, None)
+        row, fields = self._blank_row(self._name_for(key, old)), _Fields()
+        if old:
+            if old.name != row.name:
+                fields.replaced["name"] = None
             row = row._replace(
                 uid=fields.get("uid", arguments.id, old.uid, row.uid),
                 revision=fields.get("revision", _require_counter, old.revision, row.revision),
@@ -112,9 +114,9 @@ class Rebuilder:
                 parent=fields.get("parent", arguments.optional_id, old.parent, None),
                 created_at=fields.get("time of creation", _require_time, old.created_at, row.created_at),
                 updated_at=fields.get("time of update", _require_time, old.updated_at, row.updated_at),
-                owner=fields.get("owner", arguments.owner, to_process(found[10:15]), None),
+                owner=fields.get("owner", arguments.owner, old.owner, None),
             )
-        member = _Member(sessions.insert(self._tx, row, stored[0] if has_data else "{}"), found and found[17])
+        member = _Member(sessions.insert(self._tx, row, stored[0] if has_data else "{}"))
         if not found:
             self._lose(member, "its own row is lost, with its uid, protocol, parent, owner and times")
         elif fields.replaced:
@@ -127,19 +129,19 @@ class Rebuilder:
         now = self._tx.now()
         return SessionRow(0, name, os.urandom(16).hex(), 1, now, 0, None, now, now, None)
 
-    def _name_for(self, key: object, row: Any) -> Name:
+    def _name_for(self, key: object, row: SessionRow | None) -> Name:
         """Its own, else the one that the index has for it, else a new one."""
         listed = self._remains.row(
             "SELECT scope, id FROM session_names n WHERE session = ? "
             "AND NOT EXISTS (SELECT 1 FROM sessions s WHERE s.scope = n.scope AND s.id = n.id)",
             key,
         )
-        names = [Name(*name) for name in (row and row[1:3], listed) if name]
+        names = [Name(*name) for name in (row and row.name, listed) if name]
         sound = (name for name in names if _passes(lambda name: arguments.name(*name), name))
         return next((name for name in sound if not sessions.find(self._tx, name)), None) or _new_name(names)
 
     def _add_labels_and_pages(self, member: _Member, key: object) -> None:
-        rows, (new_key, *_), revision = self._remains.rows, member.row, member.row.revision
+        rows, new_key, revision = self._remains.rows, member.row.key, member.row.revision
         for count, (name, value) in enumerate(rows("SELECT name, value FROM labels WHERE session IS ?", key)):
             if value is not None and _passes(arguments.labels, {name: value}) and count < 2 * arguments.MAX_LABELS:
                 labels.put(self._tx, new_key, name, value)
@@ -147,14 +149,14 @@ class Rebuilder:
                 self._lose(member, f"label {name!r} is lost")
         sql = "SELECT name, revision, updated_at, value, bytes FROM pages WHERE session IS ?"
         for name, its_revision, updated_at, text, raw in rows(sql, key):
-            if not is_sound(stored := to_value(text, raw)):
+            if not is_sound(to_value(text, raw)):
                 self._lose(member, f"page {name!r} is lost")
                 continue
             fields = _Fields()
             name = fields.get("name", arguments.page_name, name, _new_id())
             its_revision = min(fields.get("revision", _require_counter, its_revision, revision), revision)
             time = fields.get("time", _require_time, updated_at, member.row.updated_at)
-            pages.put(self._tx, new_key, name, stored, its_revision, time)  # type: ignore[arg-type]
+            pages.put(self._tx, new_key, name, raw if text is None else text, its_revision, time)
             if fields.replaced:
                 self._lose(member, f"damaged, and replaced: the {', '.join(fields.replaced)} of page {name!r}")
         for (name,) in rows(
@@ -185,8 +187,9 @@ class Rebuilder:
             if row and row[0]:
                 self._lose(member, "its branches are lost")
 
-    def _find_loose_tips(self, member: _Member) -> None:
-        new, key = [], member.loose_tips
+    def _find_loose_tips(self, member: _Member, session: object) -> None:
+        [key] = self._remains.row("SELECT loose_tips FROM sessions WHERE key = ?", session) or [None]
+        member.loose_tips, new = key, []
         while key not in self._loose_is_whole:
             self._loose_is_whole[key] = False
             sql = "SELECT tip, previous FROM loose_tips WHERE key = ?"
@@ -194,7 +197,8 @@ class Rebuilder:
                 path = self._paths.to(row[0])
                 self._paths.see(path.parts[-1] if path.parts else None)
                 self._loose[key] = path.parts, row[1]
-                new.append((key, bool(path.length) and path.length == depth_of(row[0]), key := row[1]))
+                new.append((key, bool(path.length) and path.length == depth_of(row[0]), row[1]))
+                key = row[1]
         for link, is_whole, previous in reversed(new):
             self._loose_is_whole[link] = is_whole and self._loose_is_whole[previous]
         if not self._loose_is_whole[member.loose_tips]:
@@ -214,7 +218,9 @@ class Rebuilder:
                 self._members.append(_Member(sessions.insert(self._tx, self._blank_row(name), "{}")))
             count = sum(map(_count_seen, self._kin.pieces)) - before
             kept = _kept_on(self._members[-1].rescue(tuple(sorted(tips))))
-            self._lose(self._members[-1], f"the place of {count:,} entries is lost, or they had been deleted{kept}")
+            self._lose(
+                self._members[-1], f"no branch led to {count:,} of its entries, which may have been deleted ones{kept}"
+            )
 
     def _write_history(self, family: int) -> None:
         fields = _Fields()

@@ -14,6 +14,7 @@ from sessiondb.engine import target, versions
 from sessiondb.engine.sqlite import engine
 from sessiondb.engine.sqlite.connection import translate
 from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, NotFoundError
+from sessiondb.formats.output import StoreFiles
 from sessiondb.formats.recovery.blocks import Blocks
 from sessiondb.formats.recovery.paths import Paths
 from sessiondb.formats.recovery.rebuilding import Loss, Rebuilder
@@ -51,7 +52,7 @@ def recover(path: str | os.PathLike[str], new_path: str | os.PathLike[str]) -> R
     Close that store first. The new one appears whole or not at all, and like a backup has no claims or directories.
     """
     source, new = _source(path), os.path.abspath(arguments.path(new_path, "new_path"))
-    if os.path.lexists(new) or os.path.lexists(new + "-wal") or os.path.realpath(new).startswith(source + "-"):
+    if os.path.lexists(new) or os.path.lexists(new + "-wal") or new in StoreFiles(source):
         raise ExistsError(f"{new!r} or its WAL exists, or is a name of the store's own; choose another path")
     with files.reporting(f"recover {source!r} into {new!r}"), _workplace(new) as (folder, scratch):
         remains, losses = _read(source, scratch)
