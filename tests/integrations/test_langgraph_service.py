@@ -53,6 +53,20 @@ def test_a_run_does_not_bring_back_its_deleted_thread(db, saver, durability, mea
     assert ids(db.list()) == ["t"] * (meanwhile == "a new run")
 
 
+@pytest.mark.parametrize("is_adopted", [False, True])
+def test_nor_does_a_task_that_writes_ahead_of_its_checkpoint(db, saver, is_adopted):
+    chain(saver, a=says("private")).invoke({"steps": []}, on())
+    last = saver.get_tuple(on())
+    db.delete("t")
+    saver.get_tuple(on())
+    saver.put_writes({"configurable": {**last.config["configurable"], "checkpoint_id": "next"}}, [("steps", "x")], "1")
+    if is_adopted:
+        chain(SessionDBSaver(db), a=says("fresh")).invoke({"steps": []}, on())
+    with pytest.raises(NotFoundError, match="deleted"):
+        saver.put(last.config, {**last.checkpoint, "id": "next"}, {}, {})
+    assert ids(db.list()) == ["t"] * is_adopted
+
+
 def test_a_thread_can_be_deleted_and_begun_again_in_one_claim(db, saver):
     graph = chain(saver, MessagesState, a=lambda state: {})
 

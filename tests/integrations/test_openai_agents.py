@@ -390,7 +390,7 @@ def test_a_kill_while_the_summary_is_written_leaves_the_history(db, crew, tmp_pa
         from tests.integrations import test_openai_agents as t
 
         def die(*_):
-            die()
+            os.kill(os.getpid(), signal.SIGKILL)
 
         (compact, file), summary = args, {"role": "user", "content": "the gist"}
         if file:

@@ -83,7 +83,10 @@ class Child:
         if WINDOWS:
             self.process.wait()
         else:
-            eventually(lambda: psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
+            process = psutil.Process(self.pid)
+            eventually(
+                lambda: process.status() == psutil.STATUS_ZOMBIE and (not psutil.LINUX or process.num_threads() < 2)
+            )
 
     def stop(self):
         psutil.Process(self.pid).suspend()
