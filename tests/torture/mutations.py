@@ -198,7 +198,7 @@ MUTATIONS = [
     ("server: its clock decides", PG, "= seconds - time.monotonic()", "= time.time() - time.monotonic()",
      "hosts::leases_and_ages_go_by_the_servers_clock"),
     ("server: every claim has a lease", PG, "default_lease = 30.0", "default_lease = None",
-     "hosts::once_its_lease_has_lapsed_any_write_displaces_a_holder_on_another_host"),
+     "hosts::leases_and_ages_go_by_the_servers_clock"),
     ("server: a child lets go of connections", "engine/postgres/pool.py", "connection.disown()", "pass",
      "failures::a_forked_child_does_not_keep_a_dead_parents_transaction_open"),
 ]

@@ -27,8 +27,8 @@ class _Unsettled(dict):
 
     def sync(self, began):
         for key, versions in list(self.items()):
-            safe = max(n for n, version in enumerate(versions) if version.written < began and not version.given_up)
-            del versions[:safe]
+            safe = [n for n, version in enumerate(versions) if version.written < began and not version.given_up]
+            del versions[: max(safe, default=0)]  # none, if a sync that began later has ended first
             if len(versions) == 1:
                 del self[key]
 

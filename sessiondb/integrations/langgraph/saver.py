@@ -30,7 +30,7 @@ from sessiondb.integrations.langgraph.thread import Thread, config_of
 
 T = TypeVar("T")
 
-_AHEAD_OF = "ahead of "  # before a checkpoint's id: a write that followed it created the thread
+_MADE_AHEAD = "made ahead"  # in place of a checkpoint's id: the thread was created by a write that follows another
 
 _PAGES_PER_TRANSACTION = 200  # of a prune
 _JSON = (str, int, float, dict, list, type(None))
@@ -140,7 +140,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         try:
             self._origins.note(thread_id, header["id"], self._write(thread_id, follows, put))
         except NotFoundError:
-            self._take_back(thread_id, header["id"])
+            self._take_back(thread_id, self._origins.find(thread_id, follows))
             raise
         return config_of(thread_id, namespace, checkpoint["id"])
 
@@ -301,20 +301,22 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                     "a new run starts it afresh"
                 )
             session = found or self._access.create(name)
-            for id in () if found else follows:
-                self._origins.note(name.id, _AHEAD_OF + id, session.uid)
+            if follows and not found:
+                self._origins.note(name.id, _MADE_AHEAD, session.uid)
             work(self._open(session, memory := self._memories.to_write(session)))
             self._memories.keep(session, memory)
         self._origins.note(name.id, "", session.uid)
         return session.uid
 
-    def _take_back(self, thread_id: str, refused: str) -> None:
+    def _take_back(self, thread_id: str, deleted: str | None) -> None:
         """A task or a subgraph may write ahead of its checkpoint, and so have made the deleted thread anew."""
-        if uid := self._origins.find(thread_id, [_AHEAD_OF + refused]):
-            with self._db.transaction(id=thread_id, scope=self._scope):
-                thread = self._to_change(thread_id)
-                if thread and thread.session.uid == uid and not thread.header("", None):  # else a new run has it
-                    thread.session.delete()
+        with self._db.transaction(id=thread_id, scope=self._scope):
+            thread = self._to_change(thread_id)
+            is_made_ahead = thread and thread.session.uid == self._origins.find(thread_id, [_MADE_AHEAD])
+            if thread and is_made_ahead and not thread.header("", None):  # else a new run has it
+                thread.session.delete()
+            if deleted:
+                self._origins.note(thread_id, "", deleted)  # which refuses those that are still to come
 
     def _fork(self, source: Thread, id: str) -> bool:
         """False if the id has a session or a claim already."""
