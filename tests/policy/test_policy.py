@@ -213,7 +213,8 @@ def test_a_file_that_cannot_be_read_is_not_taken_for_none(connect, project, make
 
 
 def test_a_scope_must_be_a_project(connect, project, monkeypatch):
-    monkeypatch.setenv("HOME", str(project))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(project))
     monkeypatch.chdir(project)
     db = connect(policy=ProjectPolicy())
     for scope in ("", ".sessiondb", "/", "/./", project, f"{project}/.sessiondb/..", project / "absent"):

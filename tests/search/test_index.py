@@ -163,7 +163,7 @@ def test_a_new_store_in_the_place_of_an_old_one_is_not_answered_by_its_index(con
 def overwrite(path, offset, data):
     """By another process, since closing the file here would drop this one's locks on it."""
     if WINDOWS:  # where a lock belongs to one handle
-        with open(path, "r+b") as file:
+        with open(path, "r+b" if os.path.exists(path) else "wb") as file:
             file.seek(offset)
             file.write(data)
         return
