@@ -1,7 +1,11 @@
 """Every error that sessiondb raises. Each message names the thing, the cause and the way out."""
 
+import functools
 import sys
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import logging
 
 RECOVER = "restore a backup, or save the rest with `sessiondb recover NEW.db`"  # the way out of damage
 
@@ -71,12 +75,18 @@ def log_failure(what: str, error: BaseException, *, always_warn: bool = False) -
     import logging
 
     routine = isinstance(error, BusyError | ClosedError) and not always_warn
-    logging.getLogger("sessiondb").log(logging.DEBUG if routine else logging.WARNING, "%s: %s", what, error)
+    _logger().log(logging.DEBUG if routine else logging.WARNING, "%s: %s", what, error)
 
 
 def log_event(level: Literal["debug", "info"], message: str, *values: object) -> None:
     """For what is worth knowing, and no failure. A program that has not imported `logging` cannot be listening."""
     if "logging" in sys.modules:
-        import logging
+        getattr(_logger(), level)(message, *values)
 
-        getattr(logging.getLogger("sessiondb"), level)(message, *values)
+
+@functools.cache
+def _logger() -> "logging.Logger":
+    """Looked up once: that takes the lock of all `logging`, which Ctrl-C at the wrong moment leaves held."""
+    import logging
+
+    return logging.getLogger("sessiondb")

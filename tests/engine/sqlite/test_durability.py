@@ -2,16 +2,19 @@
 
 import gc
 import itertools
+import logging
 import os
 import re
 import signal
 import sqlite3
 import sys
+import threading
 from contextlib import closing
 
 import pytest
 
 from sessiondb import BusyError, StorageError
+from sessiondb.errors import log_event
 from tests.support import eventually, ids, need, unshare
 
 IN_TRANSACTION = "db = connect()\nwith db.transaction(): db.create('theirs'); say(); hear()"
@@ -111,6 +114,7 @@ def in_snapshot(db, session, step):
 def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_write(connect, action, request):
     db, other = connect(durability="normal"), connect(durability="normal", timeout=5)
     session, seen = db.create("a"), other.get("a")
+    log_event("debug", "so that the first use of the logger, which takes the lock of `logging`, is over")
     gc.disable()  # or an interrupt could land in a collection's callbacks, which swallow it
     request.addfinalizer(gc.enable)
 
@@ -136,6 +140,9 @@ def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_
             seen.pages["free"] = step
             assert seen.pages.get("one") == seen.pages.get("other")
     assert step > 50
+    (logs := threading.Thread(target=logging.getLogger, args=["other"], daemon=True)).start()
+    logs.join(30)
+    assert not logs.is_alive()
     assert db.check() == []
 
 
