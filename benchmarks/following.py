@@ -17,7 +17,7 @@ import sessiondb
 from sessiondb import Entry, Session, aio
 from sessiondb.core.following import POLL_INTERVAL
 
-WRITES, MOST_MILLISECONDS = 60, 50
+WRITES, MOST_MILLISECONDS = 150, 50
 SECONDS, MOST_PERCENT = 3.0, 1.0
 CROWD, MOST_HELD_UP = 1_000, 50  # followers, and the milliseconds that 99 in 100 other calls may take beside them
 

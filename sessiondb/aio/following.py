@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import contextvars
-import functools
 import math
 import time
 import weakref
 from collections.abc import AsyncIterator
 
 from sessiondb.aio.workers import Pool, Workers
-from sessiondb.core.following import POLL_INTERVAL, Follower, Waiter, Watcher, inside_transaction
-from sessiondb.errors import SessionDBError
+from sessiondb.core.following import POLL_INTERVAL, Follower, Waiter, Watcher, inside_transaction, with_news
 from sessiondb.records import Entry
-from sessiondb.rows import revisions
+from sessiondb.system.threads import Wakeup
+
+# Handing a call to a thread costs as much as a poll, so one call makes several. The program's exit may wait for it.
+_POLLS_PER_CALL = 12
+_WOKEN_AT_ONCE = 8
 
 
 class _Poll:
@@ -21,12 +23,12 @@ class _Poll:
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._sleepers: dict[asyncio.Event, Watcher] = {}
+        self._sleepers: dict[Watcher, asyncio.Event] = {}
         self._task: asyncio.Task[None] | None = None
+        self._stop = Wakeup()
 
     async def sleep(self, watcher: Watcher) -> None:
-        woken = asyncio.Event()
-        self._sleepers[woken] = watcher
+        woken = self._sleepers[watcher] = asyncio.Event()
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run(), name="sessiondb-poll", context=contextvars.Context())
             self._task.add_done_callback(self._wake_all)
@@ -37,25 +39,30 @@ class _Poll:
                 ):
                     await woken.wait()
         finally:
-            del self._sleepers[woken]
+            del self._sleepers[watcher]
             if not self._sleepers:
                 self._task.cancel()
+                self._stop.set()
 
     async def _run(self) -> None:
-        with contextlib.suppress(SessionDBError):
-            while True:
-                await asyncio.sleep(POLL_INTERVAL)
-                sleepers = self._sleepers.copy()  # one that comes during the read may know of a later revision
-                query = functools.partial(revisions.of_sessions, keys=list({each.key for each in sleepers.values()}))
-                stored = await self._workers.read(functools.partial(self._workers.engine.read, query))
-                for woken, watcher in sleepers.items():
-                    if stored.get(watcher.key) != watcher.revision:
-                        woken.set()
-                        await asyncio.sleep(0)  # so that other tasks get their turns while thousands wake
+        while True:
+            for count, watcher in enumerate(await self._workers.run(Pool.POLL, self._wait_for_news), 1):
+                if woken := self._sleepers.get(watcher):
+                    woken.set()
+                if count % _WOKEN_AT_ONCE == 0:  # thousands of queued reads would set off long garbage collections
+                    await self._workers.run(Pool.FOLLOW, lambda: None)
+
+    def _wait_for_news(self) -> list[Watcher]:
+        for _ in range(_POLLS_PER_CALL):
+            if self._stop.wait(POLL_INTERVAL):
+                break
+            if found := with_news(self._workers.engine, list(self._sleepers.copy())):
+                return found
+        return []
 
     def _wake_all(self, _: object) -> None:
-        """Once the poll has ended, each task looks for itself. It meets the same error, or starts a new poll."""
-        for woken in self._sleepers:
+        """Once the poll has ended, each task looks for itself, and may start a new one."""
+        for woken in self._sleepers.values():
             woken.set()
 
 

@@ -33,9 +33,10 @@ class Pool(enum.Enum):
     RELEASE = enum.auto()  # never skipped or cut short by a cancellation
     INSIDE = enum.auto()  # of a transaction or a snapshot
     FOLLOW = enum.auto()  # the reads of `wait` and `follow`, of which one write can set off thousands
+    POLL = enum.auto()  # one for each loop that has followers
 
 
-_THREADS = {Pool.READ: 8, Pool.WRITE: 8, Pool.RELEASE: 4, Pool.INSIDE: 32, Pool.FOLLOW: 2}
+_THREADS = {Pool.READ: 8, Pool.WRITE: 8, Pool.RELEASE: 4, Pool.INSIDE: 32, Pool.FOLLOW: 2, Pool.POLL: 256}
 
 _by_core: "weakref.WeakKeyDictionary[Core, Workers]" = weakref.WeakKeyDictionary()
 _by_task: "weakref.WeakKeyDictionary[asyncio.Task[Any], Caller]" = weakref.WeakKeyDictionary()

@@ -5,20 +5,20 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sessiondb import arguments
 from sessiondb.core.handle import Handle
 from sessiondb.core.history import reading, tree
 from sessiondb.core.history.finding import Finder
-from sessiondb.engine import Transaction
-from sessiondb.errors import ConflictError, InvalidInputError
+from sessiondb.engine import Engine, Transaction
+from sessiondb.errors import ConflictError, InvalidInputError, SessionDBError
 from sessiondb.records import Entry
 from sessiondb.rows import revisions, sessions
 from sessiondb.rows.runs import run_of
 from sessiondb.system import callers
 
-# A write waits for half of it at the median. Most of a poll's cost is waking up, so only polling less would save much.
+# A write waits for half of it at the median.
 POLL_INTERVAL = 0.08
 
 
@@ -42,7 +42,7 @@ class Watcher:
         self._require_outside_transaction()
         while left := callers.next_wait(self.deadline):
             time.sleep(min(left, POLL_INTERVAL))
-            if self._engine.read(lambda tx: revisions.of_sessions(tx, [self.key])).get(self.key) != self.revision:
+            if with_news(self._engine, [self]):
                 return
 
     def _require_outside_transaction(self) -> None:
@@ -102,6 +102,15 @@ class Follower(Watcher):
                 continue
             self.revision = reader.revision
             return
+
+
+def with_news(engine: Engine, watchers: Sequence[Watcher]) -> list[Watcher]:
+    """One poll: those whose session has moved on or gone. If it fails, all: each then looks, and meets the error."""
+    try:
+        stored = revisions.peek(engine, {watcher.key for watcher in watchers})
+    except SessionDBError:
+        stored = {}
+    return [watcher for watcher in watchers if stored.get(watcher.key) != watcher.revision]
 
 
 def wait(waiter: Waiter) -> bool:

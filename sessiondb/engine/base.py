@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from sessiondb.engine.transaction import Query, Savepoint, Transaction
+from sessiondb.engine.transaction import Query, Row, Savepoint, Transaction
 from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_event, log_failure
 from sessiondb.records import SECOND, Name, is_time
 from sessiondb.system import callers
@@ -113,6 +113,10 @@ class Engine(abc.ABC):
     def read_at_once(self, work: Callable[[Transaction], T]) -> T:
         """As `read`, for a handler of Ctrl-C. An engine whose reads can stall raises `BusyError` instead."""
         return self.read(work)
+
+    def peek(self, query: Query) -> list[Row]:
+        """The rows of one statement, as cheaply as they can be had. For a poll: the schema may go unchecked."""
+        return self.read(lambda tx: tx.all(*query))
 
     @contextmanager
     def write(

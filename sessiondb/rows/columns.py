@@ -1,10 +1,12 @@
-"""Groups of columns that several tables have."""
+"""What the queries of several tables share: groups of columns, and lists of keys."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sessiondb.process import ProcessId
+
+_KEYS_PER_QUERY = 512  # before 3.32, SQLite takes at most 999 parameters
 
 
 def process_columns(prefix: str) -> str:
@@ -37,6 +39,6 @@ def to_value(text: object, raw: object) -> object:
 def in_batches(keys: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
     """Placeholders and parameters for `IN (...)`, padded to a power of two so that few statements need preparing."""
     rest = iter(keys)
-    while batch := list(itertools.islice(rest, 512)):
+    while batch := list(itertools.islice(rest, _KEYS_PER_QUERY)):
         count = 1 << (len(batch) - 1).bit_length()
         yield ", ".join("?" * count), batch + batch[:1] * (count - len(batch))

@@ -6,7 +6,7 @@ import pytest
 from sessiondb import ClosedError, InvalidInputError, NotFoundError, aio
 from sessiondb.aio import following
 from sessiondb.core.following import Waiter
-from sessiondb.rows import revisions
+from sessiondb.rows import columns
 from tests.support import grow
 from tests.support.aio import on_a_loop, until
 
@@ -85,7 +85,7 @@ async def test_in_memory_a_waiter_leaves_the_one_connection_free(connect, call):
 
 @on_a_loop
 async def test_waiters_share_one_poll_and_a_write_wakes_only_its_own(db, monkeypatch):
-    monkeypatch.setattr(revisions, "_KEYS_PER_QUERY", 16)
+    monkeypatch.setattr(columns, "_KEYS_PER_QUERY", 16)
     async with db.transaction():
         chats = [await db.create(str(number)) for number in range(50)]
     waiting = await asleep(db, *(chat.wait() for chat in chats))

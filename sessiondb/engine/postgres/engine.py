@@ -106,11 +106,9 @@ class _PostgresTransaction(Transaction):
             raise
 
     def _release(self) -> None:
-        self._engine.pool.take_back(self)
+        self._engine.give_back(self)
         if self.writes and not self.other_lock:
             self._engine.writers.discard(self.caller)
-        if self._engine.closed:
-            self._engine.pool.close_idle()
 
     def _defer_opening(self, deadline: float, locks: str) -> None:
         engine, server, settings = self._engine, self.server, self._engine.settings
@@ -203,6 +201,22 @@ class PostgresEngine(Engine, atfork.Hooks):
 
     def read_at_once(self, work: Callable[[Transaction], T]) -> T:
         raise BusyError("a server that has gone silent would hold up Ctrl-C")
+
+    def peek(self, query: Query) -> list[Row]:
+        """In one round trip. Through a pooler it needs a transaction, for the settings."""
+        self.require_open()
+        borrower = object()
+        with always(lambda: self.give_back(borrower)):
+            server, _ = self.pool.lend(borrower, self.deadline())
+            if server.is_direct:
+                server.expect_answers_within(self.settings.timeout)
+                return server.query(query[0], query[1:])
+        return super().peek(query)
+
+    def give_back(self, borrower: object) -> None:
+        self.pool.take_back(borrower)
+        if self.closed:
+            self.pool.close_idle()
 
     def search_index(self) -> IndexTables:
         return IndexTables(self)
