@@ -24,7 +24,7 @@ from sessiondb.rows import branches, housekeeping, runs, search, sessions
 from sessiondb.rows.search import Run, State, Value
 from sessiondb.system import callers
 
-BYTES_PER_STEP = 8 * 1024 * 1024  # of stored values. A step holds a snapshot, and other searches wait for it.
+BYTES_PER_STEP = 2 * 1024 * 1024  # of stored values. A writer may wait for a step's snapshot, and other searches do.
 _LEAST_SIZE, _SESSION_SIZE = 100, 2000  # what the smallest value, and a session itself, count as
 _HARMLESS_WASTE = 4 * 1024 * 1024
 _UNFINISHED = ("", 0, 0)  # the stamp of a session that is partly indexed

@@ -40,9 +40,17 @@ _WORDS = "CREATE VIRTUAL TABLE search_words USING fts5(words, content='', column
 class _Fts5(SearchIndex):
     """An open index file."""
 
+    def __init__(self, connection: SqliteConnection) -> None:
+        super().__init__(connection)
+        self._added: list[tuple[int, str]] = []
+
     def add(self, values: Sequence[tuple[int, str]]) -> None:
+        self._added += values
+
+    def insert_added(self) -> None:
+        """Half of a step's work. It needs no snapshot of the store, whose WAL can so start over meanwhile."""
         with failing_as_index():
-            for value in values:
+            for value in self._added:
                 self._connection.execute("INSERT INTO search_words (rowid, words) VALUES (?, ?)", value)
 
     def forget(self, low: int, high: int) -> bool:
@@ -72,18 +80,17 @@ class IndexFile:
             return work(index)
 
     def update(self, work: Callable[[Transaction, SearchIndex], T]) -> T:
-        def step(tx: Transaction) -> T:
-            with self._opened("rw") as index, self._unsealed(index):
-                if not index.all("SELECT 1 FROM sqlite_master"):
-                    _create_tables(index)
-                return work(tx, index)
-
         with self._in_gate():
             with failing_as_index():
                 if not os.path.lexists(self._path):
                     self._remove_files()
                     files.create(self._path, self._engine.location)
-            return self._engine.read(step)
+            with self._opened("rw") as index, self._unsealed(index):
+                if not index.all("SELECT 1 FROM sqlite_master"):
+                    _create_tables(index)
+                result = self._engine.read(lambda tx: work(tx, index))
+                index.insert_added()
+            return result
 
     def remove(self) -> None:
         if os.path.lexists(self._path) or os.path.lexists(self._path + "-journal"):
@@ -104,7 +111,7 @@ class IndexFile:
             yield
 
     @contextmanager
-    def _opened(self, mode: str) -> Steps[SearchIndex]:
+    def _opened(self, mode: str) -> Steps[_Fts5]:
         with failing_as_index():
             sealed = self._seal.read_bytes() if self._seal.is_file() else b""
             if sealed not in (b"", self._look()) or os.path.islink(self._path) or not os.path.isfile(self._path):
