@@ -1,14 +1,16 @@
 """python benchmarks/importing.py [MEGABYTES]: importing made-up transcripts, beside `json.loads` of their lines.
 
-The default is 1,000 MB for each format, and takes about three times that on disk.
+The default is 1,000 MB for each format, and takes about four times that on disk.
 """
 
+import contextlib
 import functools
 import json
 import multiprocessing
 import re
 import resource
 import shutil
+import sqlite3
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -100,6 +102,17 @@ def parse(folder: Path) -> float:
     return time.perf_counter() - start
 
 
+def store_unchecked(folder: Path, store: Path) -> float:
+    """The least that any importer does: parse each line and insert it, with a synced commit for each file."""
+    start = time.perf_counter()
+    with contextlib.closing(sqlite3.connect(store)) as db:
+        db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE lines (line)")
+        for path in folder.rglob("*.jsonl"):
+            with open(path, encoding="utf-8", newline="\n") as file, db:
+                db.executemany("INSERT INTO lines VALUES (?)", ((line,) for line in file if json.loads(line)))
+    return time.perf_counter() - start
+
+
 def load(folder: Path, store: Path, *, is_first: bool) -> tuple[float, float]:
     """The seconds, and the process's most memory in MB."""
     with sessiondb.connect(store) as db:
@@ -135,6 +148,8 @@ def measure(case: str, megabytes: float, folder: Path) -> Iterator[Row]:
         parsing = (before + parse(files)) / 2
         again, _ = in_a_new_process(functools.partial(load, files, store, is_first=False))
     yield Row(f"{case}: import", f"{first:.1f} s", f"{parsing:.1f} s", f"{first / parsing:.1f}x", first <= 5 * parsing)
+    least = store_unchecked(files, folder / "bare.db")
+    yield Row(f"{case}: bare `sqlite3`", f"{least:.1f} s", f"{parsing:.1f} s", f"{least / parsing:.1f}x", None)
     yield Row(f"{case}: memory", f"{memory:.0f} MB", "", "", memory < 300)
     yield Row(f"{case}: another writer's longest wait", f"{max(waits):.2f} s", "", "", max(waits) < 1)
     share = f"1/{first / again:,.0f} of the import"

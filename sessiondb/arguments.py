@@ -27,6 +27,8 @@ _URI = "file://"
 
 
 def text(value: object, what: str, longest: int, *, may_be_empty: bool = False) -> str:
+    if type(value) is str and value.isascii() and 0 < len(value) <= longest and "\0" not in value:
+        return value
     if not isinstance(value, str):
         raise InvalidInputError(f"{what} must be a str, not {type(value).__name__}")
     try:

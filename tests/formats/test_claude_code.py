@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 from datetime import UTC, datetime
 
@@ -134,6 +135,10 @@ def test_a_line_that_no_store_can_hold_costs_only_itself(db, project, value):
     file.write_text(file.read_text(encoding="utf-8").replace('"x": 7', f'"x": {value}'))
     report = import_files(db, file)
     assert ([problem.line for problem in report.warnings], db.get(D, scope=PROJECT).count()) == ([2], 2)
+    for update in (False, True):  # nor does it count as a turn that the store lacks
+        os.utime(file, (update, update))
+        report = import_files(db, file, update=update)
+        assert ([problem.line for problem in report.warnings], report.imported) == ([2], [])
 
 
 def test_a_policy_redacts_lines_and_titles(connect, path, project):

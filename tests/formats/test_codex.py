@@ -148,3 +148,8 @@ def test_search_finds_what_was_said_and_not_the_context(db, home):
     import_files(db, home)
     found = {word: sorted(hit.id for hit in db.search(word)) for word in ("kale", "environment_context")}
     assert found == {"kale": [codex_id(3)], "environment_context": []}
+
+
+def test_a_document_whose_items_are_no_array_is_an_error(db, tmp_path):
+    file = write_lines(tmp_path / "rollout.json", [{"session": {"id": "a"}, "items": "none"}])
+    assert [error.cause for error in import_files(db, file, format="codex").errors] == ["items must be an array"]

@@ -198,10 +198,12 @@ class SessionLoader:
         """Those that wait. The session then sees all of them, so no prune can take any before the next batch."""
         family, seq, loose = sessions.log_state(tx, row.key)
         run_tops: dict[int, int] = {}
+        key = None
         for number, parent, id, kind, created_at, stored in self._entries:
             seq += 1
             entry = NewEntry(id or changes.new_id(seq), seq, kind, created_at, stored)
-            self._keys[number] = key = changes.add_entry(tx, family, self._keys[parent] or None, entry)
+            under = self._keys[parent] or None
+            self._keys[number] = key = changes.add_entry(tx, family, under, entry, may_continue=under == key)
             run_tops[runs.run_of(key)] = key
         left = [self._write_branch(tx, row, branch) for branch in sorted(self._moved)]
         on_branches = set(branches.tips(tx, row.key))

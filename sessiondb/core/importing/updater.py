@@ -122,6 +122,7 @@ class SessionUpdater(SessionLoader):
         if ways := self._ways[branch]:
             if is_repeat:
                 return
+            self._admit.of_scope(self._name.scope).value(data, "data")  # a line that no store can hold is not lacking
             own = self._tips_of(branch)
             self._require_safe_to_add(self.stored.unmatched(own) if set(ways).isdisjoint(own) else ())
         id = None if id is None or self.stored.has_id(id) else id
@@ -189,9 +190,10 @@ class SessionUpdater(SessionLoader):
     def _add(
         self, parent: int, id: str | None, kind: str, data: Any, created_at: datetime, text: str | None = None
     ) -> int:
-        self._has_new_entries = True
         hidden = self._redactions.hide(data)
-        return super()._add(parent, id, kind, hidden, created_at, text if hidden is data else None)
+        number = super()._add(parent, id, kind, hidden, created_at, text if hidden is data else None)
+        self._has_new_entries = True
+        return number
 
     def _is_stored(self, key: int, kind: str, data: Any, text: str | None = None) -> bool:
         entry, admission = self.stored.entry(key), self._admit.of_scope(self._name.scope)

@@ -24,7 +24,7 @@ OnRead: TypeAlias = Callable[[int], object]  # told how many bytes of a file hav
 _LONGEST_LINE = _LARGEST_DOCUMENT = 128 * 1024 * 1024
 _FIRST_CHUNK, _CHUNK = 4 * 1024, 64 * 1024
 _NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
-_TYPE_NAMES: dict[type, str] = {str: "a string", int: "a whole number", dict: "an object"}
+_TYPE_NAMES: dict[type, str] = {str: "a string", int: "a whole number", dict: "an object", list: "an array"}
 
 
 class Truncated(BadInput):

@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import gc
 import itertools
+import json
 import sys
 import threading
 
 import pytest
 
-from sessiondb import StorageError, VersionError, aio
+from sessiondb import StorageError, VersionError, aio, formats
+from sessiondb.core.following import Waiter, with_news
 from sessiondb.engine.postgres import engine
+from sessiondb.rows import revisions
 from tests.support import by_hand, eventually
 from tests.support.proxy import Proxy, pgbouncer
 
@@ -37,11 +40,13 @@ def proxy(postgres, target):
 
 
 def round_trips(proxy, action):
-    """Those of the third run, when its statements are prepared."""
-    action(), action()
-    before = proxy.sends
-    action()
-    return proxy.sends - before
+    """The fewest of five runs: preparing a statement costs one, and the clock decides which UPDATE ends a write."""
+    counts = []
+    for _ in range(5):
+        before = proxy.sends
+        action()
+        counts.append(proxy.sends - before)
+    return min(counts)
 
 
 def refuse_page(target, name):
@@ -74,7 +79,7 @@ def test_a_turn_of_a_graph_takes_twenty_round_trips(connect, proxy, claimed):
     with db.claim("a" if claimed else "b", lease=3600) as claim:
         get = claim.session if claimed else lambda: db.get("a")
         assert round_trips(proxy, turn) == 20
-    assert (db.get("a").count(), db.get("a").revision, db.check()) == (9, 1 + 3 * 9, [])
+    assert (db.get("a").count(), db.get("a").revision, db.check()) == (5 * 3, 1 + 5 * 9, [])
 
 
 def test_a_call_takes_as_many_round_trips_for_many_values_as_for_one(connect, proxy):
@@ -94,6 +99,35 @@ def test_a_call_takes_as_many_round_trips_for_many_values_as_for_one(connect, pr
         lambda: list(session.pages.scan()),
     ]
     assert [round_trips(proxy, call) for call in calls] == [2, 2, 2, 2, 2, 3]
+
+
+def test_a_poll_takes_one_round_trip(connect, proxy):
+    db = connect(proxy.url)
+    key = db.create("a")._key
+    assert round_trips(proxy, lambda: revisions.peek(db._core.engine, [key])) == 1
+
+
+def test_a_follower_sees_writes_on_any_connection_and_after_losing_it(connect, url, target):
+    db = connect(url)
+    session = db.create("a")
+    waiter = Waiter(session, None)
+    assert (waiter.refresh_if_behind(), with_news(db._core.engine, [waiter])) == (False, [])
+    by_hand(target, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'sessiondb'")
+    eventually(lambda: with_news(db._core.engine, [waiter]) == [])
+    connect().get("a").append(1)
+    assert (with_news(db._core.engine, [waiter]), waiter.refresh_if_behind()) == ([waiter], True)
+
+
+def test_an_import_takes_as_many_round_trips_for_many_lines_as_for_two(connect, proxy, tmp_path):
+    db, names = connect(proxy.url), itertools.count()
+
+    def import_lines(count):
+        header = {"type": "session", "version": 1, "id": str(next(names)), "cwd": "/"}
+        lines = [{"timestamp": "2026-01-01T00:00:00Z"} | line for line in [header, *[{"type": "message"}] * count]]
+        (tmp_path / "s.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        assert formats.import_files(db, tmp_path / "s.jsonl").imported
+
+    assert round_trips(proxy, lambda: import_lines(20)) == round_trips(proxy, lambda: import_lines(2))
 
 
 @pytest.mark.parametrize("size", [1, 20_000], ids=["small", "in several parts"])
