@@ -103,6 +103,11 @@ class Store:
         """What another process can connect to: the file's absolute path, or the URL without its password."""
         return self._core.engine.location
 
+    @property
+    def policy(self) -> "policies.Policy | policies.ProjectPolicy | None":
+        """The one that `connect` was given."""
+        return self._core.policy
+
     def open(
         self,
         id: str | None = None,

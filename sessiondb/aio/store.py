@@ -118,6 +118,10 @@ class Store:
     def location(self) -> str:
         return self.sync.location
 
+    @property
+    def policy(self) -> Policy | ProjectPolicy | None:
+        return self.sync.policy
+
     def open(
         self,
         id: str | None = None,

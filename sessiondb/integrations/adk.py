@@ -205,8 +205,7 @@ class SessionDBSessionService(BaseSessionService):
 
 def _require(stored: sessiondb.Session, protocol: int = protocols.ADK_SESSION) -> sessiondb.Session:
     if stored.protocol != protocol:
-        wanted = "an ADK session" if protocol == protocols.ADK_SESSION else "ADK's shared state"
-        raise protocols.wrong_kind(stored, wanted)
+        raise protocols.wrong_kind(stored, protocols.KINDS[protocol])
     return stored
 
 

@@ -7,7 +7,7 @@ LANGGRAPH_STORE = 7103
 ADK_SESSION, ADK_STATE = 7110, 7111
 PYDANTIC_AI = 7120
 
-_KINDS = {
+KINDS = {
     7101: "a LangGraph thread",
     7102: "a LangGraph thread",
     LANGGRAPH_STORE: "a namespace of a LangGraph store",
@@ -26,5 +26,5 @@ def require_unreserved(session: Session, wanted: str) -> None:
 
 def wrong_kind(session: Session, wanted: str, found: str | None = None) -> VersionError:
     """`found` is what the session is, if its protocol does not tell."""
-    found = found or _KINDS.get(session.protocol, f"of protocol {session.protocol}")
+    found = found or KINDS.get(session.protocol, f"of protocol {session.protocol}")
     return VersionError(f"session {session.id!r} is {found}, not {wanted}; use another id or scope")

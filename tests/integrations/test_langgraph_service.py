@@ -6,14 +6,16 @@ import threading
 import uuid
 
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import MessagesState
+from langgraph.graph import START, MessagesState, StateGraph
 
 from sessiondb import ClaimedError, InvalidInputError, NotFoundError, VersionError
 from sessiondb.integrations.langgraph import SessionDBSaver
 from sessiondb.integrations.langgraph import saver as saver_module
 from tests.support import ids
 from tests.support.langgraph import chain, on, put, says, values_at
+from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.every_engine
 
@@ -196,3 +198,17 @@ def test_filters_match_what_those_of_sqlite_saver_do(saver):
                     [c.checkpoint["id"] for c in s.list(on(), filter={key: value})] for s in (saver, theirs)
                 )
                 assert ours == expected, (key, value)
+
+
+@pytest.mark.postgres_only
+def test_each_call_of_a_turn_takes_two_round_trips(connect, postgres, target, monkeypatch):
+    monkeypatch.setattr("sessiondb.engine.postgres.engine._LONGEST_UNASKED", 3600)
+    with Proxy(postgres, target) as proxy:
+        builder = StateGraph(MessagesState).add_node("reply", lambda _: {"messages": [AIMessage("x" * 1000)]})
+        graph = builder.add_edge(START, "reply").compile(checkpointer=SessionDBSaver(connect(proxy.url)))
+        counts = []
+        for _ in range(12):  # a new connection takes more, until its statements are prepared
+            before = proxy.sends
+            graph.invoke({"messages": [HumanMessage("y" * 1000)]}, on("chat"))
+            counts.append(proxy.sends - before)
+    assert min(counts) == 2 * 6

@@ -105,19 +105,20 @@ def test_many_projects_are_each_compiled_once(connect, tmp_path, monkeypatch):
         assert stored.startswith(f"[REDACTED:own] own{number + 1}z ") and "hunter2" not in stored
 
 
-def test_the_wal_stays_short_beside_readers_that_always_overlap(connect, db, crew, path):
+@pytest.mark.parametrize(("seconds", "most"), [(0.02, 4.1), (0.2, 7.1)], ids=["quick", "slow"])
+def test_the_wal_stays_short_beside_readers_that_always_overlap(connect, db, crew, path, seconds, most):
     reading = """
         db = connect(readonly=True); say()
         while True:
-            with db.snapshot(): db.list(); time.sleep(0.02 + 0.007 * int(args[0]))
+            with db.snapshot(): db.list(); time.sleep(float(args[0]))
     """
     chat, largest = connect(durability="normal").create("chat"), 0
-    readers = [crew.ready(reading, number) for number in range(2)]
-    for _ in range(2400):
-        chat.pages["p"] = bytes([_ % 256]) * 20_000
+    readers = [crew.ready(reading, pause) for pause in (seconds, seconds * 1.35)]
+    for number in range(2400):
+        chat.pages["p"] = bytes([number % 256]) * 20_000
         largest = max(largest, path.with_name("state.db-wal").stat().st_size)
     assert [reader.process.poll() for reader in readers] == [None, None]
-    assert largest < 4.1 * CHECKPOINT_BYTES
+    assert largest < most * CHECKPOINT_BYTES
 
 
 def test_a_held_snapshot_is_waited_for_a_few_times_and_the_wal_shrinks_after_it(

@@ -96,8 +96,7 @@ class Log:
         if not packed:
             return []
         count, encoder, withheld = self.count(branch), _BytesEncoder(self), set()
-        # Only the entries show what the policy does, so they are appended on trial.
-        with contextlib.suppress(_WithheldError), self._db.transaction(id=self.session.id, scope=self.session.scope):
+        with contextlib.suppress(_WithheldError), self._on_trial():
             values = [encoder.from_value(unpack(value)) for value in packed]
             entries = self.session.extend(values, branch=branch, kind=KIND)
             if withheld := {p for p, v, entry in zip(packed, values, entries, strict=True) if _lost_a_field(v, entry)}:
@@ -143,6 +142,12 @@ class Log:
             raise missing_page(self.session, name)
         self.contents.add_bytes(data, name)
         return data
+
+    def _on_trial(self) -> contextlib.AbstractContextManager[None]:
+        """Only the stored entries show what a policy does. Being able to undo them costs a round trip."""
+        if self._db.policy is None:
+            return contextlib.nullcontext()
+        return self._db.transaction(id=self.session.id, scope=self.session.scope)
 
     def _append_without(
         self, withheld: set[bytes], branch: str, packed: list[bytes], may_drop: bool

@@ -12,7 +12,6 @@ from sessiondb.integrations.langgraph.tagged import pack, unpack
 _MAX_BYTES = 128 * 1024 * 1024
 _MAX_THREADS = 256
 _MAX_TAILS = 32  # two for each namespace
-_MAX_ORIGINS = 20_000
 _BYTES_PER_ITEM = 400  # besides its own
 
 
@@ -136,46 +135,20 @@ class Memories:
         kept = self._by_uid.get(session.uid)
         if kept and kept.stamp[0] > session.revision:  # a write has come since this read began
             return
-        _shorten(memory.tails, _MAX_TAILS)
+        shorten(memory.tails, _MAX_TAILS)
         self._by_uid.pop(session.uid, None)
         self._by_uid[session.uid] = _Kept(session, _stamp(session), memory, memory.size())
         sizes = [kept.size for kept in list(self._by_uid.values())][-_MAX_THREADS:]
         while len(sizes) > 1 and sum(sizes) > _MAX_BYTES:
             del sizes[0]
-        _shorten(self._by_uid, len(sizes))
-
-
-class _Origin(NamedTuple):
-    uid: str
-    is_stored: bool
-
-
-class Origins:
-    """The uid of the session in which a run found or put each checkpoint. It tells when a run's thread has gone."""
-
-    def __init__(self) -> None:
-        self._known: OrderedDict[tuple[str, str], _Origin] = OrderedDict()
-
-    def find(self, thread_id: str, checkpoint_ids: Iterable[str]) -> str | None:
-        return next((origin.uid for id in checkpoint_ids if (origin := self._known.get((thread_id, id)))), None)
-
-    def was_stored(self, thread_id: str, checkpoint_id: str) -> bool:
-        origin = self._known.get((thread_id, checkpoint_id))
-        return bool(origin and origin.is_stored)
-
-    def note(self, thread_id: str, checkpoint_id: str, uid: str | None, *, is_stored: bool = True) -> None:
-        """An empty `checkpoint_id` stands for the thread as a whole. With no `uid`, forget it."""
-        self._known.pop((thread_id, checkpoint_id), None)
-        if uid:
-            self._known[thread_id, checkpoint_id] = _Origin(uid, is_stored)
-            _shorten(self._known, _MAX_ORIGINS)
+        shorten(self._by_uid, len(sizes))
 
 
 def _stamp(session: Session) -> tuple[int, object]:
     return session.revision, session.updated_at  # a revision that is rolled back is given out again
 
 
-def _shorten(oldest_first: "OrderedDict[Any, Any]", most: int) -> None:
+def shorten(oldest_first: "OrderedDict[Any, Any]", most: int) -> None:
     with contextlib.suppress(KeyError):  # another thread emptied it
         while len(oldest_first) > most:
             oldest_first.popitem(last=False)

@@ -55,7 +55,7 @@ class Namespace:
 
     def __init__(self, session: Session) -> None:
         if session.protocol != protocols.LANGGRAPH_STORE:
-            raise protocols.wrong_kind(session, "a namespace of a LangGraph store")
+            raise protocols.wrong_kind(session, protocols.KINDS[protocols.LANGGRAPH_STORE])
         self.path = _path(session)
         self._pages = session.pages
 

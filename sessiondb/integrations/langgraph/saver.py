@@ -25,12 +25,11 @@ from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundErro
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
 from sessiondb.integrations.langgraph import layout, tagged, upkeep
 from sessiondb.integrations.langgraph.layout import Header, Write
-from sessiondb.integrations.langgraph.memory import Memories, Memory, Origins
+from sessiondb.integrations.langgraph.memory import Memories, Memory
+from sessiondb.integrations.langgraph.origins import Origins
 from sessiondb.integrations.langgraph.thread import Thread, config_of
 
 T = TypeVar("T")
-
-_MADE_AHEAD = "made ahead"  # in place of a checkpoint's id: the thread was created by a write that follows another
 
 _PAGES_PER_TRANSACTION = 200  # of a prune
 _JSON = (str, int, float, dict, list, type(None))
@@ -100,7 +99,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             found = heapq.merge(*map(matching, threads), key=lambda pair: pair[1]["id"], reverse=True)
             wanted = builtins.list(itertools.islice(found, limit))
             for thread, header in reversed(wanted):
-                self._origins.note(thread.id, header["id"], thread.session.uid)
+                self._origins.note_checkpoint(thread.id, header["id"], thread.session.uid)
             return iter([thread.load(header) for thread, header in wanted])
 
     def put(
@@ -126,11 +125,13 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             pages={},
             checkpoint=tagged.encode(self.serde, rest),
         )
-        labels, follows = self._labels(config), _follows(config)
-        if self._origins.was_stored(thread_id, header["id"]):
+        labels, follows, origins = self._labels(config), _follows(config), self._origins
+        if origins.was_stored(thread_id, header["id"]):
             follows = []  # a run puts only new checkpoints, so a program is putting this one back
         else:  # if this write is refused, so must be those that follow from it
-            self._origins.note(thread_id, header["id"], self._origins.find(thread_id, follows), is_stored=False)
+            origins.note_checkpoint(
+                thread_id, header["id"], origins.of_checkpoints(thread_id, follows), is_stored=False
+            )
 
         def put(thread: Thread) -> None:
             thread.put(header, checkpoint, changed)
@@ -138,9 +139,9 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                 thread.session.label(labels)
 
         try:
-            self._origins.note(thread_id, header["id"], self._write(thread_id, follows, put))
+            origins.note_checkpoint(thread_id, header["id"], self._write(thread_id, follows, put))
         except NotFoundError:
-            self._take_back(thread_id, self._origins.find(thread_id, follows))
+            self._take_back(thread_id, origins.of_checkpoints(thread_id, follows))
             raise
         return config_of(thread_id, namespace, checkpoint["id"])
 
@@ -279,22 +280,28 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             session = self._db.get(thread_id, scope=self._scope)
             if not session:
                 if not namespace:  # a run that begins now starts afresh
-                    self._origins.note(thread_id, "", None)
-                    self._origins.note(thread_id, id or "", None)
+                    self._origins.note_thread(thread_id, None)
+                    self._origins.note_checkpoint(thread_id, id or "", None)
                 return None
             with self._memories.to_read(session) as memory:
                 thread = self._open(session, memory)
-                header = thread.header(namespace, id)
-                self._origins.note(thread_id, header["id"] if header else id or "", session.uid if header else None)
-                return work(thread, header) if header else None
+                if header := thread.header(namespace, id):
+                    self._origins.note_checkpoint(thread_id, header["id"], session.uid)
+                    return work(thread, header)
+                if id:
+                    self._origins.note_checkpoint(thread_id, id, None)
+                else:
+                    self._origins.note_thread(thread_id, None)
+                return None
 
     def _write(self, thread_id: str, follows: Sequence[str], work: Callable[[Thread], None]) -> str:
         """Creates the thread, unless the run's own has been deleted. Returns the session's uid."""
         name = Name(self._scope, thread_id)
         with self._db.transaction(id=name.id, scope=name.scope):
             found = self._access.writer(name)
-            # A task's writes may come before their checkpoint, which is then unknown.
-            expected = self._origins.find(name.id, [*follows, ""] if follows and not found else follows)
+            expected = self._origins.of_checkpoints(name.id, follows)
+            if follows and not (expected or found):  # a task's writes may come before their checkpoint
+                expected = self._origins.of_thread(name.id)
             if expected and not (found and found.uid == expected):
                 raise NotFoundError(
                     f"LangGraph thread {name.id!r} was deleted or moved during this run, so nothing more is stored; "
@@ -302,21 +309,21 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                 )
             session = found or self._access.create(name)
             if follows and not found:
-                self._origins.note(name.id, _MADE_AHEAD, session.uid)
+                self._origins.note_made_ahead(name.id, session.uid)
             work(self._open(session, memory := self._memories.to_write(session)))
             self._memories.keep(session, memory)
-        self._origins.note(name.id, "", session.uid)
+        self._origins.note_thread(name.id, session.uid)
         return session.uid
 
     def _take_back(self, thread_id: str, deleted: str | None) -> None:
         """A task or a subgraph may write ahead of its checkpoint, and so have made the deleted thread anew."""
         with self._db.transaction(id=thread_id, scope=self._scope):
             thread = self._to_change(thread_id)
-            is_made_ahead = thread and thread.session.uid == self._origins.find(thread_id, [_MADE_AHEAD])
+            is_made_ahead = thread and self._origins.was_made_ahead(thread_id, thread.session.uid)
             if thread and is_made_ahead and not thread.header("", None):  # else a new run has it
                 thread.session.delete()
             if deleted:
-                self._origins.note(thread_id, "", deleted)  # which refuses those that are still to come
+                self._origins.note_thread(thread_id, deleted)  # which refuses those that are still to come
 
     def _fork(self, source: Thread, id: str) -> bool:
         """False if the id has a session or a claim already."""
