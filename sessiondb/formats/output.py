@@ -18,6 +18,7 @@ Target: TypeAlias = str | os.PathLike[str] | BinaryIO
 
 _STORE_SUFFIXES = (
     "", "-wal", "-shm", "-journal", "-gate", "-queue", "-presence", "-files", "-creating.partial", "-backup.partial",
+    "-search", "-search-journal", "-search-seal", "-search-gate", "-search-queue",
 )  # fmt: skip
 _MIGRATION_BACKUP = r"\..+\.backup"
 

@@ -390,7 +390,7 @@ def test_a_dump_file_is_private_and_replaces_another_only_when_told_to(db, file)
     assert sorted(os.listdir(file.parent)) == ["dump.jsonl", "store"]
 
 
-@pytest.mark.parametrize("suffix", ["-journal", "-presence", "-files", ".0001-20260101-ab12.backup"])
+@pytest.mark.parametrize("suffix", ["-journal", "-presence", "-files", "-search", ".0001-20260101-ab12.backup"])
 def test_no_file_of_the_store_is_written_even_while_it_is_absent(db, path, suffix):
     db.create("a")
     for write in (lambda to: dump(db, to), lambda to: export_session(db, "a", to, format="pi", overwrite=True)):
