@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sessiondb import CorruptError, InvalidInputError, Session, arguments, values
 from sessiondb.core.layouts import LANGGRAPH_PROTOCOLS
-from sessiondb.rows import previews
+from sessiondb.rows import pages as page_rows
 
 _CHECKPOINTS = "checkpoint//"  # those of the graph itself, not of a subgraph
 _CHANNELS = ("messages", "__root__")
@@ -41,7 +41,7 @@ def count(session: Session, most_bytes: int) -> int | None:
     """How many messages `latest` would give. None too if they take more than `most_bytes`."""
     if not (name := _page_of_messages(_latest_pages(session) or {})):
         return None
-    stored = session._core.read(lambda tx: previews.page_text(tx, session._row.key, name, most_bytes))
+    stored = session._core.read(lambda tx: page_rows.text_if_small(tx, session._row.key, name, most_bytes))
     try:
         messages = stored and values.decode(stored)
     except ValueError as error:

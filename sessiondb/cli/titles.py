@@ -5,13 +5,13 @@ from itertools import chain, islice
 
 from sessiondb import CorruptError, Session, messages, values
 from sessiondb.engine import Transaction
-from sessiondb.rows import branches, entries, pages, previews, runs
+from sessiondb.rows import branches, entries, pages, runs
 
 _LONGEST = 200  # characters of a prompt
 _MOST_ENTRIES = 20
 _MOST_RUNS = 10_000  # each rewind or fork on the way to the first entry adds one
 _MOST_LARGE_BYTES = 1024 * 1024  # in a page, or in the entries that are too large to be read in one batch
-_LANGGRAPH_MESSAGES = "value/messages/"  # a thread has no entries; the first of these pages is its oldest state
+_LANGGRAPH_MESSAGES = "value/messages/"  # a thread of protocol 7101 has no entries; the first of these is its start
 
 
 def of(session: Session) -> str | None:
@@ -56,7 +56,7 @@ def _first_entries(tx: Transaction, session: int) -> Iterator[object]:
 
 def _first_messages_page(tx: Transaction, session: int) -> Iterator[object]:
     for name in pages.names(tx, session, _LANGGRAPH_MESSAGES, limit=1):
-        if text := previews.page_text(tx, session, name, _MOST_LARGE_BYTES):
+        if text := pages.text_if_small(tx, session, name, _MOST_LARGE_BYTES):
             yield text
 
 

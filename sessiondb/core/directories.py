@@ -152,7 +152,7 @@ def _digest(name: Name) -> str:
 def _moved_digest(tx: Transaction, name: Name) -> str | None:
     """What the name's folder ends in, if a move has decided that."""
     moved = directories.moved_folder(tx, _digest(name))
-    if moved is None or (isinstance(moved, str) and re.fullmatch("[0-9a-f]{32}", moved)):
+    if moved is None or directories.is_digest(moved):
         return moved
     raise CorruptError(f"the record of the directory of {name} is damaged; {RECOVER}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sessiondb.core.lifecycle import find_visible, insert_session, next_order, record_write
+from sessiondb.core.lifecycle import find_visible, insert_session, record_write
 from sessiondb.core.shared import Core
 from sessiondb.draft.copies import Base, Copy, Slot
 from sessiondb.engine import Transaction
@@ -132,7 +132,7 @@ class Merge:
         self._apply(change, row, base, owner=new_owner)
 
     def _apply(self, change: Change, row: SessionRow, base: Base, *, owner: bool) -> None:
-        tx, head, now = self._tx, sessions.require_head(self._tx, row), self._tx.now()
+        tx, head = self._tx, sessions.require_head(self._tx, row)
         revision = head.revision + 1
         if owner:
             sessions.set_origin(tx, row._replace(owner=change.copy.owner))
@@ -140,8 +140,7 @@ class Merge:
         if change.data is not None:
             sessions.write_data(tx, row.key, revision, change.data)
         revisions = self._write_pages(change, row.key, revision, base.page_revisions)
-        # Other drafts learn of a new owner by a new place in the order, so then it must not keep its old one.
-        record_write(tx, head, now if tx.is_activity else None, order=next_order(tx, now) if owner else None)
+        record_write(tx, head, tx.now() if tx.is_activity else None)
         undisturbed = row._replace(revision=revision if row.revision == base.row.revision else NEVER_STORED)
         data_revision = base.data_revision if change.data is None else revision
         self._saved(change, Base(undisturbed, change.copy, data_revision, revisions))

@@ -1,5 +1,8 @@
 """The `temporary_directories` and `moved_directories` tables."""
 
+import re
+from typing import TypeGuard
+
 from sessiondb.engine import Transaction
 from sessiondb.records import Name
 
@@ -31,3 +34,8 @@ def moved_folder(tx: Transaction, digest: str) -> object:
 def set_moved_folder(tx: Transaction, digest: str, folder: str) -> None:
     tx.execute("DELETE FROM moved_directories WHERE digest = ?", digest)
     tx.execute("INSERT INTO moved_directories (digest, folder) VALUES (?, ?)", digest, folder)
+
+
+def is_digest(value: object) -> TypeGuard[str]:
+    """Whether it can be either column of `moved_directories`."""
+    return isinstance(value, str) and re.fullmatch("[0-9a-f]{32}", value) is not None

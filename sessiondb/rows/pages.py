@@ -31,6 +31,14 @@ def find(tx: Transaction, key: int, name: str) -> PageRow | None:
     return PageRow(name, to_value(columns[0], columns[1]), *columns[2:]) if columns else None
 
 
+def text_if_small(tx: Transaction, key: int, name: str, most_bytes: int) -> object:
+    """The page's JSON. None if it is larger, holds bytes or is missing."""
+    size = tx.connection.byte_length.format("value")
+    sql = f"SELECT value FROM pages WHERE session_key = ? AND name = ? AND {size} <= ?"
+    columns = tx.one(sql, key, name, most_bytes)
+    return columns[0] if columns else None
+
+
 def all_of(tx: Transaction, key: int) -> list[PageRow]:
     found = tx.all(
         "SELECT name, value, bytes, revision, updated_at FROM pages WHERE session_key = ? ORDER BY name", key

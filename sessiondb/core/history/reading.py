@@ -43,7 +43,7 @@ class Reader:
 
     _tx: Transaction  # that of the current step, through which the generators below read
 
-    def __init__(self, read: Read, session: int, name: Name, query: Query, finder: Finder | None = None):
+    def __init__(self, read: Read, session: int, name: Name, query: Query, finder: Finder | None = None) -> None:
         self._finder = finder or Finder(session)
         self._read, self._session, self._name, self._query = read, session, name, query
         self._keys: Iterator[int] | None = None

@@ -239,9 +239,8 @@ class Rebuilder:
                 branches.put(self._tx, member.row.key, name, None if old is None else self._new_key(old))
         for row, id, count in list(repeats.repeated_ids(self._tx, family, [member.row for member in self._members])):
             for _ in range(count - 1):
-                if (found := Finder(row.key).find(self._tx, id)) and len(
-                    entries.keys_with_id(self._tx, family, id)
-                ) > 1:
+                is_repeated = len(entries.keys_with_id(self._tx, family, id)) > 1
+                if is_repeated and (found := Finder(row.key).find(self._tx, id)):
                     entries.set_id(self._tx, found, _new_id())
                     fields.replaced["id"] = None
         if fields.replaced:

@@ -18,7 +18,7 @@ from sessiondb.formats.output import StoreFiles
 from sessiondb.formats.recovery.blocks import Blocks
 from sessiondb.formats.recovery.paths import Paths
 from sessiondb.formats.recovery.rebuilding import Loss, Rebuilder
-from sessiondb.formats.recovery.remains import NAMES, PAGE_NAMES, Remains, is_digest
+from sessiondb.formats.recovery.remains import NAMES, PAGE_NAMES, Remains
 from sessiondb.rows import directories
 from sessiondb.store import Store, connect
 from sessiondb.system import files
@@ -118,7 +118,7 @@ def _rebuild(db: Store, remains: Remains) -> list[Loss]:
             losses += Rebuilder(tx, remains, paths, kin).run()
         # The directories stay where they are, for when the new store takes the place of the old.
         for digest, folder in remains.rows("SELECT digest, folder FROM moved_directories"):
-            if is_digest(digest) and is_digest(folder):
+            if directories.is_digest(digest) and directories.is_digest(folder):
                 directories.set_moved_folder(tx, digest, folder)
             else:
                 losses.append(Loss(None, "the record of which directory a moved session has is lost"))

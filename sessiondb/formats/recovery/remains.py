@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from sessiondb import values
 from sessiondb.formats.recovery.blocks import Blocks
 from sessiondb.formats.recovery.btrees import Node, Row
 from sessiondb.rows.columns import process_columns, to_value
+from sessiondb.rows.directories import is_digest
 
 NAMES, PAGE_NAMES = "sqlite_autoindex_sessions_1", "sqlite_autoindex_pages_1"
 
@@ -34,10 +34,6 @@ class _Tree(NamedTuple):
 
 def _types(*types: Any) -> Callable[[list[Any]], bool]:
     return lambda columns: all(map(isinstance, columns, types))
-
-
-def is_digest(value: object) -> bool:
-    return isinstance(value, str) and re.fullmatch("[0-9a-f]{32}", value) is not None
 
 
 _NONE = type(None)  # in the place of a column that is the rowid
