@@ -11,8 +11,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from sessiondb import ClaimedError, InvalidInputError, NotFoundError, VersionError
-from sessiondb.integrations.langgraph import SessionDBSaver
-from sessiondb.integrations.langgraph import saver as saver_module
+from sessiondb.integrations.langgraph import SessionDBSaver, pruning
 from tests.support import ids
 from tests.support.langgraph import chain, on, put, says, values_at
 from tests.support.proxy import Proxy
@@ -178,7 +177,7 @@ def test_prune_lets_a_run_write_between_its_transactions_and_keeps_what_that_nee
         if options.get("touch") is False and (count := count + 1) == 1:
             saver.put(first, {**saver.get(first), "id": "z"}, {}, {})  # which shares the first one's value
 
-    monkeypatch.setattr(saver_module, "_PAGES_PER_TRANSACTION", 3)
+    monkeypatch.setattr(pruning, "_PAGES_PER_TRANSACTION", 3)
     monkeypatch.setattr(db, "transaction", then_write)
     saver.prune(["t"])
     assert (values_at(saver), len(db.get("t").pages), count > 4) == ({"book": "old"}, 2, True)

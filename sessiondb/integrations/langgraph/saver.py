@@ -23,7 +23,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Session, Store, aio
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
-from sessiondb.integrations.langgraph import layout, tagged, upkeep
+from sessiondb.integrations.langgraph import layout, pruning, tagged, upkeep
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.memory import Memories, Memory
 from sessiondb.integrations.langgraph.origins import Origins
@@ -31,7 +31,6 @@ from sessiondb.integrations.langgraph.thread import Thread, config_of
 
 T = TypeVar("T")
 
-_PAGES_PER_TRANSACTION = 200  # of a prune
 _JSON = (str, int, float, dict, list, type(None))
 
 
@@ -172,7 +171,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         """Reads every thread of the scope. Checkpoints that a later one needs for a `DeltaChannel` stay."""
         if runs := set(_ids(run_ids)):
             ids = [found.id for found in self._db.list(scope=self._scope) if found.protocol in layout.PROTOCOLS]
-            _each_then_the_claimed(ids, lambda id: self._delete_pages(id, lambda t: upkeep.pages_of_runs(t, runs)))
+            pruning.each_then_the_claimed(ids, lambda id: self._pruning(id).delete_runs(runs))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ExistsError` if the target has checkpoints, as two histories would not make one."""
@@ -191,9 +190,9 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         It does not count as activity. If a thread is claimed, it does the others and then raises `ClaimedError`.
         """
         if strategy == "delete":
-            _each_then_the_claimed(_ids(thread_ids), self.delete_thread)
+            pruning.each_then_the_claimed(_ids(thread_ids), self.delete_thread)
         elif strategy == "keep_latest":
-            _each_then_the_claimed(_ids(thread_ids), self._keep_latest)
+            pruning.each_then_the_claimed(_ids(thread_ids), lambda id: self._pruning(id).keep_latest())
         else:
             raise InvalidInputError("strategy must be 'keep_latest' or 'delete'")
 
@@ -269,6 +268,9 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             return [thread] if (thread := self._thread(thread_id)) else []
         return [self._open(found) for found in self._db.list(scope=self._scope) if found.protocol in layout.PROTOCOLS]
 
+    def _pruning(self, id: str) -> pruning.Pruning:
+        return pruning.Pruning(self._db, Name(self._scope, id), self._thread, self._to_change)
+
     def _labels(self, config: RunnableConfig) -> dict[str, str]:
         given = {**config.get("metadata", {}), **config["configurable"]} if self._label_keys else {}
         return {key: str(given[key]) for key in self._label_keys if given.get(key) is not None}
@@ -334,47 +336,6 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         with fork:
             upkeep.require_intact(source, self._open(fork))
         return True
-
-    def _keep_latest(self, thread_id: str) -> None:
-        if not self._delete_pages(thread_id, upkeep.pages_before_latest):
-            self._free_unused(thread_id)  # in case an earlier prune was cut short
-
-    def _delete_pages(self, thread_id: str, choose: Callable[[Thread], builtins.list[str]]) -> bool:
-        """Delete the pages that `choose` names, a few at a time, then what they referred to. False if none."""
-        with self._db.snapshot():
-            thread = self._thread(thread_id)
-            if not (thread and (names := choose(thread))):
-                return False
-        while thread and names:
-            left = thread.session.uid, thread.session.revision
-            with self._db.transaction(id=thread_id, scope=self._scope, touch=False):
-                if thread := self._to_change(thread_id):
-                    if (thread.session.uid, thread.session.revision) != left:  # a run has written meanwhile
-                        names = choose(thread)
-                    for name in names[:_PAGES_PER_TRANSACTION]:
-                        thread.pages.delete(name)
-            del names[:_PAGES_PER_TRANSACTION]
-        self._free_unused(thread_id)
-        return True
-
-    def _free_unused(self, thread_id: str) -> None:
-        with self._db.transaction(id=thread_id, scope=self._scope, touch=False):
-            if thread := self._to_change(thread_id):
-                upkeep.free_unused(thread)
-
-
-def _each_then_the_claimed(thread_ids: list[str], work: Callable[[str], object]) -> None:
-    claimed: dict[str, ClaimedError] = {}
-    for id in thread_ids:
-        try:
-            work(id)
-        except ClaimedError as error:
-            claimed[id] = error
-    if claimed:
-        first = next(iter(claimed.values()))
-        raise ClaimedError(
-            f"{first}; the other threads are done, and these are left: {', '.join(map(repr, claimed))}", first.holder
-        )
 
 
 def _follows(config: RunnableConfig) -> list[str]:

@@ -1,62 +1,14 @@
-"""Deleting some of a thread's checkpoints, freeing what only they needed, and copying a thread."""
+"""Rewriting a thread's log and the references to it: to free what no checkpoint needs, and to copy a thread."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sessiondb import Entry
 from sessiondb.integrations.langgraph import layout, references
-from sessiondb.integrations.langgraph.layout import Header
 from sessiondb.integrations.langgraph.log import KIND
 from sessiondb.integrations.langgraph.memory import Item
 from sessiondb.integrations.langgraph.references import SIGNS, Reference
-from sessiondb.integrations.langgraph.thread import TRANSIENT, Thread, filled
-
-
-def pages_before_latest(thread: Thread) -> list[str]:
-    """The pages to delete so that each namespace keeps its latest checkpoint."""
-    headers = list(thread.headers())
-    latest = {header["namespace"]: header for header in reversed(headers)}
-    return _pages_of_others(thread, headers, list(latest.values()))
-
-
-def pages_of_runs(thread: Thread, run_ids: Collection[str]) -> list[str]:
-    def is_of_the_runs(header: Header) -> bool:
-        run_id = thread.metadata(header).get("run_id")
-        return run_id is not None and str(run_id) in run_ids
-
-    headers = list(thread.headers())
-    return _pages_of_others(thread, headers, [header for header in headers if not is_of_the_runs(header)])
-
-
-def _pages_of_others(thread: Thread, headers: list[Header], kept: list[Header]) -> list[str]:
-    """Those of the other checkpoints, except the ones from which a kept one rebuilds a `DeltaChannel`.
-
-    They are in an order in which deleting may stop anywhere: a checkpoint goes before its ancestors and its values.
-    """
-    doomed = set(map(_key, headers)).difference(map(_key, kept))
-    # One whose parent is kept needs nothing that the parent does not.
-    for header in [header for header in kept if (header["namespace"], header["parent"]) in doomed]:
-        doomed.difference_update(map(_key, _needed_by(thread, header)))
-    # Delete only these checkpoints' writes: others may belong to a checkpoint that is not stored yet.
-    writes: dict[str, list[str]] = {}
-    for name in thread.pages.names(layout.WRITES):
-        writes.setdefault(name[: name.rindex("/") + 1], []).append(name)
-    names = []
-    for key in (key for key in map(_key, headers) if key in doomed):
-        names += [*writes.get(layout.writes(*key), ()), layout.checkpoint(*key)]
-    return names + thread.unused_values(header for header in headers if _key(header) not in doomed)
-
-
-def _needed_by(thread: Thread, header: Header) -> list[Header]:
-    """The ancestors that rebuild its delta channels."""
-    # Those have a version but no value. So has an `EphemeralValue`, for which this keeps too much.
-    empty = set(thread.versions(header)).difference(filled(header))
-    ancestors, needed = [], 0
-    for ancestor, writes, seeded in thread.delta_sources(header, (c for c in empty if not c.startswith(TRANSIENT))):
-        ancestors.append(ancestor)
-        if writes or seeded:
-            needed = len(ancestors)
-    return ancestors[:needed]
+from sessiondb.integrations.langgraph.thread import Thread
 
 
 def free_unused(thread: Thread) -> None:
@@ -155,7 +107,3 @@ def _renumbered(name: str, page: Any, items: dict[int, Item]) -> Any:
         return {**part, **references.to_item(items[part["$entry"]])}
 
     return layout.map_values(name, page, lambda value: references.replace(value, renumber))
-
-
-def _key(header: Header) -> tuple[str, str]:
-    return header["namespace"], header["id"]

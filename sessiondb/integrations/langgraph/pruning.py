@@ -1,0 +1,119 @@
+"""Deletes some of a thread's checkpoints, in short transactions that do not count as activity."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+
+from sessiondb import ClaimedError, Store
+from sessiondb.integrations.access import Name
+from sessiondb.integrations.langgraph import layout, upkeep
+from sessiondb.integrations.langgraph.layout import Header
+from sessiondb.integrations.langgraph.thread import TRANSIENT, Thread, filled
+
+_PAGES_PER_TRANSACTION = 200
+
+Open = Callable[[str], Thread | None]
+
+
+class Pruning:
+    """Of one thread, which `to_read` and `to_change` open by its id."""
+
+    def __init__(self, db: Store, name: Name, to_read: Open, to_change: Open) -> None:
+        self._db, self._name, self._to_read, self._to_change = db, name, to_read, to_change
+
+    def keep_latest(self) -> None:
+        self._delete_pages(_pages_before_latest)
+        self._free_unused()  # even if there were none, in case an earlier prune was cut short
+
+    def delete_runs(self, run_ids: Collection[str]) -> None:
+        if self._delete_pages(lambda thread: _pages_of_runs(thread, run_ids)):
+            self._free_unused()
+
+    def _delete_pages(self, choose: Callable[[Thread], list[str]]) -> bool:
+        """Those that `choose` names, a few at a time. False if it names none."""
+        with self._db.snapshot():
+            thread = self._to_read(self._name.id)
+            if not (thread and (names := choose(thread))):
+                return False
+        while thread and names:
+            left = thread.session.uid, thread.session.revision
+            with self._transaction():
+                if thread := self._to_change(self._name.id):
+                    if (thread.session.uid, thread.session.revision) != left:  # a run has written meanwhile
+                        names = choose(thread)
+                    for name in names[:_PAGES_PER_TRANSACTION]:
+                        thread.pages.delete(name)
+            del names[:_PAGES_PER_TRANSACTION]
+        return True
+
+    def _free_unused(self) -> None:
+        with self._transaction():
+            if thread := self._to_change(self._name.id):
+                upkeep.free_unused(thread)
+
+    def _transaction(self) -> AbstractContextManager[None]:
+        return self._db.transaction(id=self._name.id, scope=self._name.scope, touch=False)
+
+
+def each_then_the_claimed(thread_ids: list[str], work: Callable[[str], object]) -> None:
+    claimed: dict[str, ClaimedError] = {}
+    for id in thread_ids:
+        try:
+            work(id)
+        except ClaimedError as error:
+            claimed[id] = error
+    if claimed:
+        first = next(iter(claimed.values()))
+        raise ClaimedError(
+            f"{first}; the other threads are done, and these are left: {', '.join(map(repr, claimed))}", first.holder
+        )
+
+
+def _pages_before_latest(thread: Thread) -> list[str]:
+    """The pages to delete so that each namespace keeps its latest checkpoint."""
+    headers = list(thread.headers())
+    latest = {header["namespace"]: header for header in reversed(headers)}
+    return _pages_of_others(thread, headers, list(latest.values()))
+
+
+def _pages_of_runs(thread: Thread, run_ids: Collection[str]) -> list[str]:
+    def is_of_the_runs(header: Header) -> bool:
+        run_id = thread.metadata(header).get("run_id")
+        return run_id is not None and str(run_id) in run_ids
+
+    headers = list(thread.headers())
+    return _pages_of_others(thread, headers, [header for header in headers if not is_of_the_runs(header)])
+
+
+def _pages_of_others(thread: Thread, headers: list[Header], kept: list[Header]) -> list[str]:
+    """Those of the other checkpoints, except the ones from which a kept one rebuilds a `DeltaChannel`.
+
+    They are in an order in which deleting may stop anywhere: a checkpoint goes before its ancestors and its values.
+    """
+    doomed = set(map(_key, headers)).difference(map(_key, kept))
+    # One whose parent is kept needs nothing that the parent does not.
+    for header in [header for header in kept if (header["namespace"], header["parent"]) in doomed]:
+        doomed.difference_update(map(_key, _needed_by(thread, header)))
+    # Delete only these checkpoints' writes: others may belong to a checkpoint that is not stored yet.
+    writes: dict[str, list[str]] = {}
+    for name in thread.pages.names(layout.WRITES):
+        writes.setdefault(name[: name.rindex("/") + 1], []).append(name)
+    names = []
+    for key in (key for key in map(_key, headers) if key in doomed):
+        names += [*writes.get(layout.writes(*key), ()), layout.checkpoint(*key)]
+    return names + thread.unused_values(header for header in headers if _key(header) not in doomed)
+
+
+def _needed_by(thread: Thread, header: Header) -> list[Header]:
+    """The ancestors that rebuild its delta channels."""
+    # Those have a version but no value. So has an `EphemeralValue`, for which this keeps too much.
+    empty = set(thread.versions(header)).difference(filled(header))
+    ancestors, needed = [], 0
+    for ancestor, writes, seeded in thread.delta_sources(header, (c for c in empty if not c.startswith(TRANSIENT))):
+        ancestors.append(ancestor)
+        if writes or seeded:
+            needed = len(ancestors)
+    return ancestors[:needed]
+
+
+def _key(header: Header) -> tuple[str, str]:
+    return header["namespace"], header["id"]
