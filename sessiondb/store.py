@@ -1,10 +1,8 @@
 """`connect` and `Store`: where every use of sessiondb starts."""
 
 import builtins
-import contextlib
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
@@ -21,7 +19,6 @@ from sessiondb.engine import Transaction, versions
 from sessiondb.engine.base import Settings
 from sessiondb.engine.target import open_engine, resolve_target
 from sessiondb.errors import (
-    ClaimedError,
     CorruptError,
     InvalidInputError,
     NotFoundError,
@@ -38,14 +35,11 @@ from sessiondb.records import (
     RedactReport,
     Stats,
     Unconditional,
-    is_time,
-    to_datetime,
 )
-from sessiondb.rows import claims, database, listing, sessions
-from sessiondb.rows.claims import ClaimRow
+from sessiondb.rows import database, listing, sessions
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
-from sessiondb.system import callers, lazy
+from sessiondb.system import lazy
 
 if TYPE_CHECKING:
     import pathlib
@@ -330,10 +324,7 @@ class Store:
 
     def claims(self, *, scope: Scope | None = None) -> builtins.list[ClaimRecord]:
         """Claims by name, those of dead holders included until they are taken or pruned."""
-        only = self._scope_or_all(scope)
-        abandoned = self._core.claims.abandoned()
-        rows = self._core.read(lambda tx: claims.in_scope(tx, only))
-        return [_claim_record(row, self._core.claims.liveness(row)) for row in rows if row.token not in abandoned]
+        return self._core.claims.records(self._scope_or_all(scope))
 
     def transaction(
         self, *, id: str | None = None, scope: Scope = "", touch: bool = True
@@ -481,21 +472,7 @@ class Store:
             with self._core.write(admission := self._admit_name(scope, id), name) as tx:
                 return work(tx, admission)
 
-        # Inside a transaction the holder could not release it, however long we waited.
-        for pause in callers.pauses(time.monotonic() + (0 if self._core.engine.in_block() else wait)):
-            with contextlib.suppress(ClaimedError):
-                return attempt()
-            time.sleep(pause)
-        return attempt()
-
-
-def _claim_record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:
-    """A claim with a damaged time still holds, so it is listed: as made at the epoch, and with no lease."""
-    if not is_time(row.claimed_at) or not (row.expires_at is None or is_time(row.expires_at)):
-        log_failure(f"the claim on {row.name} is listed without its times", CorruptError("one is damaged"))
-        row = row._replace(claimed_at=0, expires_at=None)
-    expires_at = None if row.expires_at is None else to_datetime(row.expires_at)
-    return ClaimRecord(row.name.id, row.name.scope, row.holder, liveness, expires_at, to_datetime(row.claimed_at))
+        return self._core.claims.when_unclaimed(attempt, wait)
 
 
 def _require_protocol(row: SessionRow, protocol: int | None) -> None:

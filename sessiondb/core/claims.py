@@ -7,7 +7,8 @@ import os
 import time
 import warnings
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from sessiondb.engine import Engine, Transaction
 from sessiondb.engine.base import PresenceLock
@@ -15,6 +16,7 @@ from sessiondb.errors import (
     BusyError,
     ClaimedError,
     ClaimLostError,
+    CorruptError,
     ExistsError,
     SessionDBError,
     StorageError,
@@ -22,11 +24,13 @@ from sessiondb.errors import (
     log_failure,
 )
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.records import SECOND, Name, is_time
+from sessiondb.records import SECOND, ClaimRecord, Name, is_time, to_datetime
 from sessiondb.rows import claims as claim_rows
 from sessiondb.rows.claims import ClaimRow
-from sessiondb.system import atfork
+from sessiondb.system import atfork, callers
 from sessiondb.system.threads import BackgroundThread
+
+T = TypeVar("T")
 
 # A claim with a presence lock is over as soon as that is unlocked. Its row can then stay behind harmlessly, so we wait
 # only this long to remove it, and do not hold up Ctrl-C.
@@ -100,6 +104,20 @@ class Claims(atfork.Hooks):
 
     def is_own(self, claim: ClaimRow) -> bool:
         return claim.token in self._own
+
+    def records(self, scope: str | None) -> list[ClaimRecord]:
+        abandoned = self.abandoned()
+        rows = self._engine.read(lambda tx: claim_rows.in_scope(tx, scope))
+        return [_record(row, self.liveness(row)) for row in rows if row.token not in abandoned]
+
+    def when_unclaimed(self, attempt: Callable[[], T], wait: float) -> T:
+        """Repeat `attempt` for up to `wait` seconds, while it raises `ClaimedError`."""
+        # Inside a transaction the holder could not release it, however long we waited.
+        for pause in callers.pauses(time.monotonic() + (0 if self._engine.in_block() else wait)):
+            with contextlib.suppress(ClaimedError):
+                return attempt()
+            time.sleep(pause)
+        return attempt()
 
     def abandoned(self) -> set[str]:
         """The tokens of ended claims whose rows may remain. Ask before reading rows, as they go in the background."""
@@ -298,3 +316,12 @@ def _next_renewal(lease: float | None) -> float:
 
 def _has_expired(claim: ClaimRow, now: int) -> bool:
     return claim.expires_at is not None and is_time(claim.expires_at) and claim.expires_at <= now
+
+
+def _record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:
+    """A claim with a damaged time still holds, so it is listed: as made at the epoch, and with no lease."""
+    if not is_time(row.claimed_at) or not (row.expires_at is None or is_time(row.expires_at)):
+        log_failure(f"the claim on {row.name} is listed without its times", CorruptError("one is damaged"))
+        row = row._replace(claimed_at=0, expires_at=None)
+    expires_at = None if row.expires_at is None else to_datetime(row.expires_at)
+    return ClaimRecord(row.name.id, row.name.scope, row.holder, liveness, expires_at, to_datetime(row.claimed_at))
