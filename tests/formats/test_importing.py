@@ -163,6 +163,17 @@ def test_files_saved_on_windows_read_the_same(db, connect, folder, encoding):
     assert found[0] == found[1] and len(found[0]) == 7
 
 
+@pytest.mark.parametrize("format", [None, "pi", "claude-code", "codex"])
+def test_lines_that_end_in_cr_alone_are_refused_by_name(db, folder, format):
+    header = {"type": "session", "version": 3, "id": "a", "cwd": "/"}
+    (folder / "a.jsonl").write_bytes(f'{json.dumps(header)}\r{{"type": "message"}}\r'.encode())
+    report = import_files(db, folder / "a.jsonl", format=format)
+    assert ([error.cause for error in report.errors], db.list()) == (
+        ["its lines end in CR alone; convert them to LF or CRLF"],
+        [],
+    )
+
+
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 extras = st.dictionaries(st.text().map("x".__add__), scalars | st.lists(scalars, max_size=2), max_size=3)
 

@@ -23,6 +23,7 @@ OnRead: TypeAlias = Callable[[int], object]  # told how many bytes of a file hav
 # Room for the largest value, also as base64.
 _LONGEST_LINE = _LARGEST_DOCUMENT = 128 * 1024 * 1024
 _FIRST_CHUNK, _CHUNK = 4 * 1024, 64 * 1024
+_LONE_CR = re.compile(r"[}\]] *\r+ *[{\[]")  # between two values, so never in one JSON document
 _NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
 _TYPE_NAMES: dict[type, str] = {str: "a string", int: "a whole number", dict: "an object", list: "an array"}
 
@@ -78,6 +79,8 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[Line]:
             if size >= _LONGEST_LINE:
                 raise BadInput("the line is longer than 128 MiB", number)
     if size and not (text := "".join(parts)).isspace():
+        if number == 1 and _LONE_CR.search(text):
+            raise BadInput("its lines end in CR alone; convert them to LF or CRLF")
         yield Line(number, text, False, offset)
 
 
