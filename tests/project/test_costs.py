@@ -121,11 +121,9 @@ def test_the_wal_stays_short_beside_readers_that_always_overlap(connect, db, cre
     assert largest < most * CHECKPOINT_BYTES
 
 
-def test_a_held_snapshot_is_waited_for_a_few_times_and_the_wal_shrinks_after_it(
-    connect, db, path, queries, monkeypatch
-):
-    monkeypatch.setattr("sessiondb.engine.sqlite.checkpoints._LONGEST_WAIT", 0)
-    chat, wal = connect(durability="normal").create("chat"), path.with_name("state.db-wal")
+def test_a_held_snapshot_is_waited_for_a_few_times_and_the_wal_shrinks_after_it(connect, db, path, queries):
+    # With a timeout of 0 each wait is one try.
+    chat, wal = connect(durability="normal", timeout=0).create("chat"), path.with_name("state.db-wal")
 
     def write(times):
         for number in range(times):

@@ -8,13 +8,13 @@ import time
 from sessiondb.engine.sqlite.pool import FileConnection
 from sessiondb.engine.sqlite.wal import CHECKPOINT_BYTES
 
-# In seconds. Most reads end within the first wait, and each one that was in vain doubles the next.
-_FIRST_WAIT, _LONGEST_WAIT = 0.1, 0.8
+# In seconds. Most reads end within the first. Each wait that was in vain is followed by the next.
+_WAITS = (0.1, 0.2, 0.4, 0.8)
 # A reader that is further behind than this holds a snapshot, which is not worth waiting for.
 _FURTHEST_BEHIND = 4 * CHECKPOINT_BYTES
 
 
-def run_if_due(writer: FileConnection, size_before: int) -> None:
+def run_if_due(writer: FileConnection, size_before: int, timeout: float) -> None:
     """After a commit, inside the gate. A try costs by the size of the WAL, so a long one is tried less often."""
     size = writer.wal.size()
     if size <= CHECKPOINT_BYTES:
@@ -25,7 +25,7 @@ def run_if_due(writer: FileConnection, size_before: int) -> None:
     [(_, frames, moved)] = writer.query("PRAGMA wal_checkpoint(PASSIVE)")
     did_not_start_over = size_before > CHECKPOINT_BYTES
     if did_not_start_over and size * (frames - moved) < _FURTHEST_BEHIND * frames:
-        waits_in_vain = min(max(size // CHECKPOINT_BYTES - 2, 0), 10)
-        deadline = time.monotonic() + min(_FIRST_WAIT * 2**waits_in_vain, _LONGEST_WAIT)
+        waits_in_vain = min(max(size // CHECKPOINT_BYTES - 2, 0), len(_WAITS) - 1)
+        deadline = time.monotonic() + min(_WAITS[waits_in_vain], timeout)
         while writer.query("PRAGMA wal_checkpoint(RESTART)")[0][0] and time.monotonic() < deadline:
             time.sleep(0.001)

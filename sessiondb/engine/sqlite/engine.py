@@ -88,7 +88,7 @@ class SqliteEngine(Engine):
     """Opens, migrates, shrinks and closes the file. Everything that changes it happens inside the gate."""
 
     def __init__(self, path: str, settings: Settings) -> None:
-        self.file = DatabaseFile(path, settings.durability)
+        self.file = DatabaseFile(path, settings.durability, settings.timeout)
         super().__init__(path, settings, self.file.gate.writers)
         # On a network file system another host's lock may go unseen, so the lack of one would prove nothing.
         self.presence = self._presence = PresenceFile(path) if mounts.check_local(path) else None

@@ -24,8 +24,8 @@ _LOCK_BYTE = 2**30  # SQLite never writes the page that holds it
 class DatabaseFile:
     """Lends connections, as long as the path still leads to the file that was opened. Write only inside `gate`."""
 
-    def __init__(self, path: str, durability: str) -> None:
-        self.path = path
+    def __init__(self, path: str, durability: str, timeout: float) -> None:
+        self.path, self._timeout = path, timeout
         self.gate = Gate(path, Pace(overlaps=durability == "group"))
         self.pool = Pool(path, durability)
         self.inode: int | None = None
@@ -70,7 +70,7 @@ class DatabaseFile:
             raise
         self._require_in_place(writer)
         try:
-            checkpoints.run_if_due(writer, self._wal_size)
+            checkpoints.run_if_due(writer, self._wal_size, self._timeout)
         except SessionDBError as failure:
             writer.wal.note_if_sync_failed(failure)
             log_failure("the write-ahead log was not checkpointed this time", failure)
