@@ -190,7 +190,7 @@ def _destination(file: str | None, force: bool, db: Store) -> Iterator[str | Bin
 
 
 def _require_safe(file: str, force: bool, db: Store) -> None:
-    from sessiondb.formats.output import StoreFiles
+    from sessiondb.engine.sqlite.store_files import StoreFiles
 
     if file in StoreFiles(db.location):
         raise Failure(f"{file!r} is one of the store's own files; choose another path")

@@ -1,56 +1,19 @@
-"""Where an export or a dump goes, and which paths are the store's own."""
+"""Where an export or a dump goes."""
 
 import contextlib
 import io
 import os
-import re
-import stat
 import tempfile
 from collections.abc import Iterator
 from typing import BinaryIO, TypeAlias
 
 from sessiondb import arguments
+from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.errors import ExistsError, InvalidInputError
 from sessiondb.store import Store
 from sessiondb.system import files
 
 Target: TypeAlias = str | os.PathLike[str] | BinaryIO
-
-_STORE_SUFFIXES = (
-    "", "-wal", "-shm", "-journal", "-gate", "-queue", "-presence", "-files", "-creating.partial", "-backup.partial",
-    "-search", "-search-journal", "-search-seal", "-search-gate", "-search-queue",
-)  # fmt: skip
-_MIGRATION_BACKUP = r"\..+\.backup"
-
-
-class StoreFiles:
-    """No export may write such a file. No import may open one: closing it would drop this process's locks on it."""
-
-    def __init__(self, location: str) -> None:
-        self._location = location
-        self._folder, name = os.path.split(location)
-        # By name, since some exist only now and then; and some file systems ignore case.
-        self._names = re.compile(f"{re.escape(name)}({'|'.join(_STORE_SUFFIXES)}|{_MIGRATION_BACKUP})", re.IGNORECASE)
-
-    def __contains__(self, path: str) -> bool:
-        if not os.path.isabs(self._location):  # in memory, or on a server
-            return False
-        with contextlib.suppress(OSError):
-            status = os.lstat(path)
-            if stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not self._names.match(os.path.basename(path)):
-                return False  # it has no other name, as nearly all of an import's files
-        folder, name = os.path.split(os.path.realpath(path))
-        if self._names.fullmatch(name) and _is_same(folder, self._folder):
-            return True
-        # It may still be a hard link to one.
-        return os.path.exists(path) and any(_is_same(path, self._location + suffix) for suffix in _STORE_SUFFIXES)
-
-
-def _is_same(path: str, other: str) -> bool:
-    try:
-        return os.path.samefile(path, other)
-    except OSError:
-        return False
 
 
 def require_outside_store(db: Store, target: Target) -> None:

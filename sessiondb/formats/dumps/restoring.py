@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from sessiondb import arguments
 from sessiondb.core.loading import Description, FamilyLoader, load_family
+from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.errors import (
     ExistsError,
     InvalidInputError,
@@ -23,7 +24,6 @@ from sessiondb.formats.dumps.comparing import TakenSessions
 from sessiondb.formats.dumps.records import Branch, End, Entry, Family, LooseTip, Page, Record, Session, recognises
 from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress
 from sessiondb.formats.importing.parsing import lines_of, open_bytes
-from sessiondb.formats.output import StoreFiles
 from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
 from sessiondb.process import ProcessId
 from sessiondb.records import Name, to_datetime

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sessiondb import arguments
+from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.errors import InvalidInputError
 from sessiondb.formats import tools
 from sessiondb.formats.dumps import restoring
 from sessiondb.formats.importing import parsing
 from sessiondb.formats.importing.databases import Database, open_database
 from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress, Run
-from sessiondb.formats.output import StoreFiles
 from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
 from sessiondb.store import Store
 

@@ -13,8 +13,8 @@ from sessiondb import arguments
 from sessiondb.engine import target, versions
 from sessiondb.engine.sqlite import engine
 from sessiondb.engine.sqlite.connection import translate
+from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, NotFoundError
-from sessiondb.formats.output import StoreFiles
 from sessiondb.formats.recovery.blocks import Blocks
 from sessiondb.formats.recovery.paths import Paths
 from sessiondb.formats.recovery.rebuilding import Loss, Rebuilder

@@ -15,6 +15,7 @@ import pytest
 import sessiondb
 from sessiondb import CorruptError, ExistsError, InvalidInputError, NotFoundError, StorageError, VersionError
 from sessiondb.engine.sqlite import connection
+from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.engine.target import resolve_target
 from tests.support import by_hand, bytes_on_disk, has_mode, ids, unshare
 
@@ -360,6 +361,21 @@ def test_a_backup_never_overwrites(db, path, tmp_path):
         with pytest.raises(ExistsError):
             db.backup(target)
     assert (tmp_path / "precious").read_text(encoding="utf-8") == "work"
+
+
+@pytest.mark.parametrize("suffix", ["-journal", "-search", "-backup.partial"])
+def test_a_backup_does_not_go_where_the_store_would_remove_it(db, path, suffix):
+    with pytest.raises(InvalidInputError, match="a file of the store itself"):
+        db.backup(f"{path}{suffix}")
+    db.backup(f"{path}.mine.backup")
+    assert not os.path.exists(f"{path}{suffix}")
+
+
+def test_every_file_beside_a_store_is_known_as_its_own(db, path):
+    with db.open("a", create=True) as session:
+        session.append("beans")
+        assert db.search("beans") and db.directory("a")
+        assert [file.name for file in path.parent.iterdir() if str(file) not in StoreFiles(db.location)] == []
 
 
 def test_reading_a_backup_or_pruning_it_read_only_leaves_its_bytes(db, connect, tmp_path):
