@@ -13,6 +13,8 @@ MAX_BYTES = 64 * 1024 * 1024
 MAX_DEPTH = 200
 MAX_DIGITS = 4300  # what Python converts between int and text by default
 
+MARKER_START = "[REDACTED:"  # of what a policy puts in place of a match
+
 TOO_LARGE = "is larger than 64 MiB; split it, or keep it in a file"
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or contains itself"
 _INTEGER_BOUND = 10**MAX_DIGITS

@@ -9,6 +9,7 @@ import click
 from sessiondb import Policy
 from sessiondb.cli import options, output, stores, words
 from sessiondb.cli.exits import Failure, Status
+from sessiondb.values import MARKER_START
 
 if TYPE_CHECKING:
     from sessiondb.core.scanning import Finding, Gap, Whose
@@ -88,4 +89,4 @@ def _name(whose: "Whose") -> str:
     if whose.uid is None:
         return name
     # Only the uid tells which session a masked name is.
-    return f"session {name}" + (f" (uid {whose.uid})" if "[REDACTED:" in name else "")
+    return f"session {name}" + (f" (uid {whose.uid})" if MARKER_START in name else "")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.values import MARKER_START
 
 ACTIONS = REDACT, WITHHOLD, REFUSE = "redact", "withhold", "refuse"
 
@@ -65,7 +66,7 @@ class Budget:
 
 
 def marker(label: str) -> str:
-    return f"[REDACTED:{label}]"
+    return f"{MARKER_START}{label}]"
 
 
 def parse_rules(action: str, table: object) -> list[Rule]:
@@ -174,7 +175,7 @@ class Rules:
     def _searches(self, text: bytes, candidates: Sequence[int]) -> Iterator[tuple[Rule, Iterator[Match | None]]]:
         """Search between this policy's own markers, so that redacted text is not changed again."""
         whole = [(0, len(text))]
-        if b"[REDACTED:" not in text:
+        if MARKER_START.encode() not in text:
             yield from ((self.rules[index], self._search(self.rules[index], text, whole)) for index in candidates)
             return
         spans: dict[int, list[Span]] = {index: [] for index in candidates}

@@ -146,3 +146,27 @@ def test_a_policy_redacts_lines_and_titles(connect, path, project):
     import_files(db, project)
     assert db.get(B, scope=PROJECT).labels["title"] == "Plan the winter storage of [REDACTED:crop]."
     assert b"beans" not in bytes_on_disk(path.parent)
+
+
+def test_two_subagents_of_one_name_are_both_kept(db, project):
+    write_lines(project / "agent-a1b2c3d4e5f607182.jsonl", lines := [prompt("other") | {"sessionId": A}])
+    import_files(db, project)
+    assert said(db.get(A, scope=PROJECT).entries(f"{SUBAGENT}-beside")) == lines
+    assert db.get(A, scope=PROJECT).count(SUBAGENT) > 1
+
+
+def test_a_folder_that_is_merely_named_subagents_makes_no_session(db, tmp_path):
+    report = import_files(db, copy_of("claude-code", tmp_path / "subagents"))
+    assert sorted(report.imported) == [(PROJECT, id) for id in (A, B, C, D)]
+
+
+@pytest.mark.posix_only("Windows has no ordinary links")
+def test_a_subagent_that_is_a_dead_link_keeps_nothing_else_out(db, project):
+    (link := project / A / "subagents" / "agent-zz.jsonl").symlink_to("nowhere")
+    report = import_files(db, project)
+    assert ([error.file for error in report.errors], len(report.imported)) == ([str(link)], 4)
+
+
+def test_a_transcript_with_only_lines_of_an_unknown_type_is_kept(db, tmp_path):
+    file = write_lines(tmp_path / PROJECT / f"{A}.jsonl", lines := [{"type": "mood", "sessionId": A}])
+    assert (import_files(db, file.parent).errors, said(db.get(A, scope=PROJECT).entries())) == ([], lines)

@@ -7,6 +7,7 @@ import pytest
 
 from sessiondb import messages
 from sessiondb.formats import import_files
+from sessiondb.formats.importing import parsing
 from tests.support import said
 from tests.support.cli import call
 from tests.support.transcripts import DIRECTORY, causes, codex_id, copy_of, lines_of, write_lines
@@ -153,3 +154,43 @@ def test_search_finds_what_was_said_and_not_the_context(db, home):
 def test_a_document_whose_items_are_no_array_is_an_error(db, tmp_path):
     file = write_lines(tmp_path / "rollout.json", [{"session": {"id": "a"}, "items": "none"}])
     assert [error.cause for error in import_files(db, file, format="codex").errors] == ["items must be an array"]
+
+
+def test_a_torn_header_costs_only_itself_and_a_subagent_stays_apart_from_its_parent(db, home):
+    lines = lines_of(file := rollout(home, 6))
+    file.write_bytes(file.read_bytes()[40:])
+    report = import_files(db, home, update=True)
+    assert (len(report.imported), report.errors) == (6, [])
+    assert [problem.line for problem in report.warnings if problem.file == str(file)] == [1]
+    assert (said(thread(db, 6).entries()), prompts(thread(db, 4))) == (lines[1:], [MELONS, PLANT])
+
+
+@pytest.mark.parametrize("size", [0, 700])
+def test_a_plain_twin_that_is_not_yet_whole_hides_nothing(db, connect, home, size):
+    import_files(whole := connect(":memory:"), packed := rollout(home, 3))
+    text = "".join(line.text + "\n" for line in parsing.lines(str(packed)))
+    packed.with_suffix("").write_bytes(text.encode()[:size])
+    report = import_files(db, packed.parent)
+    assert (said(thread(db, 3).entries()), report.warnings) == (said(thread(whole, 3).entries()), [])
+
+
+def test_a_base_needs_no_byte_offset(db, home):
+    lines = lines_of(file := rollout(home, 5))
+    del lines[0]["payload"]["history_base"]["end_byte_offset"]
+    assert import_files(db, write_lines(file, lines)).warnings == []
+    assert prompts(thread(db, 5)) == [MELONS, PLANT, WATER]
+
+
+def test_a_base_that_has_shrunk_is_a_warning(db, home):
+    base = rollout(home, 40)
+    base.write_bytes(b"".join(base.read_bytes().splitlines(keepends=True)[:2]))
+    assert causes(import_files(db, rollout(home, 5)).warnings) == [
+        (None, f"rollout '{codex_id(40)}' has lost lines that the thread begins with")
+    ]
+
+
+def test_another_rollout_of_the_thread_that_cannot_be_read_is_a_warning(db, home):
+    write_lines(rollout(home, 40), [{"type": "thread_header"}])
+    assert causes(import_files(db, rollout(home, 4)).warnings) == [
+        (None, f"the thread's rollout '{codex_id(40)}' cannot be read; left out")
+    ]

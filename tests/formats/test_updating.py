@@ -1,6 +1,7 @@
 """Importing a source whose session is stored already."""
 
 import json
+import os
 from datetime import UTC, datetime
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 import sessiondb
 from sessiondb import Policy, formats, messages
 from sessiondb.formats import import_files
-from tests.support import bytes_on_disk, said
+from tests.support import by_hand, bytes_on_disk, said
 from tests.support.cli import call
 from tests.support.transcripts import DIRECTORY, PROJECT, claude_id, codex_id, prompt, write_lines
 
@@ -191,3 +192,51 @@ def test_tools_built_on_pi(db, tmp_path):
     write_lines(folder / "s.jsonl", [title | {"title": "Peas"}, *pi_lines("x")])
     import_files(db, folder / "s.jsonl", update=True)
     assert turns(db) == {"main": ["a"], "main~2": ["x"]}
+
+
+def test_each_new_title_line_of_pi_is_followed(db, tmp_path):
+    for title in ("One", "Two", "Three"):
+        file = write_lines(tmp_path / "s.jsonl", [{"type": "title", "v": 1, "title": title}, *pi_lines("a")])
+        os.utime(file, (len(title), ord(title[1])))
+        import_files(db, file, update=True)
+        [session] = db.list()
+        assert (session.labels["title"], session.data["pi"]["title_line"]["title"]) == (title, title)
+
+
+@pytest.mark.parametrize("write", [claude_code, codex, pi])
+@pytest.mark.parametrize(("content", "warnings"), [(b"", 0), (b"\n", 0), (b'{"type": "us', 1)])
+def test_a_file_that_has_hardly_begun_is_no_error(db, tmp_path, write, content, warnings):
+    file = write(tmp_path / "new", "a")
+    file.with_name("2026-10-01T09-00-00Z_s.jsonl" if write is pi else file.name).write_bytes(content)
+    pi(tmp_path / "new" / "other", "a")
+    report = import_files(db, tmp_path / "new")
+    assert (report.errors, len(report.warnings), len(report.imported)) == ([], warnings, 1)
+
+
+@pytest.mark.parametrize("write", [claude_code, codex, pi])
+def test_an_unchanged_source_is_compared_again_once_its_session_has_changed(db, tmp_path, write):
+    import_files(db, file := write(tmp_path, "ab"), update=True)
+    [session] = db.list()
+    session.set_branch("main", next(session.entries(last=1)).parent)
+    session.trim()
+    assert "has turns that it lacks" in warning(import_files(db, file))
+    import_files(db, file, update=True)
+    assert turns(db) == {"main": ["a", "b"]}
+
+
+def test_an_import_brings_back_what_a_recovery_lost(db, path, connect, tmp_path):
+    import_files(db, file := claude_code(tmp_path, "abc"))
+    db.close()
+    by_hand(path, "DELETE FROM entries WHERE seq = 3")
+    assert formats.recover(path, tmp_path / "new.db").losses
+    import_files(recovered := connect(tmp_path / "new.db"), file, update=True)
+    assert turns(recovered)["main"] == ["a", "b", "c"]
+
+
+def test_what_was_redacted_in_a_subagent_does_not_come_back_on_main(db, tmp_path):
+    file = claude_code(tmp_path, "a")
+    write_lines(file.with_suffix("") / "subagents" / "agent-1.jsonl", [prompt("it is hunter2hunter2")])
+    import_files(db, file)
+    db.redact(Policy(redact={"key": "hunter2hunter2"}))
+    report = import_files(db, claude_code(tmp_path, ["a", "so hunter2hunter2"]), update=True)
+    assert (report.warnings, turns(db)["main"]) == ([], ["a", "so [REDACTED:key]"])

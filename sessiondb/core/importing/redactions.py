@@ -6,9 +6,9 @@ The store has no trace of redacted text, not even a digest. The source shows it,
 import re
 from typing import Any
 
-MARKER_START = "[REDACTED:"
+from sessiondb.values import MARKER_START
 
-_MARKER = re.compile(r"(\[REDACTED:[^\]]{1,64}\])")
+_MARKER = re.compile(rf"({re.escape(MARKER_START)}[^\]]{{1,64}}\])")
 _SHORT = 8  # a shorter text is hidden only as a whole word
 
 

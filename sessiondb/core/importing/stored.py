@@ -88,6 +88,10 @@ class StoredSession:
         """Those of `keys` that the source has not shown yet."""
         return itertools.filterfalse(self.is_matched, self.keys(tips))
 
+    def has_marker(self, keys: Iterable[int]) -> bool:
+        """Whether any of these entries has been redacted."""
+        return any(values.MARKER_START in str(self.entry(key).stored) for key in keys)
+
     def _read_from(self, tx: Transaction, key: int) -> None:
         stretch = self._stretches[run_of(key)]
         # A run's first entry is often read only to find that the walk goes another way.
@@ -100,8 +104,9 @@ class StoredSession:
 
 
 def stamps_of(core: Core, row: SessionRow) -> list[str]:
+    """Of the sources that the session has all of. Any write since they were stored may have taken a part away."""
     page = core.read(lambda tx: pages.find(tx, row.key, STAMPS))
-    return stamps if page and isinstance(stamps := decoded(page.stored), list) else []
+    return stamps if page and page.revision == row.revision and isinstance(stamps := decoded(page.stored), list) else []
 
 
 def decoded(stored: object) -> Any:

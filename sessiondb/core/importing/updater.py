@@ -15,7 +15,7 @@ from sessiondb import values
 from sessiondb.core import labelling, loading
 from sessiondb.core.history import tree
 from sessiondb.core.importing.loader import SessionLoader
-from sessiondb.core.importing.redactions import MARKER_START, Redactions
+from sessiondb.core.importing.redactions import Redactions
 from sessiondb.core.importing.stored import StoredSession, changed_meanwhile, decoded, stamps_of
 from sessiondb.core.lifecycle import has_dead_owner
 from sessiondb.core.loading import Description, stored_time
@@ -45,7 +45,7 @@ class SessionUpdater(SessionLoader):
         super().__init__(core, row.name)
         self.stored = core.read(lambda tx: StoredSession(core, tx, row))
         self.stored_data = self.stored.data
-        self._row, self._may_write = row, may_write
+        self._row, self._may_write, self._stamps = row, may_write, stamps_of(core, row)
         self.diverged: dict[str, str] = {}  # for each branch of the source that has, the new branch with its turns
         self.kept_pages = 0  # those that differ from the source's, and stay as they are
         self.has_shrunk = False  # the source lacks entries, and is not just as it was when it was imported
@@ -60,6 +60,12 @@ class SessionUpdater(SessionLoader):
         self._new_ids: set[str] = set()
         self._written_tips: set[int] = set()
         self._has_new_entries = self._is_on_the_side = False
+
+    def learn_redactions(self, fill: Callable[[SessionLoader], object]) -> None:
+        """What is new on one branch may repeat text that was redacted on another, which the source comes to later."""
+        if self._may_write and len(self.stored.tips) > 1 and self.stored.has_marker(self.stored.keys()):
+            fill(rehearsal := _Rehearsal(self._core, self._row, may_write=True))
+            self._redactions = rehearsal._redactions
 
     def describe(self, given: Description) -> None:
         """A reader that knows the session's protocol, and so may add to it, calls this before all else."""
@@ -142,13 +148,13 @@ class SessionUpdater(SessionLoader):
         if has_grown:
             self._require_writable()
         if stamp and not self.kept_pages:
-            self._put_stamps([*stamps_of(self._core, self._row), stamp][-_STAMPS_KEPT:])
+            self._put_stamps([*self._stamps, stamp][-_STAMPS_KEPT:])
         if has_grown:
             self._write_batch(self._given)
         elif self._may_write and (self._labels or self._pages):
             self._moved.clear()
             with contextlib.suppress(ClaimedError):  # nothing is missing, and these can wait
-                self._write_batch()
+                self._write_batch(self._given if self._labels and not is_ahead else None)  # the data may have it too
                 return bool(self._labels)
         return has_grown
 
@@ -228,7 +234,7 @@ class SessionUpdater(SessionLoader):
     def _require_safe_to_add(self, left_behind: Iterable[int]) -> None:
         """Only beside its own line does a marker show what it hides, so the source might bring that back unseen."""
         self._require_writable()
-        if not self._core.policy and any(MARKER_START in str(self.stored.entry(key).stored) for key in left_behind):
+        if not self._core.policy and self.stored.has_marker(left_behind):
             raise LeftAlone(
                 "the source has diverged from the stored session, and could bring back what was redacted there; "
                 "import with --policy to keep both"
@@ -299,6 +305,16 @@ class SessionUpdater(SessionLoader):
 
     def _tips_of(self, branch: str) -> list[int]:
         return [self.stored.tips[name] for name in self._names_of(branch)]
+
+
+class _Rehearsal(SessionUpdater):
+    """Compares all of a source, and adds nothing."""
+
+    def _add(
+        self, parent: int, id: str | None, kind: str, data: Any, created_at: datetime, text: str | None = None
+    ) -> int:
+        self._has_new_entries = True
+        return self._number_for(0)
 
 
 def _variants(name: str) -> Iterator[str]:

@@ -39,6 +39,10 @@ class _Found(NamedTuple):
     error: OSError | None = None
 
 
+class _NotBegun(BadInput):
+    """A file of lines has none yet. Its tool may be about to write the first."""
+
+
 def import_files(
     db: Store,
     *paths: str | os.PathLike[str],
@@ -131,11 +135,15 @@ def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:
     name = os.path.basename(job.file).lower()
     try:
         format = _detect(job.file)
+    except _NotBegun as why:
+        if why.line:
+            job.warn(why.line, f"{why}; skipped")
+        return None
     except BadInput:
         if wanted and not name.endswith(wanted.suffix):
             return None
         raise
-    if format is None and name.endswith(".jsonl") and name not in _OTHER_LOGS and os.path.getsize(job.file):
+    if format is None and name.endswith(".jsonl") and name not in _OTHER_LOGS:
         known = ", ".join(key for key in FORMATS if FORMATS[key].suffix == ".jsonl")
         job.warn(None, f"does not begin with the header of a known format ({known}); skipped")
     return format if wanted in (None, format) else None
@@ -143,8 +151,17 @@ def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:
 
 def _detect(path: str) -> Format | None:
     """By content, or else by name: a session that lacks the fields it is known by must be reported, not skipped."""
-    if recognised := _by_content(path):
-        return recognised
+    try:
+        return _by_content(path) or _by_name(path)
+    except _NotBegun:
+        raise
+    except BadInput:
+        if (format := _by_name(path)) and format.late_header:
+            return format
+        raise
+
+
+def _by_name(path: str) -> Format | None:
     stem, suffix = os.path.splitext(os.path.basename(path).removesuffix(".zst"))
     for format in FORMATS.values():
         if format.usual_name and suffix.lower() == format.suffix and re.fullmatch(format.usual_name, stem):
@@ -153,14 +170,18 @@ def _detect(path: str) -> Format | None:
 
 
 def _by_content(path: str) -> Format | None:
-    """None for JSON that is something else, and for an empty file. Raises `BadInput` if it is not JSON at all."""
+    """None for JSON that is something else, and for an empty document. Raises `BadInput` if it is not JSON at all."""
+    is_lines = ".jsonl" in os.path.basename(path).lower()
     with contextlib.closing(parsing.lines(path)) as lines:
-        first = next(lines, None)
-        if first is None:
+        if (first := next(lines, None)) is None:
+            if is_lines:
+                raise _NotBegun("the file is empty")
             return None
         with contextlib.suppress(BadInput):
             return _recognising(first.parse())
-        for line in itertools.islice(lines, _LINES_BEFORE_A_LATE_HEADER) if ".jsonl" in os.path.basename(path) else ():
+        if is_lines and not first.finished and first.text.startswith("{"):
+            raise _NotBegun("its only line is unfinished", first.number)
+        for line in itertools.islice(lines, _LINES_BEFORE_A_LATE_HEADER) if is_lines else ():
             if format := _late(line):  # first, as a long file of lines would be read whole for nothing
                 return format
         try:

@@ -196,7 +196,10 @@ class Job:
         elif stamp and stamp in stamps_of(self.db._core, row):
             self.skip(shown)
         else:
-            fill(updater := SessionUpdater(self.db._core, row, may_write=self.update))
+            updater, warnings = SessionUpdater(self.db._core, row, may_write=self.update), len(self.report.warnings)
+            updater.learn_redactions(fill)
+            del self.report.warnings[warnings:]  # they come again
+            fill(updater)
             self._report_update(shown, updater, has_gained=updater.finish(stamp))
 
     def _report_update(self, shown: tuple[str, str], updater: SessionUpdater, *, has_gained: bool) -> None:

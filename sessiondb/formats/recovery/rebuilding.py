@@ -149,6 +149,8 @@ class Rebuilder:
                 self._lose(member, f"label {name!r} is lost")
         sql = "SELECT name, revision, updated_at, value, bytes FROM pages WHERE session IS ?"
         for name, its_revision, updated_at, text, raw in rows(sql, key):
+            if name == pages.STAMPS:  # with it, an import would not bring back what was lost
+                continue
             if not is_sound(to_value(text, raw)):
                 self._lose(member, f"page {name!r} is lost")
                 continue

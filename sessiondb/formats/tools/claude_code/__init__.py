@@ -1,8 +1,8 @@
 """Claude Code's transcripts, which land where the Claude integration keeps the same session."""
 
 from sessiondb.formats.importing.job import Format
-from sessiondb.formats.importing.transcripts import UUID
 from sessiondb.formats.tools.claude_code import reading, writing
+from sessiondb.formats.tools.transcripts import UUID
 
 FORMAT = Format(
     ".jsonl",

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from sessiondb.formats.importing.job import Job
-from sessiondb.formats.importing.transcripts import UUID, files_in, first_records, first_text
+from sessiondb.formats.tools.transcripts import UUID, files_in, first_records, first_text
 
 MAIN = "main"
 
@@ -42,20 +42,22 @@ def session_of(job: Job) -> SessionFiles:
     """The session that the job's file is part of."""
     folder, name = os.path.split(job.file)
     project, stem, is_subagent = folder, name.removesuffix(".jsonl"), _SUBAGENT.fullmatch(name)
-    if is_subagent and "subagents" in (parts := PurePath(folder).parts)[1:]:
-        *before, stem = parts[: len(parts) - 1 - parts[::-1].index("subagents")]
-        project = os.path.join("", *before)
-    elif is_subagent:
+    if is_subagent:
         stem = first_text(first_records(job.file), "sessionId") or stem
+        if "subagents" in (parts := PurePath(folder).parts)[1:]:
+            *before, above = parts[: len(parts) - 1 - parts[::-1].index("subagents")]
+            if above == stem or re.fullmatch(UUID, above):  # else a folder merely has that name
+                project, stem = os.path.join("", *before), above
     if os.path.basename(stem) != stem:  # an id must not lead to another folder
         return SessionFiles(_project_key(job, project), stem, {_branch(name): job.file})
     main = os.path.join(project, f"{stem}.jsonl") if is_subagent else job.file
     transcripts = {MAIN: main} if os.path.isfile(main) else {}
     for path in sorted(files_in(home := os.path.join(project, stem, "subagents"))):
-        if _SUBAGENT.fullmatch(os.path.basename(path)):
+        if _SUBAGENT.fullmatch(os.path.basename(path)) and os.path.isfile(path):
             transcripts[_branch(PurePath(path).relative_to(home).as_posix())] = path
     for path in job.once(_subagents_beside, project).get(stem, ()):
-        transcripts.setdefault(_branch(os.path.basename(path)), path)
+        branch = _branch(os.path.basename(path))
+        transcripts[f"{branch}-beside" if branch in transcripts else branch] = path
     if not (is_subagent or re.fullmatch(UUID, stem) or _is_project(project)):  # renamed, as an export often is
         stem = first_text(first_records(job.file), "sessionId") or stem
     return SessionFiles(_project_key(job, project), stem, transcripts)

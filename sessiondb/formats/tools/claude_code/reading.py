@@ -8,10 +8,10 @@ from sessiondb import messages
 from sessiondb.core.importing.loader import SessionLoader
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import read_object, time_or_none
-from sessiondb.formats.importing.transcripts import Record, TranscriptWriter, first_records
 from sessiondb.formats.report import BadInput
 from sessiondb.formats.titles import set_label, set_title
 from sessiondb.formats.tools.claude_code.files import MAIN, SessionFiles, session_of, sidecar
+from sessiondb.formats.tools.transcripts import Record, TranscriptWriter, first_records
 from sessiondb.integrations.claude_lines import entry_id
 from sessiondb.messages import claude
 
@@ -34,7 +34,8 @@ def load(job: Job) -> None:
 
 
 def _fill(job: Job, session: SessionFiles, loader: SessionLoader) -> None:
-    if not any(is_line(record) for path in session.transcripts.values() for record in first_records(path)):
+    first = (record for path in session.transcripts.values() for record in first_records(path))
+    if not any(is_line(record) or record.get("sessionId") == session.id for record in first):
         raise BadInput("does not begin with the lines of a Claude Code transcript")
     started = next(filter(None, (time_or_none(record.get("timestamp")) for record in first_records(job.file))), None)
     writer, facts = TranscriptWriter(job, loader, started), _Facts()

@@ -8,6 +8,7 @@ FORMAT = Format(
     home.ROLLOUT_STEM,
     rollouts.is_header,
     reading.load,
+    late_header=True,
     other_names=r".*\.jsonl\.zst",
     other_logs=["history.jsonl", "session_index.jsonl"],
 )

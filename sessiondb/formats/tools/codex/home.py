@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from sessiondb.formats.importing import parsing
 from sessiondb.formats.importing.databases import open_database
-from sessiondb.formats.importing.transcripts import UUID, files_in
 from sessiondb.formats.report import BadInput
+from sessiondb.formats.tools.transcripts import UUID, files_in
 
 ROLLOUT_STEM = rf"rollout-[-\dT]+-({UUID})(?:_({UUID}))?"
 
@@ -40,6 +40,30 @@ def shelf_of(path: str) -> str:
     return _DAY.sub("", os.path.dirname(os.path.abspath(path)))
 
 
+def twins(path: str) -> tuple[str, str]:
+    plain = path.removesuffix(".zst")
+    return plain, plain + ".zst"
+
+
+def twin_to_read(path: str) -> str:
+    """Resuming a thread decompresses it, and then writes to the plain file. So that counts, once it is whole."""
+    plain, packed = twins(path)
+    if not (os.path.isfile(packed) and os.path.isfile(plain)):
+        return path
+    with (
+        contextlib.suppress(BadInput, OSError),
+        contextlib.closing(parsing.lines(plain)) as written,
+        contextlib.closing(parsing.lines(packed)) as whole,
+    ):
+        for line in whole:
+            copy = next(written, None)
+            if copy is None or (not copy.finished and line.text.startswith(copy.text)):
+                return packed
+            if copy.text != line.text:
+                break
+    return plain
+
+
 class Home:
     """What surrounds a shelf. Nothing in it is needed, so what cannot be read counts as missing."""
 
@@ -56,7 +80,7 @@ class Home:
                     paths += files_in(os.path.join(folder, each))
             else:
                 paths += (os.path.join(shelf, name) for name in os.listdir(shelf))
-        for path in sorted(paths, key=os.path.basename):  # a plain file comes before its compressed twin
+        for path in sorted(paths, key=os.path.basename):
             if (ids := name_of(path)) and ids.rollout not in self.rollouts:
                 self.rollouts[ids.rollout] = path
                 self.threads[ids.thread].append(ids.rollout)

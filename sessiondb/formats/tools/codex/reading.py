@@ -8,10 +8,10 @@ from sessiondb import messages
 from sessiondb.core.importing.loader import SessionLoader
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import Line
-from sessiondb.formats.importing.transcripts import TranscriptWriter
 from sessiondb.formats.titles import set_label, set_title
-from sessiondb.formats.tools.codex.home import Home, name_of, shelf_of
+from sessiondb.formats.tools.codex.home import Home, name_of, shelf_of, twin_to_read, twins
 from sessiondb.formats.tools.codex.rollouts import Base, Rollout, open_rollout
+from sessiondb.formats.tools.transcripts import TranscriptWriter
 
 
 class _Place(NamedTuple):
@@ -22,9 +22,8 @@ class _Place(NamedTuple):
 
 
 def load(job: Job) -> None:
-    if job.file.endswith(".zst") and os.path.isfile(plain := job.file.removesuffix(".zst")):
-        job.file = plain  # resuming a thread decompresses it, and then writes to this
-    job.mark_read([job.file, job.file + ".zst"])
+    job.file = twin_to_read(job.file)
+    job.mark_read(twins(job.file))
     if os.path.getsize(job.file):
         thread = _Thread(job, job.once(Home, shelf_of(job.file)))
         job.add(thread.first.directory or job.scope, thread.first.thread, thread.fill, stamp=thread.stamp())
@@ -39,7 +38,9 @@ class _Thread:
         self._opened: dict[str, Rollout | None] = {(given_id := ids.rollout if ids else given.thread): given}
         own = {id: self._open(id) for id in (*home.threads.get(given.thread, ()), given_id) if ids or id == given_id}
         self._own = {id: rollout for id, rollout in own.items() if rollout and rollout.thread == given.thread}
-        job.mark_read(path for rollout in self._own.values() for path in (rollout.path, rollout.path + ".zst"))
+        for id in (id for id, rollout in own.items() if rollout is None):
+            job.warn(None, f"the thread's rollout {job.quote(id)} cannot be read; left out")
+        job.mark_read(path for rollout in self._own.values() for path in twins(rollout.path))
         self.first = next(iter(self._own.values()))
         # Without Codex's word for it, the newest.
         self._live = live if (live := home.live.get(given.thread)) in self._own else list(self._own)[-1]
@@ -84,7 +85,7 @@ class _Thread:
         after: int | None = 0
         for base, found in self._bases(rollout):
             if base.rollout in loaded:
-                after = max((number for _, number in _before(base, loaded[base.rollout])), default=0)
+                after = max((number for _, number in self._before(base, loaded[base.rollout])), default=0)
                 break
             if found is None:
                 after = None
@@ -95,9 +96,22 @@ class _Thread:
         loader.start_branch(branch, after)
         file = self._job.file
         for base, found in reversed(copied):
-            for _, (line, record) in _before(base, _placed(writer, found)):
+            for _, (line, record) in self._before(base, _placed(writer, found)):
                 writer.append(branch, record, line)
             self._job.file = file
+
+    def _before(self, base: Base, lines: Iterable[tuple[_Place, Any]]) -> Iterator[tuple[_Place, Any]]:
+        """The borrowed lines. Ordinals repeat, and offsets move if a file is saved anew, so both must agree."""
+        previous = -1
+        for place, line in lines:
+            if place.offset >= base.end_offset and place.ordinal >= base.end_ordinal:
+                return
+            if place.offset == base.end_offset and previous in (base.end_ordinal - 1, -1):
+                return
+            previous = place.ordinal
+            yield place, line
+        if 0 <= previous < base.end_ordinal - 1:
+            self._job.warn(None, f"rollout {self._job.quote(base.rollout)} has lost lines that the thread begins with")
 
     def _bases(self, rollout: Rollout | None) -> Iterator[tuple[Base, Rollout | None]]:
         """The nearest first. One that is met again counts as missing."""
@@ -110,8 +124,8 @@ class _Thread:
     def _open(self, id: str) -> Rollout | None:
         if id not in self._opened:
             try:
-                self._opened[id] = open_rollout(self._job, self._home.rollouts[id])
-            except (KeyError, OSError, ValueError):  # a bad one is reported in its own turn
+                self._opened[id] = open_rollout(self._job, twin_to_read(self._home.rollouts[id]))
+            except (KeyError, OSError, ValueError):
                 self._opened[id] = None
         return self._opened[id]
 
@@ -123,15 +137,3 @@ def _placed(writer: TranscriptWriter, rollout: Rollout) -> Iterator[tuple[_Place
     for line, record in writer.records(rollout.path):
         ordinal = record.get("ordinal")
         yield _Place(line.offset, ordinal if isinstance(ordinal, int) else -1), (line, record)
-
-
-def _before(base: Base, lines: Iterable[tuple[_Place, Any]]) -> Iterator[tuple[_Place, Any]]:
-    """The lines that are borrowed. Ordinals repeat, and offsets move if a file is saved anew, so both must agree."""
-    previous = -1
-    for place, line in lines:
-        if place.offset >= base.end_offset and place.ordinal >= base.end_ordinal:
-            return
-        if place.offset == base.end_offset and previous in (base.end_ordinal - 1, -1):
-            return
-        previous = place.ordinal
-        yield place, line

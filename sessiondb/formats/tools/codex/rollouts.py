@@ -6,6 +6,7 @@
 4. The same with `ordinal`s. A file may begin where part of another ends: its base.
 """
 
+import contextlib
 import re
 from datetime import datetime
 from typing import NamedTuple
@@ -13,8 +14,9 @@ from typing import NamedTuple
 from sessiondb import arguments
 from sessiondb.formats.importing import parsing
 from sessiondb.formats.importing.job import Job
-from sessiondb.formats.importing.transcripts import Record, first_records
 from sessiondb.formats.report import BadInput
+from sessiondb.formats.tools.codex.home import name_of
+from sessiondb.formats.tools.transcripts import Record, first_records
 from sessiondb.messages import codex, read
 
 _HISTORY_MODES = (None, "legacy", "paginated")
@@ -26,7 +28,7 @@ class Base(NamedTuple):
 
     rollout: str
     end_ordinal: int
-    end_offset: int  # in bytes, uncompressed
+    end_offset: int  # in bytes, uncompressed; -1 if it is not given
 
 
 class Rollout(NamedTuple):
@@ -49,17 +51,7 @@ def is_header(first: Record) -> bool:
 
 
 def open_rollout(job: Job, path: str) -> Rollout:
-    first = None if path.lower().endswith(".json") else next(first_records(path), None)
-    records = None
-    if first is None or "items" in first:
-        document = parsing.read_object(path)
-        header = parsing.required(document, "session", dict)
-        items = [parsing.expect(item, dict, "an item") for item in parsing.required(document, "items", list)]
-        records = [header, *items]
-    elif is_header(first):
-        header = parsing.required(first, "payload", dict) if "payload" in first else first
-    else:
-        raise BadInput("the header is missing or damaged, or is of a generation of Codex after the fourth")
+    header, records = _header(path)
     if (mode := header.get("history_mode")) not in _HISTORY_MODES:
         raise BadInput(
             f"Codex's history_mode {job.quote(str(mode))} is not supported; sessiondb reads 'legacy' and 'paginated'"
@@ -79,13 +71,38 @@ def open_rollout(job: Job, path: str) -> Rollout:
     )
 
 
+def _header(path: str) -> tuple[Record, list[Record] | None]:
+    """With the records, if the file is a document. Only the first line counts: a subagent repeats its parent's."""
+    first = None if path.lower().endswith(".json") else _first_record(path)
+    if first is None and (ids := name_of(path)) and any(first_records(path)):  # it is torn, and the name must do
+        directories = (_field(record, "payload", "cwd") for record in first_records(path))
+        return {"id": ids.thread, "cwd": next(filter(None, directories), None)}, None
+    if first is None or "items" in first:
+        document = parsing.read_object(path)
+        header = parsing.required(document, "session", dict)
+        items = [parsing.expect(item, dict, "an item") for item in parsing.required(document, "items", list)]
+        return header, [header, *items]
+    if not is_header(first):
+        raise BadInput("the header is missing, or is of a generation of Codex after the fourth")
+    return parsing.required(first, "payload", dict) if "payload" in first else first, None
+
+
+def _first_record(path: str) -> Record | None:
+    with contextlib.closing(parsing.lines(path)) as lines:
+        line = next(lines, None)
+    with contextlib.suppress(BadInput):
+        if line and isinstance(record := line.parse(), dict):
+            return record
+    return None
+
+
 def _base(fields: Record | None) -> Base | None:
     if fields is None:
         return None
     return Base(
         parsing.required(fields, "thread_id", str),  # which is a rollout's id
         parsing.required(fields, "end_ordinal_exclusive", int),
-        parsing.optional(fields, "end_byte_offset", int) or 0,
+        -1 if (offset := parsing.optional(fields, "end_byte_offset", int)) is None else offset,
     )
 
 
