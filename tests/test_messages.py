@@ -187,6 +187,28 @@ CASES = {
         None,
     ),
     "a role and no message": ({"role": "admin", "name": "Ann"}, ["admin", "Ann"], None),
+    "typed between injected blocks": (
+        claude("user", "<system-reminder>a</system-reminder>\nFix it\n<system-reminder>b</system-reminder>"),
+        ["Fix it"],
+        "Fix it",
+    ),
+    "two injected blocks": (claude("user", "<ide_selection>a</ide_selection><ide_file>b</ide_file>\n"), [], None),
+    "an injected block that never ends": (claude("user", "<ide_file>b"), ["<ide_file>b"], "<ide_file>b"),
+    "messages by id": ({"messagesById": {"m": {"role": "user", "content": "hi"}}, "ids": ["m"]}, ["hi"], None),
+    "a program's own progress": ({"type": "progress", "sessionId": "s", "message": "hi"}, ["progress", "hi"], None),
+    "a program's own summary": ({"type": "summary", "sessionId": "s", "text": "hi"}, ["summary", "hi"], None),
+    "a pair": (["user", "hi"], ["hi"], "hi"),
+    "a pair further in": ({"roles": ["user", "admin"]}, ["user", "admin"], None),
+    "a bare output with its status": (
+        {"type": "function_call_output", "call_id": "c", "output": '{"output":"hi","metadata":{"exit_code":0}}'},
+        ["hi"],
+        None,
+    ),
+    "a document of blocks": (
+        {"role": "user", "content": [{"type": "document", "source": {"type": "content", "content": ["hi"]}}]},
+        ["hi"],
+        "hi",
+    ),
     "text": ("hi", ["hi"], None),
     "bytes": (b"hi", [], None),
 }

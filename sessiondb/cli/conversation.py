@@ -40,11 +40,9 @@ class Conversation:
         if not self._screen.full and self._asides.is_aside(value):
             self.asides += 1
             return
-        if kind == LANGGRAPH_KIND:  # which only marks the saver's entries
-            kind = "message"
-            match value:
-                case ["user" | "human" | "assistant" | "ai" | "system" as role, content]:
-                    value = {"role": role, "content": content}
+        if replaced := self._asides.replaced_prompt(entry):
+            self.say_rewound(f"before entry {replaced}")
+        kind = "message" if kind == LANGGRAPH_KIND else kind  # which only marks the saver's entries
         self.say(value, kind, f"  {entry.created_at:%Y-%m-%d %H:%M:%S}  {entry.id}")
 
     def say(self, value: object, kind: str = "message", details: str = "") -> None:
@@ -63,7 +61,9 @@ class Conversation:
                 screen.note(words.count(len(message.parts) - index, "more part"), _INDENT)
                 break
             self._say_part(part)
-        if message.extra:
+        if screen.full and message.is_aside and not message.role:  # its parts only name it
+            screen.wrap(screen.json(value), _INDENT, style="dim")
+        elif message.extra:
             screen.wrap(screen.json(message.extra), _INDENT, style="dim")
 
     def say_rewound(self, to: str) -> None:
@@ -93,7 +93,8 @@ class Conversation:
             screen.wrap(screen.json(value), _INDENT)
         else:
             margin, style, most = _LOOKS[kind]
-            screen.wrap(value.strip("\r\n") or "(nothing)", margin, style=style, most=most)
+            text = value if screen.full else messages.uncoloured(value)
+            screen.wrap(text.strip("\r\n") or "(nothing)", margin, style=style, most=most)
 
 
 def _speaker(message: Message) -> str:

@@ -43,9 +43,9 @@ def say_messages(db: Store, session: Session, shown: list[object], conversation:
         sys.stdout.flush()
         shown = thread.messages
     known = iter(shown)  # the log begins with those
-    for entry in itertools.dropwhile(lambda entry: entry.data == next(known, None), session.follow()):
-        conversation.say_entry(entry)
-        sys.stdout.flush()
+    entries = itertools.dropwhile(lambda entry: entry.data == next(known, None), session.follow())
+    first = next(entries)
+    say_entries(itertools.chain([first], entries), first.parent, conversation)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import click
 from sessiondb import ANY, ClaimRecord, CorruptError, Session
 from sessiondb.cli import fitting, options, output, reading, stores, threads, titles, uids, words
 from sessiondb.cli.fitting import Column
+from sessiondb.core.labelling import TITLE
 
 _NARROWEST_ID = 10
 _MOST_BYTES_COUNTED = 1024 * 1024  # of a thread's messages, which must be read to be counted
@@ -73,7 +74,7 @@ def _columns(
     from sessiondb.core.loading import GENERATED_ID
 
     short = uids.shortened(session.uid for session in found)
-    other_labels = ({key: value for key, value in s.labels.items() if key != "title"} for s in found)
+    other_labels = ({key: value for key, value in s.labels.items() if key != TITLE} for s in found)
     only_uuids_are_cut = all(len(s.id) <= _NARROWEST_ID or GENERATED_ID.fullmatch(s.id) for s in found)
     return [
         Column("ID", [s.id for s in found], narrowest=_NARROWEST_ID, widens_last=only_uuids_are_cut),

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 import click
 
-from sessiondb import Hit, Store, arguments
+from sessiondb import CorruptError, Hit, Session, Store, arguments
 from sessiondb.cli import fitting, options, output, reading, stores, titles, uids, words
 from sessiondb.cli.exits import Failure
+from sessiondb.core.history import tree
+from sessiondb.engine import Transaction
+from sessiondb.rows import branches
 
 _LIMIT = 20
 _INDENT = 4
@@ -24,6 +27,7 @@ class _Result(NamedTuple):
     uid: str
     title: str | None
     updated_at: datetime | None  # None if it is damaged
+    place: str | None  # unless that is where `show` looks first
 
 
 @click.command()
@@ -66,6 +70,8 @@ def search(parts: tuple[str, ...], scope: str | None, labels: tuple[str, ...], l
     for result in results:
         _say_heading(result, short[result.uid])
         output.say_styled(_highlighted(result.hit.snippet, query.spans(result.hit.snippet)), indent=_INDENT, wrap=True)
+        if result.place:
+            output.say_styled([(f"({result.place})", "dim")], indent=_INDENT, wrap=True)
     if not results and sys.stdout.isatty():
         output.say("Nothing found.")
     if hint:
@@ -76,7 +82,20 @@ def _results(db: Store, hits: list[Hit]) -> Iterator[_Result]:
     for hit in hits:
         with contextlib.suppress(Failure):  # it has been deleted or moved since
             session = stores.find(db, hit.id, hit.scope)
-            yield _Result(hit, session.uid, titles.of(session), reading.Reader(db).session(session)["updated_at"])
+            updated_at = reading.Reader(db).session(session)["updated_at"]
+            yield _Result(hit, session.uid, titles.of(session), updated_at, _place(session, hit))
+
+
+def _place(session: Session, hit: Hit) -> str | None:
+    def branch_of(tx: Transaction) -> str:
+        key, tips = hit.entry and session._finder.find(tx, hit.entry), branches.of_session(tx, session._key)
+        names = sorted(tips, key=lambda name: name != "main")
+        return next((name for name in names if key and tree.is_on_path(tx, key, tips[name].key)), "main")
+
+    with contextlib.suppress(CorruptError):
+        if (branch := session._core.read(branch_of)) != "main":
+            return f"on branch {branch!r}"
+    return hit.page and f"in page {hit.page!r}"
 
 
 def _say_heading(result: _Result, uid: str) -> None:

@@ -166,6 +166,7 @@ def _say_session(shown: Shown, screen: Screen) -> None:
         ("labels", words.labels(session["labels"] or {})),
         ("branches", ", ".join(name if tip else f"{name} (empty)" for name, tip in shown.branches.items())),
         ("data", _DAMAGED if session["data"] is None else screen.json(session["data"]) if session["data"] else ""),
+        ("state", screen.json(shown.thread.numbers) if shown.thread and shown.thread.numbers else ""),
     ):
         screen.wrap(text.replace("\n", "\\n"), " " * _FIELD_WIDTH, first=field.ljust(_FIELD_WIDTH), most=4)
     _say_pages(shown, screen)

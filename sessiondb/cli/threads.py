@@ -1,15 +1,11 @@
-"""The latest state of a LangGraph thread, read without LangGraph.
-
-The layout is that of `integrations.langgraph.layout`, which cannot be imported without the extra.
-"""
+"""The latest state of a LangGraph thread, read without LangGraph."""
 
 from typing import NamedTuple
 
 from sessiondb import CorruptError, InvalidInputError, Session, arguments, values
-from sessiondb.core.layouts import LANGGRAPH_PROTOCOLS
+from sessiondb.core.layouts import LANGGRAPH_CHECKPOINTS, LANGGRAPH_PROTOCOLS
 from sessiondb.rows import pages as page_rows
 
-_CHECKPOINTS = "checkpoint//"  # those of the graph itself, not of a subgraph
 _CHANNELS = ("messages", "__root__")
 
 
@@ -18,6 +14,14 @@ class Thread(NamedTuple):
 
     messages: list[object]  # none if they are in the log, as they are unless an earlier release wrote last
     other_pages: list[str]  # the names of those with the rest of its state
+    numbers: dict[str, object]  # by channel, the values that are too small for a page
+
+
+class _State(NamedTuple):
+    """A checkpoint's values by channel: the names of their pages, and the numbers and truth values themselves."""
+
+    pages: dict[str, str]
+    numbers: dict[str, object]
 
 
 def is_thread(session: Session) -> bool:
@@ -25,21 +29,18 @@ def is_thread(session: Session) -> bool:
 
 
 def latest(session: Session) -> Thread | None:
-    """None unless the session is a thread with a conversation. It reads two pages."""
-    if (pages := _latest_pages(session)) is None:
-        return None
-    if session.count():
-        return Thread([], list(pages.values()))
-    name = _page_of_messages(pages)
-    messages = session.pages.get(name) if name else None
-    return (
-        Thread(messages, [other for other in pages.values() if other != name]) if isinstance(messages, list) else None
-    )
+    """None unless the session is a thread with a sound checkpoint. It reads two pages."""
+    if (state := _latest_state(session)) is None or session.count():
+        return state and Thread([], list(state.pages.values()), state.numbers)
+    if (name := _page_of_messages(state.pages)) is None:
+        return Thread([], list(state.pages.values()), state.numbers) if state.pages or state.numbers else None
+    messages, others = session.pages.get(name), [other for other in state.pages.values() if other != name]
+    return Thread(messages, others, state.numbers) if isinstance(messages, list) else None
 
 
 def count(session: Session, most_bytes: int) -> int | None:
     """How many messages `latest` would give. None too if they take more than `most_bytes`."""
-    if not (name := _page_of_messages(_latest_pages(session) or {})):
+    if not ((state := _latest_state(session)) and (name := _page_of_messages(state.pages))):
         return None
     stored = session._core.read(lambda tx: page_rows.text_if_small(tx, session._row.key, name, most_bytes))
     try:
@@ -49,16 +50,17 @@ def count(session: Session, most_bytes: int) -> int | None:
     return len(messages) if isinstance(messages, list) else None
 
 
-def _latest_pages(session: Session) -> dict[str, str] | None:
-    """By channel, the names of the pages with its values."""
+def _latest_state(session: Session) -> _State | None:
     if not is_thread(session):
         return None
-    header = next(session.pages.scan(_CHECKPOINTS, reverse=True, limit=1), None)
-    pages = header.value.get("pages") if header and isinstance(header.value, dict) else None
-    if not isinstance(pages, dict):
+    header = next(session.pages.scan(LANGGRAPH_CHECKPOINTS, reverse=True, limit=1), None)
+    fields = header.value if header and isinstance(header.value, dict) else {}
+    pages, small = fields.get("pages"), fields.get("values", {})
+    if not (isinstance(pages, dict) and isinstance(small, dict)):
         return None
+    numbers: dict[str, object] = {channel: value for channel, value in small.items() if isinstance(value, int | float)}
     try:
-        return {channel: arguments.page_name(name) for channel, name in pages.items()}
+        return _State({channel: arguments.page_name(name) for channel, name in pages.items()}, numbers)
     except InvalidInputError:
         return None
 

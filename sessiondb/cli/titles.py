@@ -4,19 +4,21 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from sessiondb import CorruptError, Session, messages, values
+from sessiondb.core.history import tree
+from sessiondb.core.labelling import TITLE
+from sessiondb.core.layouts import LANGGRAPH_MESSAGES
 from sessiondb.engine import Transaction
-from sessiondb.rows import branches, entries, pages, runs
+from sessiondb.rows import branches, entries, pages
 
 _LONGEST = 200  # characters of a prompt
 _MOST_ENTRIES = 20
 _MOST_RUNS = 10_000  # each rewind or fork on the way to the first entry adds one
 _MOST_LARGE_BYTES = 1024 * 1024  # in a page, or in the entries that are too large to be read in one batch
-_LANGGRAPH_MESSAGES = "value/messages/"  # a thread of protocol 7101 has no entries; the first of these is its start
 
 
 def of(session: Session) -> str | None:
     """On one line. None if it has none, or damage hides it."""
-    label = session.labels.get("title")
+    label = session.labels.get(TITLE)
     if isinstance(label, str) and label.strip():
         return " ".join(label.split())
     try:
@@ -35,7 +37,7 @@ def _first_prompt(tx: Transaction, session: int) -> str | None:
             value = values.decode(stored)
         except ValueError:  # damaged
             continue
-        for message in value[:_MOST_ENTRIES] if isinstance(value, list) else [value]:
+        for message in value[:_MOST_ENTRIES] if isinstance(value, list) and not messages.read(value) else [value]:
             if prompt := messages.prompt(message):
                 return prompt
     return None
@@ -43,7 +45,8 @@ def _first_prompt(tx: Transaction, session: int) -> str | None:
 
 def _first_entries(tx: Transaction, session: int) -> Iterator[object]:
     """Not by `Session.entries`, which reads hundreds ahead, and values of any size."""
-    keys = list(islice(_main_from_start(tx, session), _MOST_ENTRIES))
+    tip = (branches.find(tx, session, "main") or branches.NO_TIP).key
+    keys = list(islice(tree.path_from_start(tx, tip, _MOST_RUNS), _MOST_ENTRIES)) if isinstance(tip, int) else []
     rows = entries.read(tx, keys) if keys else {}
     allowed = _MOST_LARGE_BYTES
     for row in filter(None, map(rows.get, keys)):
@@ -55,21 +58,6 @@ def _first_entries(tx: Transaction, session: int) -> Iterator[object]:
 
 
 def _first_messages_page(tx: Transaction, session: int) -> Iterator[object]:
-    for name in pages.names(tx, session, _LANGGRAPH_MESSAGES, limit=1):
+    for name in pages.names(tx, session, LANGGRAPH_MESSAGES, limit=1):
         if text := pages.text_if_small(tx, session, name, _MOST_LARGE_BYTES):
             yield text
-
-
-def _main_from_start(tx: Transaction, session: int) -> Iterator[int]:
-    """The keys of the entries on `main`. None at all if its start is too many runs away."""
-    tip = (branches.find(tx, session, "main") or branches.NO_TIP).key
-    if not isinstance(tip, int):
-        return
-    lineage = runs.lineage(tx, runs.run_of(tip), limit=_MOST_RUNS)
-    if not lineage or lineage[-1][1] is not None:
-        return
-    ends = [tip, *(parent for _, parent in lineage[:-1])]  # a run is left where the next one grew from it
-    for (run, parent), end in zip(reversed(lineage), reversed(ends), strict=True):
-        if not isinstance(end, int):  # damaged
-            return
-        yield from range(runs.first_key(run, parent), end + 1)

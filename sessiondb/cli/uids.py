@@ -31,7 +31,7 @@ def resolve(db: Store, id: str, scope: str) -> Name:
 
     The empty scope, which is the default, looks in all. A text that the store uses as an id is never a prefix.
     """
-    given, prefix = arguments.name(scope, id), id[1:]
+    given, prefix = arguments.name(scope, id), id[1:].lower()
     if not id.startswith("@") or len(prefix) < _fewest(db):
         return given
     rows = db._core.read(lambda tx: [] if uids.is_used_as_id(tx, id) else uids.starting_with(tx, prefix))
@@ -46,9 +46,11 @@ def resolve(db: Store, id: str, scope: str) -> Name:
 
 
 def advice(db: Store, id: str) -> str | None:
-    """For an id that was not found, if it may be a prefix that is too short."""
+    """For an id that was not found, if it may be a prefix that is too short, or that lacks its @."""
     if id.startswith("@") and len(id[1:]) < _fewest(db):
         return f"to name one by its uid, give this command at least {_fewest(db)} characters of it"
+    if len(id) >= FEWEST_TO_READ and db._core.read(lambda tx: uids.starting_with(tx, id.lower())):
+        return f"to name one by its uid, write @{id}"
     return None
 
 

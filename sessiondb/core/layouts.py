@@ -1,4 +1,4 @@
-"""What a redaction must know of the integrations' stored layouts. It must run without their frameworks."""
+"""What a redaction and the command must know of the integrations' stored layouts, without their frameworks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,8 @@ from sessiondb import values
 
 LANGGRAPH_PROTOCOLS = (7101, 7102)
 LANGGRAPH_KIND = "langgraph"  # of a thread's entries
+LANGGRAPH_CHECKPOINTS = "checkpoint//"  # the pages of the graph itself, not of a subgraph
+LANGGRAPH_MESSAGES = "value/messages/"  # the pages with the conversation, in protocol 7101
 CLAUDE_SUMMARY = "summary"
 PYDANTIC_AI_PROTOCOL = 7120
 

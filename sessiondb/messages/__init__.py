@@ -5,8 +5,8 @@
 
 from sessiondb.messages.parts import Kind, Message, Part
 from sessiondb.messages.shapes import read
-from sessiondb.messages.text import prompt, texts
+from sessiondb.messages.text import prompt, texts, uncoloured
 
-VERSION = 3  # change it with what `texts` gives, so that search indexes are made again
+VERSION = 4  # change it with what `texts` gives, so that search indexes are made again
 
-__all__ = ["VERSION", "Kind", "Message", "Part", "prompt", "read", "texts"]
+__all__ = ["VERSION", "Kind", "Message", "Part", "prompt", "read", "texts", "uncoloured"]

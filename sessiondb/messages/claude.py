@@ -28,9 +28,14 @@ def is_line(fields: Fields, type: str) -> bool:
         return "message" in fields and ("uuid" in fields or not _MARKS.isdisjoint(fields))
     if type == "system":
         return "parentUuid" in fields
-    if "sessionId" in fields and (type in _EVENTS or _NAMED_AS_A_NOTE.fullmatch(type)):
+    if "sessionId" in fields and (_is_event(fields, type) or _NAMED_AS_A_NOTE.fullmatch(type)):
         return True
     return not _MARKS.isdisjoint(fields) or (type == "agent_metadata" and "agentType" in fields)
+
+
+def _is_event(fields: Fields, type: str) -> bool:
+    """A program's own entry may have a type as plain as these, and other fields."""
+    return type in _EVENTS and type not in ("progress", "attachment") and (not _EVENTS[type] or _EVENTS[type] in fields)
 
 
 def read(line: Fields, type: str, message: Message | None) -> Message:

@@ -4,7 +4,6 @@ A prompt is read from its event, since the items in the user's role include inje
 item. Generations 1 and 2 have bare items, which are OpenAI's.
 """
 
-import json
 from collections.abc import Callable
 
 from sessiondb.messages.parts import Fields, Message, Part, content, media, string
@@ -41,8 +40,6 @@ def _item(item: Fields, read_item: Callable[[Fields], Message | None]) -> Messag
     type = string(item, "type")
     if type == "agent_message":  # from another agent
         return Message("agent", [part for part in content(item.get("content")) if part.kind != "other"], {})
-    if type.endswith("_call_output"):
-        item = item | {"output": _printed(item.get("output"))}
     message = read_item({"id": "", "status": ""} | item if type.endswith("_call") else item)
     if message is None:
         return _aside(type)
@@ -66,16 +63,6 @@ def _event(event: Fields) -> Message:
     if type == "error":
         return Message("assistant", content(string(event, "message"), "error"), {})
     return _aside(type)
-
-
-def _printed(output: object) -> object:
-    """A command's output may be wrapped in JSON, with its status."""
-    if isinstance(output, str) and output.startswith('{"output":'):
-        try:
-            return json.loads(output)["output"]
-        except (ValueError, RecursionError):
-            pass
-    return output
 
 
 def _aside(name: str) -> Message:

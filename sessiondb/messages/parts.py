@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 Fields = dict[str, Any]
@@ -48,6 +48,7 @@ _MEDIA = {
     **dict.fromkeys(("file", "input_file", "document"), "file"),
 }
 _INJECTED = re.compile(
+    r"(?m)(?:^|(?<=>))"
     r"<(system-reminder|local-command-\w+|ide_\w+|task-notification|environment_context|user_instructions)>"
 )
 _AGENTS_MD = "# AGENTS.md instructions for "
@@ -104,11 +105,21 @@ def media(kind: str, data: str, media_type: str = "") -> Part:
 
 
 def _text(text: str, kind: Kind) -> list[Part]:
-    if kind == "text" and (tag := _INJECTED.match(text)) and text.rstrip().endswith(f"</{tag[1]}>"):
-        return [Part("context", text)]
     if kind == "text" and text.startswith(_AGENTS_MD) and text.rstrip().endswith("</INSTRUCTIONS>"):
         return [Part("context", text)]
+    if kind == "text" and _INJECTED.match(text):
+        return [part for part in _injected_and_typed(text) if part.value]
     return [Part(kind, text)] if text else []
+
+
+def _injected_and_typed(text: str) -> Iterator[Part]:
+    """What a person typed may stand between two injected blocks."""
+    at = 0
+    while (tag := _INJECTED.search(text, at)) and (end := text.find(closing := f"</{tag[1]}>", tag.end())) >= 0:
+        yield Part("text", text[at : tag.start()].strip())
+        at = end + len(closing)
+        yield Part("context", text[tag.start() : at])
+    yield Part("text", text[at:].strip())
 
 
 def _block(block: Fields, kind: Kind) -> list[Part]:
@@ -133,6 +144,8 @@ def _media_block(block: Fields, medium: str, kind: Kind) -> list[Part]:
     source = next((fields for fields in inner if isinstance(fields, dict)), block)
     if source.get("type") == "text":  # a document given as plain text
         return _text(string(source, "data"), kind)
+    if source.get("type") == "content":  # or as blocks
+        return content(source.get("content"), kind)
     data = (string(source, key) for key in ("data", "base64", "file_data", "url", "image_url"))
     types = (string(source, key) for key in ("media_type", "mimeType", "mime_type"))
     return [media(medium, next(filter(None, data), ""), next(filter(None, types), ""))]

@@ -1,5 +1,8 @@
 """Tells which shape a value has, and reads those of the model APIs, of pi and of LangChain."""
 
+import contextlib
+import json
+
 from sessiondb.messages import adk, claude, codex, pydantic_ai
 from sessiondb.messages.parts import Fields, Kind, Message, Part, call, content, media, reasoning, rest, string
 
@@ -27,6 +30,9 @@ _OF_A_CALL = _OF_AN_ITEM.union(("arguments", "input", "action", "output"))
 def read(value: object) -> Message | None:
     """None if the value is not itself a message, though it may hold some."""
     if not isinstance(value, dict):
+        match value:
+            case ["user" | "human" | "assistant" | "ai" | "system" as role, str() | list() as said]:  # LangChain's
+                return _message({"role": role, "content": said})
         return None
     if adk.is_event(value):
         return adk.read(value)
@@ -91,6 +97,15 @@ def _printed(value: object, kind: Kind = "output") -> list[Part]:
     return content(value, kind) or [Part(kind, "")]
 
 
+def _unwrapped(output: object) -> object:
+    """Codex wraps a command's output in JSON, with its status."""
+    if isinstance(output, str) and output.startswith('{"output":'):
+        with contextlib.suppress(ValueError, RecursionError):
+            if (wrapper := json.loads(output)).keys() <= {"output", "metadata"}:
+                return wrapper["output"]
+    return output
+
+
 def _item(fields: Fields, type: str) -> Message | None:
     """An item of OpenAI's Responses API, other than a message."""
     if type == "reasoning" and "summary" in fields:
@@ -105,7 +120,7 @@ def _item(fields: Fields, type: str) -> Message | None:
         parts = [call(fields, type.removesuffix("_call")), *content(fields.get("output"), "output")]
         return Message("assistant", parts, rest(fields, _OF_A_CALL))
     if type.endswith("_call_output"):
-        return Message("tool", _printed(fields.get("output")), rest(fields, _OF_AN_ITEM | {"output"}))
+        return Message("tool", _printed(_unwrapped(fields.get("output"))), rest(fields, _OF_AN_ITEM | {"output"}))
     return None
 
 

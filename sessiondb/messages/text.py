@@ -17,13 +17,16 @@ _LANGGRAPH_HEADER = frozenset({"metadata", "namespace", "id", "parent", "values"
 _LANGGRAPH_WRITE = frozenset({"channel", "value", "task", "path", "index"})
 _PI_SETTINGS = ({"provider", "modelId"}, {"thinkingLevel"})
 _JSON_START = re.compile(r'\s{0,9}[\[{][\s\[{]{0,99}"')
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[bfnrt"\\/]){1,1000}')
 
 
 def texts(value: object) -> list[str]:
     """What search indexes, in order: of messages what was said and printed, and of the rest every string but ids."""
     found = []
-    pending = [value]  # not recursive, as arguments decoded from a string may be nested to any depth
+    pair = read(value) if isinstance(value, list) else None  # further in, it is more likely a list of two words
+    # Not recursive, as arguments decoded from a string may be nested to any depth.
+    pending = list(_words(pair))[::-1] if pair else [value]
     while pending:
         value = pending.pop()
         if isinstance(value, str):
@@ -43,6 +46,11 @@ def prompt(value: object) -> str | None:
     if message is None or message.role != "user" or not message.is_typed:
         return None
     return "\n".join(part.value for part in message.parts if part.kind == "text").strip() or None
+
+
+def uncoloured(text: str) -> str:
+    """Without a terminal's codes for colours, of which tools' output is full."""
+    return _COLOUR.sub("", text)
 
 
 def _unescaped(text: str) -> str:
@@ -86,7 +94,12 @@ def _fields(fields: Fields) -> list[object]:
         return [fields["value"]]
     if keys in _PI_SETTINGS:
         return []
-    return [value for key, value in fields.items() if not _is_opaque(key[-40:])]
+    return [value for key, value in fields.items() if not _is_opaque(key[-40:]) or _has_fields(value)]
+
+
+def _has_fields(value: object) -> bool:
+    """Then it is no id, as under `messagesById`."""
+    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -183,3 +183,30 @@ def test_a_damaged_checkpoint_does_not_hide_the_thread(path, db):
 def test_a_thread_without_a_list_of_messages_is_shown_as_its_pages(path, db, header):
     db.create("chat", protocol=7101).pages.update({"checkpoint//1": header, "p": 5})
     assert call(path, "show", "chat").rows[-1] == ["p", "2", "5"]
+
+
+def test_a_thread_with_no_conversation_is_shown_by_its_latest_state(path, db):
+    header = {"pages": {"plan": "value/plan/2"}, "values": {"step": 7, "branch:to:a": None}}
+    pages = {"checkpoint//2": header, "value/plan/1": "dig", "value/plan/2": "sow"}
+    db.create("chat", protocol=7102).pages.update(pages)
+    shown = call(path, "show", "chat").out
+    assert ('state     {"step": 7}' in shown, '"sow"' in shown, '"dig"' in shown) == (True, True, False)
+
+
+def test_colour_codes_are_dropped_unless_nothing_is_to_be_cut(path, db):
+    db.create("chat").append(printed("\x1b[1;31mFAILED\x1b[0m beans"))
+    assert conversation(path)[-1] == "  │ FAILED beans"
+    assert conversation(path, "--full")[-1] == r"  │ \x1b[1;31mFAILED\x1b[0m beans"
+    assert db.search("beans")[0].snippet == "FAILED beans"
+
+
+def test_full_prints_what_bookkeeping_holds(path, db):
+    db.create("chat").append({"type": "attachment", "parentUuid": None, "attachment": {"content": "kohlrabi"}})
+    assert ["kohlrabi" in call(path, "show", "chat", *form).out for form in ([], ["--full"])] == [False, True]
+
+
+def test_a_second_prompt_after_one_line_of_claude_code_is_marked_as_a_rewind(path, db):
+    lines = [{"type": "user", "uuid": text, "parentUuid": "p", "message": user(text)} for text in ("this", "that")]
+    first, _ = db.create("chat").extend(lines)
+    rows = ["user", "  this", f"Rewound to before entry {first.id}.", "user", "  that"]
+    assert list(filter(None, conversation(path))) == rows

@@ -151,3 +151,19 @@ def test_a_session_with_damaged_data_and_times_is_still_a_result(path, db):
     outcome = spawn(path, "search", "plum")
     assert (outcome.status, outcome.out.count("    plum\n"), outcome.out.count("? ago")) == (0, 2, 1)
     assert "damaged" in outcome.err
+
+
+def test_a_result_says_where_it_is_unless_that_is_main(path, db):
+    session = chat(db, "a", "kale")
+    session.set_branch("early", session.branches()["main"])
+    session.append("leek", branch="side")
+    session.pages["notes"] = "okra"
+    last_lines = [call(path, "search", word).out.splitlines()[-1].strip() for word in ("kale", "leek", "okra")]
+    assert last_lines == ["kale", "(on branch 'side')", "(in page 'notes')"]
+
+
+def test_what_was_said_comes_before_labels(db):
+    chat(db, "said", "Please review this code. " + "It is long. " * 500)
+    for number in range(30):
+        db.create(str(number), labels={"tool": "claude-code"})
+    assert db.search("code")[0].id == "said"

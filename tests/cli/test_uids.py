@@ -95,3 +95,9 @@ def test_reading_needs_four_characters_and_changing_eight(path, db):
     for pattern in ("@35%%", "@35__"):
         assert "no session" in call(path, "show", pattern).error(3)
     assert db.get("a").revision == 1
+
+
+def test_a_prefix_may_be_in_capitals_and_one_without_its_sign_gets_a_hint(path, db):
+    create(path, db, "a", "abcdef12")
+    assert call(path, "show", "@ABCDEF12", "--json").json["id"] == "a"
+    assert "write @abcdef12" in call(path, "show", "abcdef12").error(3)

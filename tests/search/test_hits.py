@@ -49,7 +49,7 @@ def test_a_snippet_is_the_text_around_the_match_as_it_was_written(db, query):
 def test_a_snippet_has_the_match_and_whole_words(db, said, query):
     db.create().append(f"{FILLER * 9}{said} {FILLER * 9}")
     (hit,) = db.search(query)
-    assert set(hit.snippet.strip("…").split()) == {said, *FILLER.split()}
+    assert set(hit.snippet.strip("…").split()) == {said.removeprefix("\x1b[31m"), *FILLER.split()}
 
 
 def test_the_start_of_a_longer_word_is_not_taken_for_the_match(db):

@@ -93,6 +93,18 @@ def is_on_path(tx: Transaction, key: int, tip: int | None) -> bool:
     return False
 
 
+def path_from_start(tx: Transaction, tip: int, most_runs: int) -> Iterator[int]:
+    """The keys that lead to `tip`, up to any damage. None at all if the start is too many runs away."""
+    lineage = runs.lineage(tx, run_of(tip), limit=most_runs)
+    if not lineage or lineage[-1][1] is not None:
+        return
+    ends = [tip, *(parent for _, parent in lineage[:-1])]  # a run is left where the next one grew from it
+    for (run, parent), end in zip(reversed(lineage), reversed(ends), strict=True):
+        if not isinstance(end, int):
+            return
+        yield from range(runs.first_key(run, parent), end + 1)
+
+
 def all_tips(tx: Transaction, session: int) -> list[int]:
     return branches.tips(tx, session) + loose_tips(tx, sessions.log_state(tx, session).loose_tips)
 

@@ -25,7 +25,7 @@ from sessiondb.rows.sessions import SessionRow
 
 _LONGEST_QUERY = 1000
 _RANKED, _RANKED_IN_A_SESSION = 200, 25
-_WEIGHT_OF_A_TITLE = 2
+_WEIGHT_OF_A_TITLE, _WEIGHT_OF_A_LABEL = 2, 0.001  # many sessions share a label, and nobody said it
 _LARGEST_KEPT = 20_000
 
 Check = Callable[[Transaction], object]
@@ -39,7 +39,7 @@ class _Text(NamedTuple):
     texts: list[str] | None  # None if it is damaged
     entry: str | None = None
     page: str | None = None
-    weight: int = 1
+    weight: float = 1
 
 
 class _Match(NamedTuple):
@@ -121,7 +121,7 @@ def _values(tx: Transaction, session: int, where: Everything) -> Iterator[_Text]
     pages = where.pages(tx, session)
     if contents.OWN in pages:
         for name, label in contents.label_texts(tx, session).items():
-            yield _Text([label], weight=_WEIGHT_OF_A_TITLE if name == labelling.TITLE else 1)
+            yield _Text([label], weight=_WEIGHT_OF_A_TITLE if name == labelling.TITLE else _WEIGHT_OF_A_LABEL)
         yield _Text(contents.texts(contents.stored(tx, session, contents.OWN)))
     stretches = where.stretches(tx, session)
     for entry in _entries(tx, itertools.chain.from_iterable(where.entries(session, part) for part in stretches)):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sessiondb.engine.search_index import Phrase
+from sessiondb.messages import uncoloured
 
 VERSION = 2
 
@@ -115,7 +116,7 @@ class Query:
             if most == len(self.terms):
                 break
         text, at = best
-        line = " ".join(text[at : at + _WINDOW + _SNIPPET].split())
+        line = " ".join(uncoloured(text[at : at + _WINDOW + _SNIPPET]).split())
         first, first_end = next(iter(self.spans(line)), (0, 0))
         start = max(0, min(first - _LEAD, len(line) - _SNIPPET))
         if start:  # at the start of a word, if there is one
