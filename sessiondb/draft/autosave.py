@@ -58,7 +58,11 @@ class Saver(atfork.Hooks):
         if not self._stopped and _is_child() and sys.modules["multiprocessing.util"].is_exiting():
             self._try_to_save()  # a thread that outlives the child's target gets no later chance
         elif pending >= self._when.changes and not self._failing:
-            self._wakeup.set()
+            if tx := self._core.engine.current_write():  # whose next edit could not wait for the save
+                tx.on_commit(self._wakeup.set)
+                tx.on_rollback(self._wakeup.set)
+            else:
+                self._wakeup.set()
 
     def stop(self, *, wait: bool) -> None:
         if not self._stopped:

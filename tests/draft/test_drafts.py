@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import logging
 import multiprocessing
@@ -625,3 +626,15 @@ def test_a_save_prunes_a_dead_owners_session_that_was_moved_into_its_scope(db, c
     db.move("server", scope="elsewhere", to_scope="")
     owner.kill()
     assert draft.save().pruned == ["server"]
+
+
+@pytest.mark.parametrize("rolls_back", [False, True])
+def test_edits_in_a_transaction_set_off_the_autosave_only_at_its_end(db, rolls_back):
+    with db.draft(autosave=Autosave(changes=1)) as draft:
+        with contextlib.suppress(KeyError), db.transaction():
+            for number in range(300):
+                draft.add(str(number), {"n": list(range(100))})
+            draft.save()
+            if rolls_back:
+                raise KeyError
+        eventually(lambda: db.get("0") and db.get("299"))
