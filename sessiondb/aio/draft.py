@@ -67,7 +67,7 @@ class Draft(Mapping[str, DraftSession]):
         return Prepared(await self._lock.run(Pool.READ, self.sync.prepare), self._workers)
 
     async def save(self, *, overwrite: bool = False) -> SaveReport:
-        while True:  # as in the synchronous `save`, but with the lock left free during the commit
+        while True:  # as in the synchronous `save`, but with the `TaskLock` left free during the commit
             try:
                 return await (await self.prepare()).commit(overwrite=overwrite)
             except Superseded:

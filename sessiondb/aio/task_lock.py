@@ -29,8 +29,7 @@ class TaskLock:
             yield
             return
         try:
-            bounded = self._lock.locked() and not however_long
-            async with asyncio.timeout(self._workers.engine.settings.timeout if bounded else None):
+            async with asyncio.timeout(None if however_long else self._workers.engine.settings.timeout):
                 await self._lock.acquire()
         except TimeoutError:
             raise BusyError(
@@ -45,7 +44,7 @@ class TaskLock:
 
     @contextlib.asynccontextmanager
     async def holding(self, make: Callable[[], AbstractContextManager[object]]) -> AsyncIterator[None]:
-        async with self.held(), self._workers.within(Pool.INSIDE, make):
+        async with self.held(), self._workers.within(Pool.LOCK, make):
             yield
 
     async def run(self, pool: Pool, work: Callable[[], T]) -> T:

@@ -32,11 +32,20 @@ class Pool(enum.Enum):
     WRITE = enum.auto()
     RELEASE = enum.auto()  # never skipped or cut short by a cancellation
     INSIDE = enum.auto()  # of a transaction or a snapshot
+    LOCK = enum.auto()  # the wait for a handle or a draft, which a transaction may have
     FOLLOW = enum.auto()  # the reads of `wait` and `follow`, of which one write can set off thousands
     POLL = enum.auto()  # one for each loop that has followers
 
 
-_THREADS = {Pool.READ: 8, Pool.WRITE: 8, Pool.RELEASE: 4, Pool.INSIDE: 32, Pool.FOLLOW: 2, Pool.POLL: 256}
+_THREADS = {
+    Pool.READ: 8,
+    Pool.WRITE: 8,
+    Pool.RELEASE: 4,
+    Pool.INSIDE: 32,
+    Pool.LOCK: 32,
+    Pool.FOLLOW: 2,
+    Pool.POLL: 256,
+}
 
 _by_core: "weakref.WeakKeyDictionary[Core, Workers]" = weakref.WeakKeyDictionary()
 _by_task: "weakref.WeakKeyDictionary[asyncio.Task[Any], Caller]" = weakref.WeakKeyDictionary()
@@ -98,7 +107,7 @@ class Workers(atfork.Hooks):
         async def leave(work: Callable[[], object]) -> None:
             # Another task may be the one to leave, by closing a generator. It waits for the owner's call to finish
             # before it ends a transaction, but not before it releases a lock, which that call may be waiting behind.
-            job = submit(self._executors[Pool.INSIDE], Call(caller() if pool is Pool.INSIDE else owner), work)
+            job = submit(self._executors[Pool.INSIDE], Call(caller() if pool is Pool.LOCK else owner), work)
             if cancelled := await finished_despite_cancellation(job):
                 raise cancelled
             job.result()
@@ -190,6 +199,8 @@ def caller() -> Caller:
 
 
 def workers_of(core: Core) -> Workers:
+    if workers := _by_core.get(core):  # without the barrier, which a store that is closing holds across I/O
+        return workers
     with atfork.barrier:
         if core not in _by_core:
             workers = _by_core[core] = Workers(core)

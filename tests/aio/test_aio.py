@@ -431,3 +431,39 @@ def test_a_dropped_handle_loses_its_claim_without_the_garbage_collector(db, crew
         asyncio.run(main())
     """)
     assert child.hear() == "a"
+
+
+@on_a_loop
+async def test_a_call_that_queues_just_as_the_handle_changes_hands_times_out(connect):
+    chat, may_leave = await aio.Store(connect(timeout=0.3)).create("chat"), asyncio.Event()
+
+    async def hold():
+        async with chat.mutation():
+            await may_leave.wait()
+
+    async with chat.mutation():
+        holder = asyncio.create_task(hold())
+        await asyncio.sleep(0)
+    with pytest.raises(BusyError):
+        async with asyncio.timeout(30):
+            await chat.append(1)
+    may_leave.set()
+    await holder
+
+
+@on_a_loop
+async def test_tasks_that_wait_for_a_transactions_handles_do_not_keep_it_from_committing(connect):
+    db = aio.Store(connect(durability="normal", timeout=30))
+    chats = [await db.create() for _ in range(40)]
+
+    async def mutate(chat):
+        async with chat.mutation():
+            await chat.append(2)
+
+    async with db.transaction():
+        for chat in chats:
+            await chat.append(1)
+        tasks = [asyncio.create_task(mutate(chat)) for chat in chats]
+        await asyncio.sleep(0)  # each has asked for a thread
+    await asyncio.gather(*tasks)
+    assert [await chat.count() for chat in chats] == [2] * 40

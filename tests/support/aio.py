@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 
 from tests.support import eventually
 
@@ -9,9 +10,17 @@ from tests.support import eventually
 def on_a_loop(test):
     @functools.wraps(test)
     def run(**fixtures):
-        asyncio.run(test(**fixtures))
+        with asyncio.Runner() as runner:
+            if sys.platform == "win32":
+                _keep_waking(runner.get_loop())
+            runner.run(test(**fixtures))
 
     return run
+
+
+def _keep_waking(loop):
+    """In case Wine loses the byte by which another thread wakes the loop. A lost result still hangs the test."""
+    loop.call_later(1, _keep_waking, loop)
 
 
 async def until(condition):
