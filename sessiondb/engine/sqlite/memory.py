@@ -2,9 +2,10 @@
 
 import contextlib
 import time
+import weakref
 from collections.abc import Callable
 
-from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes
+from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes, last_at_exit
 from sessiondb.engine.sqlite import backup
 from sessiondb.engine.sqlite.connection import SqliteConnection, measure
 from sessiondb.engine.transaction import Transaction
@@ -16,6 +17,8 @@ from sessiondb.system.interrupts import always
 from sessiondb.system.threads import FairLock
 
 MEMORY = ":memory:"
+
+_with_folders: "weakref.WeakSet[MemoryEngine]" = weakref.WeakSet()
 
 
 class _MemoryTransaction(Transaction):
@@ -71,6 +74,7 @@ class MemoryEngine(Engine, atfork.Hooks):
 
         with atfork.barrier, files.reporting("make a temporary folder"):
             self._folder = self._folder or tempfile.mkdtemp(prefix="sessiondb-")
+            _with_folders.add(self)
         return DirectoryRoot(self._folder)
 
     def backup(self, destination: str) -> None:
@@ -93,6 +97,9 @@ class MemoryEngine(Engine, atfork.Hooks):
             with always(lambda: self.lock.release(callers.current())):
                 if self.lock.acquire(callers.current(), time.monotonic()):  # else its user closes it
                     self.connection.close()
+        self.remove_folder()
+
+    def remove_folder(self) -> None:
         if self._folder:
             import shutil
 
@@ -109,3 +116,9 @@ class MemoryEngine(Engine, atfork.Hooks):
 
     def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction:
         return _MemoryTransaction(self, caller, writes)
+
+
+@last_at_exit.callback
+def _remove_folders() -> None:
+    for engine in list(_with_folders):
+        engine.remove_folder()

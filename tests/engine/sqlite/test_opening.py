@@ -396,3 +396,11 @@ def test_a_read_only_folder_is_named_as_the_cause(db, crew, path):
     code = "try: connect(readonly=True)\nexcept sessiondb.StorageError as error: say(str(error))"
     assert f"{str(path.parent)!r} is not writable" in crew.start(code, under=unshare("--user")).hear()
     path.parent.chmod(0o700)
+
+
+def test_the_directories_of_a_store_in_memory_go_at_exit(crew):
+    child = crew.start('import sessiondb; db = sessiondb.connect(":memory:"); say(str(db.directory("a"))); hear()')
+    assert os.path.isdir(folder := child.hear())
+    child.say()
+    child.finish()
+    assert not os.path.exists(folder)
