@@ -199,7 +199,7 @@ def _destination(branch: object, kind: object, if_tip: object) -> tuple[str, str
 
 
 def _branch_name(value: object) -> str:
-    return arguments.text(value, "branch name", arguments.MAX_ID)
+    return arguments.id(value, "branch name")
 
 
 def _condition(if_tip: object) -> IfTip:

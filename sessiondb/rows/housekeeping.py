@@ -33,7 +33,7 @@ def begin_pass(tx: Transaction, last_began: int, now: int, through: int) -> bool
 
 
 def deletions(tx: Transaction) -> object:
-    """Changes whenever something is deleted, or is changed in a way that the order of writes does not show."""
+    """Changes when a session or entries are deleted, and with a move, a redaction or a draft's change of owner."""
     return tx.one("SELECT deletions FROM housekeeping")
 
 

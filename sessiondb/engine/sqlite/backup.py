@@ -4,8 +4,7 @@ import contextlib
 import os
 import sqlite3
 
-from sessiondb.engine.sqlite.connection import SqliteConnection, translate
-from sessiondb.engine.sqlite.pool import file_uri
+from sessiondb.engine.sqlite.connection import SqliteConnection, file_uri, translate
 from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.errors import CorruptError, ExistsError, InvalidInputError
 from sessiondb.system import files

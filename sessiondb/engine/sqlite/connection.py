@@ -174,3 +174,8 @@ def measure(connection: Connection, wal_bytes: int) -> Sizes:
         connection.query(f"PRAGMA {name}")[0][0] for name in ("page_size", "page_count", "freelist_count")
     )
     return Sizes(pages * page_size, free * page_size, wal_bytes)
+
+
+def file_uri(path: str) -> str:
+    escaped = path.replace("%", "%25").replace("?", "%3F").replace("#", "%23").replace(os.sep, "/")
+    return "file://" + (escaped if escaped.startswith("/") else "/" + escaped)

@@ -10,7 +10,8 @@ import sqlite3
 import time
 
 from sessiondb.engine import versions
-from sessiondb.engine.sqlite.connection import SqliteConnection
+from sessiondb.engine.sqlite.connection import SqliteConnection, file_uri
+from sessiondb.engine.sqlite.store_files import SEARCH_SUFFIX
 from sessiondb.engine.sqlite.wal import CHECKPOINT_BYTES, Wal
 from sessiondb.engine.transaction import inherited_in_use
 from sessiondb.errors import CorruptError, SessionDBError, StorageError
@@ -22,7 +23,6 @@ _MOST_IDLE_READERS = 8
 _FIRST_READ = "PRAGMA schema_version"
 
 _unusable_here: set[str] = set()
-SEARCH_SUFFIX = "-search"
 
 
 class FileConnection(SqliteConnection):
@@ -186,11 +186,6 @@ class _Loan:
         self.thread = callers.this_thread()
         self.connection: FileConnection | None = None
         self.reusable = False
-
-
-def file_uri(path: str) -> str:
-    escaped = path.replace("%", "%25").replace("?", "%3F").replace("#", "%23").replace(os.sep, "/")
-    return "file://" + (escaped if escaped.startswith("/") else "/" + escaped)
 
 
 def _close_all(idle: list[FileConnection]) -> None:

@@ -23,10 +23,10 @@ from sessiondb.engine.search_index import (
     UnusableIndex,
     failing_as_index,
 )
-from sessiondb.engine.sqlite.connection import SqliteConnection
+from sessiondb.engine.sqlite.connection import SqliteConnection, file_uri
 from sessiondb.engine.sqlite.gate import Gate
 from sessiondb.engine.sqlite.pace import Pace
-from sessiondb.engine.sqlite.pool import SEARCH_SUFFIX, file_uri
+from sessiondb.engine.sqlite.store_files import SEARCH_SUFFIX
 from sessiondb.engine.transaction import Transaction
 from sessiondb.system import callers, files
 from sessiondb.system.interrupts import Steps, always, contextmanager

@@ -5,6 +5,8 @@ import os
 import re
 import stat
 
+SEARCH_SUFFIX = "-search"
+
 # docs/reference/schema.md says what they are.
 _SUFFIXES = (
     "", "-wal", "-shm", "-journal", "-gate", "-queue", "-presence", "-files", "-creating.partial", "-backup.partial",
