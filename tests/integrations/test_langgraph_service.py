@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from sessiondb import ClaimedError, InvalidInputError, NotFoundError, VersionError
+from sessiondb import ClaimedError, InvalidInputError, NotFoundError, Policy, RefusedError, VersionError
 from sessiondb.integrations.langgraph import SessionDBSaver, pruning
 from tests.support import ids
 from tests.support.langgraph import chain, on, put, says, values_at
@@ -30,12 +30,15 @@ def saver(db):
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
-@pytest.mark.parametrize("meanwhile", ["nothing", "a look", "a new run"])
+@pytest.mark.parametrize("meanwhile", ["nothing", "a look", "a look at its checkpoint", "a new run"])
 def test_a_run_does_not_bring_back_its_deleted_thread(db, saver, durability, meanwhile):
     other = chain(SessionDBSaver(db), a=says("fresh"))
 
     def interfere():
+        latest = saver.get_tuple(on()).config if meanwhile == "a look at its checkpoint" else None
         db.delete("t")
+        if latest:
+            saver.get_tuple(latest)
         if meanwhile == "a look":
             saver.get_tuple(on())
         if meanwhile == "a new run":
@@ -126,6 +129,26 @@ def test_labels_come_from_the_config_and_leave_the_others(db):
     assert db.get("t").labels == {"user_id": "7", "team": "red", "title": "Beans"}
     with pytest.raises(InvalidInputError):
         SessionDBSaver(db, labels="user_id")
+
+
+def test_a_label_that_the_policy_would_alter_is_refused(connect):
+    db = connect(policy=Policy(redact={"mail": r"\w+@x\.com"}))
+    with pytest.raises(RefusedError, match="label"):
+        chain(SessionDBSaver(db, labels=["user_id"]), a=says("a")).invoke({"steps": []}, on(user_id="ada@x.com"))
+    assert [session.labels for session in db.list() if session.labels] == []
+
+
+def test_a_write_that_overtakes_its_checkpoint_keeps_no_copy_of_a_message(db, saver):
+    first, message = put(saver, {"messages": []}, id="1"), HumanMessage("x" * 100_000, id="m")
+    saver.put_writes(on(checkpoint_id="2"), [("other", message)], "task")
+    put(saver, {"messages": [message]}, config=first, version=2, id="2")
+    assert saver.get_tuple(on()).pending_writes == [("task", "other", message)]
+    assert db.get("t").size() < 110_000
+
+
+def test_short_pieces_of_bytes_cost_about_their_size(db, saver):
+    put(saver, {"frames": (frames := [bytes(999) + bytes([number]) for number in range(100)])})
+    assert (values_at(saver), db.get("t").size() < 120_000) == ({"frames": frames}, True)
 
 
 def test_an_empty_session_becomes_a_thread_and_one_with_content_does_not(db, saver):

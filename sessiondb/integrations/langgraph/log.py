@@ -7,6 +7,7 @@ bytes, since a node may change one in place.
 
 import contextlib
 import itertools
+import json
 import secrets
 import string
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -206,7 +207,9 @@ class _BytesEncoder(tagged.Encoder):
         self._log = log
 
     def from_bytes(self, data: bytes) -> dict[str, str]:
-        return super().from_bytes(data) if len(data) < _LONG_BYTES else {"$page": self._log.put_bytes(data)}
+        if len(data) < _LONG_BYTES and len(json.dumps(inline := super().from_bytes(data))) < _LONG_BYTES:
+            return inline
+        return {"$page": self._log.put_bytes(data)}
 
 
 class _ListEncoder(_BytesEncoder):

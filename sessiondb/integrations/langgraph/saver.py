@@ -21,7 +21,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Session, Store, aio
+from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, RefusedError, Session, Store, aio
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
 from sessiondb.integrations.langgraph import layout, pruning, tagged, upkeep
 from sessiondb.integrations.langgraph.layout import Header, Write
@@ -127,6 +127,8 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         labels, follows, origins = self._labels(config), _follows(config), self._origins
         if origins.was_stored(thread_id, header["id"]):
             follows = []  # a run puts only new checkpoints, so a program is putting this one back
+        elif not namespace and metadata.get("step") == -1:
+            follows = []  # a thread's first, which has nothing from the one that its config names
         else:  # if this write is refused, so must be those that follow from it
             origins.note_checkpoint(
                 thread_id, header["id"], origins.of_checkpoints(thread_id, follows), is_stored=False
@@ -136,6 +138,11 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             thread.put(header, checkpoint, changed)
             if not labels.items() <= thread.session.labels.items():
                 thread.session.label(labels)
+                if not labels.items() <= thread.session.labels.items():  # the marker would make one user of many
+                    raise RefusedError(
+                        "the policy would alter a label of the thread, which could then not be found by it; "
+                        "nothing was written, so label it by an id that no rule matches"
+                    )
 
         try:
             origins.note_checkpoint(thread_id, header["id"], self._write(thread_id, follows, put))
@@ -283,16 +290,13 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             if not session:
                 if not namespace:  # a run that begins now starts afresh
                     self._origins.note_thread(thread_id, None)
-                    self._origins.note_checkpoint(thread_id, id or "", None)
                 return None
             with self._memories.to_read(session) as memory:
                 thread = self._open(session, memory)
                 if header := thread.header(namespace, id):
                     self._origins.note_checkpoint(thread_id, header["id"], session.uid)
                     return work(thread, header)
-                if id:
-                    self._origins.note_checkpoint(thread_id, id, None)
-                else:
+                if not id:
                     self._origins.note_thread(thread_id, None)
                 return None
 

@@ -137,7 +137,7 @@ class Thread:
         for name, value in taken.items():
             self.store(name, self.log.without_copies(value))
         if parent and self.log.has_added:
-            self._drop_copies(parent)
+            self._drop_copies(parent, id)
         is_replaced = self._page(name := layout.checkpoint(namespace, id)) is not None
         self.store(name, header)
         if is_replaced:
@@ -230,10 +230,11 @@ class Thread:
         said = _written_messages([write["value"] for write in self.writes(parent) if write["channel"] == _MESSAGES])
         self.log.append(references.MAIN, [tagged.pack(self.log.decoder.to_value(part)) for part in said], may_drop=True)
 
-    def _drop_copies(self, parent: Header) -> None:
+    def _drop_copies(self, parent: Header, id: str) -> None:
         """A new message was first stored in the input or in a write. Let those refer to its entry."""
         key = parent["namespace"], parent["id"]
-        for name, page in {layout.checkpoint(*key): parent, **self._pages_of_writes(*key)}.items():
+        ahead = self._pages_of_writes(parent["namespace"], id)  # they may overtake their checkpoint
+        for name, page in {layout.checkpoint(*key): parent, **self._pages_of_writes(*key), **ahead}.items():
             if (shorter := layout.map_values(name, page, self.log.without_copies)) != page:
                 self.store(name, shorter)
 
