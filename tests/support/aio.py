@@ -19,7 +19,7 @@ def on_a_loop(test):
 
 
 def _keep_waking(loop):
-    """In case Wine loses the byte by which another thread wakes the loop. A lost result still hangs the test."""
+    """Wine now and then loses the byte by which another thread wakes the loop. A lost result still hangs the test."""
     loop.call_later(1, _keep_waking, loop)
 
 
