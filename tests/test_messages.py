@@ -204,6 +204,11 @@ CASES = {
         ["hi"],
         None,
     ),
+    "an output with other metadata": (
+        {"type": "function_call_output", "call_id": "c", "output": '{"output":"hi","metadata":{"a":"b"}}'},
+        ['{"output":"hi","metadata":{"a":"b"}}'],
+        None,
+    ),
     "a document of blocks": (
         {"role": "user", "content": [{"type": "document", "source": {"type": "content", "content": ["hi"]}}]},
         ["hi"],

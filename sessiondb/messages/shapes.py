@@ -24,6 +24,7 @@ _OF_A_MESSAGE = _OF_ANY.union(
     ("invalid_tool_calls", "tool_call_chunks"),
 )
 _OF_AN_ITEM = _OF_ANY.union(("call_id", "provider_data", "encrypted_content"))
+_STATUS = frozenset({"exit_code", "duration_seconds"})
 _OF_A_CALL = _OF_AN_ITEM.union(("arguments", "input", "action", "output"))
 
 
@@ -101,8 +102,9 @@ def _unwrapped(output: object) -> object:
     """Codex wraps a command's output in JSON, with its status."""
     if isinstance(output, str) and output.startswith('{"output":'):
         with contextlib.suppress(ValueError, RecursionError):
-            if (wrapper := json.loads(output)).keys() <= {"output", "metadata"}:
-                return wrapper["output"]
+            match json.loads(output):
+                case {"output": printed, "metadata": dict(status), **more} if not more and status.keys() <= _STATUS:
+                    return printed
     return output
 
 

@@ -170,3 +170,12 @@ def test_a_subagent_that_is_a_dead_link_keeps_nothing_else_out(db, project):
 def test_a_transcript_with_only_lines_of_an_unknown_type_is_kept(db, tmp_path):
     file = write_lines(tmp_path / PROJECT / f"{A}.jsonl", lines := [{"type": "mood", "sessionId": A}])
     assert (import_files(db, file.parent).errors, said(db.get(A, scope=PROJECT).entries())) == ([], lines)
+
+
+def test_a_renamed_transcript_comes_with_the_subagents_in_its_renamed_folder(db, project, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (project / A).rename(out / "chat")
+    lines = lines_of((project / f"{A}.jsonl").rename(out / "chat.jsonl"))
+    report = import_files(db, out)
+    [session] = db.list()
+    assert (report.warnings, said(session.entries()), session.count(SUBAGENT) > 1) == ([], lines, True)

@@ -194,3 +194,10 @@ def test_another_rollout_of_the_thread_that_cannot_be_read_is_a_warning(db, home
     assert causes(import_files(db, rollout(home, 4)).warnings) == [
         (None, f"the thread's rollout '{codex_id(40)}' cannot be read; left out")
     ]
+
+
+def test_damage_before_the_header_costs_neither_base_nor_parent(db, home):
+    file = rollout(home, 5)
+    file.write_bytes(b'{"timest\n' + file.read_bytes())
+    import_files(db, file)
+    assert (prompts(thread(db, 5)), thread(db, 5).parent) == ([MELONS, PLANT, WATER], codex_id(4))

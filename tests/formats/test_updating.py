@@ -214,14 +214,33 @@ def test_a_file_that_has_hardly_begun_is_no_error(db, tmp_path, write, content, 
 
 
 @pytest.mark.parametrize("write", [claude_code, codex, pi])
-def test_an_unchanged_source_is_compared_again_once_its_session_has_changed(db, tmp_path, write):
+def test_an_unchanged_source_does_not_bring_back_what_someone_removed(db, tmp_path, write):
     import_files(db, file := write(tmp_path, "ab"), update=True)
     [session] = db.list()
     session.set_branch("main", next(session.entries(last=1)).parent)
     session.trim()
-    assert "has turns that it lacks" in warning(import_files(db, file))
+    assert (import_files(db, file, update=True).warnings, turns(db)) == ([], {"main": ["a"]})
+    del session.pages["/import/stamps"]
     import_files(db, file, update=True)
     assert turns(db) == {"main": ["a", "b"]}
+
+
+def test_filling_in_a_title_leaves_the_data(db, tmp_path):
+    import_files(
+        db, file := write_lines(tmp_path / "s.jsonl", [{"type": "title", "title": "A", "v": 1}, *pi_lines("a")])
+    )
+    [session] = db.list()
+    session.replace({"pi": "mine"})
+    session.label({"title": None})
+    import_files(db, file, update=True)
+    assert [(session.labels, session.data) for session in db.list()] == [({"title": "A"}, {"pi": "mine"})]
+
+
+@pytest.mark.parametrize("content", [b"", b'{"type": "us'])
+def test_with_update_a_named_file_that_has_hardly_begun_is_no_error(db, tmp_path, content):
+    (tmp_path / "new.jsonl").write_bytes(content)
+    report = import_files(db, pi(tmp_path, "a"), tmp_path / "new.jsonl", update=True)
+    assert (report.errors, len(report.imported)) == ([], 1)
 
 
 def test_an_import_brings_back_what_a_recovery_lost(db, path, connect, tmp_path):

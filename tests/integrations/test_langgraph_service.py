@@ -135,7 +135,7 @@ def test_a_label_that_the_policy_would_alter_is_refused(connect):
     db = connect(policy=Policy(redact={"mail": r"\w+@x\.com"}))
     with pytest.raises(RefusedError, match="label"):
         chain(SessionDBSaver(db, labels=["user_id"]), a=says("a")).invoke({"steps": []}, on(user_id="ada@x.com"))
-    assert [session.labels for session in db.list() if session.labels] == []
+    assert db.list() == []
 
 
 def test_a_write_that_overtakes_its_checkpoint_keeps_no_copy_of_a_message(db, saver):

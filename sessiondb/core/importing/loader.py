@@ -144,11 +144,10 @@ class SessionLoader:
             else:
                 loading.require_free(self._core, tx, self._name)
                 row = loading.insert_undescribed(tx, self._name)
-            # Whoever has seen the part, as a search may have, must find that it has changed since.
-            revision = row.revision + bool(self._staged)
-            self._write_records(tx, row, page_revision=revision)
+            self._write_records(tx, row, page_revision=1)
             labelling.change(tx, row.key, {}, self._labels)
-            loading.write_description(tx, row, given._replace(revision=revision), data)
+            # Whoever has seen the part, as a search may have, must find that it has changed since.
+            loading.write_description(tx, row, given._replace(revision=row.revision + bool(self._staged)), data)
         self._staged = None
         return True
 

@@ -104,9 +104,9 @@ class StoredSession:
 
 
 def stamps_of(core: Core, row: SessionRow) -> list[str]:
-    """Of the sources that the session has all of. Any write since they were stored may have taken a part away."""
+    """Of the sources that it has had all of. They outlast writes, so that what someone removed does not come back."""
     page = core.read(lambda tx: pages.find(tx, row.key, STAMPS))
-    return stamps if page and page.revision == row.revision and isinstance(stamps := decoded(page.stored), list) else []
+    return stamps if page and isinstance(stamps := decoded(page.stored), list) else []
 
 
 def decoded(stored: object) -> Any:

@@ -45,7 +45,7 @@ class SessionUpdater(SessionLoader):
         super().__init__(core, row.name)
         self.stored = core.read(lambda tx: StoredSession(core, tx, row))
         self.stored_data = self.stored.data
-        self._row, self._may_write, self._stamps = row, may_write, stamps_of(core, row)
+        self._row, self._may_write = row, may_write
         self.diverged: dict[str, str] = {}  # for each branch of the source that has, the new branch with its turns
         self.kept_pages = 0  # those that differ from the source's, and stay as they are
         self.has_shrunk = False  # the source lacks entries, and is not just as it was when it was imported
@@ -148,13 +148,14 @@ class SessionUpdater(SessionLoader):
         if has_grown:
             self._require_writable()
         if stamp and not self.kept_pages:
-            self._put_stamps([*self._stamps, stamp][-_STAMPS_KEPT:])
+            self._put_stamps([*stamps_of(self._core, self._row), stamp][-_STAMPS_KEPT:])
         if has_grown:
             self._write_batch(self._given)
         elif self._may_write and (self._labels or self._pages):
             self._moved.clear()
+            is_renamed = not is_ahead and not self._labels.keys().isdisjoint(self.stored.labels)
             with contextlib.suppress(ClaimedError):  # nothing is missing, and these can wait
-                self._write_batch(self._given if self._labels and not is_ahead else None)  # the data may have it too
+                self._write_batch(self._given if is_renamed else None)  # the data may have the name too
                 return bool(self._labels)
         return has_grown
 

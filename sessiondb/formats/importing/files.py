@@ -39,8 +39,11 @@ class _Found(NamedTuple):
     error: OSError | None = None
 
 
-class _NotBegun(BadInput):
+class _NotBegun(Exception):
     """A file of lines has none yet. Its tool may be about to write the first."""
+
+    def __init__(self, unfinished: int | None = None) -> None:
+        self.unfinished = unfinished  # the number of a line that it has the start of
 
 
 def import_files(
@@ -110,6 +113,9 @@ def _import(job: Job, found: _Found, format_name: str | None, own_files: StoreFi
             format.load(job)
         elif found.named:
             raise BadInput(f"holds no session in a known format ({', '.join(NAMES)})")
+    except _NotBegun as why:
+        if why.unfinished:
+            job.warn(why.unfinished, "its only line is unfinished; skipped")
     except (InvalidInputError, NewerFormat) as error:
         job.fail(getattr(error, "line", None), str(error))
     except OSError as error:
@@ -135,10 +141,6 @@ def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:
     name = os.path.basename(job.file).lower()
     try:
         format = _detect(job.file)
-    except _NotBegun as why:
-        if why.line:
-            job.warn(why.line, f"{why}; skipped")
-        return None
     except BadInput:
         if wanted and not name.endswith(wanted.suffix):
             return None
@@ -153,8 +155,6 @@ def _detect(path: str) -> Format | None:
     """By content, or else by name: a session that lacks the fields it is known by must be reported, not skipped."""
     try:
         return _by_content(path) or _by_name(path)
-    except _NotBegun:
-        raise
     except BadInput:
         if (format := _by_name(path)) and format.late_header:
             return format
@@ -175,12 +175,12 @@ def _by_content(path: str) -> Format | None:
     with contextlib.closing(parsing.lines(path)) as lines:
         if (first := next(lines, None)) is None:
             if is_lines:
-                raise _NotBegun("the file is empty")
+                raise _NotBegun
             return None
         with contextlib.suppress(BadInput):
             return _recognising(first.parse())
         if is_lines and not first.finished and first.text.startswith("{"):
-            raise _NotBegun("its only line is unfinished", first.number)
+            raise _NotBegun(first.number)
         for line in itertools.islice(lines, _LINES_BEFORE_A_LATE_HEADER) if is_lines else ():
             if format := _late(line):  # first, as a long file of lines would be read whole for nothing
                 return format

@@ -21,7 +21,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, RefusedError, Session, Store, aio
+from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Session, Store, aio
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
 from sessiondb.integrations.langgraph import layout, pruning, tagged, upkeep
 from sessiondb.integrations.langgraph.layout import Header, Write
@@ -136,13 +136,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
 
         def put(thread: Thread) -> None:
             thread.put(header, checkpoint, changed)
-            if not labels.items() <= thread.session.labels.items():
-                thread.session.label(labels)
-                if not labels.items() <= thread.session.labels.items():  # the marker would make one user of many
-                    raise RefusedError(
-                        "the policy would alter a label of the thread, which could then not be found by it; "
-                        "nothing was written, so label it by an id that no rule matches"
-                    )
+            thread.label(labels)
 
         try:
             origins.note_checkpoint(thread_id, header["id"], self._write(thread_id, follows, put))
@@ -165,8 +159,13 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             )
             for index, (channel, value) in enumerate(writes)
         ]
+
+        def put(thread: Thread) -> None:
+            thread.put_writes(namespace, id, serialized)
+            thread.label(self._labels(config))  # they may make the thread, ahead of their checkpoint
+
         if serialized:
-            self._write(thread_id, _follows(config), lambda thread: thread.put_writes(namespace, id, serialized))
+            self._write(thread_id, _follows(config), put)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete the session. A claim on it stays, and a run in progress fails at its next write."""

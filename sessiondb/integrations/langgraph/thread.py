@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sessiondb import Session, Store, VersionError
+from sessiondb import RefusedError, Session, Store, VersionError
 from sessiondb.integrations.langgraph import layout, references, tagged
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.log import Log, missing_page
@@ -158,6 +158,16 @@ class Thread:
                 encoded = self.log.encode(write["channel"], write["value"], may_add=False)
                 merged[write["index"]] = {**write, "value": encoded}
             self.store(name, list(merged.values()))
+
+    def label(self, labels: dict[str, str]) -> None:
+        """Raises if the policy alters one, since its marker would make one user of many. The caller must roll back."""
+        if not labels.items() <= self.session.labels.items():
+            self.session.label(labels)
+            if not labels.items() <= self.session.labels.items():
+                raise RefusedError(
+                    "the policy would alter a label of the thread, which could then not be found by it; "
+                    "nothing was written, so label it by an id that no rule matches"
+                )
 
     def store(self, name: str, value: Any) -> None:
         """Write a page, and raise if the policy broke it. That shows only afterwards, so the caller must roll back."""

@@ -46,7 +46,8 @@ def session_of(job: Job) -> SessionFiles:
         stem = first_text(first_records(job.file), "sessionId") or stem
         if "subagents" in (parts := PurePath(folder).parts)[1:]:
             *before, above = parts[: len(parts) - 1 - parts[::-1].index("subagents")]
-            if above == stem or re.fullmatch(UUID, above):  # else a folder merely has that name
+            has_main = os.path.isfile(os.path.join(*before, f"{above}.jsonl"))
+            if has_main or above == stem or re.fullmatch(UUID, above):  # else a folder merely has that name
                 project, stem = os.path.join("", *before), above
     if os.path.basename(stem) != stem:  # an id must not lead to another folder
         return SessionFiles(_project_key(job, project), stem, {_branch(name): job.file})
