@@ -179,3 +179,11 @@ def test_a_renamed_transcript_comes_with_the_subagents_in_its_renamed_folder(db,
     report = import_files(db, out)
     [session] = db.list()
     assert (report.warnings, said(session.entries()), session.count(SUBAGENT) > 1) == ([], lines, True)
+
+
+@pytest.mark.parametrize(("id", "lands"), [("a\ud83d", False), ("a\0", False), ("a" * 300, True), ("..", True)])
+def test_a_subagents_session_id_is_never_taken_for_a_path(db, tmp_path, id, lands):
+    write_lines(tmp_path / "subagents" / "agent-other.jsonl", [prompt("not its own")])
+    file = write_lines(tmp_path / PROJECT / "agent-1.jsonl", [prompt("hi") | {"sessionId": id}])
+    assert len(import_files(db, file).errors) == (not lands)
+    assert [list(session.branches()) for session in db.list()] == [["subagents/agent-1"]] * lands

@@ -18,6 +18,7 @@ MAIN = "main"
 
 _SUBAGENT = re.compile(r"agent-.+\.jsonl")
 _PROJECT = re.compile(r"(?:-|[A-Za-z]--)[-A-Za-z0-9]*")  # what becomes of an absolute path
+_PLAIN_ID = re.compile(r"[-\w]{1,100}", re.ASCII)  # any other may be no file's name, or lead to another folder
 _LONGEST_KEY = 200
 
 
@@ -44,13 +45,10 @@ def session_of(job: Job) -> SessionFiles:
     project, stem, is_subagent = folder, name.removesuffix(".jsonl"), _SUBAGENT.fullmatch(name)
     if is_subagent:
         stem = first_text(first_records(job.file), "sessionId") or stem
-        if "subagents" in (parts := PurePath(folder).parts)[1:]:
-            *before, above = parts[: len(parts) - 1 - parts[::-1].index("subagents")]
-            has_main = os.path.isfile(os.path.join(*before, f"{above}.jsonl"))
-            if has_main or above == stem or re.fullmatch(UUID, above):  # else a folder merely has that name
-                project, stem = os.path.join("", *before), above
-    if os.path.basename(stem) != stem:  # an id must not lead to another folder
-        return SessionFiles(_project_key(job, project), stem, {_branch(name): job.file})
+        if above := _above_subagents(folder, stem):
+            project, stem = above
+        elif not _PLAIN_ID.fullmatch(stem):
+            return SessionFiles(_project_key(job, project), stem, {_branch(name): job.file})
     main = os.path.join(project, f"{stem}.jsonl") if is_subagent else job.file
     transcripts = {MAIN: main} if os.path.isfile(main) else {}
     for path in sorted(files_in(home := os.path.join(project, stem, "subagents"))):
@@ -62,6 +60,17 @@ def session_of(job: Job) -> SessionFiles:
     if not (is_subagent or re.fullmatch(UUID, stem) or _is_project(project)):  # renamed, as an export often is
         stem = first_text(first_records(job.file), "sessionId") or stem
     return SessionFiles(_project_key(job, project), stem, transcripts)
+
+
+def _above_subagents(folder: str, id: str) -> tuple[str, str] | None:
+    """The project, and the name of the session's folder. None unless `folder` is under a session's `subagents`."""
+    parts = PurePath(folder).parts
+    if "subagents" not in parts[1:]:
+        return None
+    *before, name = parts[: len(parts) - 1 - parts[::-1].index("subagents")]
+    project = os.path.join("", *before)
+    has_main = os.path.isfile(os.path.join(project, f"{name}.jsonl"))
+    return (project, name) if has_main or name == id or re.fullmatch(UUID, name) else None
 
 
 def _branch(subagent: str) -> str:
