@@ -21,7 +21,6 @@ from sessiondb.integrations import adk_layout as layout
 from sessiondb.integrations import needs_extra, protocols
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess
 from sessiondb.integrations.adk_layout import Fields
-from sessiondb.values import MARKER_START
 
 with needs_extra("adk", "google", "pydantic"):
     from google.adk.errors import StaleSessionError
@@ -305,7 +304,7 @@ def _to_event(entry: Entry) -> Event:
     except ValidationError as error:
         # A marker in a field that is no free text must not cost the whole session.
         given = (each["input"] for each in error.errors())
-        if not (ruined := [value for value in given if isinstance(value, str) and MARKER_START in value]):
+        if not (ruined := [value for value in given if isinstance(value, str) and "[REDACTED:" in value]):
             raise
         logging.getLogger("sessiondb").warning("entry %s is read without a field that a redaction broke", entry.id)
         return Event.model_validate(_without(fields, ruined))

@@ -71,6 +71,32 @@ def test_nor_does_a_task_that_writes_ahead_of_its_checkpoint(db, saver, is_adopt
     assert ids(db.list()) == ["t"] * is_adopted
 
 
+def test_nor_does_a_subgraph_write_ahead_into_the_thread_that_took_its_place(db, saver):
+    other = chain(SessionDBSaver(db), a=says("a"))
+    other.invoke({"steps": []}, on())
+    saver.get_tuple(on())
+    db.delete("t")
+    other.invoke({"steps": []}, on())
+    inner = on(checkpoint_ns="inner:1", checkpoint_map={"": "yet to come"})
+    assert saver.get_tuple(inner) is None
+    with pytest.raises(NotFoundError, match="deleted"):
+        put(saver, {"x": "private"}, config=inner)
+    saver.get_tuple(on())  # as a new run does
+    put(saver, {"x": "new"}, config=inner)
+    assert values_at(saver, on(checkpoint_ns="inner:1")) == {"x": "new"}
+
+
+def test_refusing_an_old_run_does_not_refuse_the_new_ones_early_writes(saver):
+    old = put(saver, {"x": 1})
+    saver.delete_thread("t")
+    put(saver, {"x": "new"}, id="1")
+    with pytest.raises(NotFoundError):
+        put(saver, {"x": 2}, config=old)
+    saver.put_writes(on(checkpoint_id="2"), [("x", "early")], "task")
+    put(saver, {"x": "new"}, config=on(checkpoint_id="1"), id="2")
+    assert saver.get_tuple(on()).pending_writes == [("task", "x", "early")]
+
+
 def test_a_thread_can_be_deleted_and_begun_again_in_one_claim(db, saver):
     graph = chain(saver, MessagesState, a=lambda state: {})
 

@@ -36,7 +36,7 @@ class Origins:
         return next((origin.uid for id in ids if (origin := self._checkpoints.get((thread_id, id)))), None)
 
     def of_thread(self, thread_id: str) -> str | None:
-        """The session that it was at its last write."""
+        """The session that it was when a run last began or wrote."""
         return self._threads.get(thread_id)
 
     def was_stored(self, thread_id: str, checkpoint_id: str) -> bool:

@@ -286,17 +286,15 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         (thread_id, namespace), id = _thread_and_namespace(config), get_checkpoint_id(config)
         with self._db.snapshot(id=thread_id, scope=self._scope):
             session = self._db.get(thread_id, scope=self._scope)
+            if not namespace:  # a run that begins now is of this session, or starts afresh
+                self._origins.note_thread(thread_id, session.uid if session else None)
             if not session:
-                if not namespace:  # a run that begins now starts afresh
-                    self._origins.note_thread(thread_id, None)
                 return None
             with self._memories.to_read(session) as memory:
                 thread = self._open(session, memory)
                 if header := thread.header(namespace, id):
                     self._origins.note_checkpoint(thread_id, header["id"], session.uid)
                     return work(thread, header)
-                if not id:
-                    self._origins.note_thread(thread_id, None)
                 return None
 
     def _write(self, thread_id: str, follows: Sequence[str], work: Callable[[Thread], None]) -> str:
@@ -305,7 +303,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         with self._db.transaction(id=name.id, scope=name.scope):
             found = self._access.writer(name)
             expected = self._origins.of_checkpoints(name.id, follows)
-            if follows and not (expected or found):  # a task's writes may come before their checkpoint
+            if follows and not expected:  # a task's or a subgraph's writes may come before their checkpoint
                 expected = self._origins.of_thread(name.id)
             if expected and not (found and found.uid == expected):
                 raise NotFoundError(
@@ -327,7 +325,8 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             is_made_ahead = thread and self._origins.was_made_ahead(thread_id, thread.session.uid)
             if thread and is_made_ahead and not thread.header("", None):  # else a new run has it
                 thread.session.delete()
-            if deleted:
+                thread = None
+            if deleted and not thread:
                 self._origins.note_thread(thread_id, deleted)  # which refuses those that are still to come
 
     def _fork(self, source: Thread, id: str) -> bool:
