@@ -93,7 +93,7 @@ def _place(session: Session, hit: Hit) -> str | None:
         return next((name for name in names if key and tree.is_on_path(tx, key, tips[name].key)), "main")
 
     with contextlib.suppress(CorruptError):
-        if (branch := session._core.read(branch_of)) != "main":
+        if hit.entry and (branch := session._core.read(branch_of)) != "main":
             return f"on branch {branch!r}"
     return hit.page and f"in page {hit.page!r}"
 

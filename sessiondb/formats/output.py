@@ -17,8 +17,8 @@ Target: TypeAlias = str | os.PathLike[str] | BinaryIO
 
 
 def require_outside_store(db: Store, target: Target) -> None:
-    if isinstance(target, str | os.PathLike) and (path := arguments.path(target, "target")) in StoreFiles(db.location):
-        raise InvalidInputError(f"{path!r} is a file of the store itself; choose another path")
+    if isinstance(target, str | os.PathLike):
+        StoreFiles(db.location).refuse(arguments.path(target, "target"))
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import sqlite3
 
 from sessiondb.engine.sqlite.connection import SqliteConnection, file_uri, translate
 from sessiondb.engine.sqlite.store_files import StoreFiles
-from sessiondb.errors import CorruptError, ExistsError, InvalidInputError
+from sessiondb.errors import CorruptError, ExistsError
 from sessiondb.system import files
 
 _PAGES_PER_STEP = 2000
@@ -23,8 +23,7 @@ def copy(source: SqliteConnection, destination: str, partial: str | None = None)
     for path in (destination, destination + "-wal"):
         if os.path.lexists(path):
             raise _taken(path)
-    if destination in StoreFiles(source.location, backups=False):  # the store would replace or remove it
-        raise InvalidInputError(f"{destination!r} is a file of the store itself; choose another path")
+    StoreFiles(source.location, backups=False).refuse(destination)
     store = source.location if partial else None
     partial = partial or os.path.join(folder, f".sessiondb-{os.urandom(6).hex()}.partial")
     with files.reporting(f"write the backup {destination!r}"):

@@ -5,6 +5,8 @@ import os
 import re
 import stat
 
+from sessiondb.errors import InvalidInputError
+
 SEARCH_SUFFIX = "-search"
 
 # docs/reference/schema.md says what they are.
@@ -38,6 +40,11 @@ class StoreFiles:
             return True
         # It may still be a hard link to one.
         return os.path.exists(path) and any(_is_same(path, self._location + suffix) for suffix in _SUFFIXES)
+
+    def refuse(self, path: str) -> None:
+        """For a path that is about to be written, which the store would replace or remove."""
+        if path in self:
+            raise InvalidInputError(f"{path!r} is a file of the store itself; choose another path")
 
 
 def _is_same(path: str, other: str) -> bool:

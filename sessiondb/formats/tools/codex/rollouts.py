@@ -74,8 +74,9 @@ def open_rollout(job: Job, path: str) -> Rollout:
 def _header(path: str) -> tuple[Record, list[Record] | None]:
     """With the records, if the file is a document. Not just any header counts: a subagent repeats its parent's."""
     first = None if path.lower().endswith(".json") else _first_record(path)
-    if first is None and (ids := name_of(path)) and any(first_records(path)):  # it is torn, and the name must do
-        payloads = [payload for record in first_records(path) if isinstance(payload := record.get("payload"), dict)]
+    # If it is torn, the name must do.
+    if first is None and (ids := name_of(path)) and any(records := list(first_records(path))):
+        payloads = [payload for record in records if isinstance(payload := record.get("payload"), dict)]
         directory = next(filter(None, (payload.get("cwd") for payload in payloads)), None)
         own = (payload for payload in payloads if payload.get("id") == ids.thread)  # the damage came before it
         return next(own, {"id": ids.thread, "cwd": directory}), None
