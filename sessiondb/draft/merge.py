@@ -11,6 +11,7 @@ from sessiondb.errors import ConflictError, SessionDBError
 from sessiondb.process import Judge
 from sessiondb.records import Name, SaveReport
 from sessiondb.rows import housekeeping, pages, sessions
+from sessiondb.rows.columns import from_process
 from sessiondb.rows.sessions import NEVER_STORED, SessionRow
 
 
@@ -66,10 +67,10 @@ class Merge:
 
     def find_ended(self, frozen: dict[Slot, Copy]) -> None:
         """Add to `ended` the draft's sessions whose owner has died and whose row is gone, by this save or another."""
-        pruned, judge = set(self.report.pruned), Judge()
+        pruned, self._judge = set(self.report.pruned), Judge()
         for slot, copy in frozen.items():
             base = self.bases.get(slot, slot.base)
-            if base and (slot.id in pruned or judge.is_dead(copy.owner)) and not sessions.exists(self._tx, base.row):
+            if base and (slot.id in pruned or self._has_dead_owner(copy)) and not sessions.exists(self._tx, base.row):
                 self.ended.append(slot)
 
     def has_landed(self, failure: BaseException) -> bool:
@@ -95,7 +96,7 @@ class Merge:
         if theirs := find_visible(tx, name):
             if not self._overwrite:
                 raise _conflict(name, "another writer has added or changed it")
-            if self._judge.is_dead(change.copy.owner):
+            if self._has_dead_owner(change.copy):
                 self.ended.append(change.slot)
                 return
             self._claims.require_unclaimed(tx, name)
@@ -113,7 +114,7 @@ class Merge:
         if row is None:
             raise ConflictError(f"session {name} was deleted or replaced since the draft loaded it; reload() it")
         new_owner = change.copy.owner != base.copy.owner
-        if self._overwrite and new_owner and row.owner != base.copy.owner and self._judge.is_dead(change.copy.owner):
+        if self._overwrite and new_owner and row.owner != base.copy.owner and self._has_dead_owner(change.copy):
             self.ended.append(change.slot)
             return
         if not new_owner and self._is_over(row):
@@ -160,6 +161,10 @@ class Merge:
         self.bases[change.slot] = base
         self._written[change.slot.id] = change, base
         self.report.written.append(change.slot.id)
+
+    def _has_dead_owner(self, copy: Copy) -> bool:
+        """The user may have given it, so it is judged as it would be once stored."""
+        return copy.owner is not None and self._judge.is_dead(self._tx.process_id(*from_process(copy.owner)))
 
     def _is_over(self, row: SessionRow) -> bool:
         return self._judge.is_dead(row.owner) and self._claims.in_force(self._tx, row.name) is None

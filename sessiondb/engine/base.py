@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from sessiondb.engine.transaction import Query, Row, Savepoint, Transaction
 from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_event, log_failure
+from sessiondb.process import ProcessId
 from sessiondb.records import SECOND, Name, is_time
 from sessiondb.system import callers
 from sessiondb.system.callers import Caller
@@ -84,6 +85,7 @@ class Engine(abc.ABC):
 
     default_lease: float | None = None
     presence: Presence | None = None
+    process_id = ProcessId  # the class of the owners and holders that are read from it
 
     def __init__(self, location: str, settings: Settings, writers: Container[Caller]) -> None:
         """`writers` are those in this process that write to the database or wait to, through any store."""

@@ -61,6 +61,7 @@ class Transaction(abc.ABC):
         self.backdated_to: int | None = None  # the time that an import gives its writes, for the layers above
         self.last_checks: dict[object, Action] = {}  # run just before the commit, and may raise
         self.if_not_durable: list[Action] = []  # run if it commits but its sync fails, so the caller gets no result
+        self.process_id = engine.process_id
         self._engine = engine
         self._connection: Connection | None = None
         self._committed = self._ending = self._ended = False

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 
 from sessiondb.errors import InvalidInputError, NotFoundError
-from sessiondb.process.liveness import NEVER_STARTED, Context, Liveness, Platform
+from sessiondb.process.liveness import ANY_BOOT, NEVER_STARTED, Context, Liveness, Platform
 
 if sys.platform == "linux":
     from sessiondb.process import linux as _native
@@ -61,6 +61,25 @@ class ProcessId:
         if complete and _is_possible(self.pid) and isinstance(self.started, int) and self.started >= NEVER_STARTED:
             return self.pid, self.started, context
         return None
+
+
+class SharedProcessId(ProcessId):
+    """A `ProcessId` from a store that machines share. It equals the plain one, and is judged more strictly.
+
+    Copies of one image have the same host name and machine id, so another boot may be another machine's.
+    """
+
+    def liveness(self) -> Liveness:
+        verdict = super().liveness()
+        if verdict is not Liveness.DEAD or self.started == NEVER_STARTED:
+            return verdict
+        is_of_this_boot = self.boot != ANY_BOOT and self.boot == platform.context().boot
+        return verdict if is_of_this_boot else Liveness.UNKNOWN
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if isinstance(other, ProcessId) else NotImplemented
+
+    __hash__ = ProcessId.__hash__
 
 
 class Judge:

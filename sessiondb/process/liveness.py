@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 # No process has this start time, so one recorded with it stays dead when its pid is reused. Lower is invalid.
 NEVER_STARTED = -1
+ANY_BOOT = "any"  # recorded where the system gives a boot no id
 
 
 class Liveness(enum.Enum):

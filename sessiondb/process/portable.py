@@ -8,13 +8,13 @@ import contextlib
 import functools
 import sys
 
-from sessiondb.process.liveness import NEVER_STARTED, Context, Liveness, host_identity, is_absent
+from sessiondb.process.liveness import ANY_BOOT, NEVER_STARTED, Context, Liveness, host_identity, is_absent
 
 _WINDOWS = sys.platform == "win32"
 
 
 def context() -> Context:
-    return Context("any", sys.platform, _host())
+    return Context(ANY_BOOT, sys.platform, _host())
 
 
 def started(pid: int) -> int | None:

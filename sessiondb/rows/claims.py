@@ -25,17 +25,17 @@ _COLUMNS = "scope, id, token, claimed_at, expires_at, presence_inode, presence_b
 _SELECT = f"SELECT {_COLUMNS} FROM claims"
 
 
-def _row(columns: tuple[Any, ...]) -> ClaimRow:
+def _row(tx: Transaction, columns: tuple[Any, ...]) -> ClaimRow:
     scope, id, token, claimed_at, expires_at, inode, byte, *holder = columns
     presence = PresenceLock(inode, byte) if isinstance(byte, int) else None
-    return ClaimRow(Name(scope, id), token, claimed_at, expires_at, presence, ProcessId(*holder))
+    return ClaimRow(Name(scope, id), token, claimed_at, expires_at, presence, tx.process_id(*holder))
 
 
 def find(tx: Transaction, name: Name) -> ClaimRow | None:
     if tx.known.get(token_query(name)) == []:
         return None
     columns = tx.one(f"{_SELECT} WHERE scope = ? AND id = ?", *name)
-    return _row(columns) if columns else None
+    return _row(tx, columns) if columns else None
 
 
 def token_query(name: Name) -> Query:
@@ -47,7 +47,7 @@ def has_token(tx: Transaction, name: Name, token: str) -> bool:
 
 
 def in_scope(tx: Transaction, scope: str | None) -> list[ClaimRow]:
-    return [_row(c) for c in tx.all(f"{_SELECT} WHERE scope = coalesce(?, scope) ORDER BY scope, id", scope)]
+    return [_row(tx, c) for c in tx.all(f"{_SELECT} WHERE scope = coalesce(?, scope) ORDER BY scope, id", scope)]
 
 
 def names_in_family(tx: Transaction, family: int) -> list[Name]:
@@ -60,7 +60,7 @@ def names_in_family(tx: Transaction, family: int) -> list[Name]:
 
 
 def sample(tx: Transaction, limit: int) -> list[ClaimRow]:
-    return [_row(columns) for columns in tx.all(f"{_SELECT} ORDER BY random() LIMIT ?", limit)]
+    return [_row(tx, columns) for columns in tx.all(f"{_SELECT} ORDER BY random() LIMIT ?", limit)]
 
 
 def insert(tx: Transaction, row: ClaimRow) -> None:

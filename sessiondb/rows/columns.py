@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from sessiondb.engine import Transaction
 from sessiondb.process import ProcessId
 
 _KEYS_PER_QUERY = 512  # before 3.32, SQLite takes at most 999 parameters
@@ -19,9 +20,9 @@ def from_process(process: ProcessId | None) -> tuple[Any, ...]:
     return process.pid, process.started, process.boot, process.namespace, process.host
 
 
-def to_process(columns: Sequence[Any]) -> ProcessId | None:
+def to_process(tx: Transaction, columns: Sequence[Any]) -> ProcessId | None:
     # One that has lost only its pid is an owner still, and UNKNOWN.
-    return None if columns[0] is None and columns[1] is None else ProcessId(*columns)
+    return None if columns[0] is None and columns[1] is None else tx.process_id(*columns)
 
 
 def for_json_and_bytes(sql: str) -> tuple[str, str]:

@@ -56,7 +56,7 @@ def _in_order(tx: Transaction, wanted: Filter, after: Position | None) -> Iterat
     while True:
         where = _conditions(wanted, after, "")
         sql = f"{sessions.SELECT} WHERE {where.text} ORDER BY write_order DESC, key DESC LIMIT ?"
-        batch = list(map(sessions.to_row, tx.all(sql, *where.parameters, size)))
+        batch = [sessions.to_row(tx, columns) for columns in tx.all(sql, *where.parameters, size)]
         yield from batch
         if len(batch) < size:
             return

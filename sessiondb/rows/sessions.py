@@ -99,9 +99,11 @@ _EXISTS = f"SELECT 1 FROM sessions WHERE {_SAME}"
 BATCH = 200
 
 
-def to_row(columns: tuple[Any, ...]) -> SessionRow:
+def to_row(tx: Transaction, columns: tuple[Any, ...]) -> SessionRow:
     key, scope, id, uid, revision, order, protocol, parent, created, updated, *owner = columns
-    return SessionRow(key, Name(scope, id), uid, revision, order, protocol, parent, created, updated, to_process(owner))
+    return SessionRow(
+        key, Name(scope, id), uid, revision, order, protocol, parent, created, updated, to_process(tx, owner)
+    )
 
 
 def handle_queries(name: Name) -> tuple[Query, Query]:
@@ -111,17 +113,17 @@ def handle_queries(name: Name) -> tuple[Query, Query]:
 
 def find(tx: Transaction, name: Name) -> SessionRow | None:
     found = tx.recall((_FIND, *name))
-    return to_row(found[0]) if found else None
+    return to_row(tx, found[0]) if found else None
 
 
 def with_key(tx: Transaction, key: int) -> SessionRow | None:
     columns = tx.one(f"{SELECT} WHERE key = ?", key)
-    return to_row(columns) if columns else None
+    return to_row(tx, columns) if columns else None
 
 
 def find_again(tx: Transaction, row: SessionRow) -> SessionRow | None:
     columns = tx.one(f"{SELECT} WHERE {_SAME}", *_identity(row))
-    return to_row(columns) if columns else None
+    return to_row(tx, columns) if columns else None
 
 
 def exists_query(row: SessionRow) -> Query:
@@ -169,7 +171,7 @@ def require_head(tx: Transaction, row: SessionRow) -> Head:
 
 
 def in_scope(tx: Transaction, scope: str) -> list[SessionRow]:
-    return [to_row(columns) for columns in tx.all(f"{SELECT} WHERE scope = ? ORDER BY id", scope)]
+    return [to_row(tx, columns) for columns in tx.all(f"{SELECT} WHERE scope = ? ORDER BY id", scope)]
 
 
 def without_owner(tx: Transaction, scope: str, ids: list[str]) -> set[str]:
@@ -186,7 +188,7 @@ def by_key(tx: Transaction, scope: str | None, after: int, limit: int, *, owned:
     batch = tx.all(f"{SELECT} WHERE key > ? {only_owned} {in_scope} ORDER BY key LIMIT ?", after, *scopes, limit)
     if batch and batch[-1][0] <= after:  # the next step would be this one again
         raise out_of_order()
-    return [to_row(columns) for columns in batch]
+    return [to_row(tx, columns) for columns in batch]
 
 
 def every(tx: Transaction, scope: str | None = None, *, owned: bool = False) -> Iterator[SessionRow]:
@@ -208,7 +210,7 @@ def writes_so_far(tx: Transaction) -> str:
 
 
 def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
-    """Returns `row` with the key that it was given."""
+    """Returns `row` as it will be read, with the key that it was given."""
     key = tx.insert(
         f"INSERT INTO sessions ({_COLUMNS.removeprefix('key, ')}) VALUES ({', '.join('?' * 14)})",
         *row.name,
@@ -217,7 +219,7 @@ def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
     )
     write_data(tx, key, row.revision, data)
     tx.written.add(key)
-    return row._replace(key=key)
+    return row._replace(key=key, owner=to_process(tx, from_process(row.owner)))
 
 
 def set_origin(tx: Transaction, row: SessionRow) -> None:
@@ -301,7 +303,9 @@ def has_key(tx: Transaction, key: int) -> bool:
 
 
 def in_family(tx: Transaction, family: int) -> list[SessionRow]:
-    return [to_row(columns) for columns in tx.all(f"{SELECT} WHERE key = ? OR family = ? ORDER BY key", family, family)]
+    return [
+        to_row(tx, columns) for columns in tx.all(f"{SELECT} WHERE key = ? OR family = ? ORDER BY key", family, family)
+    ]
 
 
 def any_in_family(tx: Transaction, family: int) -> bool:

@@ -7,7 +7,7 @@ from sessiondb.rows.sessions import SessionRow
 
 def starting_with(tx: Transaction, prefix: str) -> list[SessionRow]:
     sql = f"{sessions.SELECT} WHERE substr(uid, 1, CAST(? AS INTEGER)) = ? ORDER BY key"
-    return list(map(sessions.to_row, tx.all(sql, len(prefix), prefix)))
+    return [sessions.to_row(tx, columns) for columns in tx.all(sql, len(prefix), prefix)]
 
 
 def is_used_as_id(tx: Transaction, text: str) -> bool:

@@ -21,6 +21,7 @@ from sessiondb.engine.postgres.pool import Pool
 from sessiondb.engine.postgres.search_index import ALL_TABLES, IndexTables
 from sessiondb.engine.transaction import Query, Row, Transaction
 from sessiondb.errors import BusyError, InvalidInputError, StorageError
+from sessiondb.process import SharedProcessId
 from sessiondb.records import SECOND, Name
 from sessiondb.system import atfork, callers, files
 from sessiondb.system.callers import Caller
@@ -159,6 +160,7 @@ class _PostgresTransaction(Transaction):
 class PostgresEngine(Engine, atfork.Hooks):
     """Opens and migrates the schema. The disk is the server's business, so nothing is backed up or scrubbed."""
 
+    process_id = SharedProcessId
     default_lease = 30.0  # there is no telling whether a holder on another host lives
 
     def __init__(self, url: str, settings: Settings) -> None:

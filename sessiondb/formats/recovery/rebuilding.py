@@ -99,7 +99,7 @@ class Rebuilder:
 
     def _add_session(self, key: object) -> _Member:
         found = self._remains.row(f"{sessions.SELECT} WHERE key = ?", key)
-        old = sessions.to_row(found) if found else None
+        old = sessions.to_row(self._tx, found) if found else None
         stored = self._remains.row("SELECT data FROM session_data WHERE key = ?", key)
         has_data = stored and _passes(values.decode_object, stored[0])
         row, fields = self._blank_row(self._name_for(key, old)), _Fields()
