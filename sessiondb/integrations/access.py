@@ -1,8 +1,10 @@
 """How every integration reads and writes sessions: by name, and under the claims that it holds."""
 
 import contextlib
+import contextvars
 import os
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ T = TypeVar("T")
 Scope = str | Path
 
 _MAX_HANDLES = 1024
+_MAX_ENDED_BLOCKS = 64  # in one context, where they pile up if each is left in another
 
 
 def fixed_scope(scope: str | os.PathLike[str]) -> Scope:
@@ -29,12 +32,18 @@ class Name(NamedTuple):
 
 
 @dataclass(eq=False)
-class _ActiveClaim:
-    """A claim, and the handle that writes under it."""
+class _Block:
+    """One `with` block of a claim, and the handle that writes under it."""
 
     claim: Claim
+    # The object's open blocks on this name, oldest first. All but the last have lost their claims, or are ending.
+    peers: "deque[_Block]"
     handle: Session | None = None
-    is_releasing: bool = False
+    is_ending: bool = False  # and stays so
+
+
+# The blocks that the running code began under, innermost last. A task or a copied context keeps them after they end.
+_begun_under: contextvars.ContextVar[tuple[_Block, ...]] = contextvars.ContextVar("sessiondb_claims", default=())
 
 
 class StoreAccess:
@@ -42,6 +51,9 @@ class StoreAccess:
 
     Handles are cached, so that a read or a write is one transaction. Threads share them, so `work` must not rely on
     a handle's attributes without `refresh`, nor use `mutation`, which fails other threads' transactions.
+
+    A write is checked against the claim whose block its `contextvars` context began under, and never against a later
+    one. Once that block has ended, it is an unclaimed write. A caller that began under none uses the oldest open block.
     """
 
     def __init__(self, db: Store | aio.Store, *, protocol: int = 0) -> None:
@@ -53,10 +65,8 @@ class StoreAccess:
         self.aio = db if isinstance(db, aio.Store) else aio.Store(db)
         self.db = self.aio.sync
         self._protocol = protocol
-        # A waiter may claim a name before the last holder has removed its claim. So a holder removes it only
-        # from `_active`, which cannot drop the waiter's entry in `_latest` and needs no lock.
-        self._active: set[_ActiveClaim] = set()
-        self._latest: weakref.WeakValueDictionary[Name, _ActiveClaim] = weakref.WeakValueDictionary()
+        # Weak, so that no holder has to remove an entry that the next one may be using.
+        self._open: weakref.WeakValueDictionary[Name, deque[_Block]] = weakref.WeakValueDictionary()
         self._handles: dict[Name, Session] = {}
 
     def claim(self, id: str, *, scope: Scope, wait: float, lease: float | None) -> "ClaimContext":
@@ -107,40 +117,51 @@ class StoreAccess:
         """Whether there was such a session. A claim on its name stays."""
         return bool(self.change(id, Session.delete, scope=scope))
 
-    def add_claim(self, name: Name, claim: Claim) -> _ActiveClaim:
-        """Write under `claim` until `remove_claim`."""
-        self._active.add(active := _ActiveClaim(claim))
-        self._latest[name] = active
-        return active
+    def open_block(self, name: Name, claim: Claim) -> _Block:
+        """Write under `claim`, until the block is removed from its `peers`."""
+        block = _Block(claim, self._open.setdefault(name, deque()))
+        block.peers.append(block)
+        outer = _begun_under.get()
+        older = (each for each in outer[:-_MAX_ENDED_BLOCKS] if not each.is_ending)
+        _begun_under.set((*older, *outer[-_MAX_ENDED_BLOCKS:], block))
+        return block
 
-    def remove_claim(self, active: _ActiveClaim) -> None:
-        self._active.discard(active)
-
-    def _claim_on(self, name: Name) -> _ActiveClaim | None:
-        active = self._latest.get(name)
-        return active if active in self._active else None
+    def _blocks(self, name: Name) -> list[_Block]:
+        """The open blocks that the caller may be in, oldest first."""
+        if not (peers := self._open.get(name)):
+            return []
+        blocks = list(peers)
+        own = next((block for block in reversed(_begun_under.get()) if block.peers is peers), None)
+        return [block for block in blocks if own in (block, None)]
 
     def _cached_writer(self, name: Name) -> Session | None:
-        active = self._claim_on(name)
-        cached = active.handle if active else self._handles.get(name)
+        if blocks := self._blocks(name):
+            cached = None if blocks[0].is_ending else blocks[0].handle
+        else:
+            cached = self._handles.get(name)
         return cached if cached and not cached.owner else None  # only `get` tells whether an owner lives
+
+    def _claimed(self, name: Name) -> _Block | None:
+        """The block that the caller writes under, with an up-to-date handle. Raises if its claim was lost."""
+        for block in self._blocks(name):
+            try:
+                block.handle = block.claim.session()
+                return block
+            except ClaimLostError:
+                if not block.is_ending:
+                    raise
+        return None
 
     def writer(self, name: Name) -> Session | None:
         """The handle that may write. Call it in a transaction, so that the claim is not released before it is used."""
-        if active := self._claim_on(name):
-            try:
-                active.handle = active.claim.session()
-                return active.handle
-            except ClaimLostError:
-                if not active.is_releasing:
-                    raise
-                self.remove_claim(active)
+        if block := self._claimed(name):
+            return block.handle
         return self._cache(name, self.db.get(name.id, scope=name.scope))
 
     def create(self, name: Name) -> Session:
         """Call it in the transaction in which `writer` found none."""
-        if active := self._claim_on(name):
-            active.handle = created = active.claim.publish(protocol=self._protocol)
+        if block := self._claimed(name):
+            block.handle = created = block.claim.publish(protocol=self._protocol)
         else:
             self._cache(name, created := self.db.create(name.id, scope=name.scope, protocol=self._protocol))
         return created
@@ -164,12 +185,12 @@ class ClaimContext:
     def __init__(self, access: StoreAccess, name: Name | Callable[[], Name], wait: float, lease: float | None) -> None:
         """`name` may be a function, if it has to be looked up in the store."""
         self._access, self._name, self._wait, self._lease = access, name, wait, lease
-        self._entered: list[_ActiveClaim] = []
+        self._entered: list[_Block] = []
 
     def __enter__(self) -> Claim:
         scope, id = self._name() if callable(self._name) else self._name
         claim = self._access.db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
-        self._entered.append(self._access.add_claim(Name(scope, id), claim))
+        self._entered.append(self._access.open_block(Name(scope, id), claim))
         return claim
 
     def __exit__(self, *_: object) -> None:
@@ -180,7 +201,7 @@ class ClaimContext:
         db = self._access.aio
         scope, id = await db.run(self._name) if callable(self._name) else self._name
         claim = await db.claim(id, scope=scope, wait=self._wait, lease=self._lease)
-        self._entered.append(self._access.add_claim(Name(scope, id), claim.sync))
+        self._entered.append(self._access.open_block(Name(scope, id), claim.sync))
         return claim
 
     async def __aexit__(self, *_: object) -> None:
@@ -189,10 +210,14 @@ class ClaimContext:
 
     @contextlib.contextmanager
     def _releasing(self) -> Iterator[Claim]:
-        """Remove the claim only once it is released, or our own write in between would get `ClaimedError`."""
-        active = self._entered.pop(0)
-        active.is_releasing = True
+        """Close the block only once its claim is released, or our own write in between would get `ClaimedError`."""
+        blocks = _begun_under.get()
+        # Several runs may share this object, and a block may be left in another context than it was entered in.
+        block = next((each for each in reversed(blocks) if each in self._entered), self._entered[0])
+        self._entered.remove(block)
+        block.is_ending = True
         try:
-            yield active.claim
+            yield block.claim
         finally:
-            self._access.remove_claim(active)
+            block.peers.remove(block)
+            _begun_under.set(tuple(each for each in blocks if each is not block))

@@ -2,11 +2,14 @@
 
 import ast
 import asyncio
+import contextlib
+import contextvars
 import importlib
 import re
 import sys
 import threading
 import tomllib
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -211,6 +214,78 @@ def test_a_displaced_holder_reads_but_writes_nothing(connect, clock):
             with pytest.raises(ClaimLostError):
                 write()
         assert log(sessions) == [1, 2]
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("shared", [False, True], ids=["two-contexts", "one-context-object"])
+@pytest.mark.parametrize("first_to_end", ["displaced", "next"])
+def test_each_of_two_runs_writes_under_its_own_claim_and_releases_it(connect, clock, shared, first_to_end):
+    sessions = StoreAccess(connect(clock=clock))
+    runs = {"displaced": contextvars.Context(), "next": contextvars.Context()}
+    blocks = {"displaced": (first := claim(sessions, lease=600)), "next": first if shared else claim(sessions)}
+    runs["displaced"].run(first.__enter__)
+    runs["displaced"].run(add, sessions, 1)
+    clock.now += 601
+    runs["next"].run(blocks["next"].__enter__)
+    runs["next"].run(add, sessions, 2)
+    for caller in (runs["displaced"], contextvars.Context()):  # the second could belong to either run
+        with pytest.raises(ClaimLostError):
+            caller.run(add, sessions, "no")
+
+    runs.pop(first_to_end).run(blocks.pop(first_to_end).__exit__)
+    if first_to_end == "displaced":
+        add(sessions, 3)
+        assert (log(sessions), len(sessions.db.claims())) == ([1, 2, 3], 1)
+    else:
+        with pytest.raises(ClaimLostError):
+            runs["displaced"].run(add, sessions, "no")
+        assert (log(sessions), sessions.db.claims()) == ([1, 2], [])
+    runs.popitem()[1].run(blocks.popitem()[1].__exit__)
+
+
+@pytest.mark.every_engine
+def test_what_outlives_its_block_is_an_unclaimed_writer(sessions):
+    def write_after_another_claim():
+        with claim(sessions, "other"):
+            add(sessions, "no")
+
+    with claim(sessions):
+        add(sessions, 1)
+        late = contextvars.copy_context()
+    late.run(add, sessions, 2)
+    with claim(sessions):
+        add(sessions, 3)
+        for write in (
+            lambda: add(sessions, "no"),
+            lambda: sessions.delete("chat", scope=""),
+            write_after_another_claim,
+        ):
+            with pytest.raises(ClaimedError):
+                late.run(write)
+    assert log(sessions) == [1, 2, 3]
+
+
+@pytest.mark.every_engine
+def test_a_block_may_be_entered_used_and_left_in_three_contexts(sessions):
+    """As FastAPI runs a synchronous dependency and its endpoint."""
+    for n in range(3):
+        stack = contextlib.ExitStack()
+        contextvars.copy_context().run(stack.enter_context, claim(sessions))
+        contextvars.copy_context().run(add, sessions, n)
+        contextvars.copy_context().run(stack.close)
+    assert (log(sessions), sessions.db.claims()) == ([0, 1, 2], [])
+
+
+def test_a_context_whose_blocks_are_left_elsewhere_does_not_keep_them_all(sessions):
+    def work():
+        for n in range(200):
+            stack = contextlib.ExitStack()
+            held.add(stack.enter_context(claim(sessions, str(n))))
+            contextvars.copy_context().run(stack.close)
+
+    held, worker = weakref.WeakSet(), contextvars.Context()
+    worker.run(work)
+    assert len(held) < 100
 
 
 @pytest.mark.every_engine
