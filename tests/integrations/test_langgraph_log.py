@@ -4,6 +4,7 @@ import itertools
 import operator
 import os
 import pathlib
+import sys
 import zlib
 from typing import Annotated, TypedDict
 
@@ -442,3 +443,31 @@ def test_a_redacted_message_is_logged_once_though_the_thread_is_labelled_during_
 
     chain(saver, MessagesState, a=entitle).invoke({"messages": [PHONE]}, on(), durability="sync")
     assert said(db.get("t")) == [REDACTED, "ok"]
+
+
+def lines_run(work):
+    """How many lines of the adapter it runs: a cost that does not depend on the machine."""
+    count, before = 0, sys.gettrace()
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += 1
+        return trace if frame.f_globals["__name__"].startswith("sessiondb.integrations") else None
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+@pytest.mark.parametrize("channel", ["rows", "messages"])
+def test_equal_items_cost_no_more_than_different_ones(db, channel):
+    def store(thread, rows):
+        first = put(SessionDBSaver(db), {channel: rows}, config=on(thread))
+        put(SessionDBSaver(db), {channel: rows * 2}, config=first, version=2)
+        assert values_at(SessionDBSaver(db), on(thread)) == {channel: rows * 2}
+
+    equal = lines_run(lambda: store("equal", [{"content": long(0)}] * 500))
+    assert equal < 1.2 * lines_run(lambda: store("different", [{"content": long(n)} for n in range(500)]))

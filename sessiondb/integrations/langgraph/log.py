@@ -74,12 +74,11 @@ class Log:
 
     def match(self, packed: list[bytes], among: Collection[int] | None = None) -> list[Item | None]:
         """The entry for each value, if there is one. Equal values get different entries."""
-        copies, taken = self.contents.copies, set()
+        untried = {value: iter(self.contents.copies.get(value, ())) for value in packed}
         found: list[Item | None] = [None] * len(packed)
         for index, value in enumerate(packed):
-            for item in copies.get(value, ()):
-                if item.number not in taken and (among is None or item.number in among):
-                    taken.add(item.number)
+            for item in untried[value]:
+                if among is None or item.number in among:
                     found[index] = item
                     break
         return found

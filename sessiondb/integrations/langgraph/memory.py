@@ -1,5 +1,6 @@
 """What a saver remembers between calls, to spare itself reading. It may forget any of it."""
 
+import bisect
 import contextlib
 import copy
 from collections import OrderedDict
@@ -37,8 +38,8 @@ class Contents:
     def add_item(self, item: Item) -> None:
         if item.number not in self.items:
             self.items[item.number] = item
-            copies = [*self.copies.get(item.packed, ()), item]
-            self.copies[item.packed] = sorted(copies, key=lambda one: (one.number < 0, abs(one.number)))
+            copies = self.copies.setdefault(item.packed, [])
+            bisect.insort(copies, item, key=lambda one: (one.number < 0, abs(one.number)))
             self.size += len(item.packed) + _BYTES_PER_ITEM
 
     def admit(self, given: bytes, stored: bytes | None) -> None:
