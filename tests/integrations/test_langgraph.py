@@ -8,7 +8,7 @@ import uuid
 from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels import DeltaChannel
+from langgraph.channels import DeltaChannel, EphemeralValue
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
@@ -304,6 +304,54 @@ def test_prune_keeps_a_delta_channels_history_only_back_to_its_snapshot(saver):
     graph.invoke({"steps": []}, on())
     saver.prune(["t"])
     assert ("".join(steps(graph)), len(history(graph))) == ("abcdefghij", 3)
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("turns", [5, 7, 12])
+@pytest.mark.parametrize(
+    "delete",
+    [lambda saver: saver.prune(["t"]), lambda saver: saver.delete_for_runs(["0", "1", "2", "3"])],
+    ids=["prune", "delete_for_runs"],
+)
+def test_every_checkpoint_that_is_left_loads_as_before_with_two_delta_channels(saver, delete, turns, durability):
+    class State(TypedDict):
+        steps: Annotated[list, DeltaChannel(concatenate, snapshot_frequency=4)]
+        files: Annotated[list, DeltaChannel(concatenate, snapshot_frequency=2)]
+
+    def states():
+        return {state.config["configurable"]["checkpoint_id"]: state.values for state in graph.get_state_history(on())}
+
+    graph = chain(
+        saver, State, a=lambda state: {"steps": ["a"], **({"files": ["f"]} if state["steps"][-1] in (1, 2, 4) else {})}
+    )
+    for n in range(turns):
+        graph.invoke({"steps": [n]}, {**on(), "metadata": {"run_id": str(n)}}, durability=durability)
+    before = states()
+    delete(saver)
+    assert max(before) in (after := states())
+    assert after == {id: before[id] for id in after}
+
+
+def test_prune_keeps_nothing_for_a_value_that_was_emptied(saver):
+    state = TypedDict("State", dict.fromkeys("xy", Annotated[str, EphemeralValue]))
+    graph = chain(saver, state, a=lambda _: {"x": "a"}, b=lambda _: {"y": "b"}, c=lambda _: {})
+    for _ in range(3):
+        graph.invoke({}, on())
+    saver.prune(["t"])
+    assert len(history(graph)) == 1
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_prune_drops_the_calls_of_subgraphs_that_are_over_and_keeps_those_that_go_on(saver, durability):
+    def build(saver):
+        nested = chain(None, done=chain(None, b=says("b")), waiting=chain(None, c=says("c"), ask=asks))
+        return chain(saver, once=chain(None, a=says("a")), remembers=chain(True, m=says("m")), nested=nested)
+
+    graph, untouched = build(saver), build(InMemorySaver())
+    for turn in ({"steps": []}, Command(resume="one"), {"steps": []}, Command(resume="two")):
+        assert graph.invoke(turn, on(), durability=durability)["steps"] == untouched.invoke(turn, on())["steps"]
+        saver.prune(["t"])
+    assert sorted(found.config["configurable"]["checkpoint_ns"] for found in saver.list(on())) == ["", "remembers"]
 
 
 @pytest.mark.parametrize(("state", "left"), [(Steps, {"two"}), (deltas(100), {"one", "two"})], ids=["plain", "delta"])

@@ -69,10 +69,16 @@ def each_then_the_claimed(thread_ids: list[str], work: Callable[[str], object]) 
 
 
 def _pages_before_latest(thread: Thread) -> list[str]:
-    """The pages to delete so that each namespace keeps its latest checkpoint."""
+    """The pages to delete so that each namespace keeps its latest checkpoint, unless it is of a finished call."""
     headers = list(thread.headers())
     latest = {header["namespace"]: header for header in reversed(headers)}
-    return _pages_of_others(thread, headers, list(latest.values()))
+
+    def is_over(header: Header) -> bool:
+        """A subgraph's call has `:TASK` in its namespace. It ends when the graph leaves the step that began it."""
+        began_at = thread.metadata(header).get("parents", {}).get("") if ":" in header["namespace"] else None
+        return bool(began_at and "" in latest and began_at < latest[""]["id"])
+
+    return _pages_of_others(thread, headers, [header for header in latest.values() if not is_over(header)])
 
 
 def _pages_of_runs(thread: Thread, run_ids: Collection[str]) -> list[str]:
@@ -85,14 +91,18 @@ def _pages_of_runs(thread: Thread, run_ids: Collection[str]) -> list[str]:
 
 
 def _pages_of_others(thread: Thread, headers: list[Header], kept: list[Header]) -> list[str]:
-    """Those of the other checkpoints, except the ones from which a kept one rebuilds a `DeltaChannel`.
+    """Those of the other checkpoints, except the ones from which a remaining one rebuilds a `DeltaChannel`.
 
     They are in an order in which deleting may stop anywhere: a checkpoint goes before its ancestors and its values.
     """
     doomed = set(map(_key, headers)).difference(map(_key, kept))
-    # One whose parent is kept needs nothing that the parent does not.
-    for header in [header for header in kept if (header["namespace"], header["parent"]) in doomed]:
-        doomed.difference_update(map(_key, _needed_by(thread, header)))
+    remaining = list(kept)
+    while remaining:
+        header = remaining.pop()
+        if (header["namespace"], header["parent"]) in doomed:  # else it needs nothing that the parent does not
+            spared = _needed_by(thread, header)
+            doomed.difference_update(map(_key, spared))
+            remaining += spared  # they stay listed, so they must load whole too
     # Delete only these checkpoints' writes: others may belong to a checkpoint that is not stored yet.
     writes: dict[str, list[str]] = {}
     for name in thread.pages.names(layout.WRITES):
@@ -105,13 +115,17 @@ def _pages_of_others(thread: Thread, headers: list[Header], kept: list[Header]) 
 
 def _needed_by(thread: Thread, header: Header) -> list[Header]:
     """The ancestors that rebuild its delta channels."""
-    # Those have a version but no value. So has an `EphemeralValue`, for which this keeps too much.
-    empty = set(thread.versions(header)).difference(filled(header))
+    versions = thread.versions(header)
+    empty = {channel for channel in versions.keys() - filled(header) if not channel.startswith(TRANSIENT)}
+    deltas = set(thread.metadata(header).get("counters_since_delta_snapshot", ()))
     ancestors, needed = [], 0
-    for ancestor, writes, seeded in thread.delta_sources(header, (c for c in empty if not c.startswith(TRANSIENT))):
+    for ancestor, writes, seeded in thread.delta_sources(header, empty):
         ancestors.append(ancestor)
-        if writes or seeded:
+        written = {write["channel"] for write in writes}
+        # A channel that has a newer version though nothing wrote to it was emptied, as an `EphemeralValue` is.
+        if written or any(c in deltas or thread.versions(ancestor).get(c) == versions[c] for c in seeded):
             needed = len(ancestors)
+        deltas |= written
     return ancestors[:needed]
 
 

@@ -191,7 +191,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                 upkeep.copy(source, target)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        """`"keep_latest"` keeps each namespace's latest checkpoint, and those that it needs for a `DeltaChannel`.
+        """`"keep_latest"` keeps what the thread needs to go on: its latest checkpoint, and those of subgraphs in use.
 
         It does not count as activity. If a thread is claimed, it does the others and then raises `ClaimedError`.
         """
