@@ -24,10 +24,10 @@ def model(chat: Session) -> str:
 
 
 def turn(chat: Session, text: str) -> str:
-    chat.append({"role": "user", "content": text})
+    asked = chat.append({"role": "user", "content": text})
     chat.refresh()  # anyone may label it, also while it is open
     if "title" not in chat.labels:
-        chat.label({"title": text[:60]})
+        chat.label({"title": asked.data.get("content", "")[:60]})  # as stored: no rule matches half a secret
     answer = model(chat)
     chat.append({"role": "assistant", "content": answer})
     return answer

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from sessiondb import arguments, values
-from sessiondb.core import layouts, scanning, walk
+from sessiondb.core import layouts, scanning, titles, walk
+from sessiondb.core.labelling import TITLE
 from sessiondb.core.lifecycle import record_write
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -54,6 +55,8 @@ class _Matches:
     rules: InForce
     members: list[Name]
     places: list[_Place] = dataclasses.field(default_factory=list)
+    mended: dict[str, str] = dataclasses.field(default_factory=dict)  # each title or last prompt that ends in a match
+    cuts: list[_Place] = dataclasses.field(default_factory=list)  # where those are
     entries: "array[int]" = dataclasses.field(default_factory=lambda: array("q"))  # compact, as there may be millions
     holders: dict[int, Name] = dataclasses.field(default_factory=dict)  # the sessions that have or see any of those
     stuck: set[Name] = dataclasses.field(default_factory=set)  # those with a match that cannot be rewritten
@@ -134,11 +137,13 @@ class _Finder:
 def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matches: _Matches) -> None:
     names = scanning.Scan(tx, matches.rules, None)
     stuck_entries = array("q")
+    cuts = scanning.cuts_in(tx, matches.rules, family.members)
+    matches.mended = cuts.mended
     for row in rows:
         if any(names.names_of(row)):
             matches.stuck.add(row.name)
         for place, stored in _own_values(tx, row):
-            new, is_stuck = _redacted(matches.rules, place, stored)
+            new, is_stuck = _redacted(matches, place, stored, cuts)
             if new != stored:
                 matches.places.append(place)
                 matches.holders[row.key] = row.name
@@ -147,9 +152,11 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
         for stretch in family.new_to(row.key):
             for entry in walk.entries_in(tx, stretch, past_damage=True):
                 place = _Place("entry", entry.key, "", entry.kind == layouts.LANGGRAPH_KIND, row.protocol)
-                new, is_stuck = _redacted(matches.rules, place, entry.stored)
+                new, is_stuck = _redacted(matches, place, entry.stored, cuts)
                 if new != entry.stored:
                     matches.entries.append(entry.key)
+                    if cuts.mended and titles.last_prompt(values.decode(entry.stored)) in cuts.mended:
+                        matches.cuts.append(place)
                     matches.holders[row.key] = row.name
                 if is_stuck or any(names.entry_names(entry)):
                     stuck_entries.append(entry.key)
@@ -157,6 +164,11 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
     for row in family.seeing(matches.entries):  # also forks in other scopes
         matches.holders[row.key] = row.name
         matches.places.append(_Place("revision", row.key))
+    cut, searched = cuts.finish(tx), {row.key for row in rows}
+    for row in family.members:
+        if row.key in cut and (row.key in searched or row.key in matches.holders):
+            matches.holders[row.key] = row.name
+            matches.cuts.append(_Place("label", row.key, TITLE))
 
 
 def _own_values(tx: Transaction, row: SessionRow) -> Iterator[tuple[_Place, object]]:
@@ -168,13 +180,19 @@ def _own_values(tx: Transaction, row: SessionRow) -> Iterator[tuple[_Place, obje
         yield _Place("page", session, page.name, row.protocol in layouts.LANGGRAPH_PROTOCOLS, row.protocol), page.stored
 
 
-def _redacted(rules: InForce, place: _Place, stored: object) -> tuple[object, bool]:
-    """The value as it is to be stored, and whether that may still have a match."""
+def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cuts | None = None) -> tuple[object, bool]:
+    """The value as it is to be stored, and whether that may still have a match. `cuts` is shown the value."""
+    if (place.part, place.name) == ("label", TITLE) and stored in matches.mended:
+        return titles.as_title(matches.mended[stored]), False
     try:
         value = {place.name: stored} if place.part == "label" else values.decode(stored)
-        result, decisions = Review(rules).value(value, "")
+        result, decisions = Review(matches.rules).value(value, "")
+        if cuts and place.part != "label":
+            cuts.see(value, has_match=bool(decisions))
         is_stuck = any(decision.action != REDACT for decision in decisions)  # in a key, or in bytes
-        if all(decision.action != REDACT for decision in decisions):
+        if (cut := titles.last_prompt(value)) in matches.mended:
+            result = {**result, "lastPrompt": matches.mended[cut]}
+        elif all(decision.action != REDACT for decision in decisions):
             return stored, is_stuck
         if not layouts.can_load(place.protocol, place.part, place.name, value, result):
             return stored, True
@@ -191,8 +209,9 @@ def _rewrite_all(core: Core, matches: _Matches, changed: set[Name]) -> bool:
     """False if it had to stop, as the family has a claimed session."""
     # Those who see the entries are dealt with first, in case of a kill, and last, in case they wrote meanwhile.
     viewers = (place for place in matches.places if place.part == "revision")
-    places = itertools.chain(viewers, (_Place("entry", key) for key in matches.entries), matches.places)
-    while batch := core.read(lambda tx: _next_batch(tx, matches.rules, places)):
+    # A cut goes before the text that shows what it is a piece of.
+    places = itertools.chain(viewers, matches.cuts, (_Place("entry", key) for key in matches.entries), matches.places)
+    while batch := core.read(lambda tx: _next_batch(tx, matches, places)):
         with core.engine.write() as tx:
             if _is_claimed(core, tx, matches.family):
                 return False
@@ -205,11 +224,11 @@ def _rewrite_all(core: Core, matches: _Matches, changed: set[Name]) -> bool:
     return True
 
 
-def _next_batch(tx: Transaction, rules: InForce, places: Iterator[_Place]) -> list[_Rewrite]:
+def _next_batch(tx: Transaction, matches: _Matches, places: Iterator[_Place]) -> list[_Rewrite]:
     batch, size = [], 0
     for place in itertools.islice(places, _VALUES_PER_BATCH):
         old = _read(tx, place)
-        batch.append(_Rewrite(place, old, _redacted(rules, place, old)[0] if old else old))
+        batch.append(_Rewrite(place, old, _redacted(matches, place, old)[0] if old else old))
         if (size := size + len(old) if isinstance(old, str) else size) > _BYTES_PER_BATCH:
             break
     return batch

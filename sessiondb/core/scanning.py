@@ -1,12 +1,14 @@
 """Finds what a policy would stop among what is already stored, and says where it is but never what."""
 
+import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
-from sessiondb.core import scopes, walk
+from sessiondb.core import scopes, titles, walk
 from sessiondb.core.history.tree import Stretch
+from sessiondb.core.labelling import TITLE
 from sessiondb.core.loading import GENERATED_ID, GENERATED_PAGE_NAME, GENERATED_UID, is_generated_entry_id
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -14,7 +16,7 @@ from sessiondb.errors import CorruptError, InvalidInputError, RefusedError
 from sessiondb.policy import Policy
 from sessiondb.policy.policies import InForce
 from sessiondb.policy.review import Decision, Review
-from sessiondb.policy.rules import marker
+from sessiondb.policy.rules import REDACT, marker
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.rows import branches, claims, directories, families, housekeeping, labels, sessions
@@ -90,12 +92,28 @@ def scrubbed_error(policy: Policy, message: str, quoted: Iterable[str]) -> str:
     return scrubbed(in_force, message)
 
 
+def cuts_in(tx: Transaction, policy: InForce, members: Iterable[SessionRow]) -> titles.Cuts:
+    def redact(text: str) -> str:
+        try:
+            return Review(policy).redacted(text)
+        except RefusedError:  # too slow to search, which is reported of the value that has the text
+            return text
+
+    found = {}
+    for row in members:
+        with contextlib.suppress(CorruptError):  # reported with the other labels
+            if isinstance(title := labels.of_session(tx, row.key).get(TITLE), str):
+                found[row.key] = title
+    return titles.Cuts(found, redact)
+
+
 class Scan:
     """One search of a scope, or of the whole store."""
 
     def __init__(self, tx: Transaction, policy: InForce, scope: str | None) -> None:
         self._tx, self._policy, self._scope = tx, policy, scope
         self._families: set[int] = set()  # those that are done
+        self._cuts = cuts_in(tx, policy, ())  # of the family that is being searched
 
     def everything(self) -> Iterator[Finding | Gap]:
         parts = [self._sessions, self._other_names]
@@ -114,6 +132,7 @@ class Scan:
     def _family(self, family: walk.Family) -> Iterator[Finding | Gap]:
         self._families.add(family.key)
         members = [row for row in family.members if self._scope in (None, row.name.scope)]
+        self._cuts = cuts_in(self._tx, self._policy, members)
         for row in members:
             whose = self._whose(row.name, row.uid)
             yield from _of(whose, self.names_of(row), self._data(row.key), self._labels(row.key), self._pages(row.key))
@@ -121,6 +140,14 @@ class Scan:
             yield from _of(whose, self._entries(family.new_to(row.key)), shared=shared)
         if len(members) == len(family.members):  # else the rest may be those of a fork in another scope
             yield from _of(Whose(), self._entries(family.unseen()))
+        cut = self._cuts.finish(self._tx)
+        for row in (row for row in members if row.key in cut):
+            yield from _of(self._whose(row.name, row.uid), self._piece(cut[row.key], f"labels.{TITLE}"))
+
+    def _piece(self, cut: str | None, place: str) -> Iterator[Decision]:
+        """The piece of a match that a title ends in, unless the title is reported for a match of its own."""
+        if cut in self._cuts.mended and scrubbed(self._policy, cut) == cut:
+            yield Decision(REDACT, titles.rule_of(cut, self._cuts.mended[cut]), place)
 
     def _other_names(self) -> Iterator[Finding | Gap]:
         claimed = [claim.name for claim in claims.in_scope(self._tx, self._scope)]
@@ -211,7 +238,9 @@ class Scan:
         review = Review(self._policy)
         try:
             try:
-                _, decisions = review.value(values.decode(stored), "")
+                _, decisions = review.value(value := values.decode(stored), "")
+                self._cuts.see(value, has_match=bool(decisions))
+                decisions += self._piece(titles.last_prompt(value), ".lastPrompt")
             except (ValueError, RecursionError):
                 yield f"{place()} is damaged"
                 decisions = review.name(stored, "") if isinstance(stored, str) else []  # its text is still on the disk

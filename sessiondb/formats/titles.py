@@ -1,32 +1,20 @@
 """Turns what a tool calls a session, which may be any text, into the label `title`; and other text into others."""
 
-import re
-import string
 from collections.abc import Iterable
+from functools import partial
 
-from sessiondb import arguments
 from sessiondb.core.importing.loader import SessionLoader
 from sessiondb.core.labelling import TITLE
+from sessiondb.core.titles import as_title, cut_again
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.formats.importing.job import Job
 
-_UNFIT = re.compile("[\0\ud800-\udfff]")
-_IN_A_WORD = string.ascii_letters + string.digits + string.punctuation
-_ELLIPSIS = "…"
 
-
-def as_title(name: object) -> str:
-    """The name as a label can hold it. Empty if it is no text, or none of it fits."""
-    text = _UNFIT.sub("\ufffd", name.strip()) if isinstance(name, str) else ""
-    if len(encoded := text.encode()) <= arguments.MAX_LABEL_VALUE:
-        return text
-    start = encoded[: arguments.MAX_LABEL_VALUE - len(_ELLIPSIS.encode())].decode(errors="ignore")
-    # The word that was cut goes too. It may be part of a key, which no later scan would recognise.
-    words = start.rstrip(_IN_A_WORD).rstrip()
-    return words and words + _ELLIPSIS
-
-
-def set_title(job: Job, session: SessionLoader, name: object, earlier: Iterable[object] = ()) -> None:
+def set_title(job: Job, session: SessionLoader, name: object, earlier: Iterable[object] = (), whole: str = "") -> None:
+    """`whole` is the text that the tool cut the name from, if it did."""
+    if whole and isinstance(name, str):
+        admit = partial(session.allowed_label, TITLE)
+        name = (cut_again(name, whole, admit) or name) if admit(whole) else None
     set_label(job, session, TITLE, name, earlier)
 
 

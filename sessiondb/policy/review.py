@@ -43,6 +43,11 @@ class Review:
 
         return scrub(re.sub(r"(?<=\s')[^']+(?=')", lambda quoted: scrub(quoted[0]), message))
 
+    def redacted(self, text: str) -> str:
+        """With markers for what the `redact` rules match, whatever the others would do."""
+        matches = [match for match in self._find(text, self._budget) if match.rule.action == REDACT]
+        return self._redact_again(redacted(text, matches), (), []) if matches else text
+
     def name(self, name: str, place: str) -> list[Decision]:
         """A name cannot be altered, so any rule that matches refuses it."""
         return _decisions(self._find(name, self._budget), place, REFUSE)

@@ -146,3 +146,34 @@ def test_an_imported_title_does_not_undo_a_later_name_in_pis_own_form(load, sour
     session.label({"title": None})
     assert lines == exported(db, session, format)[0]
     assert ("the title is left out" in str(losses)) == (name_in(lines) != "old")
+
+
+PHRASE = "correct horse\nbattery staple"
+HIDING = Policy(redact={"x": PHRASE})
+
+
+@pytest.mark.parametrize("format", NAMED)
+def test_a_redaction_gives_the_title_that_an_import_under_the_policy_would(load, format):
+    lines = NAMED[format]("é" * 495 + f" the phrase is {PHRASE} and many more")
+    db, session, _ = load(lines)
+    assert session.labels["title"].endswith("correct horse…")
+    assert db.redact(HIDING).skipped == []
+    assert db.get(session.id, scope=session.scope).labels == load(lines, HIDING)[1].labels
+
+
+@pytest.mark.parametrize("on_import", [True, False])
+def test_a_last_prompt_that_claude_code_cut_through_a_secret(connect, tmp_path, on_import):
+    id, start = "aaaaaaaa-aaaa-4aaa-8aaa-aaaaaaaaaaaa", "word " * 36
+    said = {"role": "user", "content": f"{start}{PHRASE} please"}
+    file = write(
+        tmp_path / f"{id}.jsonl",
+        {"type": "user", "uuid": "u", "parentUuid": None, "sessionId": id, "cwd": "/app", "message": said},
+        {"type": "last-prompt", "sessionId": id, "lastPrompt": said["content"].replace("\n", " ")[:200] + "…"},
+    )
+    import_files(db := connect(":memory:", policy=HIDING if on_import else None), file)
+    assert ("horse" in db.list()[0].labels["title"]) != on_import
+    db.redact(HIDING)
+    import_files(db, file, update=True)
+    [session] = db.list()
+    cuts = [entry.data["lastPrompt"] for entry in session.entries(None) if "lastPrompt" in entry.data]
+    assert cuts == [session.labels["title"]] == [f"{start}[REDACTED:x]…"]

@@ -6,6 +6,7 @@ from functools import partial
 
 from sessiondb import messages
 from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.titles import is_cut_from, last_prompt
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import read_object, time_or_none
 from sessiondb.formats.report import BadInput
@@ -80,23 +81,28 @@ class _Facts:
     def __init__(self) -> None:
         self.directories: list[str] = []
         self._first_prompt: str | None = None
+        self._prompt = ""  # the latest
+        self._cut: tuple[str | None, str] = (None, "")  # the latest of the last prompts, and the prompt before it
         self._naming: dict[str, list[Record]] = {type: [] for type in _NAMING}
 
     def note(self, line: Record) -> None:
         type = line.get("type")
         if isinstance(directory := line.get("relocatedCwd" if self.directories else "cwd"), str):
             self.directories.append(directory)
-        if type == "user" and self._first_prompt is None:
-            self._first_prompt = messages.prompt(line)
+        if type == "user" and (prompt := messages.prompt(line)):
+            self._first_prompt, self._prompt = self._first_prompt or prompt, prompt
         elif isinstance(type, str) and type in _NAMING:
             self._naming[type].append(line)
+            if (cut := last_prompt(line)) and (cut != self._cut[0] or is_cut_from(cut, self._prompt)):
+                self._cut = cut, self._prompt
 
     def keep_own_summaries(self, uuids: Counter[str]) -> None:
         """A summary is of the conversation that has its leaf, which is mostly in another file."""
         self._naming["summary"] = [line for line in self._naming["summary"] if str(line.get("leafUuid")) in uuids]
 
-    def titles(self) -> tuple[object, list[object]]:
-        """The title, and all that it may have been."""
+    def titles(self) -> tuple[object, list[object], str]:
+        """The title, all that it may have been, and the prompt that Claude Code cut it from, if it did."""
         names = [line.get(field) for type, field in _NAMING.items() for line in reversed(self._naming[type])]
         names = [name for name in (*names, self._first_prompt) if isinstance(name, str) and name.strip()]
-        return next(iter(names), None), names
+        title, (cut, prompt) = next(iter(names), None), self._cut
+        return title, names, prompt if cut and title == cut != prompt and is_cut_from(cut, prompt) else ""

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from sessiondb.core.labelling import TITLE
+from sessiondb.core.titles import as_title
 from sessiondb.formats.importing.parsing import without
-from sessiondb.formats.titles import as_title
 from sessiondb.formats.tools.pi import layout, nodes, wire
 from sessiondb.formats.tools.pi.layout import Origin
 from sessiondb.formats.tools.pi.nodes import Node
