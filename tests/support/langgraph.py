@@ -1,5 +1,6 @@
 """Graphs and props that the tests of the LangGraph saver share, with one another and with their children."""
 
+import itertools
 import operator
 import os
 from typing import Annotated, TypedDict
@@ -38,6 +39,19 @@ def put(saver, values, *, config=None, metadata=None, version=1, id=None):
     versions = dict.fromkeys(values, version)
     checkpoint = {**empty_checkpoint(), "channel_values": values, "channel_versions": versions}
     return saver.put(config or on(), {**checkpoint, "id": id or checkpoint["id"]}, metadata or {}, versions)
+
+
+def copy_by_hand(source, target):
+    """Through the interface that all savers have."""
+    seen = {}
+    for found in reversed(list(source.list(on()))):
+        named, versions = found.config["configurable"], found.checkpoint["channel_versions"]
+        parent = found.parent_config and found.parent_config["configurable"]["checkpoint_id"]
+        seen[named["checkpoint_id"]] = versions
+        new = dict(versions.items() - seen.get(parent, {}).items())
+        target.put({"configurable": {**named, "checkpoint_id": parent}}, found.checkpoint, found.metadata, new)
+        for task, writes in itertools.groupby(found.pending_writes, lambda write: write[0]):
+            target.put_writes(found.config, [write[1:] for write in writes], task)
 
 
 def values_at(saver, config=None):

@@ -6,12 +6,13 @@
     bytes/NAME                   long bytes
     the branches main and state  the items of lists, as `log` describes
 
-This, with the tags in `tagged` and `references`, is a permanent format: a change to any takes a new `PROTOCOL`.
+This, with `tagged`, `references` and `versions`, is a permanent format. A change that an earlier release would
+misread takes a new `PROTOCOL`.
 """
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from sessiondb import RefusedError
 from sessiondb.integrations.langgraph import tagged
@@ -35,6 +36,7 @@ class Header(TypedDict):
     values: dict[str, Any]  # by channel, those that do not need a page
     pages: dict[str, str]  # by channel, the pages that hold the other values
     checkpoint: Any  # the rest of LangGraph's fields
+    versions_as_given: NotRequired[bool]  # else they are as `versions` describes
 
 
 class Write(TypedDict):

@@ -115,15 +115,15 @@ def _pages_of_others(thread: Thread, headers: list[Header], kept: list[Header]) 
 
 def _needed_by(thread: Thread, header: Header) -> list[Header]:
     """The ancestors that rebuild its delta channels."""
-    versions = thread.versions(header)
-    empty = {channel for channel in versions.keys() - filled(header) if not channel.startswith(TRANSIENT)}
+    counts = thread.counts(header)
+    empty = {channel for channel in counts.keys() - filled(header) if not channel.startswith(TRANSIENT)}
     deltas = set(thread.metadata(header).get("counters_since_delta_snapshot", ()))
     ancestors, needed = [], 0
     for ancestor, writes, seeded in thread.delta_sources(header, empty):
         ancestors.append(ancestor)
         written = {write["channel"] for write in writes}
         # A channel that has a newer version though nothing wrote to it was emptied, as an `EphemeralValue` is.
-        if written or any(c in deltas or thread.versions(ancestor).get(c) == versions[c] for c in seeded):
+        if written or any(c in deltas or thread.counts(ancestor).get(c) == counts[c] for c in seeded):
             needed = len(ancestors)
         deltas |= written
     return ancestors[:needed]

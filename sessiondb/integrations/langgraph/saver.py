@@ -23,7 +23,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Session, Store, aio
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
-from sessiondb.integrations.langgraph import layout, pruning, tagged, upkeep
+from sessiondb.integrations.langgraph import layout, pruning, tagged, upkeep, versions
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.memory import Memories, Memory
 from sessiondb.integrations.langgraph.origins import Origins
@@ -115,6 +115,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             channel: tagged.serialize(self.serde, values[channel]) for channel in new_versions if channel in values
         }
         rest = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
+        can_shorten = versions.can_shorten(rest)
         header = Header(
             metadata=tagged.encode(self.serde, get_checkpoint_metadata(config, metadata)),
             namespace=namespace,
@@ -122,8 +123,10 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             parent=get_checkpoint_id(config),
             values={},
             pages={},
-            checkpoint=tagged.encode(self.serde, rest),
+            checkpoint=tagged.encode(self.serde, versions.shortened(rest) if can_shorten else rest),
         )
+        if not can_shorten:
+            header["versions_as_given"] = True
         labels, follows, origins = self._labels(config), _follows(config), self._origins
         if origins.was_stored(thread_id, header["id"]):
             follows = []  # a run puts only new checkpoints, so a program is putting this one back
@@ -203,10 +206,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             raise InvalidInputError("strategy must be 'keep_latest' or 'delete'")
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        """An int, but in a thread that was copied from one of LangGraph's savers, whose versions are padded text."""
-        if isinstance(current, str):
-            return f"{int(current.partition('.')[0]) + 1:032}"
-        return super().get_next_version(current, channel)
+        return versions.after(current)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await self._aio.run(lambda: self.get_tuple(config), writes=False)

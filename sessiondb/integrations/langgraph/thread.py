@@ -18,7 +18,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import RefusedError, Session, Store, VersionError
-from sessiondb.integrations.langgraph import layout, references, tagged
+from sessiondb.integrations.langgraph import layout, references, tagged, versions
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.log import Log, missing_page
 from sessiondb.integrations.langgraph.memory import Memory, Tail
@@ -86,8 +86,12 @@ class Thread:
         return metadata
 
     def versions(self, header: Header) -> ChannelVersions:
-        versions: ChannelVersions = self._decode(header["checkpoint"])["channel_versions"]
-        return versions
+        found: ChannelVersions = self._checkpoint(header)["channel_versions"]
+        return found
+
+    def counts(self, header: Header) -> dict[str, str]:
+        """Its versions without their random parts, which is enough to compare it with its ancestors."""
+        return {channel: str(version).partition(".")[0] for channel, version in self.versions(header).items()}
 
     def writes(self, header: Header) -> list[Write]:
         pages = self._pages_of_writes(header["namespace"], header["id"])
@@ -95,7 +99,7 @@ class Thread:
 
     def load(self, header: Header) -> CheckpointTuple:
         namespace, id, parent = header["namespace"], header["id"], header["parent"]
-        checkpoint = self._decode(header["checkpoint"])
+        checkpoint = self._checkpoint(header)
         checkpoint.update(id=id, channel_values={channel: self._value(header, channel) for channel in filled(header)})
         self._recalled.add(namespace)
         return CheckpointTuple(
@@ -180,6 +184,14 @@ class Thread:
     def unused_values(self, headers: Iterable[Header]) -> list[str]:
         used = {name for header in headers for name in header["pages"].values()}
         return [name for name in self.pages.names(layout.VALUES) if name not in used]
+
+    def _checkpoint(self, header: Header) -> Any:
+        """LangGraph's fields, but for the id and the values."""
+        fields = self._decode(header["checkpoint"])
+        if header.get("versions_as_given"):
+            return fields
+        places = {**header["values"], **header["pages"]}
+        return versions.lengthened(fields, lambda channel: tagged.pack(places[channel]) if channel in places else b"")
 
     def _page(self, name: str) -> Any:
         tail = self._tails.get(layout.prefix_of(name))
