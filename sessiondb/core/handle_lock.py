@@ -38,7 +38,8 @@ class HandleLock(FairLock):
                 timeout = 0 if self._engine.is_writing() else self._engine.settings.timeout
                 if not self.acquire(caller, time.monotonic() + timeout):
                     raise self._busy()
-            yield
+            with callers.OpenBlock(caller) if mutation else nullcontext():
+                yield
 
     def held_for_write(self) -> AbstractContextManager[None]:
         """As `held`, to be entered at once. Inside a transaction there is nothing to release when the write ends."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, MutableMapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 from sessiondb import arguments, values
@@ -254,7 +254,8 @@ class Draft(MutableMapping[str, DraftSession]):
                 raise BusyError("another thread is inside this draft's edit(); try again once it has left")
             if is_edit := counts and not self._editing:
                 self._editing = True
-            yield
+            with callers.OpenBlock(caller) if counts else nullcontext():
+                yield
         if self._saver and is_edit:  # not after an exception, when the edit may be half made
             self._saver.notice(self.pending)
 

@@ -3,7 +3,6 @@
 import abc
 import atexit
 import contextlib
-import sys
 import time
 import weakref
 from collections.abc import Callable, Container, Sequence
@@ -66,7 +65,7 @@ class Presence(Protocol):
     def is_locked(self, lock: PresenceLock) -> bool | None: ...
 
 
-class _OpenBlock(NamedTuple):
+class _Block(NamedTuple):
     """A `transaction()` or `snapshot()` that is open, and the asyncio task that opened it."""
 
     tx: Transaction
@@ -92,7 +91,7 @@ class Engine(abc.ABC):
         self.location, self.settings = location, settings
         self.closed = False
         self.before_commit: Callable[[Transaction], object] | None = None  # ends every exclusive write
-        self.blocks: dict[Caller, _OpenBlock] = {}
+        self.blocks: dict[Caller, _Block] = {}
         self._writers = writers
         self._is_closing = False
         _engines.add(self)
@@ -143,7 +142,11 @@ class Engine(abc.ABC):
             savepoint = Savepoint(tx)
             with always(savepoint.end):
                 savepoint.begin()
-                yield tx
+                if is_block:
+                    with callers.OpenBlock(caller):
+                        yield tx
+                else:
+                    yield tx
                 savepoint.commit(flush=is_block)  # the failure of a nested transaction's statement is its own
             return
         self.refuse_to_wait_for_self(caller)
@@ -154,8 +157,11 @@ class Engine(abc.ABC):
             tx.begin(self.deadline(timeout))
             waited = time.monotonic() - asked_at
             if is_block:
-                self._open_block(tx)
-            yield tx
+                with callers.OpenBlock(caller):
+                    self._open_block(tx)
+                    yield tx
+            else:
+                yield tx
             self.forget_block(tx)
             tx.commit()
         tx.confirm()
@@ -174,8 +180,9 @@ class Engine(abc.ABC):
         tx.wanted_first, tx.is_block = first, True
         with always(tx.end):
             tx.begin(self.deadline())
-            self._open_block(tx)
-            yield
+            with callers.OpenBlock(caller):
+                self._open_block(tx)
+                yield
             tx.commit()
 
     def forget_block(self, tx: Transaction) -> None:
@@ -184,7 +191,7 @@ class Engine(abc.ABC):
             self.blocks.pop(tx.caller, None)
 
     def roll_back_abandoned(self, *, exiting: bool) -> None:
-        """Roll back the open blocks of this caller, ended threads and stopped loops, so that a last write can land.
+        """Roll back the open blocks of this thread, ended threads and stopped loops, so that a last write can land.
 
         For when the store is closing, so that they could never commit. At exit that holds for every store on the file.
         """
@@ -193,7 +200,7 @@ class Engine(abc.ABC):
             engine._is_closing = True  # first, or a stopped task that waits to begin a block would be next
         for engine in engines:
             for caller, block in engine.blocks.copy().items():
-                if caller is callers.current() or not caller.is_running():
+                if caller.is_on_this_thread() or not caller.is_running():
                     with caller.working:
                         block.tx.end()
 
@@ -202,8 +209,8 @@ class Engine(abc.ABC):
         return any(engine.blocks for engine in self._on_this_database())
 
     def is_writing(self) -> bool:
-        """Whether the caller is in the exclusive section of this database, through any store."""
-        return callers.current() in self._writers
+        """Whether the caller is in the exclusive section of this database, through any store, or stalls who is."""
+        return callers.current().stalls(self._writers)
 
     def in_block(self, caller: Caller | None = None) -> bool:
         return (caller or callers.current()) in self.blocks
@@ -211,7 +218,7 @@ class Engine(abc.ABC):
     def current_write(self) -> Transaction | None:
         """The `transaction()` that the caller is in."""
         block = self.blocks.get(callers.current())
-        return block.tx if block and block.tx.writes and block.task is _current_task() else None
+        return block.tx if block and block.tx.writes and block.task is callers.current_task() else None
 
     def now(self, tx: Transaction | None = None) -> int:
         """In microseconds since the epoch."""
@@ -236,10 +243,10 @@ class Engine(abc.ABC):
             raise StorageError(f"{self.location!r} was opened read-only; connect without `readonly` to write")
 
     def refuse_to_wait_for_self(self, caller: Caller) -> None:
-        if caller in self._writers:
+        if caller.stalls(self._writers):
             raise BusyError(
                 f"this thread is already writing to {self.location!r}, so it would wait for itself; "
-                "use the store that began the transaction, or write after it"
+                "use the store and the asyncio task that began the transaction, or write after it"
             )
 
     def timed_out(self) -> BusyError:
@@ -298,7 +305,7 @@ class Engine(abc.ABC):
     def _open_transaction(self, caller: Caller) -> Transaction | None:
         self.require_open()
         block = self.blocks.get(caller)
-        if block and block.task is not _current_task():
+        if block and block.task is not callers.current_task():
             raise BusyError(
                 "another asyncio task has a transaction or snapshot open on this thread; do not await inside one"
             )
@@ -306,14 +313,6 @@ class Engine(abc.ABC):
 
     def _open_block(self, tx: Transaction) -> None:
         """Until `tx` ends."""
-        self.blocks[tx.caller] = _OpenBlock(tx, _current_task())
+        self.blocks[tx.caller] = _Block(tx, callers.current_task())
         if self._is_closing and not tx.caller.is_running():
             raise ClosedError(f"the store {self.location!r} is closing")
-
-
-def _current_task() -> object:
-    asyncio = sys.modules.get("asyncio")
-    try:
-        return asyncio and asyncio.current_task()
-    except RuntimeError:  # no loop runs on this thread
-        return None

@@ -40,9 +40,12 @@ class FairLock(atfork.Hooks):
 
     def acquire(self, caller: Caller, deadline: float) -> bool:
         with self._mutex:
+            is_futile = bool(self._queue) and caller.stalls(self)
             wakeup = self._queue[caller] = Wakeup()
             if self.is_held_by(caller):
                 return True
+        if is_futile:
+            return False
         while not wakeup.wait(callers.next_wait(deadline)):
             if not callers.next_wait(deadline):
                 return False
@@ -109,7 +112,7 @@ class BackgroundThread(atfork.Hooks):
         self._thread = None
 
     def _run(self) -> None:
-        call = self._call = callers.Call(callers.this_thread())
+        call = self._call = callers.Call(callers.current())
         call.asked_at = None
         while not self._stopped and self._thread is threading.current_thread():
             self._wakeup.wait(call.run(self._step))

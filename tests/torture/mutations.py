@@ -95,7 +95,7 @@ MUTATIONS = [
 
     # No caller is taken for another
     ("caller: a thread is not its ident", "system/callers.py",
-     "callers.get(thread) or callers.setdefault(thread, ", "globals().setdefault(str(threading.get_ident()), ",
+     "threads.get(thread) or threads.setdefault(thread, ", "globals().setdefault(str(threading.get_ident()), ",
      "callers::a_new_thread_does_not_join_what_an_ended_one_left_open", "torture::load"),
     ("caller: a task is not its id", "aio/workers.py",
      "_by_task.get(task) or _by_task.setdefault(task, ", "globals().setdefault(str(id(task)), ",
@@ -127,7 +127,7 @@ MUTATIONS = [
     ("unknown holder: taking", "core/claims.py", "is_dead = self.liveness(claim) is Liveness.DEAD",
      "is_dead = self.liveness(claim) is not Liveness.ALIVE",
      "claims::an_unknown_holders_claim_is_neither_taken_nor_written_past"),
-    ("unknown: a missing field", "process/identity.py", "else Liveness.UNKNOWN", "else Liveness.DEAD",
+    ("unknown: a missing field", "process/identity.py", "y else Liveness.UNKNOWN", "y else Liveness.DEAD",
      "liveness::without_proof_a_process_is_unknown"),
     ("unknown: another host", "process/linux.py", "recorded.host != here.host or ", "",
      "liveness::without_proof_a_process_is_unknown"),
