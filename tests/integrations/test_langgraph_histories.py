@@ -91,7 +91,8 @@ def build(saver, state, dice):
                 return {"messages": AIMessage(text(), id=dice.choice(messages).id)}
             case "in place":
                 dice.choice(messages).content += "!"
-                return {"messages": []}
+                notes.append(note())
+                return dice.choice([{"messages": []}, {}])
             case "notes":
                 notes = [*notes[dice.choice([0, 0, 2]) :], note(), note(), note()]
                 return {"notes": notes, "nested": {1: {"again": notes[::-1], "last": messages[-1]}}}

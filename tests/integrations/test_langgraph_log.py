@@ -11,6 +11,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage, convert_to_messages
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
@@ -443,6 +444,47 @@ def test_a_redacted_message_is_logged_once_though_the_thread_is_labelled_during_
 
     chain(saver, MessagesState, a=entitle).invoke({"messages": [PHONE]}, on(), durability="sync")
     assert said(db.get("t")) == [REDACTED, "ok"]
+
+
+class Masked(MessagesState):
+    profile: dict
+    book: dict
+
+
+def mask(state):
+    state["messages"][-1].content = state["profile"]["card"] = "****"
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_change_in_place_is_stored_and_a_prune_drops_what_it_replaced(db, saver, durability):
+    graph = chain(saver, Masked, mask=mask)
+    returned = graph.invoke({"messages": ["4000 1234"], "profile": {"card": "4000 1234"}}, on(), durability=durability)
+    assert chain(SessionDBSaver(db), Masked, mask=mask).get_state(on()).values == returned
+    saver.prune(["t"])
+    assert "4000 1234" not in stored(db.get("t"))
+
+
+class Salted:
+    """As a real cipher does, it gives other bytes each time."""
+
+    def encrypt(self, plaintext):
+        return "salted", os.urandom(8) + plaintext
+
+    def decrypt(self, name, ciphertext):
+        return ciphertext[8:]
+
+
+@pytest.mark.parametrize("serde", [None, EncryptedSerializer(Salted())], ids=["plain", "encrypted"])
+def test_only_the_value_that_was_changed_in_place_is_stored_again(connect, serde):
+    def count(state):
+        state["profile"]["turns"] += 1
+
+    db = connect(policy=Policy(redact={"phone": r"\+\d{9,15}"}))
+    graphs = [chain(SessionDBSaver(db, serde=serde), Masked, count=count, rest=lambda _: {}) for _ in range(2)]
+    for n, turn in enumerate([{"profile": {"turns": 0}, "book": {"phone": PHONE, "at": (1, 2)}}, {}, {}]):
+        graphs[n % 2].invoke(turn, on(), durability="sync")
+    assert graphs[1].get_state(on()).values["profile"] == {"turns": 3}
+    assert [len(db.get("t").pages.names(f"value/{channel}/")) for channel in ("book", "profile")] == [1, 4]
 
 
 def lines_run(work):

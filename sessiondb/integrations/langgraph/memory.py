@@ -32,6 +32,7 @@ class Contents:
         self.copies: dict[bytes, list[Item]] = {}  # the items with a value, those on main first
         self.admitted: dict[bytes, bytes | None] = {}  # what the policy made of a value; None if it withheld it
         self.bytes_pages: dict[bytes, str] = {}
+        self.digests: dict[str, bytes] = {}  # by page, of the value that a run has for it
         self.recalled: set[str] = set()  # the namespaces of which it has all that some checkpoint refers to
         self.size = 0
 
@@ -45,6 +46,10 @@ class Contents:
     def admit(self, given: bytes, stored: bytes | None) -> None:
         self.admitted[given] = stored
         self.size += len(given)
+
+    def add_digest(self, page: str, digest: bytes) -> None:
+        self.size += 0 if page in self.digests else _BYTES_PER_ITEM
+        self.digests[page] = digest
 
     def add_bytes(self, data: bytes, page: str) -> None:
         if data not in self.bytes_pages:

@@ -110,9 +110,11 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         thread_id, namespace = _thread_and_namespace(config)
         # Serialized before the transaction, for which other writers wait.
-        values = checkpoint["channel_values"]
-        changed = {
-            channel: tagged.serialize(self.serde, values[channel]) for channel in new_versions if channel in values
+        # A node may change a value in place, which gives it no new version. None has run before a run's input.
+        values = {
+            channel: tagged.serialize(self.serde, value)
+            for channel, value in checkpoint["channel_values"].items()
+            if channel in new_versions or metadata.get("source") != "input"
         }
         rest = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
         can_shorten = versions.can_shorten(rest)
@@ -138,7 +140,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             )
 
         def put(thread: Thread) -> None:
-            thread.put(header, checkpoint, changed)
+            thread.put(header, checkpoint, values)
             thread.label(labels)
 
         try:

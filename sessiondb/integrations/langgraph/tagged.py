@@ -18,6 +18,7 @@ say is a dict with tags, which are keys that begin with one `$`. A user's key th
 import base64
 import dataclasses
 import functools
+import hashlib
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,7 @@ from typing import Any, NamedTuple
 import ormsgpack
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from sessiondb import CorruptError, InvalidInputError
@@ -50,11 +52,17 @@ class Serialized(NamedTuple):
     kind: str
     data: bytes
     is_standard: bool  # LangGraph's own msgpack, which can be taken apart
+    plain: tuple[str, bytes]  # before any encryption, which gives other bytes each time
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.plain[1]).digest() + self.plain[0].encode()
 
 
 def serialize(serde: SerializerProtocol, value: Any) -> Serialized:
     kind, data = _serialized(serde, value)
-    return Serialized(kind, data, isinstance(serde, JsonPlusSerializer) and kind in ("msgpack", "null"))
+    is_standard = isinstance(serde, JsonPlusSerializer) and kind in ("msgpack", "null")
+    plain = serde.serde.dumps_typed(value) if isinstance(serde, EncryptedSerializer) else (kind, data)
+    return Serialized(kind, data, is_standard, plain)
 
 
 def encode(serde: SerializerProtocol, value: Any) -> Any:
@@ -89,7 +97,7 @@ class Encoder:
     """From msgpack to tagged JSON."""
 
     def encode(self, serialized: Serialized) -> Any:
-        kind, data, is_standard = serialized
+        kind, data, is_standard, _ = serialized
         if is_standard:
             return self.from_value(unpack(data)) if data else None
         if "+" in kind:  # how LangGraph names a cipher. As text, its noise would match a policy's rules by chance.
@@ -289,7 +297,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
         return (*value, *value.values())
     if isinstance(value, (list, tuple, set, frozenset, deque)):
-        return value
+        return tuple(value)  # at once, as a node may be changing it
     return [getattr(value, name, None) for name in _fields(value.__class__)]
 
 

@@ -51,7 +51,7 @@ class Thread:
             )
         self.id, self.session, self.pages = session.id, session, session.pages
         self.log = Log(db, session, memory)
-        self._serde, self._tails, self._recalled = serde, memory.tails, memory.contents.recalled
+        self._serde, self._tails, self._contents = serde, memory.tails, memory.contents
 
     def header(self, namespace: str, id: str | None) -> Header | None:
         """With no id, the latest."""
@@ -101,7 +101,7 @@ class Thread:
         namespace, id, parent = header["namespace"], header["id"], header["parent"]
         checkpoint = self._checkpoint(header)
         checkpoint.update(id=id, channel_values={channel: self._value(header, channel) for channel in filled(header)})
-        self._recalled.add(namespace)
+        self._contents.recalled.add(namespace)
         return CheckpointTuple(
             config_of(self.id, namespace, id),
             checkpoint,
@@ -127,8 +127,8 @@ class Thread:
                 histories[channel]["seed"] = self._value(ancestor, channel)
         return histories
 
-    def put(self, header: Header, checkpoint: Checkpoint, changed: dict[str, Serialized]) -> None:
-        """Store `header` with the checkpoint's values. `changed` has those with new versions, already serialized."""
+    def put(self, header: Header, checkpoint: Checkpoint, serialized: dict[str, Serialized]) -> None:
+        """Store `header` with the checkpoint's values. `serialized` has those that may differ from the parent's."""
         namespace, id = header["namespace"], header["id"]
         self._prepare(namespace)
         parent = self.header(namespace, header["parent"]) if header["parent"] else None
@@ -137,7 +137,7 @@ class Thread:
         taken = {start: self.pages.pop(start)} if start and start in self.pages else {}
         if parent and not namespace and type(checkpoint["channel_values"].get(_MESSAGES)) is not list:
             self._log_written_messages(parent)
-        header = self._with_values(header, parent, checkpoint, changed)
+        header = self._with_values(header, parent, checkpoint, serialized)
         for name, value in taken.items():
             self.store(name, self.log.without_copies(value))
         if parent and self.log.has_added:
@@ -217,19 +217,18 @@ class Thread:
         """Before a write: mark the session as ours, and learn the entries that the write is likely to repeat."""
         if self.session.protocol != layout.PROTOCOL:
             self.session.set_protocol(layout.PROTOCOL)
-        for one in {"", namespace} - self._recalled:
+        for one in {"", namespace} - self._contents.recalled:
             if latest := self.header(one, None):
                 for channel in filled(latest):
                     self.log.recall(self._stored_value(latest, channel))
-            self._recalled.add(one)
+            self._contents.recalled.add(one)
         self._learn_tails(namespace)
 
     def _with_values(
-        self, header: Header, parent: Header | None, checkpoint: Checkpoint, changed: dict[str, Serialized]
+        self, header: Header, parent: Header | None, checkpoint: Checkpoint, serialized: dict[str, Serialized]
     ) -> Header:
         values = checkpoint["channel_values"]
-        # Share a value only with the parent, not by version alone: two branches may give one version to different ones.
-        shared = self._unchanged(parent, checkpoint["channel_versions"], values.keys() - changed.keys())
+        shared = self._unchanged(parent, checkpoint, serialized) if parent else set()
         header = {**header, "values": {}, "pages": {}}
         # The conversation goes first, so that other values can refer to its entries.
         conversations = [] if header["namespace"] else _conversations(checkpoint)
@@ -238,13 +237,15 @@ class Thread:
                 place: Literal["values", "pages"] = "pages" if channel in parent["pages"] else "values"
                 header[place][channel] = parent[place][channel]
                 continue
-            value = changed.get(channel) or tagged.serialize(self._serde, values[channel])
+            value = serialized.get(channel) or tagged.serialize(self._serde, values[channel])
             if channel in conversations and value.is_standard:
                 before = parent["values"].get(channel) if parent else None
                 encoded = self.log.encode_conversation(tagged.unpack(value.data), before)
             else:
                 encoded = self.log.encode(channel, value, may_add=True)
             self._put_value(header, channel, encoded)
+            if channel in header["pages"]:
+                self._contents.add_digest(header["pages"][channel], value.digest())
         return header
 
     def _log_written_messages(self, parent: Header) -> None:
@@ -260,11 +261,21 @@ class Thread:
             if (shorter := layout.map_values(name, page, self.log.without_copies)) != page:
                 self.store(name, shorter)
 
-    def _unchanged(self, parent: Header | None, versions: ChannelVersions, channels: set[str]) -> set[str]:
-        if not (parent and channels):
-            return set()
-        old = self.versions(parent)
-        return {c for c in channels.intersection(filled(parent), versions) if old.get(c) == versions[c]}
+    def _unchanged(self, parent: Header, checkpoint: Checkpoint, serialized: dict[str, Serialized]) -> set[str]:
+        """The channels whose values the parent has. One that is in its header costs as little to store again."""
+        old, new = self.versions(parent), checkpoint["channel_versions"]
+        return {
+            channel
+            for channel in filled(parent)
+            if channel in new
+            and old.get(channel) == new[channel]
+            and (channel not in serialized or self._digest(parent, channel) == serialized[channel].digest())
+        }
+
+    def _digest(self, header: Header, channel: str) -> bytes | None:
+        if (name := header["pages"].get(channel)) and name not in self._contents.digests:
+            self._contents.add_digest(name, tagged.serialize(self._serde, self._value(header, channel)).digest())
+        return self._contents.digests[name] if name else None
 
     def _put_value(self, header: Header, channel: str, encoded: Any) -> None:
         if (
