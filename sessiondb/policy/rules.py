@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.policy import spellings
 from sessiondb.values import MARKER_START
 
 ACTIONS = REDACT, WITHHOLD, REFUSE = "redact", "withhold", "refuse"
@@ -112,6 +113,7 @@ class Rules:
         """With `is_one_of_many` the built-in rules, which are slow to compile, are shared. That takes a second pass."""
         self.rules = rules = list(dict.fromkeys(rules))
         self.has_built_ins = any(rule.is_built_in for rule in rules)
+        self._has_own = not all(rule.is_built_in for rule in rules)  # the built-in ones are for ASCII
         self._regexes: dict[Rule, tuple[Any, int]] = {}
         self._can_join = all(rule.is_built_in or not re.search(_ANCHOR, rule.pattern) for rule in rules)
         self._clean: set[str] = set()
@@ -122,12 +124,16 @@ class Rules:
 
     def surely_clean(self, texts: Iterable[str]) -> bool:
         """One pass over them all, since a call for each costs more than the search. False only means "look closer"."""
-        return self._can_join and not self._candidates(utf8("\n".join(texts)))
+        if not self._can_join or self._candidates(utf8(text := "\n".join(texts))):
+            return False
+        return text.isascii() or not any(rules._candidates(other) for rules, _, other in self._respellings(text))
 
     def find(self, text: str, budget: Budget) -> list[Match]:
         if len(text) <= _LONGEST_CACHED and text in self._clean:
             return []
         matches = self._find(utf8(text), budget)
+        if not text.isascii():
+            matches += self._find_respelled(text, budget)
         if not matches and len(text) <= _LONGEST_CACHED:
             if len(self._clean) >= _MAX_CACHED:
                 self._clean.clear()
@@ -136,7 +142,38 @@ class Rules:
 
     def find_in_bytes(self, raw: bytes, budget: Budget) -> list[Match]:
         """As Latin-1 too, since a pattern cannot match across invalid UTF-8."""
-        return self._find(raw, budget) or ([] if raw.isascii() else self._find(utf8(raw.decode("latin-1")), budget))
+        if (matches := self._find(raw, budget)) or raw.isascii():
+            return matches
+        return self.find(raw.decode("latin-1"), budget) or self._find_respelled(raw.decode(errors="replace"), budget)
+
+    def _find_respelled(self, text: str, budget: Budget) -> list[Match]:
+        """The matches that only another spelling shows, at their places in `text`."""
+        matches = []
+        for rules, form, other in self._respellings(text):
+            if found := rules._find(other, budget):
+                origins = spellings.Origins(text, form)
+                for start, end, rule in found:
+                    # Decomposed, René starts with Rene, and a syllable of Hangul with a shorter one.
+                    is_other_word = other[start:end].isascii() or not other[end - 1 : end].isascii()
+                    if not (form == "NFD" and is_other_word and origins.is_within_a_letter(end)):
+                        matches.append(Match(*origins.span(start, end), rule))
+        return matches
+
+    def _respellings(self, text: str) -> Iterator[tuple["Rules", spellings.Form, bytes]]:
+        if self._has_own and not spellings.is_spelled(text, "NFC"):
+            yield self, "NFC", utf8(spellings.respelled(text, "NFC"))
+        if self._has_own and self._decomposed:
+            yield self._decomposed, "NFD", utf8(spellings.respelled(text, "NFD"))
+
+    @functools.cached_property
+    def _decomposed(self) -> "Rules | None":
+        """The rules that spell an accent apart, which composed text would hide from them."""
+        patterns = ((rule, spellings.decomposed_pattern(rule.pattern)) for rule in self.rules if not rule.is_built_in)
+        if not (rules := [rule._replace(pattern=pattern) for rule, pattern in patterns if pattern]):
+            return None
+        decomposed = Rules(rules)
+        decomposed._markers = self._markers
+        return decomposed
 
     def _find(self, text: bytes, budget: Budget) -> list[Match]:
         candidates = self._candidates(text)
@@ -194,7 +231,9 @@ class Rules:
 
     @functools.cached_property
     def _markers(self) -> re.Pattern[bytes]:
-        return re.compile(b"|".join({re.escape(utf8(marker(rule.label))) for rule in self.rules}))
+        markers = {marker(rule.label) for rule in self.rules}
+        markers |= {spellings.respelled(text, form) for text in markers for form in ("NFC", "NFD")}
+        return re.compile(b"|".join(re.escape(utf8(text)) for text in markers))
 
     def _search(self, rule: Rule, text: bytes, spans: list[Span]) -> Iterator[Match | None]:
         """Yields None for a step that found nothing, so that the caller checks the time then too."""
