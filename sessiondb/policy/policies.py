@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from sessiondb import arguments
 from sessiondb.errors import InvalidInputError, PolicyChangedError, RefusedError, log_failure
-from sessiondb.policy import files
+from sessiondb.policy import files, signed
 from sessiondb.policy.rules import ACTIONS, Rule, Rules, parse_rules
 
-DEFAULT_KEEP = frozenset({"signature", "encrypted_content"})
+DEFAULT_KEEP = frozenset({signed.SIGNATURE, signed.ENCRYPTED})
 
 OnDecision = Callable[[str, str, str], object]
 
@@ -31,7 +31,8 @@ class Policy:
 
     `redact` replaces a match with [REDACTED:label]. `withhold` drops the nearest list item around it, else the
     top-level field. `refuse` fails the write. `secrets` adds redaction of common credentials. A string directly under
-    one of the `keep` keys is neither redacted nor withheld. `on_decision(action, label, place)` never gets the text.
+    one of the `keep` keys is neither redacted nor withheld; under those of `DEFAULT_KEEP`, only where a model's
+    provider put it. `on_decision(action, label, place)` never gets the text.
     """
 
     def __init__(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sessiondb import values
 from sessiondb.errors import RefusedError
+from sessiondb.policy import signed
 from sessiondb.policy.policies import InForce
 from sessiondb.policy.rules import REDACT, REFUSE, WITHHOLD, Budget, Match, redacted
 
@@ -59,7 +60,7 @@ class Review:
         if not isinstance(value, str) and self._policy.rules.surely_clean(_strings(value)):
             return value, []
         found: Findings = []
-        result = self._visit(value, (), False, found)
+        result = self._visit(value, (), value, found)
         if not found:
             return value, []
         whole = result is _WITHHELD
@@ -81,19 +82,20 @@ class Review:
                 "so leave that text out"
             )
 
-    def _visit(self, value: Any, path: Path, kept: bool, found: Findings) -> Any:
+    def _visit(self, value: Any, path: Path, root: Any, found: Findings) -> Any:
         if isinstance(value, str):
-            matches = self._find(value, self._budget)
-            return self._decide(value, matches, path, kept, found) if matches else value
+            if not (matches := self._find(value, self._budget)):
+                return value
+            return self._decide(value, matches, path, signed.is_kept(self._policy.keep, root, _steps(path)), found)
         if isinstance(value, dict):
             fields = {}
             for key, item in value.items():
                 found += ((match, REFUSE, (path, key)) for match in self._find(key, self._budget)[:1])
-                fields[key] = self._visit(item, (path, key), key in self._policy.keep, found)
+                fields[key] = self._visit(item, (path, key), root, found)
             remaining = {key: item for key, item in fields.items() if item is not _WITHHELD} if found else fields
             return remaining if not path or len(remaining) == len(fields) else _WITHHELD
         if isinstance(value, list | tuple):
-            items = (self._visit(item, (path, index), False, found) for index, item in enumerate(value))
+            items = (self._visit(item, (path, index), root, found) for index, item in enumerate(value))
             return [item for item in items if item is not _WITHHELD]
         return value
 
@@ -115,11 +117,15 @@ class Review:
         return text
 
     def _place(self, start: str, path: Path) -> str:
-        steps: list[str | int] = []
-        while path:
-            path, step = path
-            steps.insert(0, step)
-        return values.place(start, steps, self.is_stopped)
+        return values.place(start, _steps(path), self.is_stopped)
+
+
+def _steps(path: Path) -> list[str | int]:
+    steps: list[str | int] = []
+    while path:
+        path, step = path
+        steps.append(step)
+    return steps[::-1]
 
 
 def _strings(value: Any) -> list[str]:

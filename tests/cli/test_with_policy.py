@@ -117,7 +117,7 @@ def test_scan_makes_no_store(path):
 
 
 def test_scan_finds_values_keys_and_bytes_wherever_they_are(path, db, policy, dead):
-    chat = db.create("chat", data={"notes": ["a", "a diagnosis"], "signature": "tulip"}, owner=dead)
+    chat = db.create("chat", data={"notes": ["a", "a diagnosis"], "type": "thinking", "signature": "tulip"}, owner=dead)
     chat.pages.update(key={"private tulip": {"in": "tulip"}}, raw=b"\xfftulip", escaped=["a\nb"])
     chat.append("tulip", id="rewound")
     chat.set_branch("main", None)

@@ -29,7 +29,7 @@ def pages(connect, decisions):
     ({"list": ["a", {"deep": {"er": "PRIVATE"}}, "b"], "k": 1}, {"list": ["a", "b"], "k": 1}),
     ({"field": {"deep": "PRIVATE", "sibling": 1}, "k": 1}, {"k": 1}),
     ([["a", "PRIVATE"], ("PIN1 PRIVATE",), {"k": "PRIVATE"}], [["a"], []]),
-    ({"signature": "PIN1 PRIVATE", "x": {"encrypted_content": "PIN1"}},) * 2,
+    ({"type": "thinking", "signature": "PIN1 PRIVATE", "x": {"type": "reasoning", "encrypted_content": "PIN1"}},) * 2,
     ({"signature": ["PIN1", {"signature": {"y": "PIN1"}}]}, {"signature": [MARK, {"signature": {"y": MARK}}]}),
     (b"clean \xff", b"clean \xff"),
 ], ids=range(8))  # fmt: skip
@@ -40,8 +40,8 @@ def test_what_is_stored_of_a_value(pages, value, kept):
 
 
 @pytest.mark.parametrize("value", [
-    "PRIVATE", ["NEVER"], {"signature": "NEVER"}, [["PRIVATE NEVER"]], {"PIN1": 1}, [{"a": {"PRIVATE": 1}}],
-    b"\xff PIN1", b"PRIVATE",
+    "PRIVATE", ["NEVER"], {"type": "thinking", "signature": "NEVER"}, [["PRIVATE NEVER"]], {"PIN1": 1},
+    [{"a": {"PRIVATE": 1}}], b"\xff PIN1", b"PRIVATE",
 ], ids=repr)  # fmt: skip
 def test_what_cannot_be_mended_is_refused(pages, value):
     with pytest.raises(RefusedError):
