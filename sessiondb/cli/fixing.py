@@ -11,12 +11,13 @@ from sessiondb.cli import output, prune, stores, words
 from sessiondb.cli.exits import Failure, status_of
 from sessiondb.core import scanning
 from sessiondb.core.loading import GENERATED_ID
-from sessiondb.policy.policies import DEFAULT_KEEP, InForce
+from sessiondb.policy.policies import InForce
 from sessiondb.policy.rules import REDACT
 
 REASONS = {
     "rule": "only redact rules rewrite; make it one, or delete the session",
     "form": "a name, a key or bytes cannot be rewritten; rename or delete what has it",
+    "found_by": "the session is found by it; put an id that no rule matches in its place, or delete the session",
     "deleted": "the prune did not free it; run this again",
     "in_use": "the session or a relative is in use, or the marker would break the value; close it and run this again",
 }
@@ -52,9 +53,7 @@ class Fixed(NamedTuple):
             output.say(f"Not searched: the backup {path!r}; delete it once you can do without it.")
         if self.directories:
             output.say(f"Not searched: the sessions' directories, in {self.directories!r}.")
-        output.say(
-            f"Not rewritten or reported: strings under the keys {' and '.join(map(repr, sorted(DEFAULT_KEEP)))}."
-        )
+        output.say("Not rewritten or reported: the fields that a model's provider signed or encrypted.")
         others = ("other scopes, " if scope is not None else "") + ("other hosts, " if stores.server_url() else "")
         output.say(f"Not searched: {others}backups, dumps and exports elsewhere. Revoke any secret that has leaked.")
 
@@ -90,6 +89,8 @@ def reason_left(policy: Policy, finding: scanning.Finding) -> str:
     """Why a match is still there after a fix: a key of `REASONS`."""
     if finding.whose.id is None:
         return "deleted"
+    if finding.is_found_by:
+        return "found_by"
     if finding.decision.action == REDACT:
         return "in_use"
     # A redact rule's match has another action only where a write could not have been redacted either.

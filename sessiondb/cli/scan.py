@@ -62,7 +62,8 @@ def scan(scope: str | None, fix: bool, as_json: bool) -> None:
             fixed.say_what_was_not_searched(scope)
         else:
             for finding in counted(results):
-                output.say(_line(finding))
+                advice = f": --fix leaves it, as {fixing.REASONS['found_by']}" if finding.is_found_by else ""
+                output.say(_line(finding) + advice)
             output.say(f"Found {words.count(found, 'match', 'matches')}.")
             output.say(
                 "Deleted and overwritten text may stay in the server's files, log and replicas, unsearched."
@@ -78,7 +79,7 @@ def scan(scope: str | None, fix: bool, as_json: bool) -> None:
 
 
 def _line(finding: "Finding") -> str:
-    whose, (action, label, place), shared = finding
+    whose, (action, label, place), shared, _ = finding
     return f"{_name(whose)}{' and perhaps its forks' if shared else ''}: {place}: {action} {label!r}"
 
 

@@ -1,5 +1,6 @@
 """What a redaction and the command must know of the integrations' stored layouts, without their frameworks."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,9 @@ LANGGRAPH_CHECKPOINTS = "checkpoint//"  # the pages of the graph itself, not of 
 LANGGRAPH_MESSAGES = "value/messages/"  # the pages with the conversation, in protocol 7101
 CLAUDE_SUMMARY = "summary"
 PYDANTIC_AI_PROTOCOL = 7120
+FRAMEWORKS_PROTOCOLS = range(7101, 7200)
+
+_CLAUDE_NAME = re.compile(r"(sessionId|subpath)/(?:[g-z][0-9]){2}(?:\.(?:[g-z][0-9]){2}){4}")
 
 # In pydantic-ai's JSON, the fields that may hold any text. So may those whose names end as these do.
 _PYDANTIC_AI_TEXT = frozenset(
@@ -29,12 +33,22 @@ _PYDANTIC_AI_TEXT_ENDINGS = (
 )
 
 
+def is_openai_or_claude(first: object) -> bool:
+    """Whether a log with this first entry is one of theirs. They have no protocol to tell it by."""
+    return isinstance(first, dict) and not first.keys().isdisjoint(
+        ("role", "call_id", "encrypted_content", "__enc__", "uuid", "sessionId")
+    )
+
+
+def is_claude_name(page: object) -> bool:
+    """Whether it is the page from which the Claude store lists a session or a subagent that has a digest for a name."""
+    return isinstance(page, str) and _CLAUDE_NAME.fullmatch(page) is not None
+
+
 def can_load(protocol: int, part: str, name: str, old: Any, new: Any) -> bool:
-    """Whether the integration of that protocol can do with `new` in the place of `old`: an entry, a page or a label."""
+    """Whether the integration of that protocol can do with `new` in the place of `old`: an entry or a page."""
     if protocol != PYDANTIC_AI_PROTOCOL:
         return True
-    if part == "label":
-        return name != "conversation_scope"  # the marker would make one owner of many
     if (part == "entry" and isinstance(old, dict) and "parts" in old) or name == "conversation/record":
         return list(_pydantic_ai_fixed(old)) == list(_pydantic_ai_fixed(new))
     return True

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from sessiondb import arguments, values
-from sessiondb.core import layouts, scanning, titles, walk
+from sessiondb.core import finders, layouts, scanning, titles, walk
 from sessiondb.core.labelling import TITLE
 from sessiondb.core.lifecycle import record_write
 from sessiondb.core.shared import Core
@@ -144,7 +144,9 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
             matches.stuck.add(row.name)
         for place, stored in _own_values(tx, row):
             new, is_stuck = _redacted(matches, place, stored, cuts)
-            if new != stored:
+            if new != stored and _is_found_by(tx, row, place):
+                is_stuck = True
+            elif new != stored:
                 matches.places.append(place)
                 matches.holders[row.key] = row.name
             if is_stuck or (place.part == "page" and any(names.page_name(place.name))):
@@ -175,9 +177,15 @@ def _own_values(tx: Transaction, row: SessionRow) -> Iterator[tuple[_Place, obje
     session = row.key
     yield _Place("data", session), sessions.read_data(tx, session).text
     for name, value in labels.of_session(tx, session).items():
-        yield _Place("label", session, name, protocol=row.protocol), value
+        yield _Place("label", session, name), value
     for page in walk.pages_of(tx, session, past_damage=True):
         yield _Place("page", session, page.name, row.protocol in layouts.LANGGRAPH_PROTOCOLS, row.protocol), page.stored
+
+
+def _is_found_by(tx: Transaction, row: SessionRow, place: _Place) -> bool:
+    if place.part == "label":
+        return finders.is_found_by(tx, row, place.name)
+    return layouts.is_claude_name(place.name)
 
 
 def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cuts | None = None) -> tuple[object, bool]:
@@ -194,10 +202,13 @@ def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cut
             result = {**result, "lastPrompt": matches.mended[cut]}
         elif all(decision.action != REDACT for decision in decisions):
             return stored, is_stuck
+        if place.part == "label":
+            text = result[place.name]
+            if place.name == TITLE and len(text.encode()) > arguments.MAX_LABEL_VALUE:
+                text = titles.as_title(text)
+            return arguments.label_value(text), is_stuck
         if not layouts.can_load(place.protocol, place.part, place.name, value, result):
             return stored, True
-        if place.part == "label":
-            return arguments.label_value(result[place.name]), is_stuck
         if place.is_langgraph and not layouts.langgraph_can_resume(place.name, value, result):
             return stored, True
         return values.encode(result, ""), is_stuck

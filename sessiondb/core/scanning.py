@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
-from sessiondb.core import scopes, titles, walk
+from sessiondb.core import finders, layouts, scopes, titles, walk
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.labelling import TITLE
 from sessiondb.core.loading import GENERATED_ID, GENERATED_PAGE_NAME, GENERATED_UID, is_generated_entry_id
@@ -40,6 +40,7 @@ class Finding(NamedTuple):
     whose: Whose
     decision: Decision
     shared: bool  # it is in an entry, which the session's forks may see too
+    is_found_by: bool = False  # the session is found by what has it, so a redaction leaves it
 
 
 class Gap(NamedTuple):
@@ -49,7 +50,13 @@ class Gap(NamedTuple):
     cause: str
 
 
-_Result: TypeAlias = Decision | str  # a str is the cause of a gap
+class _FoundBy(NamedTuple):
+    """A match in what its session is found by."""
+
+    decision: Decision
+
+
+_Result: TypeAlias = Decision | _FoundBy | str  # a str is the cause of a gap
 _Exempt: TypeAlias = Callable[[str], object]  # true of a name that the store made up, which no rule applies to
 
 
@@ -135,7 +142,9 @@ class Scan:
         self._cuts = cuts_in(self._tx, self._policy, members)
         for row in members:
             whose = self._whose(row.name, row.uid)
-            yield from _of(whose, self.names_of(row), self._data(row.key), self._labels(row.key), self._pages(row.key))
+            yield from _of(
+                whose, self.names_of(row), self._data(row.key), self._labels(row.key, row), self._pages(row.key)
+            )
             shared = row is not members[-1] or len(members) < len(family.members)
             yield from _of(whose, self._entries(family.new_to(row.key)), shared=shared)
         if len(members) == len(family.members):  # else the rest may be those of a fork in another scope
@@ -188,13 +197,15 @@ class Scan:
     def _data(self, key: int) -> Iterator[_Result]:
         yield from self._value(sessions.read_data(self._tx, key).text, lambda: "data")
 
-    def _labels(self, key: int) -> Iterator[_Result]:
+    def _labels(self, key: int, row: SessionRow | None = None) -> Iterator[_Result]:
         for name, value in labels.of_session(self._tx, key).items():
             if not (isinstance(name, str) and isinstance(value, str)):
                 yield "a label is damaged"
                 continue
             try:
-                yield from Review(self._policy).value({name: value}, "labels")[1]
+                for decision in Review(self._policy).value({name: value}, "labels")[1]:
+                    is_left = decision.action == REDACT and row and finders.is_found_by(self._tx, row, name)
+                    yield _FoundBy(decision) if is_left else decision
             except RefusedError:
                 yield _too_slow("a label")
 
@@ -204,7 +215,12 @@ class Scan:
     def _pages(self, key: int) -> Iterator[_Result]:
         for page in walk.pages_of(self._tx, key):
             yield from self.page_name(page.name)
-            yield from self._value(page.stored, partial(self._place, "pages", page.name, GENERATED_PAGE_NAME.fullmatch))
+            place = partial(self._place, "pages", page.name, GENERATED_PAGE_NAME.fullmatch)
+            for result in self._value(page.stored, place):
+                if not isinstance(result, str) and result.action == REDACT and layouts.is_claude_name(page.name):
+                    yield _FoundBy(result)
+                else:
+                    yield result
 
     def _entries(self, stretches: Iterable[Stretch]) -> Iterator[_Result]:
         for stretch in stretches:
@@ -224,7 +240,7 @@ class Scan:
     def _entry_place(self, row: EntryRow, field: str) -> str:
         return f"{self._place('entries', row.id, partial(_is_generated_id, row))}.{field}"
 
-    def _name(self, name: object, place: str, is_generated: _Exempt = lambda _: False) -> Iterator[_Result]:
+    def _name(self, name: object, place: str, is_generated: _Exempt = lambda _: False) -> Iterator[Decision | str]:
         if not isinstance(name, str):
             yield f"{place} is damaged"
         elif not is_generated(name):
@@ -233,7 +249,7 @@ class Scan:
             except RefusedError:
                 yield _too_slow(place)
 
-    def _value(self, stored: object, place: Callable[[], str]) -> Iterator[_Result]:
+    def _value(self, stored: object, place: Callable[[], str]) -> Iterator[Decision | str]:
         """A value gets as long to match as a write would. `place` is called only if there is something to report."""
         review = Review(self._policy)
         try:
@@ -268,7 +284,10 @@ def _of(whose: Whose, *parts: Iterable[_Result], shared: bool = False) -> Iterat
     for part in parts:
         try:
             for result in part:
-                yield Gap(whose, result) if isinstance(result, str) else Finding(whose, result, shared)
+                if isinstance(result, _FoundBy):
+                    yield Finding(whose, result.decision, shared, is_found_by=True)
+                else:
+                    yield Gap(whose, result) if isinstance(result, str) else Finding(whose, result, shared)
         except CorruptError as error:
             yield Gap(whose, str(error))
 

@@ -169,7 +169,7 @@ def _texts(value: object) -> Iterator[str]:
 
 def first_prompt(tx: Transaction, session: int) -> str | None:
     """The work for one session is bounded."""
-    for stored in chain(_first_entries(tx, session), _first_messages_page(tx, session)):
+    for stored in chain(first_entries(tx, session, _MOST_ENTRIES), _first_messages_page(tx, session)):
         try:
             value = values.decode(stored)
         except ValueError:  # damaged
@@ -180,10 +180,10 @@ def first_prompt(tx: Transaction, session: int) -> str | None:
     return None
 
 
-def _first_entries(tx: Transaction, session: int) -> Iterator[object]:
+def first_entries(tx: Transaction, session: int, most: int) -> Iterator[object]:
     """Not by `Session.entries`, which reads hundreds ahead, and values of any size."""
     tip = (branches.find(tx, session, "main") or branches.NO_TIP).key
-    keys = list(islice(tree.path_from_start(tx, tip, _MOST_RUNS), _MOST_ENTRIES)) if isinstance(tip, int) else []
+    keys = list(islice(tree.path_from_start(tx, tip, _MOST_RUNS), most)) if isinstance(tip, int) else []
     rows = entries.read(tx, keys) if keys else {}
     allowed = _MOST_LARGE_BYTES
     for row in filter(None, map(rows.get, keys)):

@@ -88,3 +88,9 @@ def test_a_redaction_that_was_stopped_finishes_it(db, monkeypatch, batches):
     monkeypatch.undo()
     db.redact(POLICY)
     assert title_of(db) == START + MARKER
+
+
+def test_a_title_that_its_markers_make_too_long_is_shortened(db):
+    db.create("a", labels={"title": "pin " * 250})
+    assert db.redact(Policy(redact={"x": "pin"})) == ([("", "a")], [])
+    assert title_of(db) == " ".join(["[REDACTED:x]"] * 78) + "…"

@@ -129,3 +129,15 @@ def test_it_needs_something_to_redact_and_a_store_that_it_may_write(db, connect)
     with pytest.raises(StorageError):
         connect(readonly=True).redact(POLICY)
     assert connect(readonly=True).redact(POLICY, dry_run=True).changed == [("", id) for id in ids(db.list())]
+
+
+@pytest.mark.parametrize("key", ["user", "user_id"])
+def test_the_label_that_names_a_user_is_left_and_reported(db, key):
+    db.create("a", labels={key: SECRET, "note": SECRET})
+    assert db.redact(POLICY) == ([("", "a")], [("", "a")])
+    assert db.get("a").labels == {key: SECRET, "note": MARKER}
+
+
+def test_the_directory_of_an_imported_transcript_is_text(db):
+    db.create("a", labels={"tool": "claude-code", "directory": SECRET}).append({"uuid": "u"})
+    assert db.redact(POLICY) == ([("", "a")], [])
