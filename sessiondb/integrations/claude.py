@@ -9,10 +9,11 @@ import contextlib
 import os
 import re
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, TypeVar
 
-from sessiondb import ClaimedError, InvalidInputError, RefusedError, Session, Store, aio
+from sessiondb import ClaimedError, InvalidInputError, NotFoundError, RefusedError, Session, Store, aio
 from sessiondb.integrations import needs_extra, protocols
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess
 from sessiondb.integrations.claude_lines import SUMMARY, append_lines, has_transcript
@@ -38,6 +39,7 @@ _KIND = "a Claude transcript"
 _MAIN = "main"
 _LONGEST_NAME = 512
 _LONGEST_SCOPE = 2000
+_MAX_KNOWN = 20_000
 
 
 class SessionDBStore(SessionStore):
@@ -47,6 +49,8 @@ class SessionDBStore(SessionStore):
         self._access = StoreAccess(db)
         self._db = self._access.db
         self._locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
+        # The sessions that this object last loaded or appended to. If one is missing, it has been deleted.
+        self._known: OrderedDict[tuple[str, str], None] = OrderedDict()
 
     def claim(
         self,
@@ -69,18 +73,25 @@ class SessionDBStore(SessionStore):
         return ClaimContext(self._access, lambda: self._find(key) or self._new_name(key), wait, lease)
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        """Store a batch in one transaction, without lines that the transcript has, and update the summary."""
+        """Store a batch in one transaction, without lines that the transcript has, and update the summary.
+
+        Raises `NotFoundError` if it goes on with a session that has been deleted.
+        """
 
         def work() -> None:
-            scope, id = self._find(key) or self._new_name(key)
+            scope, id = name = self._find(key) or self._new_name(key)
             with self._db.transaction(id=id, scope=scope):
+                if not _begins_session(key, entries) and self._was_deleted(key, name):
+                    raise NotFoundError(f"session {key['session_id']!r} was deleted during this run")
                 self._access.write(id, lambda session: _append(self._db, session, key, entries), scope=scope)
+            self._remember(key)
 
         if entries:
             await self._write(key, work)
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         def transcript(session: Session) -> list[SessionStoreEntry]:
+            self._remember(key)
             branch = _branch(session.branches(), key.get("subpath"))
             return [entry.data for entry in session.entries(branch)] if branch else []
 
@@ -143,6 +154,15 @@ class SessionDBStore(SessionStore):
         async with self._locks.setdefault(lock_key, asyncio.Lock()):
             await self._access.aio.run(work)
 
+    def _remember(self, key: SessionKey) -> None:
+        self._known.pop(known := (key["project_key"], key["session_id"]), None)  # so that it becomes the newest
+        self._known[known] = None
+        if len(self._known) > _MAX_KNOWN:
+            self._known.popitem(last=False)
+
+    def _was_deleted(self, key: SessionKey, name: Name) -> bool:
+        return (key["project_key"], key["session_id"]) in self._known and not self._db.get(name.id, scope=name.scope)
+
     def _get(self, key: SessionListSubkeysKey) -> Session | None:
         session = next(filter(None, (self._db.get(id, scope=scope) for scope, id in _names(key))), None)
         if session:
@@ -185,6 +205,12 @@ def _append(db: Store, session: Session, key: SessionKey, entries: list[SessionS
         # Folding joins lines, which can make a match that no entry has. The page is only a cache, so do without it.
         with contextlib.suppress(RefusedError):
             session.pages[SUMMARY] = {"tip": added[-1].id, "data": _fold(summary, [entry.data for entry in added])}
+
+
+def _begins_session(key: SessionKey, entries: list[Any]) -> bool:
+    """Whether the batch has a conversation's first message. After a compaction, one has only a logical parent."""
+    messages = (entry for entry in entries if isinstance(entry, dict) and "uuid" in entry)
+    return key.get("subpath") is None and any(not (m.get("parentUuid") or m.get("logicalParentUuid")) for m in messages)
 
 
 def _require_transcript(session: Session, tips: Mapping[str, str | None]) -> None:

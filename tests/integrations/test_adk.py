@@ -10,6 +10,7 @@ from datetime import timedelta
 
 import pytest
 from google.adk.errors import StaleSessionError
+from google.adk.errors.session_not_found_error import SessionNotFoundError
 from google.adk.sessions import Session
 from google.genai import types
 
@@ -60,6 +61,20 @@ async def test_a_copy_of_a_deleted_session_cannot_write_to_its_successor(service
     await service.create_session(**KEY)
     with pytest.raises(StaleSessionError):
         await service.append_event(old, event())
+
+
+@on_a_loop
+async def test_a_run_does_not_bring_back_a_session_that_was_deleted_meanwhile(db, service):
+    async def sow(crop: str, tool_context):
+        """Sows a crop."""
+        await service.delete_session(**KEY)
+        tool_context.state["user:last"] = crop
+        return {}
+
+    await service.create_session(**KEY)
+    with pytest.raises(SessionNotFoundError):
+        await turn(runner(service, sow), "sow beans")
+    assert db.list() == []
 
 
 @on_a_loop

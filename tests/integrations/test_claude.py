@@ -9,7 +9,7 @@ from claude_agent_sdk.testing import run_session_store_conformance
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sessiondb import DEFAULT_KEEP, ClaimedError, InvalidInputError, Policy, RefusedError, aio, formats
+from sessiondb import DEFAULT_KEEP, ClaimedError, InvalidInputError, NotFoundError, Policy, RefusedError, aio, formats
 from sessiondb.integrations.claude import SessionDBStore
 from tests.support import ROOT, bytes_on_disk, ids
 from tests.support.aio import on_a_loop
@@ -462,6 +462,30 @@ async def test_a_claim_keeps_a_second_process_out_until_the_first_crashes(store,
     first.kill()
     await waiting
     assert (texts(await store.load(key)), db.claims()) == (["one", "two"], [])
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("began", ["by appending", "by loading"])
+@on_a_loop
+async def test_a_run_does_not_bring_back_a_session_that_was_deleted_meanwhile(store, db, began):
+    other = SessionDBStore(db)
+    await (store if began == "by appending" else other).append(KEY, [said("one", "a", parentUuid=None)])
+    if began == "by loading":
+        await store.load(KEY)
+    await other.delete(KEY)
+    assert await store.load(KEY) is None
+    for key, entry in [
+        (KEY, said("two", parentUuid="a")),
+        (KEY, said("compacted", parentUuid=None, logicalParentUuid="a")),
+        (KEY, {"type": "last-prompt", "lastPrompt": "two"}),
+        (SUB, said("a task", parentUuid=None)),
+    ]:
+        with pytest.raises(NotFoundError, match="deleted during this run"):
+            await store.append(key, [entry])
+    assert db.list() == []
+    await store.append(KEY, [said("afresh", "b", parentUuid=None)])
+    await store.append(KEY, [said("and on", parentUuid="b")])
+    assert texts(await store.load(KEY)) == ["afresh", "and on"]
 
 
 def test_a_key_of_the_wrong_type_is_refused(store):

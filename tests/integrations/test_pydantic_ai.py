@@ -184,6 +184,19 @@ def test_no_write_but_a_fork_waits_for_a_paused_writer_of_another_session(connec
         pool.submit(asyncio.run, every_write(store)).result()
 
 
+@pytest.mark.parametrize("made_anew", [False, True])
+@on_a_loop
+async def test_a_run_does_not_bring_back_a_conversation_that_was_deleted_meanwhile(store, db, made_anew):
+    await turn(store, "chat", "beans")
+    result = await agent.run("peas", conversation=await store.load("chat"))
+    db.delete("chat")
+    if made_anew:
+        await turn(store, "chat", "leeks")
+    with pytest.raises(ConversationConflict):
+        await store.save(result)
+    assert [session.count() for session in db.list()] == [4] * made_anew
+
+
 @on_a_loop
 async def test_a_session_that_was_rewound_forked_or_moved_directly_is_a_conversation(store, db):
     await turn(store, "chat", "beans", scope="ada")

@@ -1,0 +1,96 @@
+"""The SDK's own Claude Code, against a stand-in model: with no environment, a home of its own, and loopback alone."""
+
+import asyncio
+import json
+import os
+import subprocess
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import claude_agent_sdk as sdk
+import pytest
+
+from sessiondb.integrations.claude import SessionDBStore
+from tests.support import ROOT, need, unshare
+
+pytestmark = pytest.mark.linux_only("network namespaces")
+
+
+class Model(BaseHTTPRequestHandler):
+    """Answers with the crops that it was told of."""
+
+    def do_POST(self):
+        asked = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        self.server.meanwhile()
+        text = " ".join(crop for crop in ("aubergine", "butternut", "celeriac", "daikon") if crop in asked)
+        usage = {"input_tokens": 1, "output_tokens": 1}
+        message = {"id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "model": "stand-in", "usage": usage}
+        events = {
+            "message_start": {"message": {**message, "type": "message", "content": []}},
+            "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
+            "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": text}},
+            "content_block_stop": {"index": 0},
+            "message_delta": {"delta": {"stop_reason": "end_turn"}, "usage": usage},
+            "message_stop": {},
+        }
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for kind, fields in events.items():
+            self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode())
+
+    def log_message(self, *_):
+        pass
+
+
+async def garden(db, server):
+    store, id = SessionDBStore(db), str(uuid.uuid4())
+
+    async def turn(prompt, **options):
+        """The answer, and whether every batch was stored. Each turn has a new disk, as on another host."""
+        env = {
+            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.server_port}",
+            "ANTHROPIC_API_KEY": "made-up",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CONFIG_DIR": str(Path.home() / prompt),
+        }
+        given = sdk.ClaudeAgentOptions(session_store=store, env=env, tools=[], **options)
+        messages = [message async for message in sdk.query(prompt=prompt, options=given)]
+        [result] = [message.result for message in messages if isinstance(message, sdk.ResultMessage)]
+        return result, not any(isinstance(message, sdk.MirrorErrorMessage) for message in messages)
+
+    server.meanwhile = lambda: None
+    async with store.claim(id):
+        first = await turn("aubergine", session_id=id)
+    [file] = Path.home().rglob(f"{id}.jsonl")
+    on_disk = [line for text in file.read_text(encoding="utf-8").splitlines() if "uuid" in (line := json.loads(text))]
+    mirrored = await store.load({"project_key": sdk.project_key_for_directory(), "session_id": id})
+    assert [line for line in mirrored if "uuid" in line] == on_disk
+    async with store.claim(id):
+        assert (first, await turn("butternut", resume=id)) == (("aubergine", True), ("aubergine butternut", True))
+    assert len(await sdk.get_session_messages_from_store(store, id)) == 4
+
+    server.meanwhile = lambda: db.delete(id, scope=sdk.project_key_for_directory())
+    assert (await turn("celeriac", resume=id), db.list()) == (("aubergine butternut celeriac", False), [])
+    server.meanwhile = lambda: None
+    assert await turn("daikon", session_id=id) == ("daikon", True)
+    assert len(await sdk.get_session_messages_from_store(store, id)) == 2
+
+
+def main(db, ip):
+    subprocess.run([ip, "link", "set", "lo", "up"], check=True)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        asyncio.run(garden(db, server))
+
+
+def test_a_run_is_mirrored_resumed_elsewhere_and_stays_deleted(db, crew, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    code = f"from {__name__} import main; main(connect(), *args); say('done')"
+    env = {"HOME": os.fspath(home), "TMPDIR": os.fspath(home), "PYTHONPATH": os.fspath(ROOT)}
+    assert (
+        crew.start(code, need("ip"), under=unshare("--net", "--pid", "--mount-proc"), cwd=home, env=env).hear()
+        == "done"
+    )
