@@ -3,7 +3,7 @@ VENV ?= .venv
 WINE_HOME ?= .venv-wine
 BIN := $(VENV)/bin
 
-.PHONY: run test test-extras test-windows torture bench lint constraints clean
+.PHONY: run test test-extras test-newest test-windows torture bench lint constraints clean
 
 run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
@@ -13,6 +13,16 @@ test: $(VENV)/.has-test
 
 test-extras: $(VENV)/.has-test-extras
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part extras
+
+# The frameworks' newest releases, without the pins and past the extras' upper bounds.
+test-newest: NEWEST := .venv-frameworks/bin/python
+test-newest: export PIP_CONSTRAINT :=
+test-newest:
+	$(PYTHON) -m venv --clear .venv-frameworks
+	$(NEWEST) -m pip install --quiet --editable ".[test-extras]"
+	$(NEWEST) -m pip install --quiet --upgrade google-adk openai-agents
+	$(NEWEST) -m pip freeze | grep -E 'adk|agent|langgraph|pydantic.ai'
+	SESSIONDB_TEST_NEWEST=1 $(NEWEST) -m pytest -n auto --maxprocesses 4 --dist worksteal tests/integrations
 
 # Through a pipe, as Python under Wine cannot start with every kind of standard stream.
 test-windows: SHELL := bash

@@ -2,7 +2,8 @@
 
 `adk_layout` says where things are stored. A copy of a session is stale once the stored log ends at another entry than
 when the copy was read. That entry is noted in `Session._storage_update_marker`, a private attribute that ADK has for
-the purpose, and that its `BufferedSessionService` carries from copy to copy.
+the purpose, and that its `BufferedSessionService` carries from copy to copy. Under a version of ADK that is not
+tested, no copy has a marker, and each is judged by its last event.
 """
 
 import asyncio
@@ -18,11 +19,12 @@ from typing import Any, NamedTuple
 import sessiondb
 from sessiondb import ConflictError, Entry, Store, aio
 from sessiondb.integrations import adk_layout as layout
-from sessiondb.integrations import needs_extra, protocols
+from sessiondb.integrations import needs_extra, protocols, versions
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess
 from sessiondb.integrations.adk_layout import Fields
 
 with needs_extra("adk", "google", "pydantic"):
+    from google.adk import __version__ as adk_version
     from google.adk.errors import StaleSessionError
     from google.adk.errors.already_exists_error import AlreadyExistsError
     from google.adk.errors.session_not_found_error import SessionNotFoundError
@@ -32,6 +34,8 @@ with needs_extra("adk", "google", "pydantic"):
     from pydantic import ValidationError
 
 __all__ = ["SessionDBSessionService"]
+
+_HAS_MARKER = versions.is_tested("google-adk", adk_version)
 
 
 class _Changes(NamedTuple):
@@ -159,7 +163,8 @@ class SessionDBSessionService(BaseSessionService):
                 await self._access.aio.run(work)
             finally:  # also if the task was cancelled too late, as the runner then appends to close the invocation
                 if landed:
-                    session._storage_update_marker, session.last_update_time = landed, events[-1].timestamp
+                    _mark(session, landed)
+                    session.last_update_time = events[-1].timestamp
                     for event in events:
                         await super().append_event(session, event)  # which changes only the copy, and never waits
 
@@ -250,8 +255,13 @@ def _copy(
         events=[_to_event(entry) for entry in entries],
         last_update_time=last.data["timestamp"] if last else stored.created_at.timestamp(),
     )
-    session._storage_update_marker = _marker(stored, last.id if last else None)
+    _mark(session, _marker(stored, last.id if last else None))
     return session
+
+
+def _mark(session: Session, marker: str) -> None:
+    if _HAS_MARKER:
+        session._storage_update_marker = marker
 
 
 def _marker(stored: sessiondb.Session, tip: str | None) -> str:
@@ -261,7 +271,8 @@ def _marker(stored: sessiondb.Session, tip: str | None) -> str:
 
 def _extend(stored: sessiondb.Session, session: Session, entries: list[tuple[str, Fields]]) -> str | None:
     """Append, unless the copy is stale. Returns the new tip."""
-    uid, _, seen = (getattr(session, "_storage_update_marker", None) or _recovered(stored, session)).partition(" ")
+    marker = session._storage_update_marker if _HAS_MARKER else None
+    uid, _, seen = (marker or _recovered(stored, session)).partition(" ")
     tip = seen or None
     if uid == stored.uid:
         try:
@@ -282,7 +293,7 @@ def _recovered(stored: sessiondb.Session, session: Session) -> str:
     """The marker of a copy that has none, as after a trip through JSON, if it knows of the last event. Else ""."""
     last = _last(stored)
     if last is None:
-        return _marker(stored, None)
+        return "" if session.events else _marker(stored, None)
     if session.events:
         knows = layout.entry_id(session.events[-1].id) == last.id
     else:  # as from a listing

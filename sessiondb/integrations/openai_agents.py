@@ -1,23 +1,28 @@
 """`SessionDBSession`: conversation history for the OpenAI Agents SDK.
 
 A conversation is the main branch of one session, with an entry for each item. To behave as the SDK's
-`SQLiteSession` does, it uses three of the SDK's private hooks: see `get_items` and the two methods for compaction.
+`SQLiteSession` does, it has the private hooks in `_HOOKS`, but only under a tested version of the SDK.
 """
 
 import contextlib
 import itertools
+import logging
 import os
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sessiondb import ConflictError, Entry, InvalidInputError, Session, Store, aio
-from sessiondb.integrations import needs_extra, protocols
+from sessiondb import ConflictError, Entry, InvalidInputError, NotFoundError, Session, Store, aio
+from sessiondb.integrations import needs_extra, openai_reads, protocols, versions
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
 from sessiondb.integrations.claude_lines import has_transcript
 
 with needs_extra("openai-agents", "agents"):
-    from agents import TResponseInputItem
+    import agents
+    from agents import RunContextWrapper, TResponseInputItem
     from agents.memory import SessionABC, SessionSettings, resolve_session_limit
+
+if TYPE_CHECKING:
+    from agents.memory.session import _CompactionSnapshot
 
 __all__ = ["SessionDBSession"]
 
@@ -25,14 +30,14 @@ T = TypeVar("T")
 
 _KIND = "an OpenAI conversation"
 _NO_LIMIT = 2**31  # more than a branch holds
-
-
-class _CompactionSnapshot(NamedTuple):
-    """The newest items, as the SDK's compaction wants them."""
-
-    items: list[Any]
-    complete: bool  # nothing is older
-    replace_suffix: Callable[[int, list[Any]], Awaitable[bool]]
+_HAS_HOOKS = versions.is_tested("openai-agents", agents.__version__)
+_HOOKS = (
+    "_windowed_get_items",
+    "_validatable_pop",
+    "_pop_item_with_validation",
+    "_get_compaction_snapshot",
+    "_atomic_replace_items",
+)
 
 
 class SessionDBSession(SessionABC):
@@ -60,6 +65,8 @@ class SessionDBSession(SessionABC):
         # The entry at which this object left the conversation. While it ends there, no other integration has taken
         # the session, and a write need not check.
         self._tip: str | None = None
+        self._first_sent: str | None = None  # the oldest entry that the latest run read
+        self._reader = object()  # stands for this object in contexts, which should not keep it alive
 
     def claim(self, *, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """For `async with` or `with`: until the block ends, only this object may write the conversation.
@@ -68,39 +75,61 @@ class SessionDBSession(SessionABC):
         """
         return self._access.claim(self.session_id, scope=self._scope, wait=wait, lease=lease)
 
-    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+    # The runner passes `wrapper` to a session whose four methods all take it.
+
+    async def get_items(
+        self, limit: int | None = None, *, wrapper: RunContextWrapper[Any] | None = None
+    ) -> list[TResponseInputItem]:
         """The newest `limit` items, oldest first. None leaves it to `session_settings`; a negative one means all."""
         limit = resolve_session_limit(limit, self.session_settings)
         # Tell the runner of the limit, even through a wrapper, so that it drops outputs whose calls were cut off.
-        if window := getattr(self, "_take_history_window", lambda: None)():
+        if _HAS_HOOKS and (window := self._take_history_window()):
             window.limit = limit
-        last = None if limit is None or not 0 <= limit < _NO_LIMIT else limit
-        return await self._read(lambda session: _items(session, last))
+        uid, found = await self._read(lambda session: _item_entries(session, _last(limit)))
+        ids, default = [entry.id for entry in found], _last(resolve_session_limit(None, self.session_settings))
+        # Compaction sends all of a read that filled its limit. It reads further only to check what the default gave.
+        if len(ids) != limit and default is not None:
+            ids = ids[max(len(ids) - default, 0) :]
+        openai_reads.record(self._reader, uid, ids)
+        return [entry.data for entry in found]
 
     _windowed_get_items = get_items
 
-    async def add_items(self, items: list[TResponseInputItem]) -> None:
-        """Append all of them, or none."""
+    async def add_items(
+        self, items: list[TResponseInputItem], *, wrapper: RunContextWrapper[Any] | None = None
+    ) -> None:
+        """Append all of them, or none.
+
+        Raises `NotFoundError` if the conversation has been deleted since the caller's last `get_items`.
+        """
         if items:
-            await self._access.aio.run(lambda: self._add(items))
+            # A run that is resumed after an approval does not begin with a read, but with its tool's output.
+            is_resumed = wrapper is not None and str(items[0].get("type")).endswith("_output")
+            await self._access.aio.run(lambda: self._add(items, may_create=not is_resumed))
 
-    async def pop_item(self) -> TResponseInputItem | None:
+    async def pop_item(self, *, wrapper: RunContextWrapper[Any] | None = None) -> TResponseInputItem | None:
         """Remove and return the newest item. The next prune frees it, unless a fork has it."""
-        return await self._access.aio.run(
-            lambda: self._access.change(self.session_id, self._pop, scope=self._scope, fresh=False)
-        )
+        return await self._pop_if(None)
 
-    async def clear_session(self) -> None:
+    _validatable_pop = pop_item
+
+    async def clear_session(self, *, wrapper: RunContextWrapper[Any] | None = None) -> None:
         """Remove every item, as `pop_item` does. The session stays, with its data and pages."""
         await self._change(_clear)
 
+    async def _pop_item_with_validation(self, validate: Callable[[Any], None] | None = None) -> Any:
+        """For `EncryptedSession`, whose `validate` raises if its key is not the item's. The item then stays."""
+        return await self._pop_if(validate)
+
     async def _get_compaction_snapshot(
         self, limit: int, *, prune_prefix: Callable[[Any], bool] | None = None
-    ) -> _CompactionSnapshot | None:
+    ) -> "_CompactionSnapshot | None":
         """For automatic compaction. `prune_prefix` comes from `EncryptedSession`, and tells which items expired."""
+        from agents.memory.session import _CompactionSnapshot  # which another version may lack
+
         if self._is_customized():
             return None
-        found = await self._read(lambda session: list(session.entries(last=limit)))
+        _, found = await self._read(lambda session: list(session.entries(last=limit)))
 
         async def replace_suffix(start: int, items: list[Any]) -> bool:
             def replace(session: Session) -> bool:
@@ -109,22 +138,47 @@ class SessionDBSession(SessionABC):
             return bool(await self._change(replace))
 
         return _CompactionSnapshot(
-            [entry.data for entry in found], not found or found[0].parent is None, replace_suffix
+            items=[entry.data for entry in found],
+            complete=not found or found[0].parent is None,
+            replace_suffix=replace_suffix,
         )
 
     async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
-        """For manual compaction: replace the whole history in one transaction. False leaves it to the SDK."""
+        """For manual compaction: replace what was summarised, if the conversation still ends with it.
 
-        def work() -> None:
+        False leaves it to the SDK, which clears the session and adds `items`.
+        """
+        # The SDK reads once before its call to the service, and once after it, in case it has to roll back.
+        read = openai_reads.last(self._reader)
+        summarised = read.previous_window if read else None
+        if summarised and self._first_sent in summarised:  # the service may have summarised the run's response instead
+            summarised = summarised[summarised.index(self._first_sent) :]
+
+        def replace() -> bool:
             with self._access.db.transaction(id=self.session_id, scope=self._scope):
-                self._access.change(self.session_id, lambda session: _clear(_conversation(session)), scope=self._scope)
+                if summarised and not self._access.change(self.session_id, rewind, scope=self._scope):
+                    return False
                 if items:
                     self._add(items)
+                return True
+
+        def rewind(session: Session) -> bool:
+            suffix = _item_entries(_conversation(session), len(summarised or ()))
+            if [entry.id for entry in suffix] != summarised:
+                return False
+            session.set_branch("main", suffix[0].parent)
+            session.trim()
+            return True
 
         if self._is_customized():
-            return False
-        self._tip = None
-        await self._access.aio.run(work)
+            _, found = await self._read(lambda session: _item_entries(session, None))
+            if summarised in (None, [entry.id for entry in found]):  # None if the subclass reads from elsewhere
+                return False
+        else:
+            self._tip = None
+            if await self._access.aio.run(replace):
+                return True
+        logging.getLogger("sessiondb").warning("a summary was discarded, as it would replace items that it is not of")
         return True
 
     def _is_customized(self) -> bool:
@@ -132,29 +186,54 @@ class SessionDBSession(SessionABC):
         names = "get_items", "add_items", "clear_session"
         return any(getattr(type(self), name) is not getattr(SessionDBSession, name) for name in names)
 
-    def _add(self, items: list[TResponseInputItem]) -> None:
-        def extend(session: Session) -> str:
-            return session.extend(items, if_tip=tip)[-1].id
+    def _add(self, items: list[TResponseInputItem], *, may_create: bool = True) -> None:
+        read = openai_reads.last(self._reader)
 
+        def extend(session: Session, **condition: Any) -> tuple[str, str]:
+            if read and read.uid not in (None, session.uid):
+                raise self._deleted()
+            return session.extend(items, **condition)[-1].id, session.uid
+
+        added = None
         if tip := self._tip:
             with contextlib.suppress(ConflictError):
-                self._tip = self._access.write(self.session_id, extend, scope=self._scope)
-                return
-        name = Name(self._scope, self.session_id)
-        with self._access.db.transaction(id=name.id, scope=name.scope):
-            found = self._access.writer(name)
-            session = _conversation(found) if found else self._access.create(name)
-            if self._labels and session.uid != self._labelled:
-                session.label(self._labels)
-            added = session.extend(items)
-        self._tip, self._labelled = added[-1].id, session.uid
+                added = self._access.write(self.session_id, lambda at: extend(at, if_tip=tip), scope=self._scope)
+        if not added:
+            name = Name(self._scope, self.session_id)
+            with self._access.db.transaction(id=name.id, scope=name.scope):
+                if not (found := self._access.writer(name)) and not may_create:
+                    raise self._deleted()
+                session = _conversation(found) if found else self._access.create(name)
+                if self._labels and session.uid != self._labelled:
+                    session.label(self._labels)
+                added = extend(session)
+            self._labelled = session.uid
+        self._tip, uid = added
+        if read:
+            read.uid = uid
+            if isinstance(items[0], dict) and items[0].get("role") == "user":  # a run's input, which follows its read
+                self._first_sent = next(iter(read.window), None)
 
-    def _pop(self, session: Session) -> Any:
+    def _deleted(self) -> NotFoundError:
+        return NotFoundError(
+            f"conversation {self.session_id!r} was deleted during this run; a new run, or get_items, starts afresh"
+        )
+
+    async def _pop_if(self, validate: Callable[[Any], None] | None) -> TResponseInputItem | None:
+        return await self._access.aio.run(
+            lambda: self._access.change(
+                self.session_id, lambda session: self._pop(session, validate), scope=self._scope, fresh=False
+            )
+        )
+
+    def _pop(self, session: Session, validate: Callable[[Any], None] | None) -> Any:
         last = next(session.entries(last=1), None)
         if not last or last.id != self._tip:
             session.refresh()
             _conversation(session)
         while last:
+            if validate and last.data is not None:
+                validate(last.data)
             session.set_branch("main", last.parent)
             session.trim()
             self._tip = last.parent if session.uid == self._labelled else None  # else `_add` has labels to set
@@ -169,16 +248,23 @@ class SessionDBSession(SessionABC):
             lambda: self._access.change(self.session_id, lambda found: work(_conversation(found)), scope=self._scope)
         )
 
-    async def _read(self, read: Callable[[Session], list[Any]]) -> list[Any]:
-        def checked(session: Session) -> list[Any]:
-            protocols.require_unreserved(session, _KIND)
-            return read(session)
+    async def _read(self, read: Callable[[Session], list[Entry]]) -> tuple[str | None, list[Entry]]:
+        """The session's uid, if there is one, and the entries."""
 
-        def work() -> list[Any]:
+        def checked(session: Session) -> tuple[str, list[Entry]]:
+            protocols.require_unreserved(session, _KIND)
+            return session.uid, read(session)
+
+        def work() -> tuple[str | None, list[Entry]]:
             with self._access.db.snapshot(id=self.session_id, scope=self._scope):
-                return self._access.read(self.session_id, checked, scope=self._scope) or []
+                return self._access.read(self.session_id, checked, scope=self._scope) or (None, [])
 
         return await self._access.aio.run(work, writes=False)
+
+
+if not _HAS_HOOKS:
+    for _hook in _HOOKS:
+        delattr(SessionDBSession, _hook)
 
 
 def _conversation(session: Session) -> Session:
@@ -189,12 +275,17 @@ def _conversation(session: Session) -> Session:
     return session
 
 
-def _items(session: Session, last: int | None) -> list[Any]:
+def _last(limit: int | None) -> int | None:
+    """The SDK's limit, as `Session.entries` takes it."""
+    return limit if limit is not None and 0 <= limit < _NO_LIMIT else None
+
+
+def _item_entries(session: Session, last: int | None) -> list[Entry]:
     """As for `SQLiteSession`, a JSON null is no item, and does not count towards `last`."""
-    found = [entry.data for entry in session.entries(last=last)]
-    if None not in found:
+    found = list(session.entries(last=last))
+    if all(entry.data is not None for entry in found):
         return found
-    newest_first = (entry.data for entry in session.entries(reverse=True) if entry.data is not None)
+    newest_first = (entry for entry in session.entries(reverse=True) if entry.data is not None)
     return list(itertools.islice(newest_first, last))[::-1]
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import json
 import os
 import signal
@@ -11,10 +12,11 @@ from agents import Agent, RunConfig, Runner, SessionSettings, SQLiteSession, fun
 from agents.extensions.memory import EncryptedSession
 from agents.memory import OpenAIResponsesCompactionSession, Session
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from cryptography.fernet import InvalidToken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sessiondb import ClaimedError, InvalidInputError, Policy, RefusedError, aio
+from sessiondb import ClaimedError, InvalidInputError, NotFoundError, Policy, RefusedError, aio
 from sessiondb.integrations.openai_agents import SessionDBSession
 from tests.support import ROOT, bytes_on_disk
 from tests.support.aio import on_a_loop
@@ -147,6 +149,7 @@ async def test_labels_land_with_an_objects_first_items(connect):
     assert db.get("chat").labels == {"tag": "x", "title": "Renamed"}
 
     db.delete("chat")
+    assert await later.get_items() == []
     await later.add_items([USER])
     assert db.get("chat").labels == {"tag": "x"}
 
@@ -337,14 +340,135 @@ def test_a_write_during_automatic_compaction_wins_as_on_sqlitesession(db, write)
     assert_alike(db, scenario)
 
 
-@pytest.mark.every_engine
-def test_manual_compaction_overwrites_another_writer_as_on_sqlitesession(db):
-    async def scenario(session):
-        await session.add_items(HISTORY)
-        await by_force(compacting(session, Compactor(lambda: session.add_items([USER]))))
-        return await session.get_items()
+ATOMIC = {name: WRAPPERS[name] for name in ("compacting", "encrypted-compacting")}
 
-    assert assert_alike(db, scenario) == [SUMMARY]
+
+class Boxing(SessionDBSession):
+    async def add_items(self, items):
+        await super().add_items([{"box": item} for item in items])
+
+    async def get_items(self, limit=None):
+        return [item["box"] for item in await super().get_items(limit)]
+
+    async def pop_item(self):
+        return (await super().pop_item())["box"]
+
+
+@pytest.mark.parametrize("write", ["append", "pop", "pop and append the same", "clear", "delete"])
+@pytest.mark.parametrize("kind", [SessionDBSession, Boxing])
+@pytest.mark.parametrize("wrap", ATOMIC.values(), ids=ATOMIC)
+@pytest.mark.every_engine
+@on_a_loop
+async def test_a_write_during_manual_compaction_wins(db, wrap, kind, write):
+    other, written = wrap(kind("chat", db), None), []
+
+    async def meanwhile():
+        if write == "clear":
+            await other.clear_session()
+        elif write == "delete":
+            db.delete("chat")
+        item = await other.pop_item() if "pop" in write else USER
+        if "append" in write:
+            await other.add_items([item])
+        written.append(await other.get_items())
+
+    session = wrap(kind("chat", db), Compactor(meanwhile))
+    await session.add_items(HISTORY)
+    await by_force(session)
+    assert (written, len(db.list())) == ([await session.get_items()], write != "delete")
+
+
+@pytest.mark.parametrize("budget", [None, 200])
+@pytest.mark.parametrize("limit", [1, 20, 101])
+@pytest.mark.parametrize("wrap", [lambda session: session, encrypted], ids=ATOMIC)
+@pytest.mark.every_engine
+@on_a_loop
+async def test_manual_compaction_under_a_limit_replaces_only_what_it_summarised(db, wrap, limit, budget):
+    inner, compactor = SessionDBSession("chat", db), Compactor()
+    inner.session_settings = SessionSettings(limit=limit)
+    session, expected = wrap(compacting(inner, compactor, max_rollback_items=budget)), []
+    for items in (HISTORY, turn(98), turn(99)):  # after the first, the SDK reads by a window of its own
+        await session.add_items(items)
+        await by_force(session)
+        expected += items
+        kept = len(expected) - len(compactor.inputs[-1])
+        assert expected[kept:] == compactor.inputs[-1]
+        expected[kept:] = [SUMMARY]
+        assert await session.get_items(1000) == expected
+    assert len(compactor.inputs[0]) == min(limit, 100)
+
+
+@pytest.mark.parametrize(("config", "kept"), [(limited(8), 92), (None, 0)])
+@on_a_loop
+async def test_a_summary_of_a_response_replaces_only_what_that_response_was_sent(db, config, kept):
+    async def compact(*, model, previous_response_id):
+        return SimpleNamespace(output=[SUMMARY], usage=None)
+
+    client = SimpleNamespace(responses=SimpleNamespace(compact=compact))
+    inner = await holding(db, HISTORY)
+    session = OpenAIResponsesCompactionSession("chat", inner, client=client, should_trigger_compaction=lambda _: False)
+    await run(session, config)
+    await by_force(session)
+    assert await session.get_items() == [*HISTORY[:kept], SUMMARY]
+
+
+@on_a_loop
+async def test_a_subclass_under_a_limit_keeps_its_history(db, caplog):
+    session = Boxing("chat", db)
+    session.session_settings = SessionSettings(limit=2)
+    await session.add_items(HISTORY)
+    await by_force(compacting(session))
+    assert (await session.get_items(1000), "summary was discarded" in caplog.text) == (HISTORY, True)
+
+
+@pytest.mark.every_engine
+def test_a_pop_with_a_wrong_key_removes_nothing_as_on_sqlitesession(db):
+    async def scenario(inner):
+        await encrypted(inner).add_items(turn(0))
+        with pytest.raises(InvalidToken):
+            await EncryptedSession("chat", inner, encryption_key="another").pop_item()
+        return await encrypted(inner).pop_item(), await encrypted(inner).get_items()
+
+    assert assert_alike(db, scenario) == (turn(0)[3], turn(0)[:3])
+
+
+async def streamed(*arguments, **options):
+    async for _ in Runner.run_streamed(*arguments, **options).stream_events():
+        pass
+
+
+@pytest.mark.parametrize("start", [Runner.run, streamed], ids=["run", "streamed"])
+@pytest.mark.parametrize("made_anew", [False, True])
+@pytest.mark.parametrize("wrap", [lambda session, _: session, *WRAPPERS.values()], ids=["bare", *WRAPPERS])
+@pytest.mark.every_engine
+@on_a_loop
+async def test_a_run_does_not_bring_back_a_chat_that_was_deleted_meanwhile(db, wrap, made_anew, start):
+    session = wrap(SessionDBSession("chat", db), None)
+
+    @function_tool
+    async def address() -> str:
+        db.delete("chat")
+        if made_anew:  # by another request, on the same object
+            await asyncio.create_task(run(session), context=contextvars.Context())
+        return "1 Bean Row"
+
+    model = ScriptedModel([[function_call("address", {}, call_id="c1")], [assistant_message("At 1 Bean Row.")]])
+    with pytest.raises(NotFoundError, match="deleted during this run"):
+        await start(Agent(name="gardener", model=model, tools=[address]), "Where do I live?", session=session)
+    assert [found.count() for found in db.list()] == [2] * made_anew
+    await run(session)
+    assert gist(await session.get_items()) == ["user", "assistant"] * (1 + made_anew)
+
+
+@on_a_loop
+async def test_an_approval_does_not_bring_back_a_chat_that_was_deleted_while_it_waited(db):
+    buyer = agent([function_call("order", {"what": "seeds"}, call_id="c1")], [assistant_message("Done.")])
+    state = (await Runner.run(buyer, "Seeds, please", session=SessionDBSession("chat", db))).to_state()
+    state.approve(*state.get_interruptions())
+    db.delete("chat")
+    with pytest.raises(NotFoundError):
+        await Runner.run(buyer, state, session=SessionDBSession("chat", db))
+    assert db.list() == []
 
 
 @pytest.mark.parametrize("compact", [run, by_force])
@@ -433,13 +557,6 @@ async def test_the_runner_still_learns_of_a_limit_through_a_wrapper(db):
 @pytest.mark.parametrize("compact", [run, by_force])
 @on_a_loop
 async def test_compaction_does_not_go_around_a_subclass(db, compact):
-    class Boxing(SessionDBSession):
-        async def add_items(self, items):
-            await super().add_items([{"box": item} for item in items])
-
-        async def get_items(self, limit=None):
-            return [item["box"] for item in await super().get_items(limit)]
-
     session = Boxing("chat", db)
     await session.add_items(HISTORY)
     await compact(compacting(session))
