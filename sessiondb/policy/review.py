@@ -57,8 +57,10 @@ class Review:
         """What may be written of a valid value, and why that differs. `value` itself is not changed."""
         if isinstance(value, bytes):
             return value, _decisions(self._policy.rules.find_in_bytes(value, self._budget), place, REFUSE)
-        if not isinstance(value, str) and self._policy.rules.surely_clean(_strings(value)):
-            return value, []
+        if not isinstance(value, str):
+            strings, keys = _strings(value)
+            if self._policy.rules.surely_clean([*strings, *keys]) and not self._policy.rules.has_telling_key(keys):
+                return value, []
         found: Findings = []
         result = self._visit(value, (), value, found)
         if not found:
@@ -84,7 +86,10 @@ class Review:
 
     def _visit(self, value: Any, path: Path, root: Any, found: Findings) -> Any:
         if isinstance(value, str):
-            if not (matches := self._find(value, self._budget)):
+            matches, rules = self._find(value, self._budget), self._policy.rules
+            if path and isinstance(key := path[1], str) and rules.has_telling_key({key}):
+                matches += rules.find_under(key, value, self._budget)
+            if not matches:
                 return value
             return self._decide(value, matches, path, signed.is_kept(self._policy.keep, root, _steps(path)), found)
         if isinstance(value, dict):
@@ -128,8 +133,8 @@ def _steps(path: Path) -> list[str | int]:
     return steps[::-1]
 
 
-def _strings(value: Any) -> list[str]:
-    """Every string in a value, and each key once."""
+def _strings(value: Any) -> tuple[list[str], set[str]]:
+    """Every string in a value, and its keys."""
     strings: list[str] = []
     keys: set[str] = set()
     pending = [value]
@@ -141,8 +146,7 @@ def _strings(value: Any) -> list[str]:
             pending += item.values()
         elif isinstance(item, _SEQUENCES):
             pending += item
-    strings += keys
-    return strings
+    return strings, keys
 
 
 def _decisions(matches: list[Match], place: str, action: str) -> list[Decision]:

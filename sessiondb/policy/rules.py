@@ -45,6 +45,7 @@ class Rule(NamedTuple):
     part: str | int = 0  # the group that is the secret, where the rest of a match is only its context
     check: Callable[[bytes], bool] | None = None  # whether that part really is a secret
     hint: str = ""  # a simpler pattern that every match contains, for the pass that looks for all rules at once
+    is_for_key: Callable[[str], bool] | None = None  # whether a dict's key may be the context of a match in its value
 
     @property
     def is_built_in(self) -> bool:
@@ -113,6 +114,8 @@ class Rules:
         """With `is_one_of_many` the built-in rules, which are slow to compile, are shared. That takes a second pass."""
         self.rules = rules = list(dict.fromkeys(rules))
         self.has_built_ins = any(rule.is_built_in for rule in rules)
+        self._is_for_key = next((rule.is_for_key for rule in rules if rule.is_for_key), None)
+        self._plain_keys: set[str] = set()
         self._has_own = not all(rule.is_built_in for rule in rules)  # the built-in ones are for ASCII
         self._regexes: dict[Rule, tuple[Any, int]] = {}
         self._can_join = all(rule.is_built_in or not re.search(_ANCHOR, rule.pattern) for rule in rules)
@@ -139,6 +142,27 @@ class Rules:
                 self._clean.clear()
             self._clean.add(text)
         return matches
+
+    def has_telling_key(self, keys: set[str]) -> bool:
+        """Whether any of these keys of a dict may give its value away as a secret."""
+        if self._is_for_key is None or keys <= self._plain_keys:
+            return False
+        if any(self._is_for_key(key[-_LONGEST_CACHED:]) for key in keys - self._plain_keys):
+            return True
+        if len(self._plain_keys) >= _MAX_CACHED:
+            self._plain_keys.clear()
+        self._plain_keys.update(key for key in keys if len(key) <= _LONGEST_CACHED)
+        return False
+
+    def find_under(self, key: str, text: str, budget: Budget) -> list[Match]:
+        """What the built-in rules find in a field's text once its key comes before it, as in JSON."""
+        lead = f'"{key[-_LONGEST_CACHED:]}": "'
+        start, end = len(utf8(lead)), len(utf8(lead + text))
+        return [
+            Match(match.start - start, min(match.end, end) - start, match.rule)
+            for match in self._find(utf8(f'{lead}{text}"'), budget)
+            if match.rule.is_built_in and start <= match.start < end
+        ]
 
     def find_in_bytes(self, raw: bytes, budget: Budget) -> list[Match]:
         """As Latin-1 too, since a pattern cannot match across invalid UTF-8."""

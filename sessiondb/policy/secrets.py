@@ -347,6 +347,13 @@ _VARIABLE += rf"(?:_\d+)?{_COLOUR}*"
 _ASSIGNED = rf"{_VARIABLE}={_COLOUR}*"
 _SETTING = rf"(?i:{_SECRET_WORD}|(?:access|auth|api|bot|private|refresh|security|session)[_-]?token)|TOKEN"
 
+_SECRET_NAME = re.compile(rf"(?:{_SETTING}|(?i:authorization))\Z")
+
+
+def _names_a_secret(key: str) -> bool:
+    return _SECRET_NAME.search(key) is not None
+
+
 _ASSIGNMENTS = [
     *(
         _rule("env-secret", before, value, check=_is_value)
@@ -363,7 +370,7 @@ _ASSIGNMENTS = [
         f"(?:{_SETTING}){_IS}|--(?:[a-z]+-)*(?:token|password|secret|api-?key)[ =]{_PADDING}",
         rf"[\w.~+/-]{{4}}{_CREDENTIAL}{{12,}}(?:(?:[!#$*@^]|%[13-9A-Za-z]){_CREDENTIAL}*)*",
         check=_is_random,
-    ),
+    )._replace(is_for_key=_names_a_secret),
     _rule(
         "secret-setting",
         rf"""(?:{_SETTING}){_IS}["']""",

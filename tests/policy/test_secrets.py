@@ -414,3 +414,16 @@ def test_no_token_reaches_the_disk(connect, path):
 def test_the_page_lists_every_label():
     listed = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/reference/secrets.md").read_text(encoding="utf-8"), re.M)
     assert sorted(listed) == sorted({rule.label for rule in SECRET_RULES})
+
+
+@pytest.mark.parametrize(("key", "value", "expected"), [
+    ("apiKey", "§", "[REDACTED:secret-setting]"),
+    ("é" * 50 + "_PASSWORD", "§", "[REDACTED:secret-setting]"),
+    ("Authorization", "Basic §", "Basic [REDACTED:basic-auth]"),
+    ("password", "changeme", "changeme"),
+    ("next_page_token", "§", "§"),
+])  # fmt: skip
+def test_a_dicts_key_counts_as_it_does_in_json(key, value, expected):
+    given, after = ({"k": [{key: text.replace("§", "q7Zx2Lm9Rv4Tb8Nc3Hd6")}]} for text in (value, expected))
+    assert redact(given) == redact(after) == after
+    assert json.loads(redact(json.dumps(given))) == after
