@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from sessiondb import arguments, values
+from sessiondb.core.labelling import USER
 from sessiondb.engine import Transaction
 from sessiondb.errors import RefusedError, SessionDBError
 from sessiondb.process import Judge, ProcessId
@@ -86,6 +87,12 @@ class PolicyAdmission(Admission):
         if given := {key: value for key, value in checked.items() if value is not None}:
             allowed, decisions = self._review().value(given, "labels")
             self._review().report(decisions)
+            for key in USER:
+                if allowed.get(key) != given.get(key):
+                    raise RefusedError(
+                        f"the policy would alter the label {key!r}, and the session could then not be found by it; "
+                        "nothing was written, so label it by an id that no rule matches"
+                    )
             checked |= {key: arguments.label_value(allowed.get(key, "")) for key in given}
         return checked
 

@@ -4,13 +4,12 @@ import contextlib
 
 from sessiondb import values
 from sessiondb.core import layouts, titles
-from sessiondb.core.labelling import PINNED, TITLE
+from sessiondb.core.labelling import PINNED, TITLE, USER
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.rows import labels
 from sessiondb.rows.sessions import SessionRow
 
-_USER = ("user", "user_id")
 _OF_AN_IMPORT = ("tool", "directory")
 
 
@@ -18,7 +17,7 @@ def is_found_by(tx: Transaction, row: SessionRow, label: str) -> bool:
     """True of the label that names a user, and of all but the title and the pin of a framework's session."""
     if label in (TITLE, PINNED):
         return False
-    if label in _USER or row.protocol in layouts.FRAMEWORKS_PROTOCOLS:
+    if label in USER or row.protocol in layouts.FRAMEWORKS_PROTOCOLS:
         return True
     if label in _OF_AN_IMPORT and "tool" in labels.of_session(tx, row.key):
         return False

@@ -6,7 +6,7 @@ import json
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
-from sessiondb import Policy
+from sessiondb import Policy, RefusedError
 from sessiondb.integrations import claude
 from sessiondb.integrations.langgraph import SessionDBSaver
 from sessiondb.integrations.openai_agents import SessionDBSession
@@ -63,3 +63,9 @@ async def test_a_subagent_with_a_digest_for_a_name_is_still_listed(db):
     await store.append({**key, "subpath": subpath}, [{"type": "user", "uuid": "u"}])
     assert db.redact(POLICY) == ([], [("s", "a")])
     assert await store.list_subkeys(key) == [subpath]
+
+
+def test_a_write_does_not_alter_any_label_of_a_thread_either(connect):
+    with pytest.raises(RefusedError, match="label"):
+        langgraph(db := connect(policy=POLICY), "ada", "ada@example.org")
+    assert db.list() == []

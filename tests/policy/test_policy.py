@@ -314,3 +314,22 @@ def test_a_project_whose_folder_is_not_utf8_has_its_own_policy(connect, tmp_path
     (project / ".sessiondb" / "policy.toml").write_text('[redact]\nseed = "tomato"\n')
     session = connect(policy=ProjectPolicy()).create(scope=project, data={"sown": "tomato"})
     assert session.data == {"sown": "[REDACTED:seed]"}
+
+
+@pytest.mark.parametrize("key", ["user", "user_id"])
+@pytest.mark.parametrize("user", ["PIN1", "PRIVATE"])
+def test_a_label_that_names_a_user_is_stored_whole_or_refused(db, connect, key, user):
+    db.create("older", labels={key: user})
+    guarded = connect(policy=Policy(redact={"pin": r"PIN\d"}, withhold={"private": "PRIVATE"}))
+    chat = guarded.create("chat", labels={key: "ada"})
+    for write in (
+        lambda: guarded.create(labels={key: user}),
+        lambda: chat.label({key: user, "title": "Beans"}),
+        lambda: guarded.get("older").fork(),
+    ):
+        with pytest.raises(RefusedError, match=f"label '{key}'") as refusal:
+            write()
+        assert user not in str(refusal.value)
+    assert {each.id: each.labels for each in db.list()} == {"older": {key: user}, "chat": {key: "ada"}}
+    with guarded.get("older").fork(labels={key: "ben"}) as fork:
+        assert fork.labels == {key: "ben"}

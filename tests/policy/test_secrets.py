@@ -427,3 +427,4 @@ def test_a_dicts_key_counts_as_it_does_in_json(key, value, expected):
     given, after = ({"k": [{key: text.replace("§", "q7Zx2Lm9Rv4Tb8Nc3Hd6")}]} for text in (value, expected))
     assert redact(given) == redact(after) == after
     assert json.loads(redact(json.dumps(given))) == after
+    assert redact(given, Policy(secrets=True, keep={key})) == given
