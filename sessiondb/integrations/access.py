@@ -32,18 +32,18 @@ class Name(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Block:
+class Block:
     """One `with` block of a claim, and the handle that writes under it."""
 
     claim: Claim
     # The object's open blocks on this name, oldest first. All but the last have lost their claims, or are ending.
-    peers: "deque[_Block]"
+    peers: "deque[Block]"
     handle: Session | None = None
     is_ending: bool = False  # and stays so
 
 
 # The blocks that the running code began under, innermost last. A task or a copied context keeps them after they end.
-_begun_under: contextvars.ContextVar[tuple[_Block, ...]] = contextvars.ContextVar("sessiondb_claims", default=())
+_begun_under: contextvars.ContextVar[tuple[Block, ...]] = contextvars.ContextVar("sessiondb_claims", default=())
 
 
 class StoreAccess:
@@ -66,7 +66,7 @@ class StoreAccess:
         self.db = self.aio.sync
         self._protocol = protocol
         # Weak, so that no holder has to remove an entry that the next one may be using.
-        self._open: weakref.WeakValueDictionary[Name, deque[_Block]] = weakref.WeakValueDictionary()
+        self._open: weakref.WeakValueDictionary[Name, deque[Block]] = weakref.WeakValueDictionary()
         self._handles: dict[Name, Session] = {}
 
     def claim(self, id: str, *, scope: Scope, wait: float, lease: float | None) -> "ClaimContext":
@@ -117,16 +117,29 @@ class StoreAccess:
         """Whether there was such a session. A claim on its name stays."""
         return bool(self.change(id, Session.delete, scope=scope))
 
-    def open_block(self, name: Name, claim: Claim) -> _Block:
+    def open_block(self, name: Name, claim: Claim) -> Block:
         """Write under `claim`, until the block is removed from its `peers`."""
-        block = _Block(claim, self._open.setdefault(name, deque()))
+        block = Block(claim, self._open.setdefault(name, deque()))
         block.peers.append(block)
         outer = _begun_under.get()
         older = (each for each in outer[:-_MAX_ENDED_BLOCKS] if not each.is_ending)
         _begun_under.set((*older, *outer[-_MAX_ENDED_BLOCKS:], block))
         return block
 
-    def _blocks(self, name: Name) -> list[_Block]:
+    def block(self, name: Name) -> Block | None:
+        """The open block that the caller is under, if any."""
+        return next((block for block in self._blocks(name) if not block.is_ending), None)
+
+    @contextlib.contextmanager
+    def under(self, block: Block | None) -> Iterator[None]:
+        """Count as begun under `block`, for a run that goes on in another context. None changes nothing."""
+        token = _begun_under.set((block,) if block else _begun_under.get())
+        try:
+            yield
+        finally:
+            _begun_under.reset(token)
+
+    def _blocks(self, name: Name) -> list[Block]:
         """The open blocks that the caller may be in, oldest first."""
         if not (peers := self._open.get(name)):
             return []
@@ -141,7 +154,7 @@ class StoreAccess:
             cached = self._handles.get(name)
         return cached if cached and not cached.owner else None  # only `get` tells whether an owner lives
 
-    def _claimed(self, name: Name) -> _Block | None:
+    def _claimed(self, name: Name) -> Block | None:
         """The block that the caller writes under, with an up-to-date handle. Raises if its claim was lost."""
         for block in self._blocks(name):
             try:
@@ -185,7 +198,7 @@ class ClaimContext:
     def __init__(self, access: StoreAccess, name: Name | Callable[[], Name], wait: float, lease: float | None) -> None:
         """`name` may be a function, if it has to be looked up in the store."""
         self._access, self._name, self._wait, self._lease = access, name, wait, lease
-        self._entered: list[_Block] = []
+        self._entered: list[Block] = []
 
     def __enter__(self) -> Claim:
         scope, id = self._name() if callable(self._name) else self._name

@@ -7,11 +7,12 @@ import uuid
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from sessiondb import ClaimedError, InvalidInputError, NotFoundError, Policy, RefusedError, VersionError
-from sessiondb.integrations.langgraph import SessionDBSaver, pruning
+from sessiondb.integrations.langgraph import SessionDBSaver, origins, pruning
 from tests.support import ids
 from tests.support.langgraph import chain, on, put, says, values_at
 from tests.support.proxy import Proxy
@@ -66,9 +67,127 @@ def test_nor_does_a_task_that_writes_ahead_of_its_checkpoint(db, saver, is_adopt
     saver.put_writes({"configurable": {**last.config["configurable"], "checkpoint_id": "next"}}, [("steps", "x")], "1")
     if is_adopted:
         chain(SessionDBSaver(db), a=says("fresh")).invoke({"steps": []}, on())
+    assert ids(db.list()) == ["t"] * is_adopted
     with pytest.raises(NotFoundError, match="deleted"):
         saver.put(last.config, {**last.checkpoint, "id": "next"}, {}, {})
-    assert ids(db.list()) == ["t"] * is_adopted
+    assert [session.pages.names("writes//next/") for session in db.list()] == [[]] * is_adopted
+
+
+def test_nor_does_a_late_write_from_a_saver_that_never_read_it(db, saver, connect):
+    late = put(saver, {"x": 1})
+    saver.delete_thread("t")
+    other = SessionDBSaver(connect())
+    other.put_writes(late, [("x", "private")], "task")
+    assert db.list() == []
+    put(other, {"x": "new"})
+    assert "private" not in repr(dict(db.get("t").pages))
+
+
+def test_nor_does_a_late_update_from_a_saver_that_never_read_it(db, saver, connect):
+    (graph := chain(saver, a=says("a"))).invoke({"steps": []}, on())
+    late = graph.get_state(on()).config
+    saver.delete_thread("t")
+    with pytest.raises(NotFoundError, match="deleted"):
+        chain(SessionDBSaver(connect()), a=says("a")).update_state(late, {"steps": ["private"]}, "a")
+    assert db.list() == []
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_nor_does_a_run_whose_configs_do_not_tell_which_it_is(db, saver, monkeypatch, durability):
+    """As with a release of LangGraph that keeps its `RunControl` elsewhere."""
+    monkeypatch.setattr(origins, "_control", lambda config: None)
+
+    def delete(state):
+        db.delete("t")
+
+    chain(saver, a=says("a")).invoke({"steps": []}, on())
+    graph = chain(saver, delete=delete, b=says("b"), inner=chain(None, c=says("c")), d=says("d"))
+    with pytest.raises(NotFoundError, match="deleted"):
+        graph.invoke({"steps": []}, on(), durability=durability)
+    assert db.list() == []
+
+
+def test_nor_does_what_follows_a_refused_checkpoint(db, saver):
+    first = put(saver, {"x": 1})
+    saver.delete_thread("t")
+    for config, id in ((first, "y"), (on(checkpoint_id="y"), "z")):
+        with pytest.raises(NotFoundError):
+            put(saver, {"x": 2}, config=config, id=id)
+    assert db.list() == []
+
+
+class Slow(SessionDBSaver):
+    """Holds back the graph's own checkpoints from some step on, until a subgraph and a task have tried to write."""
+
+    def hold_from(self, step):
+        self.step, self.tried = step, {kind: threading.Event() for kind in ("subgraph", "task")}
+        return self
+
+    def put(self, config, checkpoint, metadata, new_versions):
+        if config["configurable"]["checkpoint_ns"]:
+            with self.trying("subgraph"):
+                return super().put(config, checkpoint, metadata, new_versions)
+        if metadata["step"] >= self.step:
+            for event in self.tried.values():
+                event.wait()
+        return super().put(config, checkpoint, metadata, new_versions)
+
+    def put_writes(self, config, writes, task_id, task_path=""):
+        with self.trying("task") if "inner" in task_path else contextlib.nullcontext():
+            super().put_writes(config, writes, task_id, task_path)
+
+    @contextlib.contextmanager
+    def trying(self, kind):
+        try:
+            yield
+        finally:
+            self.tried[kind].set()
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a look", "a new run", "a new run and a look"])
+def test_nor_do_a_runs_writes_that_overtake_its_checkpoint(db, meanwhile):
+    other = chain(SessionDBSaver(db), a=says("fresh"))
+    other.invoke({"steps": []}, on())
+
+    def interfere():
+        db.delete("t")
+        if "run" in meanwhile:
+            other.invoke({"steps": []}, on())
+        if "look" in meanwhile:
+            saver.get_tuple(on())
+
+    def delete(state):
+        (thread := threading.Thread(target=interfere)).start()  # outside of the run's context
+        thread.join()
+
+    graph = chain(saver := Slow(db).hold_from(2), delete=delete, inner=chain(None, b=says("private")))
+    with pytest.raises(NotFoundError, match="deleted"):
+        graph.invoke({"steps": ["private"]}, on())
+    assert ids(db.list()) == ["t"] * ("run" in meanwhile)
+    assert "private" not in repr([dict(session.pages) for session in db.list()])
+
+
+@pytest.mark.parametrize("is_claimed", [False, True])
+def test_what_overtakes_a_new_threads_first_checkpoint_is_all_stored(db, is_claimed):
+    def story(saver, thread):
+        chain(saver, a=says("a"), inner=chain(None, b=says("b"))).invoke({"steps": ["go"]}, on(thread))
+        return sorted(repr([write[1:] for write in found.pending_writes]) for found in saver.list(on(thread)))
+
+    slow = Slow(db).hold_from(-1)
+    with slow.claim("slow") if is_claimed else contextlib.nullcontext():
+        assert story(slow, "slow") == story(InMemorySaver(), "theirs")
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_new_run_that_names_a_deleted_checkpoint_starts_afresh(saver, durability):
+    graph = chain(saver, a=says("a"))
+    graph.invoke({"steps": ["old"]}, on())
+    old = graph.get_state(on()).config
+    saver.delete_thread("t")
+    with pytest.raises(NotFoundError):
+        graph.update_state(old, {"steps": ["late"]}, "a")
+    graph.invoke({"steps": ["new"]}, old, durability=durability)
+    assert graph.get_state(on()).values == {"steps": ["new", "a"]}
 
 
 def test_nor_does_a_subgraph_write_ahead_into_the_thread_that_took_its_place(db, saver):

@@ -1,6 +1,7 @@
 """`SessionDBSaver`: LangGraph's checkpointer interface, with one transaction or snapshot for each call."""
 
 import builtins
+import contextlib
 import heapq
 import itertools
 import os
@@ -24,6 +25,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Session, Store, aio
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
 from sessiondb.integrations.langgraph import layout, pruning, tagged, upkeep, versions
+from sessiondb.integrations.langgraph.early import early_writes
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.memory import Memories, Memory
 from sessiondb.integrations.langgraph.origins import Origins
@@ -32,6 +34,10 @@ from sessiondb.integrations.langgraph.thread import Thread, config_of
 T = TypeVar("T")
 
 _JSON = (str, int, float, dict, list, type(None))
+
+
+class _EarlyError(Exception):
+    """Rolls back a thread that a task's writes would have made."""
 
 
 class SessionDBSaver(BaseCheckpointSaver[Any]):
@@ -52,9 +58,9 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         if isinstance(labels, str | Mapping) or not all(isinstance(key, str) for key in labels):
             raise InvalidInputError("labels must be a list of the config's keys, as in ['user_id']")
-        # These three are shared with the copies that LangGraph makes.
+        # These are shared with the copies that LangGraph makes.
         self._access = StoreAccess(db, protocol=layout.PROTOCOL)
-        self._memories, self._origins = Memories(), Origins()
+        self._memories, self._origins, self._early = Memories(), Origins(), early_writes(self._access.db)
         self._db, self._aio = self._access.db, self._access.aio
         self._scope, self._label_keys = fixed_scope(scope), tuple(labels)
 
@@ -98,7 +104,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             found = heapq.merge(*map(matching, threads), key=lambda pair: pair[1]["id"], reverse=True)
             wanted = builtins.list(itertools.islice(found, limit))
             for thread, header in reversed(wanted):
-                self._origins.note_checkpoint(thread.id, header["id"], thread.session.uid)
+                self._origins.note_checkpoint(Name(self._scope, thread.id), header["id"], thread.session.uid)
             return iter([thread.load(header) for thread, header in wanted])
 
     def put(
@@ -129,25 +135,21 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         )
         if not can_shorten:
             header["versions_as_given"] = True
-        labels, follows, origins = self._labels(config), _follows(config), self._origins
-        if origins.was_stored(thread_id, header["id"]):
-            follows = []  # a run puts only new checkpoints, so a program is putting this one back
-        elif not namespace and metadata.get("step") == -1:
-            follows = []  # a thread's first, which has nothing from the one that its config names
-        else:  # if this write is refused, so must be those that follow from it
-            origins.note_checkpoint(
-                thread_id, header["id"], origins.of_checkpoints(thread_id, follows), is_stored=False
-            )
+        labels, name = self._labels(config), Name(self._scope, thread_id)
+        key = name, namespace, header["id"]
 
-        def put(thread: Thread) -> None:
+        def put(thread: Thread, is_new: bool) -> None:
             thread.put(header, checkpoint, values)
             thread.label(labels)
+            for writes in self._early.of(key):
+                thread.put_writes(namespace, header["id"], writes)
 
         try:
-            origins.note_checkpoint(thread_id, header["id"], self._write(thread_id, follows, put))
+            self._origins.note_checkpoint(name, header["id"], self._write(name, config, put, header["id"]))
         except NotFoundError:
-            self._take_back(thread_id, origins.of_checkpoints(thread_id, follows))
+            self._origins.note_gone(name, header["id"])
             raise
+        self._early.drop(key)
         return config_of(thread_id, namespace, checkpoint["id"])
 
     def put_writes(
@@ -164,13 +166,17 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             )
             for index, (channel, value) in enumerate(writes)
         ]
+        name = Name(self._scope, thread_id)
 
-        def put(thread: Thread) -> None:
-            thread.put_writes(namespace, id, serialized)
-            thread.label(self._labels(config))  # they may make the thread, ahead of their checkpoint
+        def put(thread: Thread, is_new: bool) -> None:
+            thread.put_writes(namespace, id, serialized)  # even if they must wait, so that a refusal comes now
+            if is_new:
+                self._early.add((name, namespace, id), serialized)
+                raise _EarlyError
 
         if serialized:
-            self._write(thread_id, _follows(config), put)
+            with contextlib.suppress(_EarlyError):
+                self._write(name, config, put)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete the session. A claim on it stays, and a run in progress fails at its next write."""
@@ -286,50 +292,41 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     def _read(self, config: RunnableConfig, work: Callable[[Thread, Header], T]) -> T | None:
         """Call `work` on the checkpoint that `config` names, if there is one."""
         (thread_id, namespace), id = _thread_and_namespace(config), get_checkpoint_id(config)
+        name = Name(self._scope, thread_id)
         with self._db.snapshot(id=thread_id, scope=self._scope):
             session = self._db.get(thread_id, scope=self._scope)
-            if not namespace:  # a run that begins now is of this session, or starts afresh
-                self._origins.note_thread(thread_id, session.uid if session else None)
+            self._origins.note_read(name, config, session.uid if session else None, self._access.block(name))
             if not session:
                 return None
             with self._memories.to_read(session) as memory:
                 thread = self._open(session, memory)
                 if header := thread.header(namespace, id):
-                    self._origins.note_checkpoint(thread_id, header["id"], session.uid)
+                    self._origins.note_checkpoint(name, header["id"], session.uid)
                     return work(thread, header)
                 return None
 
-    def _write(self, thread_id: str, follows: Sequence[str], work: Callable[[Thread], None]) -> str:
-        """Creates the thread, unless the run's own has been deleted. Returns the session's uid."""
-        name = Name(self._scope, thread_id)
-        with self._db.transaction(id=name.id, scope=name.scope):
+    def _write(self, name: Name, config: RunnableConfig, work: Callable[[Thread, bool], None], new_id: str = "") -> str:
+        """Creates the thread, unless the run's own has been deleted, and tells `work` if so. Returns its uid."""
+        with self._access.under(self._origins.block(name, config)), self._db.transaction(id=name.id, scope=name.scope):
             found = self._access.writer(name)
-            expected = self._origins.of_checkpoints(name.id, follows)
-            if follows and not expected:  # a task's or a subgraph's writes may come before their checkpoint
-                expected = self._origins.of_thread(name.id)
-            if expected and not (found and found.uid == expected):
+            if any(not found or found.uid != uid for uid in self._origins.expected(name, config, new_id)):
                 raise NotFoundError(
-                    f"LangGraph thread {name.id!r} was deleted or moved during this run, so nothing more is stored; "
+                    f"LangGraph thread {name.id!r} was deleted or moved, so nothing more is stored; "
                     "a new run starts it afresh"
                 )
-            session = found or self._access.create(name)
-            if follows and not found:
-                self._origins.note_made_ahead(name.id, session.uid)
-            work(self._open(session, memory := self._memories.to_write(session)))
+            session = found or self._create(name)
+            work(self._open(session, memory := self._memories.to_write(session)), not found)
             self._memories.keep(session, memory)
-        self._origins.note_thread(name.id, session.uid)
+        self._origins.note_write(name, config, session.uid)
         return session.uid
 
-    def _take_back(self, thread_id: str, deleted: str | None) -> None:
-        """A task or a subgraph may write ahead of its checkpoint, and so have made the deleted thread anew."""
-        with self._db.transaction(id=thread_id, scope=self._scope):
-            thread = self._to_change(thread_id)
-            is_made_ahead = thread and self._origins.was_made_ahead(thread_id, thread.session.uid)
-            if thread and is_made_ahead and not thread.header("", None):  # else a new run has it
-                thread.session.delete()
-                thread = None
-            if deleted and not thread:
-                self._origins.note_thread(thread_id, deleted)  # which refuses those that are still to come
+    def _create(self, name: Name) -> Session:
+        """Raises `ClaimedError` for a name that another's claim reserves, as a write does once the thread is there."""
+        try:
+            return self._access.create(name)
+        except ExistsError:
+            holder = next((claim.holder for claim in self._db.claims(scope=name.scope) if claim.id == name.id), None)
+            raise ClaimedError(f"LangGraph thread {name.id!r} is claimed; wait for that run", holder) from None
 
     def _fork(self, source: Thread, id: str) -> bool:
         """False if the id has a session or a claim already."""
@@ -340,12 +337,6 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         with fork:
             upkeep.require_intact(source, self._open(fork))
         return True
-
-
-def _follows(config: RunnableConfig) -> list[str]:
-    """The checkpoints that a write follows: in its own graph, and in those around it."""
-    named = config["configurable"]
-    return [id for id in (named.get("checkpoint_id"), *(named.get("checkpoint_map") or {}).values()) if id]
 
 
 def _id(thread_id: object) -> str:
