@@ -49,8 +49,8 @@ class SessionDBStore(SessionStore):
         self._access = StoreAccess(db)
         self._db = self._access.db
         self._locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
-        # The sessions that this object last loaded or appended to. If one is missing, it has been deleted.
-        self._known: OrderedDict[tuple[str, str], None] = OrderedDict()
+        # The uids of the sessions that this object last loaded or appended to, by which it tells a deletion.
+        self._known: OrderedDict[tuple[str, str], str] = OrderedDict()
 
     def claim(
         self,
@@ -78,20 +78,25 @@ class SessionDBStore(SessionStore):
         Raises `NotFoundError` if it goes on with a session that has been deleted.
         """
 
+        def extend(session: Session) -> str:
+            known = self._known.get((key["project_key"], key["session_id"]))
+            if known not in (None, session.uid) and not _begins_session(key, entries):
+                raise NotFoundError(f"session {key['session_id']!r} was deleted during this run")
+            _append(self._db, session, key, entries)
+            return session.uid
+
         def work() -> None:
-            scope, id = name = self._find(key) or self._new_name(key)
+            scope, id = self._find(key) or self._new_name(key)
             with self._db.transaction(id=id, scope=scope):
-                if not _begins_session(key, entries) and self._was_deleted(key, name):
-                    raise NotFoundError(f"session {key['session_id']!r} was deleted during this run")
-                self._access.write(id, lambda session: _append(self._db, session, key, entries), scope=scope)
-            self._remember(key)
+                uid = self._access.write(id, extend, scope=scope)
+            self._remember(key, uid)
 
         if entries:
             await self._write(key, work)
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         def transcript(session: Session) -> list[SessionStoreEntry]:
-            self._remember(key)
+            self._remember(key, session.uid)
             branch = _branch(session.branches(), key.get("subpath"))
             return [entry.data for entry in session.entries(branch)] if branch else []
 
@@ -154,14 +159,11 @@ class SessionDBStore(SessionStore):
         async with self._locks.setdefault(lock_key, asyncio.Lock()):
             await self._access.aio.run(work)
 
-    def _remember(self, key: SessionKey) -> None:
+    def _remember(self, key: SessionKey, uid: str) -> None:
         self._known.pop(known := (key["project_key"], key["session_id"]), None)  # so that it becomes the newest
-        self._known[known] = None
+        self._known[known] = uid
         if len(self._known) > _MAX_KNOWN:
             self._known.popitem(last=False)
-
-    def _was_deleted(self, key: SessionKey, name: Name) -> bool:
-        return (key["project_key"], key["session_id"]) in self._known and not self._db.get(name.id, scope=name.scope)
 
     def _get(self, key: SessionListSubkeysKey) -> Session | None:
         session = next(filter(None, (self._db.get(id, scope=scope) for scope, id in _names(key))), None)

@@ -488,6 +488,19 @@ async def test_a_run_does_not_bring_back_a_session_that_was_deleted_meanwhile(st
     assert texts(await store.load(KEY)) == ["afresh", "and on"]
 
 
+@pytest.mark.every_engine
+@on_a_loop
+async def test_the_rest_of_a_run_stays_out_of_a_session_that_was_made_anew(store, db):
+    await store.append(KEY, [said("one", "a", parentUuid=None)])
+    await (other := SessionDBStore(db)).delete(KEY)
+    await other.append(KEY, [said("afresh", "b", parentUuid=None)])
+    with pytest.raises(NotFoundError, match="deleted during this run"):
+        await store.append(KEY, [said("two", parentUuid="a")])
+    assert texts(await store.load(KEY)) == ["afresh"]
+    await store.append(KEY, [said("resumed", parentUuid="b")])
+    assert texts(await store.load(KEY)) == ["afresh", "resumed"]
+
+
 def test_a_key_of_the_wrong_type_is_refused(store):
     for attempt in (
         lambda: store.claim(uuid.uuid4()),

@@ -13,7 +13,7 @@ import claude_agent_sdk as sdk
 import pytest
 
 from sessiondb.integrations.claude import SessionDBStore
-from tests.support import ROOT, need, unshare
+from tests.support import ROOT, Clock, need, unshare
 
 pytestmark = pytest.mark.linux_only("network namespaces")
 
@@ -45,7 +45,7 @@ class Model(BaseHTTPRequestHandler):
         pass
 
 
-async def garden(db, server):
+async def garden(db, clock, server):
     store, id = SessionDBStore(db), str(uuid.uuid4())
 
     async def turn(prompt, **options):
@@ -78,17 +78,32 @@ async def garden(db, server):
     assert await turn("daikon", session_id=id) == ("daikon", True)
     assert len(await sdk.get_session_messages_from_store(store, id)) == 2
 
+    # A run loses its lease while it waits for the model, and the same object claims the session again.
+    loop, next_claim = asyncio.get_running_loop(), store.claim(id)
 
-def main(db, ip):
+    def displace():
+        server.meanwhile = lambda: None
+        clock.now += 601
+        asyncio.run_coroutine_threadsafe(next_claim.__aenter__(), loop).result()
+
+    before, server.meanwhile = await sdk.get_session_messages_from_store(store, id), displace
+    async with store.claim(id, lease=600):
+        assert await turn("endive", resume=id) == ("daikon", False)
+    assert await sdk.get_session_messages_from_store(store, id) == before
+    assert await turn("fennel", resume=id) == ("daikon", True)
+    await next_claim.__aexit__()
+
+
+def main(connect, ip):
     subprocess.run([ip, "link", "set", "lo", "up"], check=True)
     with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        asyncio.run(garden(db, server))
+        asyncio.run(garden(connect(clock=(clock := Clock())), clock, server))
 
 
-def test_a_run_is_mirrored_resumed_elsewhere_and_stays_deleted(db, crew, tmp_path):
+def test_a_run_is_mirrored_and_resumed_but_not_once_deleted_or_displaced(db, crew, tmp_path):
     (home := tmp_path / "home").mkdir()
-    code = f"from {__name__} import main; main(connect(), *args); say('done')"
+    code = f"from {__name__} import main; main(connect, *args); say('done')"
     env = {"HOME": os.fspath(home), "TMPDIR": os.fspath(home), "PYTHONPATH": os.fspath(ROOT)}
     assert (
         crew.start(code, need("ip"), under=unshare("--net", "--pid", "--mount-proc"), cwd=home, env=env).hear()
