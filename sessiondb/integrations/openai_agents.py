@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sessiondb import ConflictError, Entry, InvalidInputError, NotFoundError, Session, Store, aio
+from sessiondb import ConflictError, Entry, InvalidInputError, NotFoundError, Session, Store, VersionError, aio
 from sessiondb.integrations import needs_extra, openai_reads, protocols, versions
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
 from sessiondb.integrations.claude_lines import has_transcript
@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 _KIND = "an OpenAI conversation"
 _NO_LIMIT = 2**31  # more than a branch holds
+_ROLLBACK_LIMIT = 2**31 - 1  # with which the SDK reads everything
 _HAS_HOOKS = versions.is_tested("openai-agents", agents.__version__)
 _HOOKS = (
     "_windowed_get_items",
@@ -90,7 +91,9 @@ class SessionDBSession(SessionABC):
         # Compaction sends all of a read that filled its limit. It reads further only to check what the default gave.
         if len(ids) != limit and default is not None:
             ids = ids[max(len(ids) - default, 0) :]
-        openai_reads.record(self._reader, uid, ids)
+        # Compaction goes through `clear_session` where it finds no hook, as also behind `EncryptedSession`.
+        is_rollback = limit == _ROLLBACK_LIMIT and (not _HAS_HOOKS or any(_is_encrypted(each.data) for each in found))
+        openai_reads.record(self._reader, uid, ids, is_rollback=is_rollback)
         return [entry.data for entry in found]
 
     _windowed_get_items = get_items
@@ -109,13 +112,30 @@ class SessionDBSession(SessionABC):
 
     async def pop_item(self, *, wrapper: RunContextWrapper[Any] | None = None) -> TResponseInputItem | None:
         """Remove and return the newest item. The next prune frees it, unless a fork has it."""
-        return await self._pop_if(None)
+        return await self._pop_if(None if _HAS_HOOKS else _require_plain)
 
     _validatable_pop = pop_item
 
     async def clear_session(self, *, wrapper: RunContextWrapper[Any] | None = None) -> None:
-        """Remove every item, as `pop_item` does. The session stays, with its data and pages."""
-        await self._change(_clear)
+        """Remove every item, as `pop_item` does. The session stays, with its data and pages.
+
+        Raises `ConflictError` if the caller is a compaction whose summary is not of every item.
+        """
+        summarised = None
+        if (read := openai_reads.last(self._reader)) and read.is_rollback:
+            summarised, read.is_rollback = read.previous_window, False
+
+        def clear(session: Session) -> None:
+            if read and summarised is not None and summarised != [entry.id for entry in _item_entries(session, None)]:
+                read.refused = True
+                raise ConflictError(
+                    "this compaction would remove items that it did not summarise, as a limit hid them or they are "
+                    "new; to compact only a part, use a tested SDK, with any EncryptedSession outermost"
+                )
+            session.delete_branch("main")
+            session.trim()
+
+        await self._change(clear)
 
     async def _pop_item_with_validation(self, validate: Callable[[Any], None] | None = None) -> Any:
         """For `EncryptedSession`, whose `validate` raises if its key is not the item's. The item then stays."""
@@ -150,7 +170,9 @@ class SessionDBSession(SessionABC):
         """
         # The SDK reads once before its call to the service, and once after it, in case it has to roll back.
         read = openai_reads.last(self._reader)
-        summarised = read.previous_window if read else None
+        summarised = None
+        if read:
+            summarised, read.is_rollback = read.previous_window, False
         if summarised and self._first_sent in summarised:  # the service may have summarised the run's response instead
             summarised = summarised[summarised.index(self._first_sent) :]
 
@@ -210,7 +232,7 @@ class SessionDBSession(SessionABC):
             self._labelled = session.uid
         self._tip, uid = added
         if read:
-            read.uid = uid
+            read.uid, read.is_rollback = uid, False
             if isinstance(items[0], dict) and items[0].get("role") == "user":  # a run's input, which follows its read
                 self._first_sent = next(iter(read.window), None)
 
@@ -289,9 +311,17 @@ def _item_entries(session: Session, last: int | None) -> list[Entry]:
     return list(itertools.islice(newest_first, last))[::-1]
 
 
-def _clear(session: Session) -> None:
-    session.delete_branch("main")
-    session.trim()
+def _is_encrypted(item: Any) -> bool:
+    return isinstance(item, dict) and "__enc__" in item
+
+
+def _require_plain(item: Any) -> None:
+    """Without the hook that checks its key, `EncryptedSession` pops until it can read an item, or none is left."""
+    if _is_encrypted(item):
+        raise VersionError(
+            f"under openai-agents {agents.__version__} an encrypted item is not popped, as a wrong key would remove "
+            "them all; install the version that sessiondb's extra allows"
+        )
 
 
 def _replace_suffix(

@@ -16,7 +16,7 @@ from cryptography.fernet import InvalidToken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sessiondb import ClaimedError, InvalidInputError, NotFoundError, Policy, RefusedError, aio
+from sessiondb import ClaimedError, ConflictError, InvalidInputError, NotFoundError, Policy, RefusedError, aio
 from sessiondb.integrations.openai_agents import SessionDBSession
 from tests.support import ROOT, bytes_on_disk
 from tests.support.aio import on_a_loop
@@ -410,6 +410,30 @@ async def test_a_summary_of_a_response_replaces_only_what_that_response_was_sent
     await run(session, config)
     await by_force(session)
     assert await session.get_items() == [*HISTORY[:kept], SUMMARY]
+
+
+@pytest.mark.parametrize("unread", ["hidden by a limit", "written meanwhile"])
+@pytest.mark.every_engine
+@on_a_loop
+async def test_a_compaction_that_can_only_clear_removes_nothing_unread(db, unread):
+    inner, new = SessionDBSession("chat", db), [USER] * (unread == "written meanwhile")
+    inner.session_settings = SessionSettings(limit=None if new else 20)
+    session = compacting(encrypted(inner), Compactor(lambda: encrypted(SessionDBSession("chat", db)).add_items(new)))
+    await session.add_items(HISTORY)
+    with pytest.raises(ConflictError, match="did not summarise"):
+        await by_force(session)
+    assert await encrypted(SessionDBSession("chat", db)).get_items() == HISTORY + new
+    await session.clear_session()
+    assert db.get("chat").count() == 0
+
+
+@pytest.mark.parametrize("wrap", ATOMIC.values(), ids=ATOMIC)
+@on_a_loop
+async def test_a_chat_can_be_cleared_right_after_its_compaction(db, wrap):
+    await (session := wrap(SessionDBSession("chat", db), Compactor())).add_items(HISTORY)
+    await by_force(session)
+    await session.clear_session()
+    assert db.get("chat").count() == 0
 
 
 @on_a_loop

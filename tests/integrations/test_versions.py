@@ -24,9 +24,10 @@ def test_only_the_tested_minor_version_counts_and_another_is_logged(monkeypatch,
     assert (versions.is_tested("spade", version), "public interface" not in caplog.text) == (tested, tested)
 
 
-def test_another_openai_sdk_runs_and_compacts_without_the_hooks(db, crew):
+def test_another_openai_sdk_runs_compacts_and_loses_nothing_without_the_hooks(db, crew):
     code = """
-        import asyncio, agents, agents.extensions.memory.encrypt_session, agents.memory.sqlite_session
+        import asyncio, pytest, sessiondb
+        import agents, agents.extensions.memory.encrypt_session, agents.memory.sqlite_session
         agents.__version__ = "99.0.0"
         del agents.memory.session._CompactionSnapshot
         from tests.integrations import test_openai_agents as t
@@ -42,7 +43,22 @@ def test_another_openai_sdk_runs_and_compacts_without_the_hooks(db, crew):
                 await t.run(session, t.limited(20))  # which cannot replace just a part, and so keeps all
                 assert len(await session.get_items()) == 102
                 await t.run(session)
-                assert (await session.pop_item(), await session.get_items()) == (t.SUMMARY, [])
+                assert await session.get_items() == [t.SUMMARY]
+
+                await session.add_items(t.HISTORY)
+                inner.session_settings = t.SessionSettings(limit=20)
+                with pytest.raises(sessiondb.ConflictError):
+                    await t.by_force(wrap(inner, t.Compactor()))
+                inner.session_settings = None
+                assert await session.get_items() == [t.SUMMARY, *t.HISTORY]
+
+            await inner.clear_session()
+            await t.encrypted(inner).add_items(t.turn(0))
+            await inner.add_items([t.USER])
+            assert await inner.pop_item() == t.USER
+            with pytest.raises(sessiondb.VersionError):
+                await t.EncryptedSession("chat", inner, encryption_key="another").pop_item()
+            assert await t.encrypted(inner).get_items() == t.turn(0)
 
         asyncio.run(main())
         say("done")
