@@ -15,7 +15,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, TypeVar
 
 from sessiondb.core.shared import Core
-from sessiondb.system import atfork, callers
+from sessiondb.system import atfork, callers, threads
 from sessiondb.system.callers import Call, Caller
 
 T = TypeVar("T")
@@ -225,13 +225,16 @@ def submit(executor: ThreadPoolExecutor, call: Call, work: Callable[[], T]) -> F
                     del job  # the error's traceback leads here, and that cycle would keep handles alive
 
     try:
-        executor.submit(run)
+        threads.start(lambda: executor.submit(run))
     except RuntimeError:
         if not sys.is_finalizing():  # when a new thread would never run
             with contextlib.suppress(RuntimeError):  # newer Pythons start no thread in an exit handler
-                threading.Thread(target=run, name="sessiondb-aio").start()
+                threads.start(threading.Thread(target=run, name="sessiondb-aio").start)
                 return job
         run()
+    except BaseException:
+        job.cancel()  # or it would run with the next one, long after its caller was interrupted
+        raise
     return job
 
 

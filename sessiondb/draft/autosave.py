@@ -10,7 +10,7 @@ from sessiondb import arguments
 from sessiondb.core.shared import Core
 from sessiondb.engine.base import last_at_exit
 from sessiondb.errors import InvalidInputError, log_failure
-from sessiondb.system import atfork
+from sessiondb.system import atfork, threads
 from sessiondb.system.threads import Wakeup
 
 _FIRST_RETRY = 0.25
@@ -45,7 +45,12 @@ class Saver(atfork.Hooks):
         self._stopped = self._failing = False
         self._thread = threading.Thread(target=self._run, name="sessiondb-autosave", daemon=True)
         super().__init__()
-        self._thread.start()
+        try:
+            threads.start(self._thread.start)
+        except BaseException:
+            self._stopped = True
+            self._wakeup.set()
+            raise
         core.before_close.append(self._finish)
         atexit.register(self._at_exit)
         # Before Python 3.13, the children that `multiprocessing` forks run its finalizers, but not `atexit`.

@@ -1,6 +1,7 @@
 """Waking, queueing and background work among the threads of one process."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 
@@ -76,27 +77,37 @@ class FairLock(atfork.Hooks):
         self._mutex, self._queue = Mutex(), {}
 
 
+def start(starter: Callable[[], object]) -> None:
+    """Call `Thread.start`, or what calls it, and raise an interrupt as itself. The thread may then run, or never.
+
+    `Thread.start` waits on an `Event`, whose clean-up can fail after an interrupt, with a `RuntimeError`.
+    """
+    handled = sys.exception()
+    try:
+        starter()
+    except RuntimeError as error:
+        if error.__context__ and error.__context__ is not handled:
+            raise error.__context__ from None
+        raise
+
+
 class BackgroundThread(atfork.Hooks):
     """Calls `step` when woken, and again after the seconds that it returns. It starts when it is first woken."""
 
     def __init__(self, name: str, step: Callable[[], float]) -> None:
         self._name, self._step = name, step
         self._wakeup = Wakeup()
-        self._thread: threading.Thread | None = None
+        self._thread: threading.Thread | None = None  # set by the thread, as one that is started may never run
+        self._first = Mutex()
         self._call: callers.Call | None = None
         self._stopped = False
         super().__init__()
 
     def wake(self) -> None:
         """It takes no lock of ours, so a finalizer may call it."""
-        if self._thread is None and not self._stopped:
-            self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
-            try:
-                self._thread.start()
-            except BaseException:
-                self._thread = None  # if it did start, it ends by itself
-                raise
         self._wakeup.set()
+        if self._thread is None and not self._stopped:
+            start(threading.Thread(target=self._run, name=self._name, daemon=True).start)
 
     def stop(self) -> None:
         """Cancels its wait for a lock, and waits for it to end."""
@@ -105,14 +116,18 @@ class BackgroundThread(atfork.Hooks):
             self._call.cancelled = True
         self._wakeup.set()
         if thread := self._thread:
-            with contextlib.suppress(RuntimeError):  # it is this thread, or is only just being started
+            with contextlib.suppress(RuntimeError):  # it is this thread
                 thread.join(_STOP_TIMEOUT)
 
     def after_fork(self) -> None:
-        self._thread = None
+        self._thread, self._first = None, Mutex()
 
     def _run(self) -> None:
+        if not self._first.acquire(blocking=False):  # several may have been started
+            return
+        self._thread = threading.current_thread()
         call = self._call = callers.Call(callers.current())
         call.asked_at = None
-        while not self._stopped and self._thread is threading.current_thread():
+        self._wakeup.wait(0)  # the first step answers it
+        while not self._stopped:
             self._wakeup.wait(call.run(self._step))

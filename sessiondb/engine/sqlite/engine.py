@@ -159,6 +159,7 @@ class SqliteEngine(Engine):
         if self._presence:
             self._presence.close()
         with always(self.file.gate.close):
+            self.file.gate.close()  # first too, so that the last wait for it leaves no file open
             self.close_idle()
 
     def close_idle(self) -> None:

@@ -8,7 +8,6 @@ The gate is a lock on `<database>-gate`. On the way to it a writer holds the loc
 that has just left cannot keep slipping in ahead of one that waits. Both names and this order are part of the format.
 """
 
-import contextlib
 import os
 import sys
 import threading
@@ -16,7 +15,7 @@ import time
 import weakref
 
 from sessiondb.engine.sqlite.pace import Pace
-from sessiondb.system import atfork, callers, file_locks, files
+from sessiondb.system import atfork, callers, file_locks, files, threads
 from sessiondb.system.interrupts import Mutex
 from sessiondb.system.threads import FairLock, Wakeup
 
@@ -27,6 +26,7 @@ SUFFIX = "-gate"
 _FIRST_BYPASS, _SLOWEST_BYPASS = 0.05, 0.4
 
 _POLL = 0.002
+_LAST_WAIT = 0.1  # for a waiter that is still in the queue when its gate is closed
 
 _let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
 _writers_by_path: "weakref.WeakValueDictionary[str, FairLock]" = weakref.WeakValueDictionary()
@@ -94,8 +94,7 @@ class Gate(atfork.Hooks):
         self._unlock()
         own, waiter, self._files, self._waiter = self._files, self._waiter, None, None
         if waiter:
-            waiter.stop()
-            waiter.join()
+            waiter.close()
         if own:
             own.close()
 
@@ -109,9 +108,17 @@ class Gate(atfork.Hooks):
         if own.try_in_turn():
             self.pace.enter(in_turn=True)
             return own
-        held = self._wait(own, deadline)
+        held = self._poll(own, deadline) if self._closed else self._wait(own, deadline)
         self.pace.enter(in_turn=held is not own)
         return held
+
+    def _poll(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
+        """Leaves no waiter behind, which would keep its files open for as long as another process has the gate."""
+        while not file_locks.try_lock(own.gate.fd):
+            if not callers.next_wait(deadline):
+                return None
+            time.sleep(_POLL)
+        return own
 
     def _wait(self, own: "_LockFiles", deadline: float) -> "_LockFiles | None":
         interval = min(max(_FIRST_BYPASS, 2 * self._last_wait), _SLOWEST_BYPASS)
@@ -172,14 +179,18 @@ class _Waiter:
         self._mutex = Mutex()
         self._asked, self._answered = Wakeup(), Wakeup()
         self._wanted = self._holding = self._stopped = False
+        self._is_queued = False  # the thread is taking the locks, so their files must stay open
         self._head_start = 0.0
         self._error: OSError | None = None
         self._started_from = threading.get_native_id()
         self._thread = threading.Thread(target=self._run, name="sessiondb-gate", daemon=True)
         try:
-            self._thread.start()
+            threads.start(self._thread.start)
         except RuntimeError:
             self._stopped = True  # no new threads, as at exit: the caller's own tries remain
+        except BaseException:
+            self.close()
+            raise
 
     def wait(self, timeout: float, head_start: float) -> bool:
         """Once it has the gate it keeps the queue for `head_start` seconds, in which the others stay asleep."""
@@ -204,33 +215,43 @@ class _Waiter:
         self._stopped = True
         self._asked.set()
 
-    def join(self) -> None:
-        """After `stop`. Only on Windows is it sure to end soon, and only there need its files be closed by then."""
-        if sys.platform == "win32":
-            with contextlib.suppress(RuntimeError):  # it never started
-                self._thread.join()
-            self.files.close()
+    def close(self) -> None:
+        """Nothing calls a thread back from a lock of the kernel. If it stays in one, its files close when it ends."""
+        self.stop()
+        if self._is_queued and self._thread is not threading.current_thread():
+            self._thread.join(None if sys.platform == "win32" else _LAST_WAIT)
+        with self._mutex:
+            if not self._is_queued:
+                self._leave_queue()
+                self.files.close()
 
     def _run(self) -> None:
         while not self._stopped:
             self._asked.wait()
             with self._mutex:
-                if self._holding or not self._wanted:
+                if self._holding or self._stopped or not self._wanted:
                     continue
+                self._is_queued = True
             try:
-                self._lock(self.files.queue.fd)
                 try:
+                    self._lock(self.files.queue.fd)
                     self._take_gate()
                 finally:
-                    file_locks.unlock(self.files.queue.fd)
+                    self._leave_queue()
             except OSError as error:
                 self._error = error
                 self._answered.set()
 
+    def _leave_queue(self) -> None:
+        with self._mutex:
+            self._is_queued = False
+            if self.files.queue.fd >= 0:
+                file_locks.unlock(self.files.queue.fd)
+
     def _lock(self, fd: int) -> None:
         # Under gevent this thread is a greenlet. Blocking would stop all the others, the one with the deadline too.
         # On Windows it would keep the file open for as long as another process has the lock.
-        if sys.platform != "win32" and threading.get_native_id() != self._started_from:
+        if sys.platform != "win32" and threading.get_native_id() != self._started_from and not self._stopped:
             file_locks.lock(fd)
             return
         while not self._stopped and not file_locks.try_lock(fd):
@@ -239,6 +260,7 @@ class _Waiter:
     def _take_gate(self) -> None:
         self._lock(self.files.gate.fd)
         with self._mutex:
+            self._is_queued = False
             self._holding = self._wanted and not self._stopped
             if not self._holding:
                 self.files.unlock()
