@@ -1,6 +1,5 @@
 """The log of a `Session`: immutable entries in a tree, and branches that name its tips."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from sessiondb.records import ANY, Entry, Unconditional, to_datetime
 from sessiondb.rows import branches, runs
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.sessions import Head
+from sessiondb.system.lazy import cached_property
 
 IfTip = str | Unconditional | None
 
@@ -160,7 +160,7 @@ class Log(Handle):
         with self._write(NOTHING_NEW) as write:
             return changes.trim(write.tx, self._key)
 
-    @functools.cached_property
+    @cached_property
     def _finder(self) -> Finder:
         return Finder(self._key)
 

@@ -24,6 +24,7 @@ from sessiondb.records import Name, from_datetime
 from sessiondb.rows import branches, families, pages, sessions
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.sessions import LogState, SessionRow
+from sessiondb.system.lazy import cached_property
 
 _LARGEST_COUNTER = 2**53  # leaves revisions room to grow
 _TIMES = range(from_datetime(datetime(1, 1, 1, tzinfo=UTC)), from_datetime(datetime(9999, 1, 1, tzinfo=UTC)))
@@ -267,7 +268,7 @@ class FamilyLoader:
         """Some of the family's sessions were left out, so prune should look for what only they saw."""
         families.mark_unswept(self._tx, self._family)
 
-    @functools.cached_property
+    @cached_property
     def _entry_admission(self) -> Callable[[], Admission]:
         return self._admit.of_scopes(self._scopes())
 

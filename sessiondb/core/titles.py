@@ -8,7 +8,6 @@ import re
 import string
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import chain, islice
 
 from sessiondb import arguments, messages, values
@@ -17,6 +16,7 @@ from sessiondb.core.layouts import LANGGRAPH_MESSAGES
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.rows import branches, entries, pages
+from sessiondb.system.lazy import cached_property
 
 _MOST_ENTRIES = 20
 _MOST_RUNS = 10_000  # each rewind or fork on the way to the first entry adds one

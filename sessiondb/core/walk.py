@@ -4,7 +4,6 @@ Rows are read in batches, so memory does not grow with the content. An entry tha
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from sessiondb.core.history import reading, tree
 from sessiondb.core.history.tree import Stretch
@@ -15,6 +14,7 @@ from sessiondb.rows.branches import LooseTip
 from sessiondb.rows.entries import EntryRow
 from sessiondb.rows.pages import PageRow
 from sessiondb.rows.sessions import SessionRow
+from sessiondb.system.lazy import cached_property
 
 _PAGES_PER_STEP = 500
 

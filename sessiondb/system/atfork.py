@@ -4,15 +4,19 @@ import os
 import time
 import weakref
 
-from sessiondb.system.interrupts import Mutex
+from sessiondb.system.interrupts import Mutex, Steps, always, contextmanager
 
 # Held across `os.fork`. Take it to acquire something that the child must know of in order to let go of it.
 barrier = Mutex()
 # Held from earlier on, while `os.fork` waits for connections to come back. Take it to borrow one.
 lending = Mutex()
+# Held across `os.fork`. Take it, before `barrier`, around a call of SQLite on a connection that was not borrowed.
+in_sqlite = Mutex()
+_admitting = Mutex()  # held from before `lending`, while `os.fork` waits for what is `awaited`
 
 _TIMEOUT = 1.0
 _members: "weakref.WeakSet[Hooks]" = weakref.WeakSet()
+_awaited: set[object] = set()
 
 
 class Hooks:
@@ -29,6 +33,22 @@ class Hooks:
         """In the child, where only the thread that forked is left."""
 
 
+@contextmanager
+def awaited() -> Steps[None]:
+    """Work that `os.fork` gives a second to end. It may borrow a connection, but must not begin with one."""
+    work = object()
+    with always(lambda: _awaited.discard(work)):
+        with _admitting:
+            _awaited.add(work)
+        yield
+
+
+def _await() -> None:
+    deadline = time.monotonic() + _TIMEOUT
+    while _awaited and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
 def _before() -> None:
     with barrier:
         members = list(_members)
@@ -38,13 +58,22 @@ def _before() -> None:
 
 
 def _in_child() -> None:
+    _awaited.clear()
     for member in list(_members):
         member.after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    # The locks' own methods, since Ctrl-C can cut short any function of ours. Hooks for before run last to first.
+
+    def _hold(lock: Mutex) -> None:
+        # The lock's own methods, since Ctrl-C can cut short any function of ours.
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+    # Hooks for before run last to first.
     os.register_at_fork(after_in_child=_in_child)
-    os.register_at_fork(before=barrier.acquire, after_in_parent=barrier.release, after_in_child=barrier.release)
+    _hold(barrier)
+    _hold(in_sqlite)
     os.register_at_fork(before=_before)
-    os.register_at_fork(before=lending.acquire, after_in_parent=lending.release, after_in_child=lending.release)
+    _hold(lending)
+    os.register_at_fork(before=_await)
+    _hold(_admitting)

@@ -179,3 +179,75 @@ def test_an_interrupt_at_any_point_of_a_fork_leaves_the_store_to_other_threads(d
     """)
     steps, is_stuck = child.hear()
     assert steps > 20 and not is_stuck
+
+
+# `hold` runs `work` on a thread, and keeps that at the first place that `is_there` picks, `until` or till `forked`.
+HELD_INSIDE = """
+        from sessiondb.system import atfork
+        db = connect()
+        db.create("a").append("a needle in parseSeedLot")
+        inside, forked = threading.Event(), threading.Event()
+        def hold(is_there, work, until):
+            def profile(frame, event, called):
+                if not inside.is_set() and is_there(frame):
+                    inside.set()
+                    while not (forked.wait(0.001) or until()):
+                        pass
+            thread = threading.Thread(target=lambda: (sys.setprofile(profile), work()))
+            thread.start(); inside.wait()
+            return thread
+        def search():
+            signal.alarm(20)
+            say([hit.id for hit in db.search("seed")])
+"""
+
+
+def test_a_fork_waits_for_a_step_of_indexing(run):
+    parent = run(f"""{HELD_INSIDE}
+        atfork._TIMEOUT = 60
+        begun = threading.Event()
+        os.register_at_fork(before=begun.set)
+        thread = hold(lambda frame: frame.f_code.co_name == "insert_added", lambda: db.search("a"), begun.is_set)
+        def child():
+            say(os.path.exists(path + "-search-seal"))
+            search()
+        in_child(child)
+    """)
+    assert [parent.hear(), parent.hear()] == [True, ["a"]]
+
+
+@pytest.mark.parametrize("function", ["insert_added", "parts"])
+def test_a_child_searches_though_its_parent_was_stuck_in_a_search(run, db, function):
+    parent = run(f"""{HELD_INSIDE}
+        from sessiondb.core.search.words import Words
+        work = {{"insert_added": lambda: db.search("a"), "parts": lambda: Words(["aB"]).parts}}["{function}"]
+        thread = hold(lambda frame: frame.f_code.co_name == "{function}", work, lambda: False)
+        if os.fork() == 0:
+            forked.set()
+            db.create("b").append("more")
+            search()
+            sys.exit()
+        forked.set(); thread.join(); os.wait()
+        search()
+    """)
+    assert parent.hear() == parent.hear() == ["a"]
+    assert db.check() == []
+
+
+def test_no_thread_is_inside_an_unpooled_connection_at_a_fork(run):
+    parent = run("""
+        import sqlite3
+        from sessiondb.system.unpooled import UnpooledDriver
+        inside, begun, returned = threading.Event(), threading.Event(), threading.Event()
+        def slow():
+            inside.set(); begun.wait()
+            sum(range(3_000_000))
+            returned.set()
+        connection = sqlite3.connect(":memory:", factory=UnpooledDriver, check_same_thread=False)
+        connection.create_function("slow", 0, slow)
+        threading.Thread(target=connection.execute, args=["SELECT slow()"]).start()
+        inside.wait()
+        os.register_at_fork(before=begun.set)
+        in_child(lambda: say(returned.is_set()))
+    """)
+    assert parent.hear() is True

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sessiondb.engine.search_index import Phrase
 from sessiondb.messages import uncoloured
+from sessiondb.system.lazy import cached_property
 
 VERSION = 2
 
@@ -49,7 +50,7 @@ class Words:
         self._cased = _plain(_BREAK.join(texts))
         self.whole = self._cased.lower()
 
-    @functools.cached_property
+    @cached_property
     def parts(self) -> str:
         """Those of each word like `parseSeedLot`, once."""
         found: dict[str, None] = {}

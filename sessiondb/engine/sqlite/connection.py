@@ -27,13 +27,13 @@ _OF_THE_DISK = (
 )
 
 
-class _Driver(sqlite3.Connection):
+class Driver(sqlite3.Connection):
     """The driver's connection, without its warning about being dropped."""
 
     def __del__(self) -> None:
         """No warning: an interrupt can drop one on its way to or from the pool, which is no fault of the program's."""
         with contextlib.suppress(sqlite3.Error):  # its __init__ failed, or never ran
-            self.close()
+            sqlite3.Connection.close(self)  # a finalizer must not wait for a subclass's lock
 
 
 class SqliteConnection:
@@ -41,12 +41,12 @@ class SqliteConnection:
 
     byte_length = "length(CAST({} AS BLOB))"
 
-    def __init__(self, uri: str, location: str) -> None:
+    def __init__(self, uri: str, location: str, driver: type[Driver] = Driver) -> None:
         self.location = location
         self.inherited = False
         try:
             self.driver = sqlite3.connect(
-                uri, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, factory=_Driver, uri=True
+                uri, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, factory=driver, uri=True
             )
         except sqlite3.Error as error:
             raise translate(error, location) from error

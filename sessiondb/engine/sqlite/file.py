@@ -14,7 +14,7 @@ from sessiondb.engine.sqlite.pace import Pace
 from sessiondb.engine.sqlite.pool import FileConnection, Pool
 from sessiondb.engine.sqlite.wal import pages_in_wal
 from sessiondb.errors import RECOVER, CorruptError, SessionDBError, StorageError, log_failure
-from sessiondb.system import files
+from sessiondb.system import atfork, files
 from sessiondb.system.interrupts import Steps, always, contextmanager
 
 _SMALLEST_DATABASE = 512
@@ -118,7 +118,7 @@ class DatabaseFile:
         files.remove(partial)
         try:
             files.create(partial)  # the WAL and its index take its mode, so that is set before SQLite sees it
-            with contextlib.closing(FileConnection(partial, "rw")) as connection:
+            with atfork.awaited(), contextlib.closing(FileConnection(partial, "rw")) as connection:
                 connection.turn_on_wal(deadline)
             files.give_name(partial, self.path)
         finally:

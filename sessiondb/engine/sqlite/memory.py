@@ -49,7 +49,7 @@ class _MemoryTransaction(Transaction):
                     engine.connection.execute("ROLLBACK")
             engine.user = None
             if engine.closed:
-                engine.connection.close()
+                engine.close_connection()
         if self._connection:
             engine.lock.release(self.caller)
 
@@ -62,11 +62,12 @@ class MemoryEngine(Engine, atfork.Hooks):
 
         self.lock = FairLock()
         Engine.__init__(self, MEMORY, settings, self.lock)
-        self.connection = SqliteConnection("file::memory:", MEMORY)
         self.user: Transaction | None = None
         self._folder: str | None = None
-        self.connection.script("PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
-        migrate.run(self.connection, self.deadline(), None, lambda: None)
+        with atfork.awaited():
+            self.connection = SqliteConnection("file::memory:", MEMORY)
+            self.connection.script("PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
+            migrate.run(self.connection, self.deadline(), None, lambda: None)
         atfork.Hooks.__init__(self)
 
     def directory_root(self) -> DirectoryRoot:
@@ -96,8 +97,12 @@ class MemoryEngine(Engine, atfork.Hooks):
         if not self.is_writing():
             with always(lambda: self.lock.release(callers.current())):
                 if self.lock.acquire(callers.current(), time.monotonic()):  # else its user closes it
-                    self.connection.close()
+                    self.close_connection()
         self.remove_folder()
+
+    def close_connection(self) -> None:
+        with atfork.in_sqlite:
+            self.connection.close()
 
     def remove_folder(self) -> None:
         if self._folder:

@@ -23,18 +23,47 @@ from sessiondb.engine.search_index import (
     UnusableIndex,
     failing_as_index,
 )
-from sessiondb.engine.sqlite.connection import SqliteConnection, file_uri
+from sessiondb.engine.sqlite.connection import Driver, SqliteConnection, file_uri
 from sessiondb.engine.sqlite.gate import Gate
 from sessiondb.engine.sqlite.pace import Pace
 from sessiondb.engine.sqlite.store_files import SEARCH_SUFFIX
 from sessiondb.engine.transaction import Transaction
-from sessiondb.system import callers, files
+from sessiondb.system import atfork, callers, files
 from sessiondb.system.interrupts import Steps, always, contextmanager
+from sessiondb.system.unpooled import UnpooledDriver
 
 T = TypeVar("T")
 
 # No copy of the text, which would make it five times the size. `ascii` only splits at the spaces that we put in.
 _WORDS = "CREATE VIRTUAL TABLE search_words USING fts5(words, content='', columnsize=0, tokenize='ascii')"
+
+_unusable_here: set[str] = set()
+
+
+class _Driver(UnpooledDriver, Driver):
+    """The driver of a `_Connection`."""
+
+
+class _Connection(SqliteConnection, atfork.Hooks):
+    """A connection to an index. A child that inherits it open inherits SQLite's record of its locks, and so scans."""
+
+    _is_open = False
+
+    def __init__(self, path: str, mode: str) -> None:
+        atfork.Hooks.__init__(self)
+        with atfork.in_sqlite:
+            super().__init__(f"{file_uri(path)}?mode={mode}", path, _Driver)
+            self._is_open = True
+
+    def close(self) -> None:
+        with atfork.in_sqlite:
+            self._is_open = False
+            super().close()
+
+    def after_fork(self) -> None:
+        if self._is_open:
+            _unusable_here.add(self.location)
+            self.disown()
 
 
 class _Fts5(SearchIndex):
@@ -80,7 +109,7 @@ class IndexFile:
             return work(index)
 
     def update(self, work: Callable[[Transaction, SearchIndex], T]) -> T:
-        with self._in_gate():
+        with atfork.awaited(), self._in_gate():
             with failing_as_index():
                 if not os.path.lexists(self._path):
                     self._remove_files()
@@ -112,11 +141,13 @@ class IndexFile:
 
     @contextmanager
     def _opened(self, mode: str) -> Steps[_Fts5]:
+        if self._path in _unusable_here:
+            raise UnusableIndex("the index was in use when this process was forked")
         with failing_as_index():
             sealed = self._seal.read_bytes() if self._seal.is_file() else b""
             if sealed not in (b"", self._look()) or os.path.islink(self._path) or not os.path.isfile(self._path):
                 raise BadIndex("something else has changed the index")
-            connection = SqliteConnection(f"{file_uri(self._path)}?mode={mode}", self._path)
+            connection = _Connection(self._path, mode)
         with always(connection.close):
             yield _Fts5(connection)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from sessiondb.errors import InvalidInputError
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.report import BadInput
+from sessiondb.system.unpooled import UnpooledDriver
 
 _BUSY_SECONDS = 5
 
@@ -112,7 +113,7 @@ def _open(path: str, stack: contextlib.ExitStack) -> Database:
 
 def _connect(path: str, *, without_locks: bool) -> sqlite3.Connection:
     uri = f"{pathlib.Path(path).as_uri()}?mode=ro&immutable={int(without_locks)}"
-    return sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
+    return sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, factory=UnpooledDriver, uri=True)
 
 
 def _state(path: str) -> tuple[int, int]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -36,6 +35,7 @@ from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 from sessiondb.store import Store
 from sessiondb.system.interrupts import always
+from sessiondb.system.lazy import cached_property
 
 T = TypeVar("T")
 Progress: TypeAlias = Callable[[int, int], object]
@@ -287,7 +287,7 @@ class Mask:
             path = scanning.scrubbed(policy, path)
         return path
 
-    @functools.cached_property
+    @cached_property
     def _everywhere(self) -> list[InForce]:
         return self._policy._in_force_everywhere() if self._policy else []
 

@@ -233,9 +233,9 @@ def test_a_refused_statement_is_not_blamed_on_the_disk(db, path):
 
 def test_a_connection_whose_init_did_not_finish_is_dropped_in_silence(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "unraisablehook", (complaints := []).append)
-    connection._Driver.__new__(connection._Driver)
+    connection.Driver.__new__(connection.Driver)
     with pytest.raises(sqlite3.OperationalError):
-        connection._Driver(tmp_path)
+        connection.Driver(tmp_path)
     assert complaints == []
 
 
