@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 from sessiondb import Liveness, StorageError
-from tests.engine.sqlite.test_durability import queue_is_held
 from tests.support import eventually, ids
 from tests.support.cli import COMMAND, spawn
 
@@ -84,24 +83,6 @@ def test_a_store_closed_while_another_process_writes_has_no_file_open(db, path, 
     assert open_under(path.parent) == []
     writer.kill()
     shutil.rmtree(path.parent)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc/locks")
-def test_a_store_that_had_to_wait_closes_its_files_however_slow_its_thread(db, path, crew):
-    program = """
-        import psutil
-        def stall(frame, event, _):  # from when the thread has taken the gate and told of it
-            if event == "return" and frame.f_code.co_name == "set" and "sessiondb" in frame.f_code.co_filename:
-                threading.Event().wait()
-        threading.setprofile(stall)
-        with connect() as db:
-            db.create()
-        say([file.path for file in psutil.Process().open_files() if file.path.startswith(path)])
-    """
-    with db.transaction():
-        child = crew.start(program)
-        eventually(lambda: queue_is_held(path))
-    assert child.hear() == []
 
 
 def test_a_directory_goes_with_its_read_only_files(db, path):

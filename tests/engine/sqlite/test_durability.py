@@ -222,6 +222,24 @@ def test_a_waiter_that_is_stopped_does_not_block_the_others(db, crew, path):
     assert ids(db.list()) == ["waiter", "mine"]
 
 
+@pytest.mark.posix_only("on Windows `close` waits for that thread")
+def test_a_store_that_had_to_wait_closes_its_files_however_slow_its_thread(db, path, crew):
+    program = """
+        import psutil
+        def stall(frame, event, _):  # from when the thread has taken the gate and told of it
+            if event == "return" and frame.f_code.co_name == "set" and "sessiondb" in frame.f_code.co_filename:
+                threading.Event().wait()
+        threading.setprofile(stall)
+        with connect() as db:
+            db.create()
+        say([file.path for file in psutil.Process().open_files() if file.path.startswith(path)])
+    """
+    with db.transaction():
+        child = crew.start(program)
+        eventually(lambda: queue_is_held(path))
+    assert child.hear() == []
+
+
 @pytest.mark.posix_only("Windows sends no signal to one process")
 def test_ctrl_c_ends_a_wait_for_the_gate(db, crew, path):
     waiter = crew.ready("""
