@@ -1,14 +1,12 @@
 """`show --follow`: prints what is added to a session, until something ends the command."""
 
 import contextlib
-import itertools
 import select
 import signal
 import sys
 from collections.abc import Iterator
 
-from sessiondb import Entry, Session, Store
-from sessiondb.cli import threads
+from sessiondb import Entry
 from sessiondb.cli.conversation import Conversation
 
 _PIPE_CHECK = 0.5  # seconds
@@ -25,27 +23,6 @@ def say_entries(entries: Iterator[Entry], tip: str | None, conversation: Convers
         conversation.say_entry(entry)
         sys.stdout.flush()
         tip = entry.id
-
-
-def say_messages(db: Store, session: Session, shown: list[object], conversation: Conversation) -> None:
-    """Of a LangGraph thread with no log yet. An earlier release writes its whole list again at each step."""
-    while session.wait() and not session.count():
-        with db.snapshot():
-            thread = threads.latest(session)
-        if thread is None:
-            continue
-        pairs = enumerate(zip(shown, thread.messages, strict=False))
-        kept = next((index for index, (old, new) in pairs if old != new), min(len(shown), len(thread.messages)))
-        if kept < len(shown):
-            conversation.say_rewound(f"message {kept}" if kept else "the start")
-        for message in thread.messages[kept:]:
-            conversation.say(message)
-        sys.stdout.flush()
-        shown = thread.messages
-    known = iter(shown)  # the log begins with those
-    entries = itertools.dropwhile(lambda entry: entry.data == next(known, None), session.follow())
-    first = next(entries)
-    say_entries(itertools.chain([first], entries), first.parent, conversation)
 
 
 @contextlib.contextmanager

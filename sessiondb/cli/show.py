@@ -9,8 +9,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from sessiondb import Entry, Store
-from sessiondb.cli import follow, options, output, reading, stores, threads, words
+from sessiondb import Entry
+from sessiondb.cli import follow, options, output, reading, stores, words
 from sessiondb.cli.conversation import Conversation
 from sessiondb.cli.screen import Screen
 from sessiondb.cli.shown import Shown
@@ -70,7 +70,7 @@ def show(
             elif not following:
                 shown.read_pages(spool)
         if following:
-            _follow(db, shown, None if as_json else screen)
+            _follow(shown, None if as_json else screen)
         elif as_json:
             _say_json(shown, chains)
         elif chains:
@@ -81,7 +81,7 @@ def show(
     shown.finish()
 
 
-def _follow(db: Store, shown: Shown, screen: Screen | None) -> None:
+def _follow(shown: Shown, screen: Screen | None) -> None:
     """With no screen, as JSON Lines."""
     session, tip = shown.handle, shown.branches.get(shown.branch)
     # Asked for before anything is printed: behind a slow pager, the tip might be rewound and trimmed meanwhile.
@@ -95,10 +95,7 @@ def _follow(db: Store, shown: Shown, screen: Screen | None) -> None:
         conversation = _say_conversation(shown, screen)
         sys.stdout.flush()
         shown.finish()
-        if threads.is_thread(session) and shown.branch == "main" and tip is None:
-            follow.say_messages(db, session, shown.thread.messages if shown.thread else [], conversation)
-        else:
-            follow.say_entries(new_entries, tip, conversation)
+        follow.say_entries(new_entries, tip, conversation)
 
 
 def _say_json_lines(entries: Iterator[Entry]) -> None:

@@ -81,21 +81,5 @@ def test_an_idle_follower_ends_with_one_line(db, follower, end, status):
         assert line.startswith("sessiondb: ")
 
 
-def test_a_langgraph_thread_is_followed_by_its_messages(db, follower):
-    def step(id, *texts):
-        name = f"value/messages/{id}"
-        session.pages.update({name: list(map(user, texts)), f"checkpoint//{id}": {"pages": {"messages": name}}})
-
-    session = db.create("chat", protocol=7101)
-    step(1, "one")
-    read_to(process := follower(), "one")
-    step(2, "one", "two")
-    assert "  one" not in read_to(process, "two")
-    step(3, "one", "three")
-    assert read_to(process, "three") == ["", "Rewound to message 1.", "", "user"]
-    session.extend(map(user, ["one", "three", "four"]))
-    assert not {"  one", "  three"}.intersection(read_to(process, "four"))
-
-
 def test_the_tree_cannot_be_followed(db, target):
     assert "no --follow" in call(target, "show", "chat", "--tree", "--follow").error(2)
