@@ -1,10 +1,9 @@
 """`Session`: a handle on one session."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sessiondb import arguments
+from sessiondb import arguments, values
 from sessiondb.core import labelling
 from sessiondb.core.admission import NOTHING_NEW, Admission
 from sessiondb.core.handle import Write
@@ -17,11 +16,6 @@ from sessiondb.pages import Pages
 from sessiondb.records import Hit, Name
 from sessiondb.rows import branches, entries, pages, sessions
 from sessiondb.rows import labels as label_rows
-
-_RETURNED_A_PART = (
-    "the function given to modify() returned a part of the data, which replaces all of it; "
-    "return None to keep the rest, or a copy of that part if you mean it"
-)
 
 
 class Session(Log):
@@ -56,15 +50,15 @@ class Session(Log):
     def modify(self, fn: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
         """Call `fn` on the current data and store its result, or if that is None the data as `fn` left it.
 
-        Other writers wait meanwhile, so keep `fn` short. If it raises, nothing is written.
+        Other writers wait meanwhile, so keep `fn` short. If it raises, nothing is written. Nor is a result that looks
+        like an accident, as that of `pop` or `setdefault`: it raises `InvalidInputError`.
         """
         with self._lock().held(), self._core.transaction(self._name):
             with self._write(NOTHING_NEW) as write:  # so that `fn` is not called for a write that would be refused
-                data = self._decode(sessions.read_data(write.tx, self._key).text)
-            parts = _dicts_in(data)
-            result = fn(data)
-            if result is not None and any(result is part for part in parts + _dicts_in(data)):
-                warnings.warn(_RETURNED_A_PART, RuntimeWarning, stacklevel=2)
+                stored = sessions.read_data(write.tx, self._key).text
+            result = fn(data := self._decode(stored))
+            if result is not None and result is not data:
+                _refuse_accident(result, data, self._decode(stored))
             admission = self._admission()
             text = admission.data(data if result is None else result)
             with self._write(admission) as write:
@@ -176,13 +170,23 @@ class Session(Log):
         return tip.key if at is None else self._require_entry(tx, at)
 
 
-def _dicts_in(data: dict[str, Any]) -> list[dict[str, Any]]:
-    """At any depth, and not `data` itself."""
-    found: list[Any] = [data]
-    seen = {id(data)}  # the caller's function may have made it contain itself
-    for container in found:
-        for item in container.values() if isinstance(container, dict) else container:
-            if isinstance(item, dict | list | tuple) and id(item) not in seen:
-                seen.add(id(item))
-                found.append(item)
-    return [part for part in found[1:] if isinstance(part, dict)]
+def _refuse_accident(result: object, data: dict[str, Any], before: dict[str, Any]) -> None:
+    """`data` is as the function given to `modify` left it, and `result` the other object that it returned."""
+    if not values.same(before, data):
+        cause = "changed the data in place, and returned another object"
+    elif _holds(data, result):
+        cause = "returned a part of the data"
+    elif before and result == {}:
+        cause = "returned an empty dict"
+    else:
+        return
+    raise InvalidInputError(
+        f"the function given to modify() {cause}, which would replace all of the data; nothing was written. "
+        "Change the data in place and return None, or leave it as it is and return a new dict"
+    )
+
+
+def _holds(container: object, part: object) -> bool:
+    """Whether that very dict is inside, at any depth."""
+    items = container.values() if isinstance(container, dict) else container if isinstance(container, list) else ()
+    return isinstance(part, dict) and any(item is part or _holds(item, part) for item in items)

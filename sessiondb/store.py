@@ -152,19 +152,20 @@ class Store:
         data: dict[str, Any] | None = None,
         owner: Owner | None = None,
         parent: str | None = None,
-        protocol: int = 0,
+        protocol: int | None = None,
         exist_ok: bool = False,
         labels: Labels | None = None,
     ) -> Session:
         """A new session, unclaimed. With no `id` it gets a unique one that sorts by time.
 
         Raises `ExistsError` if the name is reserved or has a session; with `exist_ok`, that session is returned
-        unchanged. With an `owner` (a pid or a `ProcessId`), the session ends when that process does.
+        unchanged, or raises `VersionError` if it has another `protocol` than one named. With an `owner` (a pid or a
+        `ProcessId`), the session ends when that process does.
         """
         scope, id = self._scope(scope), arguments.optional_id(id)
         admission = self._admit_name(scope, id)
         text = admission.data({} if data is None else data)
-        process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
+        process, protocol = arguments.owner(owner), arguments.optional_count(protocol, "protocol")
         parent = arguments.optional_id(parent, "parent")
         admission.origin(process, parent)
         labels = admission.labels({} if labels is None else labels)
@@ -173,9 +174,10 @@ class Store:
             if row := find_visible(tx, name):
                 if not exist_ok:
                     raise taken(name)
+                _require_protocol(row, protocol)
             else:
                 self._core.claims.require_unreserved(tx, name)
-                row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol)
+                row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol or 0)
                 labelling.change(tx, row.key, {}, labels)
             return Session(self._core, tx, row)
 

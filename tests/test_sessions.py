@@ -332,27 +332,42 @@ def test_updates_by_many_processes_keep_each_others_keys(db, crew):
     assert len(db.get("a").data) == 80
 
 
-@pytest.mark.parametrize(("fn", "part"), [
-    (lambda data: data.setdefault("new", {}), {}),
-    (lambda data: data.pop("opts"), {"x": 1}),
-    (lambda data: data["list"][0], {"y": 2}),
-    (lambda data: data["list"].pop(), {"y": 2}),
+@pytest.mark.parametrize(("fn", "cause"), [
+    (lambda data: data.setdefault("new", {}), "changed the data in place"),
+    (lambda data: data.setdefault("new", 0), "changed the data in place"),
+    (lambda data: data.pop("opts"), "changed the data in place"),
+    (lambda data: data["list"].pop(), "changed the data in place"),
+    (lambda data: data.update(me=data) or {"n": 1}, "changed the data in place"),
+    (lambda data: data.setdefault("opts", {}), "a part of the data"),
+    (lambda data: data["list"][0], "a part of the data"),
+    (lambda data: data.pop("absent", {}), "an empty dict"),
 ])  # fmt: skip
-def test_modify_warns_when_a_part_of_the_data_is_to_replace_the_whole(db, fn, part):
-    session = db.create("a", data={"opts": {"x": 1}, "list": [{"y": 2}]})
-    with pytest.raises(RuntimeWarning):  # warnings are errors here
+def test_modify_refuses_a_result_that_was_returned_by_accident(db, fn, cause):
+    session = db.create("a", data=(data := {"opts": {"x": 1}, "list": [{"y": 2}]}))
+    with pytest.raises(InvalidInputError, match=cause):
         session.modify(fn)
-    assert db.get("a").revision == 1
-    with pytest.warns(RuntimeWarning, match="part of the data") as caught:
-        session.modify(fn)
-    assert (db.get("a").data, caught[0].filename) == (part, __file__)
+    assert (session.data, db.get("a").data, db.get("a").revision) == (data, data, 1)
 
 
-@pytest.mark.parametrize("fn", [lambda data: data, lambda data: dict(data["opts"]), lambda data: {"in": data["opts"]}])
-def test_modify_does_not_warn_of_the_data_itself_or_a_new_dict(db, fn):
-    session = db.create("a", data={"opts": {"x": 1}})
-    session.modify(fn)
-    assert session.data == fn({"opts": {"x": 1}})
+@pytest.mark.parametrize(("fn", "stored"), [
+    (lambda data: data, {"opts": {"x": 1}}),
+    (lambda data: {**data, "n": 1}, {"opts": {"x": 1}, "n": 1}),
+    (lambda data: dict(data["opts"]), {"x": 1}),
+    (lambda data: {"in": data["opts"]}, {"in": {"x": 1}}),
+    (lambda data: data.clear(), {}),
+    (lambda data: data.clear() or data, {}),
+])  # fmt: skip
+def test_modify_stores_the_data_itself_or_a_new_dict(db, fn, stored):
+    db.create("a", data={"opts": {"x": 1}}).modify(fn)
+    assert db.get("a").data == stored
+
+
+def test_create_with_exist_ok_refuses_another_protocol_as_open_does(db):
+    uid = db.create("a", protocol=2).uid
+    for other in (0, 3):
+        with pytest.raises(sessiondb.VersionError, match=f"has protocol 2, not {other}"):
+            db.create("a", protocol=other, exist_ok=True)
+    assert [db.create("a", exist_ok=True, **named).uid for named in ({}, {"protocol": 2})] == [uid, uid]
 
 
 @pytest.mark.linux_only("elsewhere a name must be Unicode")

@@ -153,7 +153,7 @@ class Store:
         data: dict[str, Any] | None = None,
         owner: Owner | None = None,
         parent: str | None = None,
-        protocol: int = 0,
+        protocol: int | None = None,
         exist_ok: bool = False,
         labels: store.Labels | None = None,
     ) -> Session:

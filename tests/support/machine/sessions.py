@@ -119,13 +119,15 @@ class SessionMachine(Machine):
         self.both("replace", handle, lambda session: session.replace(content))
 
     @with_a_handle
-    @rule(handle=handles, style=st.sampled_from(["in place", "returning", "failing"]))
+    @rule(handle=handles, style=st.sampled_from(["in place", "returning", "both", "failing"]))
     def modify(self, handle, style):
         def count(data):
+            if style == "returning":
+                return {"n": data.get("n", 0) + 1}
             data["n"] = data.get("n", 0) + 1
             if style == "failing":
                 raise Abort
-            return {"n": data["n"]} if style == "returning" else None
+            return {"n": data["n"]} if style == "both" else None
 
         self.both("modify", handle, lambda session: session.modify(count))
 

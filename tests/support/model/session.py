@@ -9,6 +9,7 @@ from sessiondb import (
     ClosedError,
     ConflictError,
     ExistsError,
+    InvalidInputError,
     NotFoundError,
     Page,
 )
@@ -54,6 +55,8 @@ class Session(Log):
         row = self.writable()
         data = deepcopy(row.data)
         result = fn(data)
+        if result is not None and data != row.data:
+            raise InvalidInputError
         self.store_data(row, data if result is None else result)
 
     def label(self, changes):

@@ -44,14 +44,14 @@ class Store:
         row = row or self.insert(name, data or {}, None, parent, protocol or 0, labels)
         return Session(self, name, row, self.take(name, lease), owns_claim=True)
 
-    def create(self, id, *, scope, data, owner=None, parent=None, protocol=0, exist_ok=False, labels=None):
+    def create(self, id, *, scope, data, owner=None, parent=None, protocol=None, exist_ok=False, labels=None):
         name = scope, id
-        row = self.visible(name)
+        row = self.visible(name, protocol if exist_ok else None)
         if row and exist_ok:
             return Session(self, name, row)
         if row or self.standing(name):
             raise ExistsError
-        return Session(self, name, self.insert(name, data, owner, parent, protocol, labels))
+        return Session(self, name, self.insert(name, data, owner, parent, protocol or 0, labels))
 
     def get(self, id, *, scope, protocol=None):
         row = self.visible((scope, id), protocol)
