@@ -80,7 +80,8 @@ class PruneReport(NamedTuple):
     scrubbed: bool
     unknown_sessions: list[tuple[str, str]]
     unknown_claims: list[tuple[str, str]]
-    excess_bytes: int = 0  # by which what had to be spared is still over `max_bytes`
+    excess_bytes: int  # by which what had to be spared is still over `max_bytes`
+    spared: dict[str, int]  # for each reason, how many sessions it kept that were old enough to go
 
 
 class RedactReport(NamedTuple):

@@ -214,11 +214,7 @@ class Store:
         None absent, and a label given as `ANY` present. For the next page, pass this one's last session as `after`.
         """
         limit = arguments.optional_count(limit, "limit")
-        only = listing.Filter(
-            self._scope_or_all(scope),
-            ANY if parent is ANY else arguments.optional_id(parent, "parent"),
-            arguments.labels({} if labels is None else labels, is_filter=True),
-        )
+        only = self._filter(scope, labels, ANY if parent is ANY else arguments.optional_id(parent, "parent"))
         wanted = {} if where is None else values.decode_object(values.encode_object(where, "where"))
         if after is not None and not isinstance(after, Session):
             raise InvalidInputError("after must be the last Session of the previous page")
@@ -264,8 +260,7 @@ class Store:
         """
         from sessiondb.core.search import finding
 
-        labels = arguments.labels({} if labels is None else labels, is_filter=True)
-        only = listing.Filter(self._scope_or_all(scope), ANY, labels)
+        only = self._filter(scope, labels)
         return finding.in_store(self._core, finding.parse(text), only, arguments.optional_count(limit, "limit"))
 
     def move(self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None) -> Session:
@@ -304,7 +299,7 @@ class Store:
         wait: float = 0.0,
         lease: float | None = None,
     ) -> Claim:
-        """Take the exclusive right to a name; with no `id`, to the smallest free number from 1.
+        """Take the exclusive right to a name; with no `id`, to the smallest number from 1 that is unused.
 
         `wait` and `lease` are as for `open`. With `if_free`, raises `ExistsError` once the name has a session.
         """
@@ -381,11 +376,13 @@ class Store:
         dry_run: bool = False,
         scrub: bool = False,
         max_bytes: int | None = None,
+        labels: LabelFilter | None = None,
     ) -> PruneReport:
         """Remove dead owners' sessions, dead claims and the entries that no session sees, and shrink the file.
 
         With `older_than`, also sessions idle for that long; with `max_bytes`, the longest idle until the rest fit.
-        Those spare a session that has an owner, a claim or the label `pinned`, and each scope's `keep_latest` newest.
+        Those consider only the sessions with `labels`, a filter as for `list`. They spare one that has an owner, a
+        claim or the label `pinned`, and the `keep_latest` newest of each scope, or of each ADK app.
         With `scrub`, clear deleted content from the file even if it is so large that writers will notice the wait.
         """
         from sessiondb.core.prune import explicit
@@ -394,7 +391,7 @@ class Store:
             raise InvalidInputError("older_than must be a timedelta, and not a negative one")
         return explicit.prune(
             self._core,
-            scope=self._scope_or_all(scope),
+            only=self._filter(scope, labels),
             older_than=None if older_than is None else older_than // timedelta(microseconds=1),
             keep_latest=arguments.count(keep_latest, "keep_latest"),
             dry_run=dry_run,
@@ -451,6 +448,12 @@ class Store:
 
     def _scope_or_all(self, scope: Scope | None) -> str | None:
         return None if scope is None else self._scope(scope)
+
+    def _filter(
+        self, scope: Scope | None, labels: LabelFilter | None, parent: str | Unconditional | None = ANY
+    ) -> listing.Filter:
+        wanted = arguments.labels({} if labels is None else labels, is_filter=True)
+        return listing.Filter(self._scope_or_all(scope), parent, wanted)
 
     def _name(self, scope: Scope, id: str) -> Name:
         return Name(self._scope(scope), arguments.id(id))

@@ -46,7 +46,7 @@ def test_a_path_scope_is_resolved_and_a_str_is_not(db, tmp_path):
 
 def test_exist_ok_returns_the_stored_session_unchanged(db):
     first = db.create("a", data={"n": 1})
-    again = db.create("a", data={"n": 2}, owner=os.getpid(), protocol=3, exist_ok=True)
+    again = db.create("a", data={"n": 2}, owner=os.getpid(), exist_ok=True)
     assert (again.uid, again.data, again.revision, again.owner, again.protocol) == (first.uid, {"n": 1}, 1, None, 0)
     with pytest.raises(ExistsError):
         db.create("a")

@@ -288,6 +288,7 @@ class Store:
         dry_run: bool = False,
         scrub: bool = False,
         max_bytes: int | None = None,
+        labels: store.LabelFilter | None = None,
     ) -> PruneReport:
         return await self._workers.run(
             Pool.READ if dry_run else Pool.WRITE,
@@ -298,6 +299,7 @@ class Store:
                 dry_run=dry_run,
                 scrub=scrub,
                 max_bytes=max_bytes,
+                labels=labels,
             ),
         )
 

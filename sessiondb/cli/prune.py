@@ -13,10 +13,18 @@ from sessiondb.cli import options, output, stores, words
 
 _WATCH_TIMEOUT = 2.0  # short, because Ctrl-C waits for the pass, and the next one can try again
 _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
+_SPARED = {
+    "claimed": "claimed",
+    "damaged": "damaged; run `sessiondb check`",
+    "latest": "the newest of a scope or an ADK app; --keep-latest 0 would spare none",
+    "owned": "the owner may be alive",
+    "pinned": "pinned",
+}
 
 
 @click.command()
 @options.any_scope
+@options.label_filter
 @click.option(
     "--older-than",
     type=options.duration,
@@ -34,7 +42,7 @@ _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
     type=click.IntRange(min=0),
     default=1,
     metavar="N",
-    help="With --older-than or --max-size, spare this many of each scope's newest sessions. Default: 1.",
+    help="With --older-than or --max-size, spare this many of the newest of each scope or ADK app. Default: 1.",
 )
 @click.option("--scrub", is_flag=True, help="Clear deleted content even from a file so large that writers will wait.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
@@ -42,6 +50,7 @@ _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
 @options.as_json
 def prune(
     scope: str | None,
+    labels: tuple[str, ...],
     older_than: timedelta | None,
     max_size: int | None,
     keep_latest: int,
@@ -55,12 +64,16 @@ def prune(
     A session or a claim is dead when its process is. What cannot be proved dead is UNKNOWN, and is kept. No
     session that has an owner, a claim or the label `pinned` is removed for its age or for room.
     """
+    if labels and older_than is None and max_size is None:
+        raise click.UsageError("--label narrows --older-than and --max-size; give one of those too.")
+    wanted = options.wanted_labels(labels)
     connect = stores.to_read if dry_run else stores.to_change
 
     def one_pass() -> PruneReport:
         with connect(timeout=_WATCH_TIMEOUT if watch else stores.TIMEOUT) as db:
             return db.prune(
                 scope=scope,
+                labels=wanted,
                 older_than=older_than,
                 max_bytes=max_size,
                 keep_latest=keep_latest,
@@ -91,7 +104,7 @@ def _watch(one_pass: Callable[[], PruneReport], interval: float) -> Iterator[Pru
 
 
 def _kept(report: PruneReport) -> object:
-    return report.unknown_sessions, report.unknown_claims, report.scrubbed, report.excess_bytes > 0
+    return report.unknown_sessions, report.unknown_claims, report.scrubbed, report.excess_bytes > 0, report.spared
 
 
 def _ticks(interval: float) -> Iterator[None]:
@@ -129,11 +142,10 @@ def say_report(report: PruneReport, *, dry_run: bool, scrub: bool) -> None:
     if report.directories:
         counts.append(words.count(report.directories, "directory", "directories"))
     output.say(f"{removed} {', '.join(counts[:-1])} and {counts[-1]}.")
+    for reason, count in report.spared.items():
+        output.say(f"{kept} {words.count(count, 'idle session')}: {_SPARED[reason]}.")
     if report.excess_bytes:
-        output.say(
-            f"Still {words.size(report.excess_bytes)} over --max-size: "
-            "the rest is pinned, owned, claimed or spared by --keep-latest."
-        )
+        output.say(f"Still {words.size(report.excess_bytes)} over --max-size: the rest is spared.")
     if report.scrubbed:
         output.say("Scrubbed: no deleted content remains in the store.")
     elif stores.server_url() and not dry_run:

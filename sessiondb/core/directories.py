@@ -1,17 +1,19 @@
 """The private folder of each name, inside `<database>-files`."""
 
 import contextlib
+import itertools
 import os
 import re
 import stat
 import sys
 from collections.abc import Iterator
 
+from sessiondb.arguments import MAX_INTEGER
 from sessiondb.core.claims import Claims
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import RECOVER, CorruptError, ExistsError, InvalidInputError, StorageError, log_failure
 from sessiondb.records import SECOND, Name
-from sessiondb.rows import directories
+from sessiondb.rows import directories, sessions
 from sessiondb.system import files
 
 IDLE_SECONDS = 24 * 60 * 60
@@ -43,6 +45,30 @@ class Directories:
 
     def exists(self, tx: Transaction, name: Name) -> bool:
         return os.path.lexists(path := self.path(tx, name)) and path not in self._to_delete
+
+    def has_files(self, tx: Transaction, name: Name) -> bool:
+        """In doubt, True. But nobody gets a directory in a store whose folder of them is unusable."""
+        try:
+            with os.scandir(self.path(tx, name)) as found:
+                return self.exists(tx, name) and any(found)
+        except (OSError, StorageError) as error:
+            return isinstance(error, OSError) and self.exists(tx, name)
+
+    def assign(self, tx: Transaction, folders: dict[str, str]) -> int:
+        """Give names the folders that moves gave them in another store, both by digest. Returns how many it could not.
+
+        Moves exchange folders, so the records form circles. One with a name that is in use here stays out, whole.
+        """
+        own = dict(directories.moved_folders(tx))
+        wanted = {digest: folder for digest, folder in folders.items() if own.get(digest, digest) != folder}
+        count = len(wanted)
+        names = itertools.chain((row.name for row in sessions.every(tx)), directories.temporary(tx, None, MAX_INTEGER))
+        for digest in itertools.chain(own, map(_digest, names)) if wanted else ():
+            while digest in wanted:
+                digest = wanted.pop(digest)
+        for digest, folder in wanted.items():
+            directories.set_moved_folder(tx, digest, folder)
+        return count - len(wanted)
 
     def move(self, tx: Transaction, name: Name, to: Name) -> None:
         """The two names exchange folders, in the database alone. So it is atomic, and holds on every host."""

@@ -1,6 +1,10 @@
-"""Finds the smallest free number of a scope, without looking again at those that it found taken."""
+"""Finds the smallest free number of a scope, without looking again at those that it found taken.
+
+A number whose directory has files is not free: they would be handed to a stranger.
+"""
 
 from sessiondb.core.claims import Claims
+from sessiondb.core.directories import Directories
 from sessiondb.core.lifecycle import find_visible
 from sessiondb.engine import Transaction
 from sessiondb.process import Liveness, ProcessId
@@ -17,14 +21,14 @@ class _Passed:
     def __init__(self, deletions: object) -> None:
         self.deletions, self.next = deletions, 1
         self.owned: dict[ProcessId, list[int]] = {}
-        self.unsettled: list[int] = []  # those with no session to keep them, which a claim may or may not
+        self.unsettled: list[int] = []  # those with no session to keep them, which a claim or files may or may not
 
 
 class Numbering:
     """What one store remembers of the numbers in its scopes."""
 
-    def __init__(self, claims: Claims) -> None:
-        self._claims = claims
+    def __init__(self, claims: Claims, folders: Directories) -> None:
+        self._claims, self._folders = claims, folders
         self._scopes: dict[str, _Passed] = {}
 
     def smallest_free(self, tx: Transaction, scope: str) -> Name:
@@ -49,7 +53,7 @@ class Numbering:
             if row := find_visible(tx, name := Name(scope, str(number))):
                 if row.owner:
                     passed.owned.setdefault(row.owner, []).append(number)
-            elif self._claims.can_take(tx, name):
+            elif self._claims.can_take(tx, name) and not self._folders.has_files(tx, name):
                 passed.unsettled += numbers[index:]
                 return name
             else:

@@ -31,7 +31,7 @@ class Core:
         self.read, self.snapshot = engine.read, engine.snapshot
         self.claims = Claims(engine)
         self.directories = Directories(engine, self.claims)
-        self.numbering = Numbering(self.claims)
+        self.numbering = Numbering(self.claims, self.directories)
         self.before_close: list[Callable[[], object]] = []
         self.after_close: list[Callable[[], object]] = []
         self._pruner = Pruner(engine, self.claims, self.directories) if auto_prune else None

@@ -31,6 +31,10 @@ def moved_folder(tx: Transaction, digest: str) -> object:
     return (tx.one("SELECT folder FROM moved_directories WHERE digest = ?", digest) or [None])[0]
 
 
+def moved_folders(tx: Transaction) -> list[tuple[str, str]]:
+    return tx.all("SELECT digest, folder FROM moved_directories ORDER BY digest")
+
+
 def set_moved_folder(tx: Transaction, digest: str, folder: str) -> None:
     tx.execute("DELETE FROM moved_directories WHERE digest = ?", digest)
     tx.execute("INSERT INTO moved_directories (digest, folder) VALUES (?, ?)", digest, folder)

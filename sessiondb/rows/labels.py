@@ -11,10 +11,6 @@ def has(tx: Transaction, key: int, name: str) -> bool:
     return tx.one("SELECT 1 FROM labels WHERE session_key = ? AND name = ?", key, name) is not None
 
 
-def any_exist(tx: Transaction) -> bool:
-    return tx.one("SELECT 1 FROM labels l JOIN sessions s ON s.key = l.session_key LIMIT 1") is not None
-
-
 def put(tx: Transaction, key: int, name: str, value: str) -> None:
     tx.change_one(
         "INSERT INTO labels (session_key, name, value) VALUES (?, ?, ?) "

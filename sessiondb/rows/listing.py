@@ -18,6 +18,9 @@ class Filter(NamedTuple):
     labels: Mapping[str, str | Unconditional | None] = {}  # ANY means present
 
 
+EVERY = Filter()
+
+
 class _Sql(NamedTuple):
     """A piece of a statement, and its parameters."""
 
@@ -38,6 +41,16 @@ def among(tx: Transaction, wanted: Filter, keys: Iterable[int]) -> Iterator[Sess
         sql = f"SELECT CAST(write_order AS BIGINT), key FROM sessions WHERE key IN ({marks}) AND {where.text}"
         found += tx.all(sql, *batch, *where.parameters)
     return filter(None, (sessions.with_key(tx, key) for _, key in sorted(found, reverse=True)))
+
+
+def under(tx: Transaction, wanted: Filter, top: str, protocol: int) -> Iterator[SessionRow]:
+    """As `newest_first`, of the sessions with that protocol whose scope begins with `top` and a slash."""
+    sql = "SELECT key FROM sessions WHERE scope > ? AND scope < ? AND protocol = ?"
+    return _sorted(tx, wanted, None, _Sql(sql, (f"{top}/", f"{top}0", protocol)))
+
+
+def selects(tx: Transaction, wanted: Filter, row: SessionRow) -> bool:
+    return wanted.scope in (None, row.name.scope) and (not wanted.labels or any(among(tx, wanted, [row.key])))
 
 
 def scope_after(tx: Transaction, scope: str | None) -> str | None:

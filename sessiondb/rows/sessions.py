@@ -312,11 +312,6 @@ def any_in_family(tx: Transaction, family: int) -> bool:
     return has_key(tx, family) or tx.one("SELECT 1 FROM sessions WHERE family = ? LIMIT 1", family) is not None
 
 
-def any_family_spans_scopes(tx: Transaction) -> bool:
-    sql = "SELECT 1 FROM sessions GROUP BY coalesce(family, key) HAVING min(scope) <> max(scope) LIMIT 1"
-    return tx.one(sql) is not None
-
-
 def read_data(tx: Transaction, key: int) -> Data:
     return Data(*tx.one("SELECT revision, data FROM session_data WHERE session_key = ?", key) or (None, None))
 

@@ -143,3 +143,19 @@ def test_a_directory_that_comes_into_use_after_it_was_judged_stays(db, clock, mo
     monkeypatch.setattr(db._core.directories, "last_change", judge_then_use)
     clock.now += 25 * HOUR
     assert (db.prune().directories, folder.is_dir()) == (0, True)
+
+
+@pytest.mark.every_engine
+def test_a_number_is_not_handed_out_with_a_deleted_sessions_files(db):
+    def next_number():
+        with db.claim() as claim:
+            return claim.id
+
+    for id in "12":
+        db.create(id)
+        db.directory(id)
+    (db.directory("1") / "cookies").touch()
+    db.delete("1"), db.delete("2")
+    assert next_number() == "2"
+    db.delete_directory("1")
+    assert next_number() == "1"

@@ -20,11 +20,11 @@ def before_the_first_deletion(monkeypatch, action):
     """Runs `action` once a prune has chosen what to delete."""
     delete_each = Sweep.delete_each
 
-    def interposed(self, items, delete):
+    def interposed(self, items, *how):
         if items:
             monkeypatch.undo()
             action()
-        return delete_each(self, items, delete)
+        return delete_each(self, items, *how)
 
     monkeypatch.setattr(Sweep, "delete_each", interposed)
 

@@ -70,7 +70,7 @@ def test_prune_removes_the_dead_and_says_what_it_kept_in_doubt(db, crew, dead, p
     db.create("unknown", owner=replace(dead, host="elsewhere"))
     crew.ready("db = connect(); held = db.open('held', create=True), db.claim('far'); say(); hear()").kill()
     by_hand(path, "UPDATE claims SET presence_inode = '0', presence_byte = 0, holder_host = 'far' WHERE id = 'far'")
-    expected = ([("", "dead")], [("", "held")], 0, 0, True, [("", "unknown")], [("", "far")], 0)
+    expected = ([("", "dead")], [("", "held")], 0, 0, True, [("", "unknown")], [("", "far")], 0, {})
     assert db.prune(scope="", dry_run=True)._replace(scrubbed=True) == expected
     assert db.prune(scope="") == expected
     assert ids(db.list(dead=True)) == ["held", "unknown", "alive", "dead"]
@@ -82,7 +82,7 @@ def test_a_second_prune_changes_nothing(db, dead, path):
     fill(db, 3, "idle")
     db.prune(older_than=timedelta(0))
     before = bytes_on_disk(path)
-    assert db.prune(older_than=timedelta(0)) == ([], [], 0, 0, True, [], [], 0)
+    assert db.prune(older_than=timedelta(0)) == ([], [], 0, 0, True, [], [], 0, {"latest": 1})
     assert bytes_on_disk(path) == before
 
 

@@ -1,11 +1,14 @@
 """Pins, and pruning for room."""
 
+import os
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
 from sessiondb import ProcessId
 from sessiondb.core.prune import room
+from sessiondb.rows import listing
 from tests.support import ids
 
 pytestmark = pytest.mark.every_engine
@@ -63,3 +66,50 @@ def test_a_session_that_is_rescued_after_it_was_judged_stays(db, connect, monkey
     monkeypatch.setattr(room, "plan", then_rescue)
     assert "a" not in removed(db.prune(max_bytes=150))
     assert "a" in ids(db.list())
+
+
+def chats(connect, clock, names, **options):
+    """A store whose sessions are a year old."""
+    db = connect(clock=clock, durability="normal")
+    with db.transaction():
+        for scope, id in names:
+            db.create(id, scope=scope, **options)
+    clock.now += 365 * 86400
+    return db
+
+
+def test_keep_latest_counts_for_each_adk_app_unless_a_scope_is_named(connect, clock):
+    names = [(f"adk/{app}/{user}", "chat") for app in ("farm", "farm.2") for user in ("ada", "ben", "cy")]
+    db = chats(connect, clock, names, protocol=7110)
+    assert db.prune(scope="adk/farm/ada", older_than=timedelta(days=90)).spared == {"latest": 1}
+    assert db.prune(max_bytes=0, keep_latest=2, dry_run=True).sessions == [names[0], names[3]]
+    assert db.prune(older_than=timedelta(days=90)).spared == {"latest": 2}
+    assert [session.scope for session in db.list()] == ["adk/farm.2/cy", "adk/farm/cy"]
+
+
+@pytest.mark.parametrize("limit", [{"older_than": timedelta(days=90)}, {"max_bytes": 0}])
+def test_the_report_says_why_idle_sessions_stay(connect, clock, limit):
+    db = connect(clock=clock)
+    db.create("owned", owner=os.getpid())
+    for id in ("goes", "claimed", "pinned", "pinned too", "latest"):
+        db.create(id, labels={"pinned": ""} if "pinned" in id else {})
+    clock.now += 365 * 86400
+    with db.claim("claimed"):
+        report = db.prune(**limit)
+    assert (report.sessions, report.spared) == ([("", "goes")], {"claimed": 1, "latest": 1, "owned": 1, "pinned": 2})
+
+
+@pytest.mark.parametrize("limit", [{"older_than": timedelta(days=90)}, {"max_bytes": 2}])
+def test_labels_narrow_a_prune_and_its_latest(connect, clock, limit):
+    db = chats(connect, clock, [("", id) for id in "abcd"])
+    for id in "bc":
+        db.get(id).label({"user": "ada"})
+    report = db.prune(labels={"user": "ada"}, **limit)
+    assert (report.sessions, report.excess_bytes, ids(db.list())) == ([("", "b")], 0, ["d", "c", "a"])
+
+
+def test_the_latest_are_listed_once_however_many_batches_there_are(connect, clock, monkeypatch):
+    db = chats(connect, clock, [("", str(n)) for n in range(1200)])
+    monkeypatch.setattr(listing, "newest_first", lister := mock.Mock(wraps=listing.newest_first))
+    assert len(db.prune(older_than=timedelta(0), keep_latest=100).sessions) == 1100
+    assert lister.call_count == 1

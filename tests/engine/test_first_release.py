@@ -1,4 +1,4 @@
-"""A store that the first release filled, with its own code from git, opens whole after revision 0003."""
+"""A store that the first release filled, with its own code from git, opens whole after the migrations."""
 
 import json
 import subprocess
@@ -67,7 +67,7 @@ DESCRIBE = """
             "visible": [s.id for s in db.list()],
             "claims": [(c.scope, c.id, process(c.holder), str(c.claimed_at), c.liveness.name) for c in db.claims()],
             "counts": (stats.sessions, stats.pages, stats.entries),
-            "dump": hashlib.sha256(dump.getvalue()).hexdigest(),
+            "dump": hashlib.sha256(dump.getvalue().partition(b"\\n")[2].replace(b'"labels":{},', b"")).hexdigest(),
             "problems": db.check(),
         })
 """

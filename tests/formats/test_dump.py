@@ -13,8 +13,7 @@ from sessiondb import Liveness, ProcessId
 from sessiondb.formats import dump, export_session, import_files, restore
 from sessiondb.formats.dumps.dumping import write_session
 from tests.support import by_hand, has_mode, ids
-from tests.support.dumps import VERSION_1, VERSION_2, contents, dumped
-from tests.support.releases import first_release
+from tests.support.dumps import VERSION_1, VERSION_2, contents, dumped, upgraded
 
 TEXT = VERSION_1.read_text(encoding="utf-8")
 LINES = TEXT.splitlines(keepends=True)
@@ -50,7 +49,7 @@ def test_a_version_1_dump_always_restores(db):
     assert retry.entry("photo")[2:] == ("image", b"\x89PNG", datetime(2026, 10, 6, 9, 19, 30, tzinfo=UTC))
     assert browser.owner == ProcessId(48211, 90210, "7c0e52aa", "pid:[4026531836]", "shed/1a2b3c4d")
     assert (db.stats().entries, db.check()) == (4, [])
-    assert dumped(db).decode() == TEXT
+    assert dumped(db) == upgraded(VERSION_1)
 
 
 def test_a_version_2_dump_always_restores(db):
@@ -58,24 +57,42 @@ def test_a_version_2_dump_always_restores(db):
     retry, chat = db.list()
     assert (chat.labels, chat.revision, retry.labels) == ({"pinned": "", "title": "Äpfel"}, 4, {})
     assert (ids(chat.entries()), ids(retry.entries())) == (["ask"], ["ask", "answer"])
-    assert (db.stats().entries, db.check(), dumped(db)) == (2, [], VERSION_2.read_bytes())
+    assert (db.stats().entries, db.check(), dumped(db)) == (2, [], upgraded(VERSION_2))
+
+
+def files_of(db, *names):
+    return [[file.name for file in db.directory(id).iterdir()] for id in names]
+
+
+def moved_twice(db):
+    for id, name in (("oldest", "ada"), ("older", "ben"), ("current", "cy")):
+        db.create("current")
+        (db.directory("current") / name).touch()
+        db.move("current", to_id=id)
+
+
+@pytest.mark.parametrize("load", [restore, import_files])
+def test_a_dump_restored_in_place_gives_moved_sessions_their_own_directories(connect, path, file, load):
+    moved_twice(db := connect())
+    dump(db, file)
+    db.close()
+    path.rename(path.with_name("old.db"))
+    for _ in range(2):
+        db = connect()
+        assert load(db, file).warnings == []
+        assert files_of(db, "oldest", "older", "current") == [["ada"], ["ben"], ["cy"]]
 
 
 @pytest.mark.every_engine
-def test_only_a_dump_that_needs_version_2_has_it(db):
-    def versions():
-        export_session(db, "chat", one := io.BytesIO(), format="json", scope=ORCHARD)
-        return [json.loads(text.split(b"\n")[0])["version"] for text in (dumped(db), one.getvalue())]
-
-    restore(db, VERSION_1)
-    for session, expected in ((db.get("browser"), [2, 1]), (db.get("chat", scope=ORCHARD), [2, 2])):
-        session.label({"pinned": ""})
-        assert versions() == expected
-        session.label({"pinned": None})
-    db.move("browser", to_scope="elsewhere")
-    assert versions() == [1, 1]
-    db.move("retry", scope=ORCHARD, to_scope="elsewhere")
-    assert versions() == [2, 1]
+def test_a_restore_takes_no_directory_from_a_session_that_is_there(db, source, file):
+    moved_twice(source)
+    source.delete("current")
+    dump(source, file)
+    db.create("current")
+    (db.directory("current") / "mine").touch()
+    [warning] = restore(db, file).warnings
+    assert "keep their own directories" in warning.cause
+    assert files_of(db, "oldest", "older", "current") == [[], [], ["mine"]]
 
 
 def test_an_exported_session_keeps_its_labels(db, copy, file):
@@ -85,28 +102,10 @@ def test_an_exported_session_keeps_its_labels(db, copy, file):
     assert contents(copy) == contents(db)[1:]
 
 
-@pytest.mark.posix_only("the first release could not write on Windows")
-def test_the_first_release_refuses_version_2_and_restores_version_1(source, file, crew, tmp_path):
-    restore(source, VERSION_1)
-    dump(source, file)
-    code = """
-        from sessiondb import formats
-        with connect() as db:
-            try:
-                formats.restore(db, args[0])
-            except sessiondb.VersionError as error:
-                say([str(error), len(db.list())])
-            say(len(formats.restore(db, args[1]).imported))
-    """
-    old = crew.start(code, VERSION_2, file, cwd=first_release(tmp_path / "release"))
-    assert old.hear() == [f"{VERSION_2}: a dump of version 2, and this sessiondb reads up to 1; upgrade it", 0]
-    assert old.hear() == 3
-
-
 def test_to_version_1_labels_are_an_unknown_field(copy, file):
     file.write_text(TEXT.replace('"data":', '"labels":["anything"],"data":'), encoding="utf-8")
     restore(copy, file)
-    assert dumped(copy).decode() == TEXT
+    assert dumped(copy) == upgraded(VERSION_1)
 
 
 @pytest.mark.parametrize(("field", "message"), [
@@ -249,7 +248,7 @@ def test_restoring_again_changes_nothing(db):
     restore(db, VERSION_1)
     before = db.stats()
     assert restore(db, VERSION_1) == ([], NAMES, [], [])
-    assert (db.stats(), dumped(db).decode()) == (before, TEXT)
+    assert (db.stats(), dumped(db)) == (before, upgraded(VERSION_1))
 
 
 def test_the_rest_of_a_family_lands_beside_a_name_that_is_taken(db):
@@ -342,10 +341,10 @@ def test_whatever_a_field_holds_a_dump_lands_whole_or_not_at_all(copy, file):
 
 
 def test_a_newer_dump_is_refused_by_version(copy, file):
-    file.write_text(TEXT.replace('"version":1', '"version":3'), encoding="utf-8")
-    with pytest.raises(sessiondb.VersionError, match=r"version 3.*upgrade"):
+    file.write_text(TEXT.replace('"version":1', '"version":4'), encoding="utf-8")
+    with pytest.raises(sessiondb.VersionError, match=r"version 4.*upgrade"):
         restore(copy, file)
-    assert "version 3" in import_files(copy, file).errors[0].cause
+    assert "version 4" in import_files(copy, file).errors[0].cause
 
 
 def test_restore_says_what_is_wrong_with_a_path(db, path, tmp_path):
@@ -361,7 +360,7 @@ def test_a_dump_reads_the_same_respaced_and_saved_on_windows(copy, file, encodin
     lines = (json.dumps(json.loads(line), sort_keys=True).replace('Z"', '+0000"') for line in LINES)
     file.write_bytes("\r\n\r\n".join(lines).encode(encoding))
     restore(copy, file)
-    assert list(map(json.loads, dumped(copy).splitlines())) == list(map(json.loads, LINES))
+    assert list(map(json.loads, dumped(copy).splitlines())) == list(map(json.loads, upgraded(VERSION_1).splitlines()))
 
 
 @pytest.mark.parametrize("local_pids", [False, True])

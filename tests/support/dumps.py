@@ -1,6 +1,7 @@
 """For tests that compare whole stores."""
 
 import io
+import re
 
 from sessiondb.formats import dump
 from tests.support import ROOT
@@ -8,6 +9,12 @@ from tests.support import ROOT
 # One of each version of the format. Never change them: dumps like them are in people's backups.
 VERSION_1 = ROOT / "tests" / "samples" / "dump" / "version-1.jsonl"
 VERSION_2 = VERSION_1.with_name("version-2.jsonl")
+
+
+def upgraded(sample):
+    """An older sample, as a dump is written today."""
+    text = re.sub(rb'"version":\d', b'"version":3', sample.read_bytes(), count=1)
+    return text.replace(b',"data":', b',"labels":{},"data":') if sample == VERSION_1 else text
 
 
 def dumped(db):

@@ -11,7 +11,7 @@ from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import RECOVER, BusyError, CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.records import Name, PruneReport
 from sessiondb.rows import claims as claim_rows
-from sessiondb.rows import directories, housekeeping, sessions
+from sessiondb.rows import directories, housekeeping, listing, sessions
 from sessiondb.rows.sessions import SessionRow
 
 _LARGEST_CHECKED = 16 * 1024 * 1024
@@ -23,7 +23,7 @@ _NAMES_IN_AN_ERROR = 20
 def prune(
     core: Core,
     *,
-    scope: str | None,
+    only: listing.Filter,
     older_than: int | None,
     keep_latest: int,
     dry_run: bool,
@@ -40,12 +40,13 @@ def prune(
         core.claims,
         core.directories,
         dry_run=dry_run,
+        only=only,
         idle_before=None if older_than is None else engine.now() - older_than,
         keep_latest=keep_latest,
         after_deleting=lambda: _shrink_meanwhile(engine) if commits else None,
     )
     try:
-        _sweep_all(engine, sweep, scope, max_bytes, owned=older_than is None)
+        _sweep_all(engine, sweep, only.scope, max_bytes, owned=older_than is None)
         if not commits:
             return sweep.report(scrubbed=False)
         core.directories.empty_trash()
@@ -72,7 +73,7 @@ def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, max_bytes: int |
         sweep.sessions(batch)
         after = batch[-1].key
     if max_bytes is not None:
-        sweep.make_room(scope, max_bytes)
+        sweep.make_room(max_bytes)
     sweep.directories(engine.read(lambda tx: directories.temporary(tx, scope, arguments.MAX_INTEGER)))
     sweep.orphans()
     sweep.entries()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from sessiondb.core import walk
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, log_failure
-from sessiondb.rows import entries, sessions
+from sessiondb.records import is_time
+from sessiondb.rows import entries, listing, sessions
 from sessiondb.rows.sessions import SessionRow
 
 
@@ -15,10 +16,11 @@ class Plan(NamedTuple):
 
     remove: list[SessionRow]
     excess: int
+    spared: dict[int, str]  # by key, why each stays that would else have gone
 
 
 class _Candidate(NamedTuple):
-    """A session that may go. They sort in the order that they do."""
+    """They sort in the order in which sessions go."""
 
     updated_at: int
     write_order: int
@@ -27,29 +29,42 @@ class _Candidate(NamedTuple):
 
 
 def plan(
-    tx: Transaction, scope: str | None, max_bytes: int, may_go: Callable[[SessionRow], bool], gone: Container[int]
+    tx: Transaction,
+    only: listing.Filter,
+    max_bytes: int,
+    why_spared: Callable[[SessionRow], str | None],
+    gone: Container[int],
 ) -> Plan:
     """`gone` are the keys of sessions to leave out, which a dry run has only imagined removed."""
     excess, candidates = -max_bytes, []
-    for family in walk.every_family(tx, scope):
-        members = [row for row in family.members if scope in (None, row.name.scope) and row.key not in gone]
-        removable = {row.key: row for row in members if may_go(row) and not family.disowned}
+    reasons: dict[int, str | None] = {}
+    for family in walk.every_family(tx, only.scope):
+        members = [row for row in family.members if row.key not in gone and listing.selects(tx, only, row)]
+        sound = [row for row in members if is_time(row.updated_at) and is_time(row.write_order) and not family.disowned]
+        reasons |= dict.fromkeys((row.key for row in members), "damaged") | {row.key: why_spared(row) for row in sound}
         # A shared entry is freed with the last session that sees it. So they are measured last to go first, and each
         # is charged only for the entries that no earlier one saw.
-        spared = [row for row in members if row.key not in removable]
-        for row in spared + sorted(removable.values(), key=lambda r: (r.updated_at, *r.position), reverse=True):
+        removable = sorted((row for row in sound if not reasons[row.key]), key=_age, reverse=True)
+        for row in [row for row in members if reasons[row.key]] + removable:
             size = sessions.own_bytes(tx, row.key)
             try:
                 size += sum(entries.bytes_in(tx, *stretch) for stretch in family.new_to(row.key))
             except CorruptError as error:
                 log_failure(f"session {row.name} was kept, as it could not be measured", error)
-                removable.pop(row.key, None)
+                reasons[row.key] = "damaged"
             excess += size
-            if row.key in removable:
-                candidates.append(_Candidate(row.updated_at, *row.position, size))
-    remove = []
+            candidates.append(_Candidate(*((0, 0, row.key) if reasons[row.key] == "damaged" else _age(row)), size))
+    remove, spared = [], {}
     for candidate in sorted(candidates):
-        if excess > 0 and (found := sessions.with_key(tx, candidate.key)):
+        if excess <= 0:
+            break
+        if reason := reasons[candidate.key]:
+            spared[candidate.key] = reason
+        elif found := sessions.with_key(tx, candidate.key):
             remove.append(found)
             excess -= candidate.frees
-    return Plan(remove, max(excess, 0))
+    return Plan(remove, max(excess, 0), spared)
+
+
+def _age(row: SessionRow) -> tuple[int, int, int]:
+    return row.updated_at, *row.position

@@ -1,5 +1,6 @@
 """The steps that both kinds of prune are made of."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -10,14 +11,14 @@ from typing import TypeVar
 from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories, is_in_use
 from sessiondb.core.history import garbage
-from sessiondb.core.labelling import PINNED
 from sessiondb.core.prune import room
+from sessiondb.core.prune.sparing import Sparing
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import CorruptError, StorageError, log_failure
 from sessiondb.process import Judge, Liveness
 from sessiondb.records import Name, PruneReport, is_time
 from sessiondb.rows import claims as claim_rows
-from sessiondb.rows import directories, families, housekeeping, labels, listing, sessions
+from sessiondb.rows import directories, families, housekeeping, listing, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
 
@@ -39,6 +40,7 @@ class Sweep:
         folders: Directories,
         *,
         dry_run: bool = False,
+        only: listing.Filter = listing.EVERY,
         idle_before: int | None = None,
         keep_latest: int = 0,
         timeout: float | None = None,
@@ -46,12 +48,13 @@ class Sweep:
     ) -> None:
         self._engine, self._claims, self._folders = engine, claims, folders
         self._dry_run = dry_run
-        self._idle_before = idle_before
-        self._keep_latest = keep_latest
+        self._only, self._idle_before = only, idle_before
         self._timeout = timeout
         self._after_deleting = after_deleting
         self._judge = Judge()
-        self._found = PruneReport([], [], 0, 0, False, [], [])
+        self._sparing = Sparing(claims, self._judge, only, keep_latest)
+        self._spared: dict[int, str] = {}  # each one's reason, by key
+        self._found = PruneReport([], [], 0, 0, False, [], [], 0, {})
         self._directories = self._entries = self._excess_bytes = 0
         # What a dry run must imagine: the sessions that would be gone, and the families that would be unswept.
         self._imagined_gone: set[int] = set()
@@ -59,7 +62,11 @@ class Sweep:
 
     def report(self, *, scrubbed: bool) -> PruneReport:
         return self._found._replace(
-            entries=self._entries, directories=self._directories, scrubbed=scrubbed, excess_bytes=self._excess_bytes
+            entries=self._entries,
+            directories=self._directories,
+            scrubbed=scrubbed,
+            excess_bytes=self._excess_bytes,
+            spared=dict(collections.Counter(sorted(self._spared.values()))),
         )
 
     def claims(self, rows: list[ClaimRow]) -> None:
@@ -73,38 +80,30 @@ class Sweep:
             self._found.claims.extend(_pairs(row.name for row, _ in batch))
 
     def sessions(self, rows: list[SessionRow]) -> None:
-        over = []
-        for row in rows:
-            verdict = row.owner and self._judge.liveness(row.owner)
-            if verdict is Liveness.UNKNOWN:
-                self._found.unknown_sessions.extend(_pairs([row.name]))
-            elif verdict is Liveness.DEAD or (row.owner is None and self._is_idle(row)):
-                over.append(row)
-        self._delete_sessions(over)
+        verdicts = [(row, row.owner and self._judge.liveness(row.owner)) for row in rows]
+        self._found.unknown_sessions.extend(_pairs(r.name for r, verdict in verdicts if verdict is Liveness.UNKNOWN))
+        self._delete_sessions([row for row, verdict in verdicts if verdict is Liveness.DEAD or self._is_idle(row)])
 
-    def make_room(self, scope: str | None, max_bytes: int) -> None:
+    def make_room(self, max_bytes: int) -> None:
         """Remove the longest idle sessions until the rest fit. It measures again if one was written meanwhile."""
 
         def plan(tx: Transaction) -> room.Plan:
-            def may_go(row: SessionRow) -> bool:
-                is_sound = is_time(row.updated_at) and is_time(row.write_order)
-                return row.owner is None and is_sound and not self._is_spared(tx, row, newest)
-
-            newest: dict[tuple[Transaction, str], set[int]] = {}
-            return room.plan(tx, scope, max_bytes, may_go, self._imagined_gone)
+            self._sparing.forget()
+            why_spared = functools.partial(self._sparing.reason, tx)
+            return room.plan(tx, self._only, max_bytes, why_spared, self._imagined_gone)
 
         for _ in range(_TRIES_FOR_ROOM):
-            remove, self._excess_bytes = self._engine.read(plan)
+            remove, self._excess_bytes, spared = self._engine.read(plan)
+            self._spared |= spared
             if self._delete_sessions(remove) == len(remove):
                 return
-        self._excess_bytes = self._engine.read(lambda tx: room.plan(tx, scope, max_bytes, lambda _: False, ())).excess
+        self._excess_bytes = self._engine.read(lambda tx: room.plan(tx, self._only, max_bytes, _busy, ())).excess
 
     def _delete_sessions(self, rows: list[SessionRow]) -> int:
-        newest: dict[tuple[Transaction, str], set[int]] = {}
-
         def delete(tx: Transaction, row: SessionRow) -> bool:
-            if self._is_spared(tx, row, newest):
+            if self._is_spared(tx, row):
                 return False
+            self._spared.pop(row.key, None)
             if not self._dry_run:
                 return sessions.delete(tx, row)
             self._imagined_gone.add(row.key)
@@ -113,19 +112,18 @@ class Sweep:
             return True
 
         before = len(self._found.sessions)
-        for batch in self.delete_each(rows, delete):
+        for batch in self.delete_each(rows, delete, self._sparing.remembering):
             self._found.sessions.extend(_pairs(row.name for row, _ in batch))
         return len(self._found.sessions) - before
 
-    def _is_spared(self, tx: Transaction, row: SessionRow, newest: dict[tuple[Transaction, str], set[int]]) -> bool:
-        """Ask in the deleting transaction: a claim or a pin may be new, and the scope's newer sessions may be gone."""
-        if self._claims.in_force(tx, row.name):
+    def _is_spared(self, tx: Transaction, row: SessionRow) -> bool:
+        if self._judge.is_dead(row.owner):
+            return self._claims.in_force(tx, row.name) is not None
+        if not listing.selects(tx, self._only, row):
             return True
-        if row.owner is not None:  # who has died
-            return False
-        if (tx, row.name.scope) not in newest:
-            newest[tx, row.name.scope] = self._newest_keys(tx, row.name.scope)
-        return row.key in newest[tx, row.name.scope] or labels.has(tx, row.key, PINNED)
+        if reason := self._sparing.reason(tx, row):
+            self._spared[row.key] = reason
+        return reason is not None
 
     def orphans(self) -> None:
         """What a deletion by hand left. It tells nothing of the session's family, so all are looked at."""
@@ -198,17 +196,22 @@ class Sweep:
         for batch in self.delete_each(list(itertools.islice(idle, most)), delete):
             self._directories += len(batch)
 
-    def delete_each(self, items: list[T], delete: Callable[[Transaction, T], R]) -> Iterator[list[tuple[T, R]]]:
+    def delete_each(
+        self,
+        items: list[T],
+        delete: Callable[[Transaction, T], R],
+        around: Callable[[Transaction], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    ) -> Iterator[list[tuple[T, R]]]:
         """In short transactions. As each commits, yields the items for which `delete` said yes, with its answers."""
         pending = items[::-1]
 
         def batch(tx: Transaction) -> list[tuple[T, R]]:
-            done, stop = [], time.monotonic() + _SECONDS_PER_BATCH
-            while pending:
-                if answer := delete(tx, item := pending.pop()):
-                    done.append((item, answer))
-                if time.monotonic() > stop:
-                    break
+            done, stop = [], None
+            with around(tx):
+                while pending and (stop is None or time.monotonic() < stop):
+                    if answer := delete(tx, item := pending.pop()):
+                        done.append((item, answer))
+                    stop = stop or time.monotonic() + _SECONDS_PER_BATCH  # the first may have cost more than the rest
             return done
 
         while pending:
@@ -224,11 +227,9 @@ class Sweep:
     def _is_idle(self, row: SessionRow) -> bool:
         return self._idle_before is not None and is_time(row.updated_at) and row.updated_at < self._idle_before
 
-    def _newest_keys(self, tx: Transaction, scope: str) -> set[int]:
-        visible = (
-            row.key for row in listing.newest_first(tx, listing.Filter(scope)) if not self._judge.is_dead(row.owner)
-        )
-        return set(itertools.islice(visible, self._keep_latest))
+
+def _busy(row: SessionRow) -> str:
+    return "written meanwhile"
 
 
 def _pairs(names: Iterable[Name]) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Writes a dump, from one snapshot."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -13,22 +14,20 @@ from sessiondb.formats import output
 from sessiondb.formats.dumps import records as dump_records
 from sessiondb.formats.dumps.records import Record
 from sessiondb.records import to_datetime
-from sessiondb.rows import branches, labels, runs, sessions
+from sessiondb.rows import branches, directories, labels, runs, sessions
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 from sessiondb.store import Store
 
 
 def dump(db: Store, target: output.Target, *, overwrite: bool = False) -> None:
-    """Write every session as of one commit, while writers go on. Claims and directories are left out.
+    """Write every session as of one commit, while writers go on. Claims and files are left out.
 
     `target` is a binary stream, or the path of a file that appears whole or not at all.
     """
 
     def work(tx: Transaction) -> None:
-        # A reader of version 1 would drop labels without a word, and stop midway at a family in two scopes.
-        version = 2 if labels.any_exist(tx) or sessions.any_family_spans_scopes(tx) else 1
-        _write(tx, walk.every_family(tx), version, file)
+        _write(itertools.chain(_of_store(tx), _of_families(tx, walk.every_family(tx))), file)
 
     output.require_outside_store(db, target)
     with output.writing(target, overwrite=overwrite) as file:
@@ -42,30 +41,36 @@ def write_session(db: Store, session: Session, file: BinaryIO) -> None:
         row = sessions.find_again(tx, session._row)
         if row is None:
             raise NotFoundError(f"session {session._row.name} has been deleted")
-        version = 2 if labels.of_session(tx, row.key) else 1
-        _write(tx, [walk.Family(tx, sessions.log_state(tx, row.key).family, [row])], version, file)
+        _write(_of_families(tx, [walk.Family(tx, sessions.log_state(tx, row.key).family, [row])]), file)
 
     db._core.read(work)
 
 
-def _write(tx: Transaction, families: Iterable[walk.Family], version: int, file: BinaryIO) -> None:
-    file.write(dump_records.header_line(version))
+def _write(lines: Iterable[bytes], file: BinaryIO) -> None:
+    file.write(dump_records.header_line())
     count = 0
+    for line in lines:
+        file.write(line)
+        count += 1
+    file.write(dump_records.to_line(dump_records.End(count)))
+
+
+def _of_store(tx: Transaction) -> Iterator[bytes]:
+    for record in itertools.starmap(dump_records.Directory, directories.moved_folders(tx)):
+        if not all(map(directories.is_digest, record)):
+            raise CorruptError(f"the record of a moved session's directory is damaged; {RECOVER}")
+        yield dump_records.to_line(record)
+
+
+def _of_families(tx: Transaction, families: Iterable[walk.Family]) -> Iterator[bytes]:
     for family in families:
-        for line in _lines(tx, family, version):
-            file.write(line)
-            count += 1
-    file.write(dump_records.to_line(dump_records.End(count), version))
-
-
-def _lines(tx: Transaction, family: walk.Family, version: int) -> Iterator[bytes]:
-    try:
-        if family.disowned:
-            raise ValueError("not in its own family")
-        yield from (dump_records.to_line(record, version) for record in _records(tx, family))
-    except ValueError:
-        whose = f"session {family.members[0].name}" + (" or a fork of it" if len(family.members) > 1 else "")
-        raise CorruptError(f"{whose} is damaged; {RECOVER}") from None
+        try:
+            if family.disowned:
+                raise ValueError("not in its own family")
+            yield from map(dump_records.to_line, _records(tx, family))
+        except ValueError:
+            whose = f"session {family.members[0].name}" + (" or a fork of it" if len(family.members) > 1 else "")
+            raise CorruptError(f"{whose} is damaged; {RECOVER}") from None
 
 
 def _records(tx: Transaction, family: walk.Family) -> Iterator[Record]:

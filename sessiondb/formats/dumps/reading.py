@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sessiondb import arguments, values
 from sessiondb.formats.dumps import records
-from sessiondb.formats.dumps.records import Branch, End, Entry, Family, LooseTip, Page, Record, Session
+from sessiondb.formats.dumps.records import Branch, Directory, End, Entry, Family, LooseTip, Page, Record, Session
 from sessiondb.formats.importing.parsing import Line
 from sessiondb.formats.report import BadInput, at_line
 from sessiondb.records import Name
@@ -47,6 +47,9 @@ def read(lines: Iterator[Line], *, discreet: bool) -> Iterator[tuple[int, Record
                 if family:
                     family.finish()
                 family = _FamilyCheck(names, discreet)
+            elif isinstance(record, Directory):
+                if family:
+                    raise BadInput("the record is out of order: it must come before the first family")
             elif family:
                 family.add(record)
             else:

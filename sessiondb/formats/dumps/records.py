@@ -14,9 +14,17 @@ from sessiondb.core import loading
 from sessiondb.formats.importing.parsing import expect, parse_time, required
 from sessiondb.formats.report import BadInput, NewerFormat
 from sessiondb.process import ProcessId
+from sessiondb.rows import directories
 
 NAME = "sessiondb-dump"
-VERSION = 2  # the newest. It has labels, and families that span scopes; a dump with neither is written as version 1.
+VERSION = 3
+
+
+class Directory(NamedTuple):
+    """The folder that a move gave to a name, both by digest."""
+
+    digest: str
+    folder: str
 
 
 class Family(NamedTuple):
@@ -86,10 +94,11 @@ class End(NamedTuple):
     records: int
 
 
-Record: TypeAlias = Family | Session | Page | Entry | LooseTip | Branch | End
+Record: TypeAlias = Directory | Family | Session | Page | Entry | LooseTip | Branch | End
 
-# In the order that they have in a family.
+# In the order that they have in a dump, and in a family.
 KINDS: dict[str, Any] = {
+    "directory": Directory,
     "family": Family,
     "session": Session,
     "page": Page,
@@ -105,8 +114,8 @@ def recognises(first: dict[str, Any]) -> bool:
     return first.get("format") == NAME
 
 
-def header_line(version: int) -> bytes:
-    return f"{_to_json({'format': NAME, 'version': version})}\n".encode()
+def header_line() -> bytes:
+    return f"{_to_json({'format': NAME, 'version': VERSION})}\n".encode()
 
 
 def version_of(header: object) -> int:
@@ -117,10 +126,8 @@ def version_of(header: object) -> int:
     return version
 
 
-def to_line(record: Record, version: int) -> bytes:
+def to_line(record: Record) -> bytes:
     members = {"record": _KIND_OF[type(record)], **record._asdict()}
-    if version == 1:
-        members.pop("labels", None)
     if isinstance(members.get("value"), bytes):
         members["bytes"] = base64.b64encode(members.pop("value")).decode()
     name = "data" if isinstance(record, Session) else "value"
@@ -183,6 +190,12 @@ def _time(value: object, what: str) -> datetime:
     return moment
 
 
+def _digest(value: object, what: str) -> str:
+    if not directories.is_digest(value):
+        raise BadInput(f"{what} must be 32 hex digits")
+    return value
+
+
 def _owner(value: object, what: str) -> ProcessId | None:
     if value is None:
         return None
@@ -203,6 +216,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("protocol", "records"), arguments.count),
     **dict.fromkeys(("id", "uid", "kind"), arguments.id),
     **dict.fromkeys(("created_at", "updated_at", "written_at"), _time),
+    **dict.fromkeys(("digest", "folder"), _digest),
     "scope": lambda value, what: arguments.scope(value),
     "name": lambda value, what: arguments.text(value, what, arguments.MAX_PAGE_NAME),
     "parent": arguments.optional_id,

@@ -4,7 +4,7 @@ import itertools
 import os
 import tempfile
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
@@ -21,7 +21,18 @@ from sessiondb.errors import (
 )
 from sessiondb.formats.dumps import reading
 from sessiondb.formats.dumps.comparing import TakenSessions
-from sessiondb.formats.dumps.records import Branch, End, Entry, Family, LooseTip, Page, Record, Session, recognises
+from sessiondb.formats.dumps.records import (
+    Branch,
+    Directory,
+    End,
+    Entry,
+    Family,
+    LooseTip,
+    Page,
+    Record,
+    Session,
+    recognises,
+)
 from sessiondb.formats.importing.job import Format, Job, Mask, Meter, Progress
 from sessiondb.formats.importing.parsing import lines_of, open_bytes
 from sessiondb.formats.report import BadInput, ImportReport, NewerFormat, Problem
@@ -93,12 +104,28 @@ def _load(job: Job, owner_of: _OwnerOf, verified: Verified) -> None:
             verified[key] = reading.verify(lines_of(file, lambda read: tell(read // 2)), discreet=discreet)
         earlier = _moved_back_to_now(verified[key], to_datetime(job.db._core.engine.now()))
         lines = lines_of(file, lambda read: tell((size + read) // 2))
-        records = reading.read(lines, discreet=discreet)
         with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
             # This also skips the rest of a family that was given up early.
-            for between, family in itertools.groupby(records, lambda item: isinstance(item[1], Family | End)):
-                if not between:
-                    _FamilyRestorer(job, owner_of, earlier, TakenSessions(job, spool)).restore(family)
+            for part, records in itertools.groupby(reading.read(lines, discreet=discreet), _part):
+                if part is Directory:
+                    _restore_directories(job, (record for _, record in records))
+                elif part is Family:
+                    _FamilyRestorer(job, owner_of, earlier, TakenSessions(job, spool)).restore(records)
+
+
+def _part(item: tuple[int, Record]) -> type | None:
+    """The kind of a record that stands by itself, `Family` for one inside a family, or None for one between."""
+    if isinstance(record := item[1], Family | End):
+        return None
+    return Directory if isinstance(record, Directory) else Family
+
+
+def _restore_directories(job: Job, records: Iterable[Record]) -> None:
+    folders = {record.digest: record.folder for record in records if isinstance(record, Directory)}
+    with job.db._core.engine.write() as tx:
+        left_out = job.db._core.directories.assign(tx, folders)
+    if left_out:
+        job.warn(None, f"{left_out:,} names are in use here, and keep their own directories, not those of the dump")
 
 
 def _moved_back_to_now(written: list[tuple[datetime, int]], now: datetime) -> dict[int, datetime]:

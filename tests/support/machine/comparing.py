@@ -59,7 +59,7 @@ class Observer:
                 return type(thing).__name__  # what they hold shows in the draft, and in the store
             case PruneReport():
                 lists = thing.sessions, thing.claims, thing.unknown_sessions, thing.unknown_claims
-                return [sorted(names) for names in lists], thing.entries, thing.excess_bytes
+                return [sorted(names) for names in lists], thing.entries, thing.excess_bytes, thing.spared
             case SaveReport():
                 return {field: sorted(ids) for field, ids in thing._asdict().items()}
             case ClaimedError():

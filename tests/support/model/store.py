@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import Counter
 from copy import deepcopy
 from datetime import UTC, datetime
 
@@ -133,20 +134,24 @@ class Store:
         return Draft(self, scope, ids)
 
     def prune(self, *, scope=None, older_than=None, keep_latest=1, dry_run=False, max_bytes=None):
-        def is_spared(name, row):
+        def why_spared(name, row):
             newest = [other for other, _ in self.newest_first(name[0]) if self.visible(other)][:keep_latest]
-            return row.owner or self.standing(name) or "pinned" in row.labels or name in newest
+            reasons = {"owned": row.owner, "claimed": self.standing(name), "pinned": "pinned" in row.labels}
+            return next((reason for reason, holds in (reasons | {"latest": name in newest}).items() if holds), None)
 
         def excess():
             left = stored_bytes(row for name, row in rows if name not in sessions)
             return 0 if max_bytes is None else max(left - max_bytes, 0)
 
-        rows = self.newest_first(scope)
+        rows, spared = self.newest_first(scope), Counter()
         sessions = [name for name, row in rows if self.world.is_dead(row.owner) and not self.standing(name)]
         for name, row in sorted(rows, key=lambda item: (item[1].updated_at, item[1].last_activity)):
             is_old = older_than is not None and row.updated_at < self.world.now() - older_than
-            if (is_old or excess()) and not is_spared(name, row):
-                sessions.append(name)
+            if name not in sessions and (excess() or (is_old and not self.world.is_dead(row.owner))):
+                if reason := why_spared(name, row):
+                    spared[reason] += 1
+                else:
+                    sessions.append(name)
         unknown = [name for name, row in rows if self.world.liveness.get(row.owner) is Liveness.UNKNOWN]
         claims = [name for name in self.state.holds if scope in (None, name[0]) and not self.standing(name)]
         seen = {
@@ -159,7 +164,7 @@ class Store:
                 del self.state.rows[name]
             for name in claims:
                 del self.state.holds[name]
-        return PruneReport(sessions, claims, len(unseen), 0, False, unknown, [], excess())
+        return PruneReport(sessions, claims, len(unseen), 0, False, unknown, [], excess(), dict(spared))
 
     def close(self):
         for token in self.tokens:

@@ -1,0 +1,67 @@
+"""Why a session stays, although a prune by age or by size has come to it."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from sessiondb.core.claims import Claims
+from sessiondb.core.labelling import PINNED
+from sessiondb.engine import Transaction
+from sessiondb.process import Judge
+from sessiondb.rows import housekeeping, labels, listing
+from sessiondb.rows.sessions import Position, SessionRow
+
+_ADK_SESSION = 7110  # its scope is adk/APP/USER
+
+
+class Sparing:
+    """Judges the sessions of one prune. Ask in the deleting transaction, as a claim or a pin may be new."""
+
+    def __init__(self, claims: Claims, judge: Judge, only: listing.Filter, keep_latest: int) -> None:
+        self._claims, self._judge, self._only, self._keep_latest = claims, judge, only, keep_latest
+        self._oldest_kept: dict[tuple[str, bool], Position] = {}  # by scope, or by the start of an app's scopes
+        self._deletions: object = None
+
+    def reason(self, tx: Transaction, row: SessionRow) -> str | None:
+        """A key of `PruneReport.spared`, or None if the session may go."""
+        if row.owner is not None:
+            return "owned"
+        if self._claims.in_force(tx, row.name):
+            return "claimed"
+        if labels.has(tx, row.key, PINNED):
+            return "pinned"
+        return "latest" if self._is_latest(tx, row) else None
+
+    @contextlib.contextmanager
+    def remembering(self, tx: Transaction) -> Iterator[None]:
+        """For a deleting transaction. The latest are found again only if someone else has deleted or moved any."""
+        if housekeeping.deletions(tx) != self._deletions:
+            self.forget()
+        yield
+        self._deletions = housekeeping.deletions(tx)
+
+    def forget(self) -> None:
+        self._oldest_kept.clear()
+
+    def _is_latest(self, tx: Transaction, row: SessionRow) -> bool:
+        if not self._keep_latest:
+            return False
+        # ADK has a scope for each user, and to count those would keep a chat of everyone who ever came.
+        is_app = row.protocol == _ADK_SESSION and self._only.scope is None and row.name.scope.count("/") == 2
+        group = row.name.scope.rpartition("/")[0] if is_app else row.name.scope, is_app
+        if group not in self._oldest_kept:
+            kept = itertools.islice(self._newest_first(tx, *group), self._keep_latest)
+            self._oldest_kept[group] = min(kept, default=_order(row))
+        return _order(row) >= self._oldest_kept[group]
+
+    def _newest_first(self, tx: Transaction, scope: str, is_app: bool) -> Iterator[Position]:
+        if is_app:
+            rows = listing.under(tx, self._only, scope, _ADK_SESSION)
+        else:
+            rows = listing.newest_first(tx, self._only._replace(scope=scope))
+        return (_order(row) for row in rows if not self._judge.is_dead(row.owner))
+
+
+def _order(row: SessionRow) -> Position:
+    """One whose place is damaged counts as the newest."""
+    return row.write_order if isinstance(row.write_order, int) else 2**63, row.key
