@@ -210,6 +210,7 @@ housekeeping = sa.Table(
     sa.Column("pruned_at", Integer, nullable=False),  # when the last automatic pass began
     sa.Column("pruned_through", Integer, nullable=False),  # the session key at which it stopped
     sa.Column("deletions", Integer, nullable=False),
-    sa.Column("scrubbed_state", sa.Text),  # the store's state at the last scrub, or a redaction's mark
+    # The store's state at the last scrub, or a random mark from its making or a redaction. A search index is of one.
+    sa.Column("scrubbed_state", sa.Text),
     sa.CheckConstraint("id = 1", name="housekeeping_one_row"),
 )

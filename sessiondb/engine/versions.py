@@ -5,7 +5,7 @@ from sessiondb.engine.transaction import Connection, Row
 from sessiondb.errors import RECOVER, CorruptError, NotFoundError, VersionError
 
 # Oldest first. A test holds this equal to the chain in migrations/.
-REVISIONS = ("0001", "0002", "0003")
+REVISIONS = ("0001", "0002", "0003", "0004")
 HEAD = REVISIONS[-1]
 
 READ_VERSION = "SELECT version_num FROM alembic_version"

@@ -51,7 +51,7 @@ def record_redaction(tx: Transaction) -> None:
 
 
 def last_erasure(tx: Transaction) -> object:
-    """Changes with each scrub and redaction."""
+    """Changes with each scrub and redaction, and differs between a store and its copy."""
     return tx.one("SELECT scrubbed_state FROM housekeeping")
 
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sessiondb import formats
 from sessiondb.core.search import index
 from tests.support import KILLED, ROOT, WINDOWS, by_hand, bytes_on_disk, unshare
 from tests.support.searching import (
@@ -409,3 +410,22 @@ def test_with_no_room_for_the_index_a_search_scans(db, path, start, expected):
     """
     assert start(code).hear() == expected
     assert answers(db) == expected and uses_index(db, path)
+
+
+@pytest.mark.parametrize("how", ["restore", "recover"])
+def test_the_index_of_the_store_that_had_the_path_is_not_trusted(connect, path, tmp_path, how):
+    def found(db):
+        return [[hit.id for hit in db.search(word)] for word in ("apples", "bananas")]
+
+    db = connect()
+    a, b = db.create("a"), db.create("b")
+    b.append("bananas"), a.append("apples")  # a copy numbers their runs the other way round
+    assert found(db) == [["a"], ["b"]]
+    formats.dump(db, tmp_path / "dump.jsonl")
+    db.close()
+    path.rename(tmp_path / "old.db")
+    if how == "recover":
+        formats.recover(tmp_path / "old.db", path)
+    else:
+        formats.restore(connect(), tmp_path / "dump.jsonl")
+    assert found(connect()) == [["a"], ["b"]]

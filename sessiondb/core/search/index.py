@@ -78,7 +78,7 @@ def require_current(tx: Transaction, index: SearchIndex) -> State | None:
     """Raises if the index is of no use. None if it is empty."""
     state = search.state(index)
     if state and state.made_for != _purpose(tx):
-        raise BadIndex("the index is of another version, or older than a redaction")
+        raise BadIndex("the index is of another version or store, or older than a redaction")
     return state
 
 

@@ -56,6 +56,7 @@ def _fill(source: SqliteConnection, partial: str, destination: str) -> None:
         target.query("PRAGMA journal_mode=DELETE")  # one file, readable on read-only media
         with contextlib.suppress(CorruptError):  # a copy of a damaged store is worth having
             target.execute("DELETE FROM claims")  # their holders hold the original, not the copy
+            target.execute("UPDATE housekeeping SET scrubbed_state = hex(randomblob(8))")  # nor is its index the copy's
 
 
 def _taken(path: str) -> ExistsError:
