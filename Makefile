@@ -20,7 +20,7 @@ test-newest: export PIP_CONSTRAINT :=
 test-newest:
 	$(PYTHON) -m venv --clear .venv-frameworks
 	$(NEWEST) -m pip install --quiet --editable ".[test-extras]"
-	$(NEWEST) -m pip install --quiet --upgrade google-adk openai-agents
+	$(NEWEST) -m pip install --quiet --upgrade google-adk langgraph openai-agents
 	$(NEWEST) -m pip freeze | grep -E 'adk|agent|langgraph|pydantic.ai'
 	SESSIONDB_TEST_NEWEST=1 $(NEWEST) -m pytest -n auto --maxprocesses 4 --dist worksteal tests/integrations
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.policy import spellings
+from sessiondb.system.lazy import cached_property
 from sessiondb.values import MARKER_START
 
 ACTIONS = REDACT, WITHHOLD, REFUSE = "redact", "withhold", "refuse"
@@ -189,7 +190,7 @@ class Rules:
         if self._has_own and self._decomposed:
             yield self._decomposed, "NFD", utf8(spellings.respelled(text, "NFD"))
 
-    @functools.cached_property
+    @cached_property
     def _decomposed(self) -> "Rules | None":
         """The rules that spell an accent apart, which composed text would hide from them."""
         patterns = ((rule, spellings.decomposed_pattern(rule.pattern)) for rule in self.rules if not rule.is_built_in)
@@ -253,7 +254,7 @@ class Rules:
             found = self._search(rule, text, whole)
             yield rule, (m if m and self._markers.search(text, m.start + 1, m.end - 1) else None for m in found)
 
-    @functools.cached_property
+    @cached_property
     def _markers(self) -> re.Pattern[bytes]:
         markers = {marker(rule.label) for rule in self.rules}
         markers |= {spellings.respelled(text, form) for text in markers for form in ("NFC", "NFD")}

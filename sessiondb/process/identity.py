@@ -81,6 +81,9 @@ class SharedProcessId(ProcessId):
 
     __hash__ = ProcessId.__hash__
 
+    def __repr__(self) -> str:
+        return repr(ProcessId(**vars(self)))
+
 
 class Judge:
     """A cache of processes' liveness, for one pass over many rows."""

@@ -22,6 +22,7 @@ from sessiondb.formats.recovery.remains import NAMES, PAGE_NAMES, Remains
 from sessiondb.rows import directories
 from sessiondb.store import Store, connect
 from sessiondb.system import files
+from sessiondb.system.unpooled import UnpooledDriver
 
 # Where the sessions cannot tell what is missing: each set of trees, and what may be lost if all of them are damaged.
 _UNTOLD = (
@@ -80,7 +81,8 @@ def _workplace(new: str) -> Iterator[tuple[str, sqlite3.Connection]]:
     files.make_folders(os.path.dirname(new))
     with tempfile.TemporaryDirectory(".partial", ".sessiondb-", os.path.dirname(new)) as folder:
         try:
-            with contextlib.closing(sqlite3.connect(os.path.join(folder, "scratch.db"))) as scratch:
+            scratch = sqlite3.connect(os.path.join(folder, "scratch.db"), factory=UnpooledDriver)
+            with contextlib.closing(scratch):
                 scratch.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
                 yield folder, scratch
         except sqlite3.Error as error:
