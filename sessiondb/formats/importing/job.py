@@ -55,6 +55,7 @@ class Format(NamedTuple):
     load: Callable[["Job"], object]
     late_header: bool = False  # whether malformed lines may come before the first record
     other_names: str | None = None  # a pattern for the names of its files that do not end in the suffix
+    homes: Callable[[], list[str]] = list  # the folders in which the tool keeps this user's sessions, if it has any
     # What the tool keeps beside its sessions, which the search of a folder leaves out.
     other_files: Collection[str] = ()  # in lower case
     other_logs: Collection[str] = ()  # the same, but only if they are of no known format
