@@ -39,6 +39,10 @@ class _Found(NamedTuple):
     error: OSError | None = None
 
 
+class NoSession(Problem):
+    """A path that was given holds no session, or does not exist."""
+
+
 class _NotBegun(Exception):
     """A file of lines has none yet. Its tool may be about to write the first."""
 
@@ -82,7 +86,7 @@ def import_files(
                     _import(Job(db, found.path, report, on_read, run), found, format, own_files)
         if _outcomes(report) == before and not (is_read and before):
             cause = f"holds no {format + ' ' if format else ''}session" if os.path.exists(path) else "does not exist"
-            empty.append(problem := Problem(Mask(db).path(path), None, cause))
+            empty.append(problem := NoSession(Mask(db).path(path), None, cause))
             report.errors.append(problem)
     if run.update and (report.imported or report.existing):  # one list of folders serves whichever tools someone has
         report.errors[:] = [problem for problem in report.errors if problem not in empty]

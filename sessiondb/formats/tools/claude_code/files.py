@@ -101,6 +101,11 @@ def _project_key(job: Job, folder: str) -> str:
         return os.path.basename(os.path.abspath(folder))
     if (directory := first_text(first_records(job.file), "cwd")) is None:
         return job.scope
+    return key_of(directory)
+
+
+def key_of(directory: str) -> str:
+    """The name of the folder in which Claude Code keeps the sessions of a working directory."""
     key = re.sub("[^A-Za-z0-9]", "-", directory)
     return key if len(key) <= _LONGEST_KEY else f"{key[:_LONGEST_KEY]}-{_short_hash(directory)}"
 
