@@ -1,13 +1,13 @@
 """Claude Code's transcripts, which land where the Claude integration keeps the same session."""
 
 from sessiondb.formats.importing.job import Format
-from sessiondb.formats.tools.claude_code import reading, writing
+from sessiondb.formats.tools.claude_code import reading, recognising, writing
 from sessiondb.formats.tools.transcripts import UUID
 
 FORMAT = Format(
     ".jsonl",
     UUID,
-    reading.is_line,
+    recognising.is_line,
     reading.load,
     late_header=True,
     other_logs=["history.jsonl", "journal.jsonl"],

@@ -12,17 +12,13 @@ from sessiondb.formats.importing.parsing import read_object, time_or_none
 from sessiondb.formats.report import BadInput
 from sessiondb.formats.titles import set_label, set_title
 from sessiondb.formats.tools.claude_code.files import MAIN, SessionFiles, session_of, sidecar
+from sessiondb.formats.tools.claude_code.recognising import require_transcript
 from sessiondb.formats.tools.transcripts import Record, TranscriptWriter, first_records
 from sessiondb.integrations.claude_lines import entry_id
-from sessiondb.messages import claude
 
 _METADATA = "agent_metadata"  # the type of the line in which the SDK keeps a subagent's .meta.json
 # The types of line that name the session, each with its field. A later type counts only if there is no earlier.
 _NAMING = {"custom-title": "customTitle", "ai-title": "aiTitle", "last-prompt": "lastPrompt", "summary": "summary"}
-
-
-def is_line(record: Record) -> bool:
-    return isinstance(type := record.get("type"), str) and claude.is_line(record, type)
 
 
 def load(job: Job) -> None:
@@ -36,8 +32,7 @@ def load(job: Job) -> None:
 
 def _fill(job: Job, session: SessionFiles, loader: SessionLoader) -> None:
     first = (record for path in session.transcripts.values() for record in first_records(path))
-    if not any(is_line(record) or record.get("sessionId") == session.id for record in first):
-        raise BadInput("does not begin with the lines of a Claude Code transcript")
+    require_transcript(first, session.id)
     started = next(filter(None, (time_or_none(record.get("timestamp")) for record in first_records(job.file))), None)
     writer, facts = TranscriptWriter(job, loader, started), _Facts()
     # The SDK's mirror has a subagent's metadata wherever it arrived.

@@ -6,7 +6,7 @@ from typing import BinaryIO
 from sessiondb import values
 from sessiondb.errors import InvalidInputError
 from sessiondb.formats.tools.claude_code.files import MAIN
-from sessiondb.formats.tools.claude_code.reading import is_line
+from sessiondb.formats.tools.claude_code.recognising import is_line
 from sessiondb.session import Session
 
 _FIRST_ENTRIES = 100
