@@ -7,6 +7,7 @@ Type a message, or: /rename TITLE, /pin, /unpin, /rewind, /fork, /image PATH, /t
 
 import argparse
 import contextlib
+import os
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,7 +15,9 @@ from pathlib import Path
 import sessiondb
 from sessiondb import Session, Store
 
-CHATS = {"agent": "chat"}  # the label that tells these from subagents, and from other programs' sessions
+# A store of its own: this program prunes, and the default store may hold other programs' sessions of the same folder.
+STORE = os.environ.get("CHAT_AGENT_DB") or Path.home() / ".chat-agent" / "chats.db"
+CHATS = {"agent": "chat"}  # the label that tells these from subagents
 
 
 def model(chat: Session) -> str:
@@ -79,7 +82,7 @@ def main() -> None:
     parser.add_argument("--continue", dest="latest", action="store_true", help="this folder's latest chat")
     parser.add_argument("--resume", action="store_true", help="choose one of this folder's chats")
     options, project = parser.parse_args(), Path.cwd()
-    with sessiondb.connect() as db:
+    with sessiondb.connect(STORE) as db:
         old = db.latest(scope=project, labels=CHATS) if options.latest else None
         old = pick(db, project) if options.resume else old
         chat = db.open(old.id, scope=project) if old else db.open(scope=project, labels=CHATS)

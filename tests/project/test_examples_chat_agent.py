@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+import sessiondb
 from tests.support import ROOT, ids
 
 COMMAND = [sys.executable, "-W", "error", ROOT / "examples" / "chat_agent.py"]
@@ -14,7 +15,7 @@ COMMAND = [sys.executable, "-W", "error", ROOT / "examples" / "chat_agent.py"]
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, path, db, monkeypatch):
-    monkeypatch.setenv("SESSIONDB", str(path))
+    monkeypatch.setenv("CHAT_AGENT_DB", str(path))
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -56,6 +57,18 @@ def test_old_chats_go_unless_they_are_pinned_or_resumed(db, connect, project):
         long_ago.create(id, scope=project, labels={"agent": "chat", **labels})
     chat("4", options=["--resume"])
     assert ids(db.list()) == ["newest", "pinned", "resumed"]
+
+
+def test_it_leaves_the_default_store_alone(project, monkeypatch):
+    monkeypatch.delenv("CHAT_AGENT_DB")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(project))
+    monkeypatch.setenv("SESSIONDB", str(project / "default.db"))
+    with sessiondb.connect(clock=lambda: time.time() - 40 * 86400) as default:
+        default.create("another program's", scope=project)
+        chat("one")
+        assert chat("two", options=["--continue"])[1:] == ["TWO (I see 3 messages and 0 images)"]
+        assert ids(default.list()) == ["another program's"]
 
 
 def test_an_open_chat_can_be_renamed_but_not_opened_again(db, crew):
