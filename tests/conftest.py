@@ -30,9 +30,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def no_real_store(tmp_path_factory, monkeypatch):
-    """Whatever a test forgets to name, it never reaches the store of the person running it."""
+    """Whatever a test forgets to name, it never reaches the store or the transcripts of the person running it."""
     monkeypatch.setenv("SESSIONDB", str(tmp_path_factory.getbasetemp() / "unnamed" / "state.db"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path_factory.getbasetemp() / "tools" / variable))
 
 
 @pytest.fixture

@@ -6,14 +6,16 @@ import io
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import click
 
-from sessiondb import InvalidInputError, StorageError, Store
-from sessiondb.cli import options, output, stores, words
+from sessiondb import InvalidInputError, Session, StorageError, Store
+from sessiondb.cli import options, output, reports, stores, words
 from sessiondb.cli.exits import Failure, Status, is_closed_pipe
 
 if TYPE_CHECKING:
@@ -28,13 +30,13 @@ class _TriedEnough(Exception):
 
 
 @click.command("import")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option(
     "--format",
     type=click.Choice(
         ["pi", "claude-code", "codex", "chrome-agent", "dure", "lean-ctx", "dump", "langgraph", "openai-agents", "adk"]
     ),
-    help="Read files as this format, and take only such files from folders. Default: detect it.",
+    help="Read files as this format, and take only such files from folders; with no PATH, only this tool's.",
 )
 @click.option(
     "--scope", metavar="SCOPE", default="", help="For sessions whose source names none, as a framework's database."
@@ -46,17 +48,24 @@ class _TriedEnough(Exception):
 def import_(paths: tuple[str, ...], format: str | None, scope: str, update: bool, local_pids: bool) -> None:
     """Import sessions from other tools' files, folders or databases.
 
+    With no PATH, update from the folders of each known tool that is installed, and print a line for each.
+
     Each new session lands whole or not at all. One that exists is left as it is without --update, with a warning if
     its source differs. A bad file does not stop the rest. The store is created if there is none.
     """
     from sessiondb import formats
+    from sessiondb.cli import installed
 
-    def load(db: Store, tell: "Progress") -> "ImportReport":
-        return formats.import_files(
-            db, *paths, format=format, scope=scope, update=update, local_pids=local_pids, progress=tell
+    load = partial(formats.import_files, scope=scope, update=update or not paths, local_pids=local_pids)
+    if paths:
+        _fill(
+            lambda db, tell: load(db, *paths, format=format, progress=tell),
+            "Importing",
+            partial(_finish, did="Imported", lists_skipped=not update),
         )
-
-    _fill(load, "Importing", "Imported", lists_skipped=not update)
+    else:
+        tools = installed.Tools(format)
+        _fill(partial(tools.load, load), "Importing", tools.finish)
 
 
 @click.command()
@@ -76,11 +85,11 @@ def restore(file: str) -> None:
         except InvalidInputError as error:  # the file is wrong, not the command line
             raise Failure(str(error)) from error
 
-    _fill(load, "Restoring", "Restored")
+    _fill(load, "Restoring", partial(_finish, did="Restored"))
 
 
 def _fill(
-    load: "Callable[[Store, Progress], ImportReport]", doing: str, did: str, *, lists_skipped: bool = True
+    load: "Callable[[Store, Progress], ImportReport]", doing: str, finish: "Callable[[ImportReport], None]"
 ) -> None:
     """If there is no store yet, `load` is first tried in memory, so that a job that only fails does not create one."""
 
@@ -97,11 +106,11 @@ def _fill(
             with output.progress("Checking") as tell:
                 report = load(trial, watch)
             if report.errors and not report.imported:
-                _finish(report, did)
+                finish(report)
 
     with stores.to_fill(try_out) as db, output.progress(doing) as tell:
         report = load(db, tell)
-    _finish(report, did, lists_skipped=lists_skipped)
+    finish(report)
 
 
 def _finish(report: "ImportReport", did: str, *, lists_skipped: bool = True) -> None:
@@ -114,16 +123,8 @@ def _finish(report: "ImportReport", did: str, *, lists_skipped: bool = True) -> 
             output.say(f"Skipped session {words.name(*name)} from {name.file!r}: the name is taken")
         sys.stdout.flush()
     finally:  # what was left out must be told, even if stdout's reader has gone
-        for problem in report.warnings:
-            output.complain(f"warning: {problem}")
-        for problem in report.errors:
-            output.complain(f"error: {problem}")
-    updated = len(report.updated)
-    done = words.count(len(report.imported) - updated, "session") + (f", updated {updated}" if updated else "")
-    output.say(
-        f"{did} {done} and skipped {len(report.existing)}, "
-        f"with {words.count(len(report.warnings), 'warning')} and {words.count(len(report.errors), 'error')}."
-    )
+        reports.tell_problems(report)
+    output.say(f"{did} {reports.summary(report)}.")
     if report.errors:
         raise click.exceptions.Exit(Status.FAILED)
 
@@ -146,17 +147,34 @@ _force = click.option("--force", is_flag=True, help="Replace FILE if it exists."
 def export(id: str, scope: str, format: str, file: str | None, force: bool) -> None:
     """Export a session for pi or Claude Code, or as JSON Lines.
 
+    Missing folders are made. Claude Code's subagents and tool results go beside FILE, and --force replaces those too.
     What the format cannot hold is reported on stderr.
     """
     from sessiondb import formats
 
     with stores.to_read() as db:
         session = stores.find(db, id, scope)
+        if file is None and sys.stdout.isatty():
+            _point_to_usual_path(session, format)
         with _destination(file, force, db) as target:
             losses = formats.export_session(db, session.id, target, format=format, scope=session.scope, overwrite=force)
     options.warn_of_unfiltered_copy()
     for loss in losses:
         output.complain(f"warning: {loss}")
+
+
+def _point_to_usual_path(session: Session, format: str) -> None:
+    """A session of several files is of no use on a screen."""
+    from sessiondb.formats import tools
+
+    if layout := tools.LAYOUTS.get(format):
+        path = layout.usual_path(session)
+        quoted = f'"{path}"' if os.name == "nt" else shlex.quote(path)
+        raise Failure(
+            f"nothing was exported; add `--output {quoted}` to put it where {layout.tool} looks for it, "
+            "or `--output -` to print it",
+            Status.USAGE,
+        )
 
 
 @click.command()

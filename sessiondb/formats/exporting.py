@@ -1,8 +1,10 @@
-"""Writes one session as a file of some format."""
+"""Writes one session in some format."""
+
+from collections import Counter
 
 from sessiondb import arguments
 from sessiondb.errors import InvalidInputError, NotFoundError
-from sessiondb.formats import tools
+from sessiondb.formats import beside, tools
 from sessiondb.formats.dumps import dumping
 from sessiondb.formats.output import Target, require_outside_store, writing
 from sessiondb.store import Store
@@ -16,8 +18,9 @@ def export_session(
 ) -> list[str]:
     """Write a session, from one snapshot, to a path or a binary stream.
 
-    Returns a line for each kind of thing that the format could not hold as it was. Raises `NotFoundError` if there is
-    no such session, and `ExistsError` if the path is taken and `overwrite` is false.
+    A path also gets its missing folders, and the files that the tool keeps beside it. Returns a line for each kind of
+    thing that the format could not hold as it was. Raises `NotFoundError` if there is no such session, and, with
+    nothing written, `ExistsError` if any of the paths is taken and `overwrite` is false.
     """
     if format not in FORMATS:
         raise InvalidInputError(f"format must be one of {', '.join(FORMATS)}")
@@ -26,8 +29,15 @@ def export_session(
         session = db.get(id, scope=scope, dead=True)
         if session is None:
             raise NotFoundError(f"there is no session {arguments.name(scope, id)}; check its id and scope")
-        with writing(target, overwrite=overwrite) as file:
-            if format in _EXPORTERS:
-                return _EXPORTERS[format](session, file)
-            dumping.write_session(db, session, file)
-            return []
+        lost: Counter[str] = Counter()
+        parts = tools.LAYOUTS[format].parts(session, lost) if format in tools.LAYOUTS else ()
+        # The main file gets its name last, so a tool that finds it finds the rest.
+        with writing(target, overwrite=overwrite, make_folders=True) as file:
+            if format not in _EXPORTERS:
+                dumping.write_session(db, session, file)
+                return []
+            losses = _EXPORTERS[format](session, file)
+            for path, write in beside.place(db, parts, target, lost, overwrite=overwrite).items():
+                with writing(path, overwrite=overwrite, make_folders=True) as other:
+                    write(other)
+        return losses + [f"{what}: {count:,}" for what, count in lost.items()]

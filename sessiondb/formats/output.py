@@ -21,8 +21,13 @@ def require_outside_store(db: Store, target: Target) -> None:
         StoreFiles(db.location).refuse(arguments.path(target, "target"))
 
 
+def require_free(path: str, *, overwrite: bool) -> None:
+    if os.path.lexists(path) and not overwrite:
+        raise _exists(path)
+
+
 @contextlib.contextmanager
-def writing(target: Target, *, overwrite: bool) -> Iterator[BinaryIO]:
+def writing(target: Target, *, overwrite: bool, make_folders: bool = False) -> Iterator[BinaryIO]:
     """A stream as it is. A path gets a 0600 file that appears whole or not at all."""
     if not isinstance(target, str | os.PathLike):
         if isinstance(target, io.TextIOBase) or not hasattr(target, "write"):
@@ -31,24 +36,31 @@ def writing(target: Target, *, overwrite: bool) -> Iterator[BinaryIO]:
             yield target
         return
     path = os.path.abspath(arguments.path(target, "target"))
-    if os.path.lexists(path) and not overwrite:
-        raise _exists(path)
+    require_free(path, overwrite=overwrite)
     # Renaming onto a device or a pipe would put a file in its place.
     special = os.path.exists(path) and not os.path.isfile(path)
-    with files.reporting(f"write {path!r}"), open(path, "wb") if special else _whole(path, overwrite) as file:
+    with (
+        files.reporting(f"write {path!r}"),
+        open(path, "wb") if special else _whole(path, overwrite, make_folders) as file,
+    ):
         yield file
 
 
 @contextlib.contextmanager
-def _whole(path: str, overwrite: bool) -> Iterator[BinaryIO]:
+def _whole(path: str, overwrite: bool, make_folders: bool) -> Iterator[BinaryIO]:
     path = os.path.realpath(path)  # a link stays a link
-    folder = os.path.dirname(path)
-    fd, partial = tempfile.mkstemp(".partial", ".sessiondb-", folder)
+    folder = nearest = os.path.dirname(path)
+    # Folders are made last, so that a refusal leaves none.
+    while make_folders and not os.path.lexists(nearest) and nearest != os.path.dirname(nearest):
+        nearest = os.path.dirname(nearest)
+    fd, partial = tempfile.mkstemp(".partial", ".sessiondb-", nearest)
     try:
         with open(fd, "wb") as file:
             yield file
             file.flush()
             files.flush(fd)
+        if nearest != folder:
+            files.make_folders(folder)
         (os.replace if overwrite else files.give_name)(partial, path)
     except FileExistsError:
         raise _exists(path) from None

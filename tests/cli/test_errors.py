@@ -23,7 +23,7 @@ from tests.support.cli import call, shell, spawn
         ["show", "a", "--last", "-1"],
         ["show", "a", "--last", "9" * 5000],
         ["show", "a", "--tree", "--branch", "main"],
-        ["import"],
+        ["import", "--format", "dump"],
         ["import", "file", "--format", "csv"],
         ["export", "a"],
         ["prune", "--older-than", "30"],

@@ -87,7 +87,7 @@ def test_an_export_is_the_transcript_and_comes_back_under_any_name(db, connect, 
         assert ([json.loads(line) for line in text.splitlines()], losses) == (lines_of(project / f"{id}.jsonl"), [])
     assert exported(db, D)[0] == (project / f"{D}.jsonl").read_bytes()
     text, losses = exported(db, A)
-    assert losses == ["subagents and other branches left out: 1"]
+    assert losses == ["subagents left out, as they go only beside a file named *.jsonl: 1"]
     (tmp_path / "saved.jsonl").write_bytes(text)
     assert import_files(connect(":memory:"), tmp_path / "saved.jsonl").imported == [(PROJECT, A)]
 

@@ -12,6 +12,9 @@ FORMATS = {
     "lean-ctx": lean_ctx.FORMAT,
 }
 
+# The formats of an export in which a session is more than one file.
+LAYOUTS = {"claude-code": claude_code.LAYOUT}
+
 # SQLite files. A folder is not searched for them.
 DATABASES = {
     "langgraph": langgraph.FORMAT,

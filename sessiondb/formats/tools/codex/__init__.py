@@ -10,5 +10,6 @@ FORMAT = Format(
     reading.load,
     late_header=True,
     other_names=r".*\.jsonl\.zst",
+    homes=home.shelves,
     other_logs=["history.jsonl", "session_index.jsonl"],
 )

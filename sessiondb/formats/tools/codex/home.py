@@ -30,6 +30,12 @@ class RolloutName(NamedTuple):
     rollout: str
 
 
+def shelves() -> list[str]:
+    """This user's."""
+    home = os.path.abspath(os.path.expanduser(os.environ.get("CODEX_HOME") or "~/.codex"))
+    return [os.path.join(home, shelf) for shelf in _SHELVES]
+
+
 def name_of(path: str) -> RolloutName | None:
     match = _ROLLOUT.fullmatch(os.path.basename(path))
     return RolloutName(match[1], match[2] or match[1]) if match else None

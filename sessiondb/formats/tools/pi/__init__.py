@@ -3,7 +3,7 @@
 from functools import partial
 
 from sessiondb.formats.importing.job import Format
-from sessiondb.formats.tools.pi import layout, reading
+from sessiondb.formats.tools.pi import home, layout, reading
 from sessiondb.formats.tools.pi.writing import export, v3_records, v4_records
 
 FORMAT = Format(
@@ -12,7 +12,8 @@ FORMAT = Format(
     lambda first: layout.is_header(first) or layout.is_title(first),  # even of a version that is then refused
     reading.load,
     late_header=True,
-    other_names=r".+\.jsonl\.reset\..+",  # where some tools built on pi keep a session that was reset
+    other_names=r".+\.jsonl\.(?:reset|deleted)\..+",  # where some tools built on pi put a session aside
+    homes=lambda: [home.sessions_folder()],
     other_folders=lambda names: ["node_modules"],  # the packages that pi installs
     exporters={"pi": partial(export, v3_records), "pi-v4": partial(export, v4_records)},
 )
