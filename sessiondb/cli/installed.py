@@ -54,8 +54,10 @@ def _is_missing(folder: str) -> bool:
     """One that cannot be reached is not: the import says what is wrong with it."""
     try:
         os.stat(folder)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # the last: no folder can have that name
+        return True
+    except OSError:
+        pass
     return False
 
 

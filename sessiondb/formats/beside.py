@@ -94,7 +94,7 @@ def _is_file_name(name: str) -> bool:
 
 def _require_plain(path: str, folder: str) -> None:
     """All that exists from `folder` down to `path` must be folders and then a file. A link may lead anywhere."""
-    is_right = os.path.isfile
+    is_right: Callable[[str], bool] = os.path.isfile
     while len(path) >= len(folder):
         if os.path.lexists(path):
             if os.path.normcase(os.path.realpath(path)) != os.path.normcase(path):

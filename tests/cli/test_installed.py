@@ -79,6 +79,12 @@ def test_pis_folder_is_chosen_in_pis_order(path, home, monkeypatch, variable, se
     assert (call(path, "import").err, stored(path)) == ("", [found])
 
 
+def test_a_setting_that_can_be_no_folder_stops_no_other_tool(path, home):
+    claude_code(home / ".claude", "a")
+    write_lines(home / ".pi" / "agent" / "settings.json", [{"sessionDir": "~/a\0"}])
+    assert ("pi: not found" in call(path, "import").out, stored(path)) == (True, [CLAUDE])
+
+
 def test_pis_sessions_that_were_put_aside_are_found(path, home):
     for why in ("reset", "deleted"):
         pi(home / ".pi" / "agent" / "sessions", why, f".jsonl.{why}.2026-10-01T09-00-00.000Z")

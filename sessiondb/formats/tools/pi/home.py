@@ -18,6 +18,6 @@ def _in_settings(agent: str) -> str | None:
     """Not a relative path, which is another folder in each project."""
     with contextlib.suppress(OSError, BadInput):
         folder = read_object(os.path.join(agent, "settings.json")).get("sessionDir")
-        if isinstance(folder, str) and "\0" not in folder and os.path.isabs(os.path.expanduser(folder)):
+        if isinstance(folder, str) and os.path.isabs(os.path.expanduser(folder)):
             return folder
     return None
