@@ -1,5 +1,6 @@
 """How every integration reads and writes sessions: by name, and under the claims that it holds."""
 
+import asyncio
 import contextlib
 import contextvars
 import os
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from sessiondb import Claim, ClaimLostError, InvalidInputError, NotFoundError, Session, Store, aio
+from sessiondb import Claim, ClaimLostError, InvalidInputError, NotFoundError, Session, SessionDBError, Store, aio
 
 T = TypeVar("T")
 Scope = str | Path
@@ -40,10 +41,18 @@ class Block:
     peers: "deque[Block]"
     handle: Session | None = None
     is_ending: bool = False  # and stays so
+    was_held: bool = False  # whether it still had its claim when it ended
+
+    def note_if_held(self) -> None:
+        with contextlib.suppress(SessionDBError):  # in doubt, the claim counts as lost
+            self.claim.session()
+            self.was_held = True
 
 
 # The blocks that the running code began under, innermost last. A task or a copied context keeps them after they end.
 _begun_under: contextvars.ContextVar[tuple[Block, ...]] = contextvars.ContextVar("sessiondb_claims", default=())
+# The block that the running write's run began under, where the integration knows its runs.
+_run_under: contextvars.ContextVar[Block | None] = contextvars.ContextVar("sessiondb_run", default=None)
 
 
 class StoreAccess:
@@ -52,8 +61,9 @@ class StoreAccess:
     Handles are cached, so that a read or a write is one transaction. Threads share them, so `work` must not rely on
     a handle's attributes without `refresh`, nor use `mutation`, which fails other threads' transactions.
 
-    A write is checked against the claim whose block its `contextvars` context began under, and never against a later
-    one. Once that block has ended, it is an unclaimed write. A caller that began under none uses the oldest open block.
+    A write is checked against the claim whose block its `contextvars` context began under, so one that lost its claim
+    never writes again. A caller that began under none uses the oldest open block. So does one whose block held its
+    claim to the end, as it may be a worker or a client that serves the later blocks too.
     """
 
     def __init__(self, db: Store | aio.Store, *, protocol: int = 0) -> None:
@@ -132,20 +142,21 @@ class StoreAccess:
 
     @contextlib.contextmanager
     def under(self, block: Block | None) -> Iterator[None]:
-        """Count as begun under `block`, for a run that goes on in another context. None changes nothing."""
-        token = _begun_under.set((block,) if block else _begun_under.get())
+        """Write for a run that began under `block`, and so under no later one. None leaves it to the context."""
+        token = _run_under.set(block)
         try:
             yield
         finally:
-            _begun_under.reset(token)
+            _run_under.reset(token)
 
     def _blocks(self, name: Name) -> list[Block]:
-        """The open blocks that the caller may be in, oldest first."""
-        if not (peers := self._open.get(name)):
+        """The blocks that the caller may be in, oldest first."""
+        if (peers := self._open.get(name)) is None:
             return []
-        blocks = list(peers)
+        if (run := _run_under.get()) and run.peers is peers:
+            return [run]
         own = next((block for block in reversed(_begun_under.get()) if block.peers is peers), None)
-        return [block for block in blocks if own in (block, None)]
+        return [own] if own and not own.was_held else list(peers)
 
     def _cached_writer(self, name: Name) -> Session | None:
         if blocks := self._blocks(name):
@@ -161,7 +172,7 @@ class StoreAccess:
                 block.handle = block.claim.session()
                 return block
             except ClaimLostError:
-                if not block.is_ending:
+                if not block.was_held:
                     raise
         return None
 
@@ -207,8 +218,8 @@ class ClaimContext:
         return claim
 
     def __exit__(self, *_: object) -> None:
-        with self._releasing() as claim:
-            claim.release()
+        with self._releasing() as block, block.claim:
+            block.note_if_held()
 
     async def __aenter__(self) -> aio.Claim:
         db = self._access.aio
@@ -218,11 +229,19 @@ class ClaimContext:
         return claim
 
     async def __aexit__(self, *_: object) -> None:
-        with self._releasing() as claim:
-            await aio.Claim(claim).release()
+        with self._releasing() as block:
+            async with aio.Claim(block.claim):
+                try:
+                    await self._access.aio.run(block.note_if_held, writes=False)
+                except asyncio.CancelledError:  # which must not make the claim count as lost
+                    noting = asyncio.create_task(self._access.aio.run(block.note_if_held, writes=False))
+                    while not noting.done():
+                        with contextlib.suppress(asyncio.CancelledError):
+                            await asyncio.wait([noting])
+                    raise
 
     @contextlib.contextmanager
-    def _releasing(self) -> Iterator[Claim]:
+    def _releasing(self) -> Iterator[Block]:
         """Close the block only once its claim is released, or our own write in between would get `ClaimedError`."""
         blocks = _begun_under.get()
         # Several runs may share this object, and a block may be left in another context than it was entered in.
@@ -230,7 +249,7 @@ class ClaimContext:
         self._entered.remove(block)
         block.is_ending = True
         try:
-            yield block.claim
+            yield block
         finally:
             block.peers.remove(block)
             _begun_under.set(tuple(each for each in blocks if each is not block))

@@ -17,7 +17,7 @@ import pytest
 import sessiondb
 from sessiondb import ClaimedError, ClaimLostError, InvalidInputError, aio
 from sessiondb.integrations import needs_extra
-from sessiondb.integrations.access import StoreAccess
+from sessiondb.integrations.access import Name, StoreAccess
 from tests.support import ROOT
 from tests.support.aio import on_a_loop
 
@@ -244,15 +244,16 @@ def test_each_of_two_runs_writes_under_its_own_claim_and_releases_it(connect, cl
 
 
 @pytest.mark.every_engine
-def test_what_outlives_its_block_is_an_unclaimed_writer(sessions):
+def test_a_known_run_that_outlives_its_block_is_an_unclaimed_writer(sessions):
     def write_after_another_claim():
         with claim(sessions, "other"):
             add(sessions, "no")
 
     with claim(sessions):
         add(sessions, 1)
-        late = contextvars.copy_context()
-    late.run(add, sessions, 2)
+        block = sessions.block(Name("", "chat"))
+    with sessions.under(block):
+        add(sessions, 2)
     with claim(sessions):
         add(sessions, 3)
         for write in (
@@ -260,8 +261,8 @@ def test_what_outlives_its_block_is_an_unclaimed_writer(sessions):
             lambda: sessions.delete("chat", scope=""),
             write_after_another_claim,
         ):
-            with pytest.raises(ClaimedError):
-                late.run(write)
+            with pytest.raises(ClaimedError), sessions.under(block):
+                write()
     assert log(sessions) == [1, 2, 3]
 
 
