@@ -389,3 +389,24 @@ def test_list_show_and_search_read_as_a_conversation(store, db, path):
     assert "part_kind" not in shown
     assert [hit.snippet for hit in db.search("ripe")] == ["runner beans: ripe"]
     assert [db.search(word) for word in ("request", "brief", "complete", str(date.today().year))] == [[]] * 4
+
+
+@pytest.mark.parametrize("made_anew", [False, True])
+@pytest.mark.every_engine
+@on_a_loop
+async def test_a_chat_made_beforehand_and_deleted_during_its_first_run_stays_deleted(db, store, made_anew):
+    db.create("chat", labels={"user": "ada"})
+    assert await store.load("chat") is None
+    result = await agent.run("beans", conversation=Conversation(conversation_id="chat"))
+    db.delete("chat")
+    if made_anew:
+        db.create("chat", labels={"user": "bob"})
+    assert await asyncio.create_task(store.load("chat")) is None  # another request
+    with pytest.raises(ConversationConflict):
+        await store.save(result)
+    assert [session.count() for session in db.list()] == [0] * made_anew
+
+    await turn(store, "chat", "peas")
+    assert prompts(await asyncio.create_task(store.load("chat"))) == ["peas"]
+    db.delete("chat")
+    await store.save(Conversation(conversation_id="chat"))  # the earlier load has had its save

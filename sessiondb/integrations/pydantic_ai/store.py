@@ -1,11 +1,14 @@
 """The storage calls of pydantic-ai's `ConversationStore`, which builds load, save, branch and fork on them."""
 
+import contextvars
 import itertools
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import (
     ConversationConflict,
     ConversationDetails,
@@ -23,6 +26,20 @@ T = TypeVar("T")
 
 _SESSIONS_PER_BATCH = 50
 _MAX_HINTS = 20_000
+_MAX_BLANKS = 16
+
+
+@dataclass
+class _Blank:
+    """A session that was made beforehand, as a run's `load` found it. It has no revision to tell a deletion by."""
+
+    reader: object
+    name: Name
+    uid: str
+    is_saved: bool = False
+
+
+_blanks: contextvars.ContextVar[tuple[_Blank, ...]] = contextvars.ContextVar("sessiondb_blanks", default=())
 
 
 class SessionDBConversationStore(ConversationStore):
@@ -37,6 +54,7 @@ class SessionDBConversationStore(ConversationStore):
         # pydantic-ai asks for an entry by its id alone, just after reading that id in a record or another entry.
         # This has the conversation in which each such id was last seen. For any other, all of them are tried.
         self._hints: OrderedDict[str, str] = OrderedDict()
+        self._reader = object()  # stands for this object in contexts, which should not keep it alive
 
     def claim(self, conversation_id: str, *, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """For `async with` or `with`: until the block ends, only this object may write the conversation.
@@ -44,6 +62,22 @@ class SessionDBConversationStore(ConversationStore):
         Raises `ClaimedError` if someone else still holds it after `wait` seconds. `lease` is as for `Store.open`.
         """
         return self._access.claim(conversation_id, scope=self._scope, wait=wait, lease=lease)
+
+    async def load(
+        self, conversation_id: str, *, limit: int | None = None, scope: str | None = None
+    ) -> Conversation | None:
+        """None for an empty session too. If that is then deleted, the caller's save conflicts."""
+        name = Name(self._scope, conversation_id)
+
+        def blank() -> list[_Blank]:
+            session = self._db.get(name.id, scope=name.scope)
+            return [_Blank(self._reader, name, session.uid)] if session and not layout.is_conversation(session) else []
+
+        conversation = await super().load(conversation_id, limit=limit, scope=scope)
+        found = [] if conversation is not None else await self._in_snapshot(blank)
+        previous = self._blank(name)
+        _blanks.set((*found, *(each for each in _blanks.get() if each is not previous))[:_MAX_BLANKS])
+        return conversation
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         def work() -> ConversationRecord | None:
@@ -111,6 +145,8 @@ class SessionDBConversationStore(ConversationStore):
             await self._access.aio.run(work)
         except NotFoundError as error:  # an entry that it goes on from
             raise ConversationConflict(name.id) from error
+        if blank := self._blank(name):
+            blank.is_saved = True
 
     async def write_details(
         self,
@@ -146,8 +182,14 @@ class SessionDBConversationStore(ConversationStore):
                 return session
         raise ConversationConflict(name.id)
 
+    def _blank(self, name: Name) -> _Blank | None:
+        return next((each for each in _blanks.get() if each.reader is self._reader and each.name == name), None)
+
     def _create(self, name: Name) -> Session:
-        if not (session := self._access.writer(name)):
+        session, blank = self._access.writer(name), self._blank(name)
+        if blank and not blank.is_saved and not (session and session.uid == blank.uid):
+            raise ConversationConflict(name.id)
+        if not session:
             return self._access.create(name)
         if layout.is_conversation(session):
             raise ConversationConflict(name.id)
