@@ -15,6 +15,7 @@ from sessiondb import ConflictError, Entry, InvalidInputError, NotFoundError, Se
 from sessiondb.integrations import needs_extra, openai_reads, protocols, versions
 from sessiondb.integrations.access import ClaimContext, Name, StoreAccess, fixed_scope
 from sessiondb.integrations.claude_lines import has_transcript
+from sessiondb.integrations.labels import set_labels
 
 with needs_extra("openai-agents", "agents"):
     import agents
@@ -44,7 +45,8 @@ _HOOKS = (
 class SessionDBSession(SessionABC):
     """For `Runner.run(agent, text, session=...)`. The session is created by its first item.
 
-    `labels` are set, as by `Session.label`, along with the first items that this object adds.
+    `labels` are set, as by `Session.label`, along with the first items that this object adds. That raises
+    `RefusedError` if the policy would alter one that the conversation is found by.
     """
 
     def __init__(
@@ -111,7 +113,10 @@ class SessionDBSession(SessionABC):
             await self._access.aio.run(lambda: self._add(items, may_create=not is_resumed))
 
     async def pop_item(self, *, wrapper: RunContextWrapper[Any] | None = None) -> TResponseInputItem | None:
-        """Remove and return the newest item. The next prune frees it, unless a fork has it."""
+        """Remove and return the newest item. The next prune frees it, unless a fork has it.
+
+        An encrypted item stays in the session, on no branch, until the next trim.
+        """
         return await self._pop_if(None if _HAS_HOOKS else _require_plain)
 
     _validatable_pop = pop_item
@@ -227,7 +232,7 @@ class SessionDBSession(SessionABC):
                     raise self._deleted()
                 session = _conversation(found) if found else self._access.create(name)
                 if self._labels and session.uid != self._labelled:
-                    session.label(self._labels)
+                    set_labels(session, self._labels)
                 added = extend(session)
             self._labelled = session.uid
         self._tip, uid = added
@@ -257,7 +262,9 @@ class SessionDBSession(SessionABC):
             if validate and last.data is not None:
                 validate(last.data)
             session.set_branch("main", last.parent)
-            session.trim()
+            # Where `EncryptedSession` does not check its key, a wrong one pops every item, plain ones included.
+            if validate or not any(_is_encrypted(each.data) for each in (last, *session.entries(None, last=1))):
+                session.trim()
             self._tip = last.parent if session.uid == self._labelled else None  # else `_add` has labels to set
             if last.data is not None:
                 return last.data

@@ -283,6 +283,12 @@ def test_a_label_that_the_policy_would_alter_is_refused(connect):
     assert db.list() == []
 
 
+def test_a_title_is_redacted_as_no_thread_is_found_by_it(connect):
+    db = connect(policy=Policy(redact={"mail": r"\w+@x\.com"}))
+    chain(SessionDBSaver(db, labels=["title"]), a=says("a")).invoke({"steps": []}, on(title="To ada@x.com"))
+    assert db.get("t").labels == {"title": "To [REDACTED:mail]"}
+
+
 def test_a_write_that_overtakes_its_checkpoint_keeps_no_copy_of_a_message(db, saver):
     first, message = put(saver, {"messages": []}, id="1"), HumanMessage("x" * 100_000, id="m")
     saver.put_writes(on(checkpoint_id="2"), [("other", message)], "task")

@@ -154,6 +154,16 @@ async def test_labels_land_with_an_objects_first_items(connect):
     assert db.get("chat").labels == {"tag": "x"}
 
 
+@pytest.mark.parametrize("action", ["redact", "withhold"])
+@pytest.mark.every_engine
+@on_a_loop
+async def test_a_label_that_the_policy_would_alter_is_refused(connect, action):
+    db = connect(policy=Policy(**{action: {"mail": r"\w+@x\.org"}}))
+    with pytest.raises(RefusedError, match="label"):
+        await SessionDBSession("chat", db, labels={"customer": "ada@x.org"}).add_items([USER])
+    assert db.list() == []
+
+
 @on_a_loop
 async def test_bad_labels_are_refused_with_nothing_written(db):
     with pytest.raises(InvalidInputError, match="dict"):
@@ -454,6 +464,25 @@ def test_a_pop_with_a_wrong_key_removes_nothing_as_on_sqlitesession(db):
         return await encrypted(inner).pop_item(), await encrypted(inner).get_items()
 
     assert assert_alike(db, scenario) == (turn(0)[3], turn(0)[:3])
+
+
+@pytest.mark.parametrize("plain", [[], [USER]])
+@pytest.mark.every_engine
+@on_a_loop
+async def test_what_an_unchecked_wrong_key_pops_can_be_put_back(db, plain):
+    session = await holding(db, plain)
+    await encrypted(session).add_items(turn(0))
+    before = await session.get_items()
+    assert await EncryptedSession("chat", compacting(session), encryption_key="another").pop_item() is None
+    db.prune()
+
+    chat = db.get("chat")
+    chat.set_branch("main", next(chat.entries(None, last=1)).id)
+    assert await session.get_items() == before
+
+    assert await encrypted(compacting(session)).pop_item() == turn(0)[3]
+    assert await encrypted(session).pop_item() == turn(0)[2]  # which checks the key, and so trims
+    assert [entry.data for entry in chat.entries(None)] == before[:-2]
 
 
 async def streamed(*arguments, **options):

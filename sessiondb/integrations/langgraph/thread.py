@@ -17,7 +17,8 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sessiondb import RefusedError, Session, Store, VersionError
+from sessiondb import Session, Store, VersionError
+from sessiondb.integrations.labels import set_labels
 from sessiondb.integrations.langgraph import layout, references, tagged, versions
 from sessiondb.integrations.langgraph.layout import Header, Write
 from sessiondb.integrations.langgraph.log import Log, missing_page
@@ -166,12 +167,7 @@ class Thread:
     def label(self, labels: dict[str, str]) -> None:
         """Raises if the policy alters one, since its marker would make one user of many. The caller must roll back."""
         if not labels.items() <= self.session.labels.items():
-            self.session.label(labels)
-            if not labels.items() <= self.session.labels.items():
-                raise RefusedError(
-                    "the policy would alter a label of the thread, which could then not be found by it; "
-                    "nothing was written, so label it by an id that no rule matches"
-                )
+            set_labels(self.session, labels)
 
     def store(self, name: str, value: Any) -> None:
         """Write a page, and raise if the policy broke it. That shows only afterwards, so the caller must roll back."""
