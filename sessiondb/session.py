@@ -75,6 +75,7 @@ class Session(Log):
                 raise self._deleted()
             before = label_rows.of_session(tx, self._key)
             after = labelling.change(tx, self._key, before, admitted)
+            labelling.keep_from_imports(tx, self._key, before, admitted)
             self._learn(tx, self._known._replace(labels=after))
             if after != before:
                 self._record(Write(tx, head), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 
 from sessiondb import SessionDBError
-from sessiondb.cli import listing, options, prune, run, scan, scripting, search, sessions, show, transfer, upkeep
+from sessiondb.cli import listing, options, prune, rules, run, scan, scripting, search, sessions, show, transfer, upkeep
 from sessiondb.cli.exits import Failure, Status, status_of
 
 
@@ -21,7 +21,7 @@ for command in (
     *(scripting.create, scripting.append, scripting.get, scripting.put),
     *(transfer.import_, transfer.restore, transfer.export, transfer.dump),
     *(upkeep.stats, upkeep.check, upkeep.backup, upkeep.recover, upkeep.migrate),
-    *(show.show, prune.prune, scan.scan, run.run),
+    *(show.show, prune.prune, scan.scan, rules.rules, run.run),
 ):
     command.params += options.COMMON
     root.add_command(command)

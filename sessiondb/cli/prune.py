@@ -14,6 +14,7 @@ from sessiondb.cli import options, output, stores, words
 _WATCH_TIMEOUT = 2.0  # short, because Ctrl-C waits for the pass, and the next one can try again
 _LONGEST_SLEEP = 0.2  # a signal whose handler returns does not end a sleep
 _SPARED = {
+    "archived": "archived transcripts, which only a prune with --label tool removes",
     "claimed": "claimed",
     "damaged": "damaged; run `sessiondb check`",
     "latest": "the newest of a scope or an ADK app; --keep-latest 0 would spare none",

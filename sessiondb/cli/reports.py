@@ -19,7 +19,8 @@ def summary(report: "ImportReport") -> str:
     """To follow a verb."""
     updated = len(report.updated)
     done = words.count(len(report.imported) - updated, "session") + (f", updated {updated}" if updated else "")
+    erased = f" ({len(report.erased)} that you deleted)" if report.erased else ""
     return (
-        f"{done} and skipped {len(report.existing)}, "
+        f"{done} and skipped {len(report.existing)}{erased}, "
         f"with {words.count(len(report.warnings), 'warning')} and {words.count(len(report.errors), 'error')}"
     )

@@ -42,10 +42,13 @@ class _TriedEnough(Exception):
     "--scope", metavar="SCOPE", default="", help="For sessions whose source names none, as a framework's database."
 )
 @click.option("--update", is_flag=True, help="Add the turns that a stored session lacks. Nothing is removed.")
+@click.option("--again", is_flag=True, help="As --update, and bring back the sessions and turns that were deleted.")
 @click.option(
     "--local-pids", is_flag=True, help="The files' pids are this machine's, so a session ends when its owner does."
 )
-def import_(paths: tuple[str, ...], format: str | None, scope: str, update: bool, local_pids: bool) -> None:
+def import_(
+    paths: tuple[str, ...], format: str | None, scope: str, update: bool, again: bool, local_pids: bool
+) -> None:
     """Import sessions from other tools' files, folders or databases.
 
     With no PATH, update from the folders of each known tool that is installed, and print a line for each.
@@ -56,12 +59,12 @@ def import_(paths: tuple[str, ...], format: str | None, scope: str, update: bool
     from sessiondb import formats
     from sessiondb.cli import installed
 
-    load = partial(formats.import_files, scope=scope, update=update or not paths, local_pids=local_pids)
+    load = partial(formats.import_files, scope=scope, update=update or not paths, again=again, local_pids=local_pids)
     if paths:
         _fill(
             lambda db, tell: load(db, *paths, format=format, progress=tell),
             "Importing",
-            partial(_finish, did="Imported", lists_skipped=not update),
+            partial(_finish, did="Imported", lists_skipped=not (update or again)),
         )
     else:
         tools = installed.Tools(format)
@@ -114,13 +117,14 @@ def _fill(
 
 
 def _finish(report: "ImportReport", did: str, *, lists_skipped: bool = True) -> None:
-    from sessiondb.formats.report import Updated
+    from sessiondb.formats.report import Erased, Updated
 
     try:
         for name in report.imported:
             output.say(f"{'Updated' if isinstance(name, Updated) else did} session {words.name(*name)}")
         for name in report.existing if lists_skipped else ():
-            output.say(f"Skipped session {words.name(*name)} from {name.file!r}: the name is taken")
+            why = "it was deleted, and only --again brings it back" if isinstance(name, Erased) else "the name is taken"
+            output.say(f"Skipped session {words.name(*name)} from {name.file!r}: {why}")
         sys.stdout.flush()
     finally:  # what was left out must be told, even if stdout's reader has gone
         reports.tell_problems(report)

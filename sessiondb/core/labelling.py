@@ -6,11 +6,12 @@ from typing import TypeAlias
 from sessiondb import arguments
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
-from sessiondb.rows import labels
+from sessiondb.rows import labels, sources
 
 Changes: TypeAlias = Mapping[str, str | None]  # None removes
 
 TITLE = "title"  # what the command shows
+TOOL, DIRECTORY = "tool", "directory"  # of an imported transcript
 PINNED = "pinned"  # no prune removes a session that has it for its age or for room
 USER = ("user", "user_id")  # no policy alters these, as its marker would make one user of many
 
@@ -27,3 +28,10 @@ def change(tx: Transaction, session: int, before: Mapping[str, str], changes: Ch
         elif value is not None and value != before.get(name):
             labels.put(tx, session, name, value)
     return after
+
+
+def keep_from_imports(tx: Transaction, session: int, before: Mapping[str, str], changes: Changes) -> None:
+    """An import sets these labels, but never again once someone else has."""
+    for key in (TITLE, TOOL, DIRECTORY) if TOOL in before else ():
+        if key in changes:
+            sources.keep_label(tx, session, key)

@@ -1,17 +1,14 @@
-"""Writes sessions that already have their own ids, times and history. Restore and `importing/` build on this."""
+"""Admits and writes the rows of sessions that already have their own ids and times. `importing/` builds on this."""
 
-import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sessiondb import arguments
-from sessiondb.core import labelling
 from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
-from sessiondb.core.history import changes, repeats
 from sessiondb.core.lifecycle import record_write, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -21,10 +18,8 @@ from sessiondb.policy.policies import InForce
 from sessiondb.policy.rules import Rules
 from sessiondb.process import ProcessId
 from sessiondb.records import Name, from_datetime
-from sessiondb.rows import branches, families, pages, sessions
-from sessiondb.rows.entries import NewEntry
-from sessiondb.rows.sessions import LogState, SessionRow
-from sessiondb.system.lazy import cached_property
+from sessiondb.rows import sessions
+from sessiondb.rows.sessions import SessionRow
 
 _LARGEST_COUNTER = 2**53  # leaves revisions room to grow
 _TIMES = range(from_datetime(datetime(1, 1, 1, tzinfo=UTC)), from_datetime(datetime(9999, 1, 1, tzinfo=UTC)))
@@ -123,11 +118,13 @@ class Admissions:
 
     def of_scope(self, scope: str) -> Admission:
         """For one record, which so has the matching budget of a write of its own."""
-        if self._core.policy is None:
-            return NOTHING_NEW
-        if scope not in self._in_force:
+        in_force = self.in_force(scope)
+        return PolicyAdmission(_Pinned(in_force), scope) if in_force else NOTHING_NEW
+
+    def in_force(self, scope: str) -> InForce | None:
+        if self._core.policy and scope not in self._in_force:
             self._in_force[scope] = self._core.policy._in_force(scope)
-        return PolicyAdmission(_Pinned(self._in_force[scope]), scope)
+        return self._in_force.get(scope)
 
     def of_scopes(self, scopes: list[str]) -> Callable[[], Admission]:
         """For entries that sessions of all these scopes share.
@@ -136,7 +133,7 @@ class Admissions:
         """
         if self._core.policy is None:
             return lambda: NOTHING_NEW
-        first, *others = (self._in_force[scope] for scope in scopes)
+        first, *others = filter(None, map(self.in_force, scopes))
         if any(other.rules is not first.rules for other in others):
             try:
                 first = first._replace(rules=Rules([rule for each in (first, *others) for rule in each.rules.rules]))
@@ -197,101 +194,6 @@ def write_description(tx: Transaction, row: SessionRow, given: Description, data
 def place_in_order(tx: Transaction, written_at: datetime) -> int:
     # A place in the future would push every later write of the store beyond it.
     return sessions.free_order(tx, min(stored_time(written_at), tx.now()))
-
-
-class FamilyLoader:
-    """Adds sessions that share entries. Sessions, entries and loose tips are referred to by the keys it returns.
-
-    The sessions come first. Each passes the policy of its own scope, and the entries pass those of all their scopes.
-    """
-
-    def __init__(self, core: Core, tx: Transaction) -> None:
-        self._core, self._tx = core, tx
-        self._admit = Admissions(core)
-        self._rows: dict[int, SessionRow] = {}
-        self._loose: dict[int, int | None] = {}
-        self._family = self._last_seq = 0
-
-    def add_session(self, scope: str, id: str, uid: str | None = None) -> int:
-        """Raises `ExistsError`, with nothing written, if the name is not free."""
-        name, uid = arguments.name(scope, id), arguments.optional_id(uid, "uid")
-        require_free(self._core, self._tx, name)
-        self._admit.session_name(name, uid)
-        row = insert_undescribed(self._tx, name, uid)
-        self._rows[row.key] = row
-        self._family = self._family or row.key
-        return row.key
-
-    def describe(self, session: int, given: Description) -> None:
-        """Call once for every session."""
-        row = self._rows[session]
-        self._rows[session] = write_description(self._tx, row, *self._admit.description(row.name.scope, given))
-
-    def set_labels(self, session: int, given: Mapping[str, str]) -> None:
-        """Call at most once for a session."""
-        labelling.change(self._tx, session, {}, self._admit.labels(self._rows[session].name.scope, given))
-
-    def remove_session(self, session: int) -> None:
-        """Undo `add_session`. The entries that only it saw stay, so follow this with `expect_unseen_entries`."""
-        sessions.delete(self._tx, self._rows.pop(session))
-
-    def put_page(self, session: int, name: str, value: Any, updated_at: datetime, revision: int = 1) -> None:
-        stored = self._admit.page(self._rows[session].name.scope, name, value)
-        if counter(revision, "a page's revision") > self._rows[session].revision:
-            raise InvalidInputError(f"page {name!r} has a later revision than its session")
-        pages.put(self._tx, session, name, stored, revision, stored_time(updated_at))
-
-    def add_entry(self, parent: int | None, id: str, seq: int, kind: str, data: Any, created_at: datetime) -> int:
-        """`seq` is its place in the order of appends: later than its parent's."""
-        admit_entry_names(admission := self._entry_admission(), id, seq, kind)
-        entry = NewEntry(id, counter(seq, "seq"), kind, stored_time(created_at), admission.value(data, "data"))
-        self._last_seq = max(self._last_seq, seq)
-        return changes.add_entry(self._tx, self._family, parent, entry)
-
-    def set_branch(self, session: int, name: str, tip: int | None) -> None:
-        self._admit.branch_name(self._rows[session].name.scope, name)
-        branches.put(self._tx, session, name, tip)
-
-    def add_loose_tip(self, tip: int, previous: int | None) -> int:
-        return branches.push_loose(self._tx, self._family, tip, previous)
-
-    def set_loose_tips(self, session: int, head: int | None) -> None:
-        self._loose[session] = head
-
-    def repeated_ids(self) -> dict[int, str]:
-        """The sessions that see two entries of one id, each with such an id. Call it once all else has been added."""
-        self._write_log_states()
-        found = repeats.repeated_ids(self._tx, self._family, list(self._rows.values()))
-        return {row.key: id for row, id, _ in found}
-
-    def expect_unseen_entries(self) -> None:
-        """Some of the family's sessions were left out, so prune should look for what only they saw."""
-        families.mark_unswept(self._tx, self._family)
-
-    @cached_property
-    def _entry_admission(self) -> Callable[[], Admission]:
-        return self._admit.of_scopes(self._scopes())
-
-    def _scopes(self) -> list[str]:
-        return sorted({row.name.scope for row in self._rows.values()})
-
-    def _write_log_states(self) -> None:
-        for key in self._rows:
-            sessions.set_log_state(self._tx, key, LogState(self._family, self._last_seq, self._loose.get(key)))
-
-    def _finish(self) -> None:
-        self._write_log_states()
-        for scope in self._scopes():
-            self._admit.require_unchanged(self._tx, scope)
-
-
-@contextlib.contextmanager
-def load_family(core: Core) -> Iterator[FamilyLoader]:
-    """One transaction: an exception out of the block leaves nothing. Other writers wait for it."""
-    with core.transaction():
-        loader = core.read(lambda tx: FamilyLoader(core, tx))  # a savepoint would keep all its pages in memory
-        yield loader
-        loader._finish()
 
 
 def stored_time(moment: datetime, what: str = "a time") -> int:

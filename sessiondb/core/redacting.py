@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from sessiondb import arguments, values
-from sessiondb.core import finders, layouts, scanning, titles, walk
+from sessiondb.core import finders, layouts, scanning, standing, titles, walk
 from sessiondb.core.labelling import TITLE
 from sessiondb.core.lifecycle import record_write
 from sessiondb.core.shared import Core
@@ -22,7 +22,7 @@ from sessiondb.policy.policies import InForce
 from sessiondb.policy.review import Review
 from sessiondb.policy.rules import REDACT, Rules
 from sessiondb.records import Name, RedactReport
-from sessiondb.rows import claims, entries, housekeeping, labels, pages, sessions
+from sessiondb.rows import claims, entries, housekeeping, labels, pages, sessions, sources
 from sessiondb.rows.sessions import SessionRow
 
 _VALUES_PER_BATCH, _BYTES_PER_BATCH = 200, 1024 * 1024  # of one transaction, which other writers wait for
@@ -59,13 +59,16 @@ class _Matches:
     cuts: list[_Place] = dataclasses.field(default_factory=list)  # where those are
     entries: "array[int]" = dataclasses.field(default_factory=lambda: array("q"))  # compact, as there may be millions
     holders: dict[int, Name] = dataclasses.field(default_factory=dict)  # the sessions that have or see any of those
+    labels: set[str] = dataclasses.field(default_factory=set)  # of the rules that change anything
     stuck: set[Name] = dataclasses.field(default_factory=set)  # those with a match that cannot be rewritten
 
 
 def redact(core: Core, policy: Policy | ProjectPolicy, scope: str | None, *, dry_run: bool) -> RedactReport:
-    if not dry_run:
-        core.engine.require_writable()
     finder = _Finder(policy, scope)
+    if not dry_run:  # first, so that an import that is under way either applies the rules or is seen by the search
+        target = sources.EVERY_IMPORT if scope is None else sources.digest(scope)
+        with core.engine.write() as tx:
+            sources.add_rules(tx, standing.for_later(policy, scope, target))
     changed: set[Name] = set()
     skipped: set[Name] = set()
     found = core.read(lambda tx: list(finder.find(tx, walk.every_family(tx, scope))))
@@ -82,7 +85,7 @@ def redact(core: Core, policy: Policy | ProjectPolicy, scope: str | None, *, dry
                     skipped.update(matches.members)
                 else:
                     changed.update(matches.holders.values())
-            elif _rewrite_all(core, matches, changed):
+            elif _rewrite_all(core, policy, matches, changed):
                 rewritten.add(matches.family)
             else:
                 skipped.update(matches.members)
@@ -197,6 +200,7 @@ def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cut
         result, decisions = Review(matches.rules).value(value, "")
         if cuts and place.part != "label":
             cuts.see(value, has_match=bool(decisions))
+        matches.labels.update(decision.label for decision in decisions)
         is_stuck = any(decision.action != REDACT for decision in decisions)  # in a key, or in bytes
         if (cut := titles.last_prompt(value)) in matches.mended:
             result = {**result, "lastPrompt": matches.mended[cut]}
@@ -216,16 +220,18 @@ def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cut
         return stored, True
 
 
-def _rewrite_all(core: Core, matches: _Matches, changed: set[Name]) -> bool:
+def _rewrite_all(core: Core, policy: Policy | ProjectPolicy, matches: _Matches, changed: set[Name]) -> bool:
     """False if it had to stop, as the family has a claimed session."""
     # Those who see the entries are dealt with first, in case of a kill, and last, in case they wrote meanwhile.
     viewers = (place for place in matches.places if place.part == "revision")
     # A cut goes before the text that shows what it is a piece of.
     places = itertools.chain(viewers, matches.cuts, (_Place("entry", key) for key in matches.entries), matches.places)
+    rules = core.read(lambda tx: list(_standing_rules(tx, policy, matches)))
     while batch := core.read(lambda tx: _next_batch(tx, matches, places)):
         with core.engine.write() as tx:
             if _is_claimed(core, tx, matches.family):
                 return False
+            sources.add_rules(tx, rules)
             for rewrite in batch:
                 if rewrite.new != rewrite.old or rewrite.place.part == "revision":
                     _store(tx, rewrite)
@@ -233,6 +239,14 @@ def _rewrite_all(core: Core, matches: _Matches, changed: set[Name]) -> bool:
             housekeeping.record_redaction(tx)
         changed.update(matches.holders.values())
     return True
+
+
+def _standing_rules(tx: Transaction, policy: Policy | ProjectPolicy, matches: _Matches) -> Iterator[sources.RuleRow]:
+    scope = matches.members[0].scope
+    if isinstance(policy, ProjectPolicy):
+        yield from standing.for_later(policy, scope, sources.digest(scope))
+    for source in filter(None, (sources.of_session(tx, key) for key in matches.holders)):
+        yield from standing.for_changed(policy, scope, source.id, matches.labels)
 
 
 def _next_batch(tx: Transaction, matches: _Matches, places: Iterator[_Place]) -> list[_Rewrite]:

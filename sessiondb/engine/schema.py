@@ -203,6 +203,32 @@ moved_directories = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# Where each imported session came from. A row outlives its session, so that no update brings that back.
+sources = sa.Table(
+    "sources",
+    metadata,
+    sa.Column("id", Name, primary_key=True),  # a digest of the tool, and of its own id for the session
+    sa.Column("scope", Name, primary_key=True),  # a digest of the scope in which it was first found
+    sa.Column("tool", sa.Text, nullable=False),
+    sa.Column("is_archive", sa.Boolean, nullable=False),
+    sa.Column("root", Name),  # the same for a conversation and the tool's forks of it
+    sa.Column("session_key", Integer),
+    sa.Column("kept_labels", sa.Text, nullable=False),
+    sa.Column("ledger", sa.Text),
+    sa.Column("lines", sa.LargeBinary, nullable=False),
+    sa.Index("sources_by_session", "session_key"),
+    sa.Index("sources_by_root", "root"),
+)
+
+standing_rules = sa.Table(
+    "standing_rules",
+    metadata,
+    sa.Column("target", Name, primary_key=True),
+    sa.Column("origin", Name, primary_key=True),
+    sa.Column("label", Name, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
 housekeeping = sa.Table(
     "housekeeping",
     metadata,

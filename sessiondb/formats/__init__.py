@@ -11,15 +11,19 @@ from sessiondb.formats.importing.files import import_files
 from sessiondb.formats.recovery.rebuilding import Loss
 from sessiondb.formats.recovery.recovering import RecoveryReport, recover
 from sessiondb.formats.report import ImportReport, Problem
+from sessiondb.formats.rules import StandingRule, drop_rule, standing_rules
 
 __all__ = [
     "ImportReport",
     "Loss",
     "Problem",
     "RecoveryReport",
+    "StandingRule",
+    "drop_rule",
     "dump",
     "export_session",
     "import_files",
     "recover",
     "restore",
+    "standing_rules",
 ]

@@ -24,6 +24,10 @@ class Existing(tuple[str, str]):
     file: str
 
 
+class Erased(Existing):
+    """One that was left out as it was deleted from the store."""
+
+
 class Updated(tuple[str, str]):
     """The (scope, id) of a session that was there already, and has been added to."""
 
@@ -44,6 +48,11 @@ class ImportReport(NamedTuple):
     def updated(self) -> list[tuple[str, str]]:
         """Those of `imported` that were there already, and have been added to."""
         return [name for name in self.imported if isinstance(name, Updated)]
+
+    @property
+    def erased(self) -> list[Existing]:
+        """Those of `existing` that were imported once, and have been deleted."""
+        return [name for name in self.existing if isinstance(name, Erased)]
 
 
 class BadInput(InvalidInputError):

@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 from sessiondb.messages.parts import Fields, Message, Part, content, media, string
 
-_TYPES = frozenset({"session_meta", "response_item", "event_msg", "turn_context", "compacted"})
+_TYPES = frozenset(
+    {"session_meta", "response_item", "event_msg", "turn_context", "compacted", "inter_agent_communication"}
+)
 _ENVELOPE = frozenset({"timestamp", "ordinal", "type", "payload"})
 _OF_A_BARE_HEADER = frozenset({"id", "timestamp", "instructions", "git", "cwd", "model"})
 
@@ -31,6 +33,8 @@ def read(line: Fields, type: str, read_item: Callable[[Fields], Message | None])
         return _item(payload, read_item)
     if type == "event_msg":
         return _event(payload)
+    if type == "inter_agent_communication":
+        return Message("agent", content(payload.get("content")), {})
     if type == "compacted":
         return Message("", [Part("event", string(payload, "message"), type)], {})
     return _aside(type)

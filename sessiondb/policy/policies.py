@@ -53,6 +53,7 @@ class Policy:
         tables = zip(ACTIONS, (redact, withhold, refuse), strict=True)
         rules = [rule for action, table in tables if table is not None for rule in parse_rules(action, table)]
         self._own = InForce(Rules(_with_secrets(rules, secrets)), frozenset(map(str, kept)), on_decision)
+        self._file: str | None = None
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Policy":
@@ -63,7 +64,13 @@ class Policy:
             raise InvalidInputError(f"there is no policy file {path!r}; check the path")
         secrets, rules = files.parse(path, content)
         tables = {action: {rule.label: rule.pattern for rule in rules if rule.action == action} for action in ACTIONS}
-        return cls(redact=tables["redact"], withhold=tables["withhold"], refuse=tables["refuse"], secrets=secrets)
+        policy = cls(redact=tables["redact"], withhold=tables["withhold"], refuse=tables["refuse"], secrets=secrets)
+        policy._file = os.path.abspath(path)
+        return policy
+
+    def _files(self, scope: str | None) -> dict[Rule, str | None]:
+        """Each rule, with the file that it is from."""
+        return dict.fromkeys(self._own.rules.rules, self._file)
 
     def _in_force(self, scope: str) -> InForce:
         return self._own
@@ -81,7 +88,8 @@ class ProjectPolicy:
     def __init__(self, *, base: Policy | None = None, global_file: str | os.PathLike[str] | None = None) -> None:
         if base is not None and not isinstance(base, Policy):
             raise InvalidInputError("base must be a Policy")
-        self._base = (base or Policy())._own
+        base = base or Policy()
+        self._base, self._base_files = base._own, base._files(None)
         self._global_files: list[str] = []
         self._rules: dict[tuple[bytes | None, ...], Rules] = {}
         if global_file is not None:
@@ -97,7 +105,7 @@ class ProjectPolicy:
                 "under a ProjectPolicy a scope must be the absolute path of an existing directory, and not the home "
                 "or root directory; nothing was written, so pass the project's directory as the scope"
             )
-        paths = [*self._global_files, os.path.join(project, ".sessiondb", "policy.toml")]
+        paths = [*self._global_files, _file_of(project)]
         try:
             contents = tuple(map(files.read, paths))
             rules = self._rules.get(contents) or self._combine(paths, contents)
@@ -125,6 +133,14 @@ class ProjectPolicy:
                 found += Policy.from_file(file)._in_force_everywhere()
         return found
 
+    def _files(self, scope: str | None) -> dict[Rule, str | None]:
+        """As for a `Policy`. With no scope, those that hold in all."""
+        found = dict(self._base_files)
+        for file in [*self._global_files, *([_file_of(arguments.path_of_scope(scope))] if scope else [])]:
+            with contextlib.suppress(InvalidInputError):
+                found |= Policy.from_file(file)._files(None)
+        return found
+
     def _combine(self, paths: list[str], contents: tuple[bytes | None, ...]) -> Rules:
         rules = list(self._base.rules.rules)
         for path, content in zip(paths, contents, strict=True):
@@ -143,6 +159,10 @@ def _with_secrets(rules: list[Rule], secrets: bool) -> list[Rule]:
     from sessiondb.policy.secrets import SECRET_RULES
 
     return [*rules, *SECRET_RULES]
+
+
+def _file_of(project: str) -> str:
+    return os.path.join(project, ".sessiondb", "policy.toml")
 
 
 def _is_project(path: str) -> bool:

@@ -14,6 +14,7 @@ from tests.support.transcripts import DIRECTORY, PROJECT, causes, claude_id, cop
 
 A, B, C, D = map(claude_id, "abcd")
 SUBAGENT = "subagents/agent-a1b2c3d4e5f607182"
+JOURNAL = None, "files in the session's folder that are not imported: 1"
 
 
 @pytest.fixture
@@ -53,6 +54,7 @@ def test_times_and_labels_come_from_the_lines(db, project):
 def test_a_spliced_or_torn_line_costs_only_itself(db, project):
     report = import_files(db, project)
     assert causes(report.warnings) == [
+        JOURNAL,
         (11, "not valid JSON (Expecting ',' delimiter) at column 123; left out"),
         (12, "not UTF-8 text at column 1; left out"),
         (15, "the last line is unfinished; left out"),
@@ -68,7 +70,7 @@ def test_the_tools_other_files_are_passed_over_quietly(db, project):
     (project / A / "tool-results").mkdir()
     (project / A / "tool-results" / "big.json").write_text("not JSON")
     report = import_files(db, project.parent.parent)
-    assert (len(report.imported), report.warnings, report.errors) == (4, [], [])
+    assert (len(report.imported), causes(report.warnings), report.errors) == (4, [JOURNAL], [])
     assert list(db.get(C, scope=PROJECT).branches()) == ["subagents/agent-0f1e2d3c"]  # all that is left of it
 
 
@@ -178,7 +180,7 @@ def test_a_renamed_transcript_comes_with_the_subagents_in_its_renamed_folder(db,
     lines = lines_of((project / f"{A}.jsonl").rename(out / "chat.jsonl"))
     report = import_files(db, out)
     [session] = db.list()
-    assert (report.warnings, said(session.entries()), session.count(SUBAGENT) > 1) == ([], lines, True)
+    assert (causes(report.warnings), said(session.entries()), session.count(SUBAGENT) > 1) == ([JOURNAL], lines, True)
 
 
 @pytest.mark.parametrize(("id", "lands"), [("a\ud83d", False), ("a\0", False), ("a" * 300, True), ("..", True)])

@@ -74,7 +74,7 @@ def test_a_missing_base_is_a_warning_and_is_added_once_it_is_back(db, home, tmp_
     assert prompts(thread(db, 5)) == [WATER]
     (tmp_path / "away").rename(base)
     import_files(db, rollout(home, 5), update=True)
-    assert (prompts(thread(db, 5)), prompts(thread(db, 5), "main~2")) == ([WATER], [MELONS, PLANT, WATER])
+    assert (prompts(thread(db, 5)), prompts(thread(db, 5), "main~2")) == ([MELONS, PLANT, WATER], [WATER])
 
 
 def test_a_base_that_has_gone_since_changes_nothing(db, home):

@@ -55,11 +55,14 @@ def test_the_public_names_are_documented():
         "Loss",
         "Problem",
         "RecoveryReport",
+        "StandingRule",
+        "drop_rule",
         "dump",
         "export_session",
         "import_files",
         "recover",
         "restore",
+        "standing_rules",
     ]
     assert all(
         f"`{name}" in (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8") for name in formats.__all__
@@ -186,7 +189,7 @@ def test_unknown_fields_are_kept(db, folder, extra):
     write(folder / "sessions.json", {"browsers": {"a": {"wsEndpoint": "ws:", **extra}}})
     for sample in (DURE, LEAN):
         write(folder / sample.name, {**read(sample), **extra})
-    import_files(db, folder)
+    import_files(db, folder, again=True)
     assert [{name: session.data[name] for name in extra} for session in db.list()] == [extra] * 3
 
 
@@ -200,7 +203,7 @@ def test_whatever_a_field_holds_the_import_reports_rather_than_raises(connect, f
         for name in ("id", "started_at", "project_root", "storage_schema"):
             write(folder / name / LEAN.name, {**read(LEAN), name: odd})
         for file in folder.glob("*/*"):
-            report = import_files(db, file, local_pids=True)
+            report = import_files(db, file, local_pids=True, again=True)
             assert len(report.imported) + len(report.errors) == 1
             assert all(db.delete(id, scope=scope) or db.prune() for scope, id in report.imported)
 

@@ -53,6 +53,11 @@ def load(connect, tmp_path):
     return load
 
 
+def titled(session):
+    """Its labels, less those that every transcript has."""
+    return {key: text for key, text in session.labels.items() if key not in ("tool", "directory")}
+
+
 def name_in(lines):
     """As pi reads it."""
     if "v" in lines[0]:
@@ -68,16 +73,16 @@ def name_in(lines):
 ])  # fmt: skip
 def test_the_samples_get_their_titles(db, file, labels):
     import_files(db, file)
-    assert [session.labels for session in db.list()] == labels
+    assert [titled(session) for session in db.list()] == labels
 
 
 def test_the_last_name_counts_on_any_branch_and_can_be_cleared(load):
     tree = [*NAMED["pi"]("old"), node("b", "a", "session_info", name="new"), node("c", "a")]
     journal = [*NAMED["pi-v4"]("old"), value(2, NAME, "", "new"), value(3, NAME, "a key", "other")]
-    assert [load(lines)[1].labels for lines in (tree, journal)] == [{"title": "new"}] * 2
+    assert [titled(load(lines)[1]) for lines in (tree, journal)] == [{"title": "new"}] * 2
     tree.append(node("d", "c", "session_info"))
     journal.append(without(value(4, NAME, "", None), "value") | {"op": "delete"})
-    assert [load(lines)[1].labels for lines in (tree, journal)] == [{}] * 2
+    assert [titled(load(lines)[1]) for lines in (tree, journal)] == [{}] * 2
 
 
 @pytest.mark.parametrize("format", NAMED)
@@ -93,14 +98,14 @@ def test_any_name_lands_and_goes_back_as_it_came(load, format):
 def test_the_policy_sees_a_name_before_it_is_shortened(load, format):
     name = "é" * 495 + " the phrase is correct horse battery staple and many more"
     db, session, _ = load(NAMED[format](name), Policy(redact={"x": "correct horse battery staple"}))
-    assert session.labels == {"title": "é" * 495 + " the phrase is [REDACTED:x]…"}
+    assert titled(session) == {"title": "é" * 495 + " the phrase is [REDACTED:x]…"}
     if format in PI:
         assert len(exported(db, session, format)[0]) == 2
 
 
 def test_a_withheld_name_gives_no_title(load):
     _, session, warnings = load(NAMED["pi"]("apple " * 200 + "diagnosis"), Policy(withhold={"x": "diagnosis"}))
-    assert (session.labels, warnings) == ({}, [])
+    assert (titled(session), warnings) == ({}, [])
 
 
 @pytest.mark.parametrize(("name", "policy", "cause"), [
@@ -110,7 +115,7 @@ def test_a_withheld_name_gives_no_title(load):
 ], ids=["its key", "once cleaned", "once redacted"])  # fmt: skip
 def test_a_title_that_the_policy_stops_does_not_cost_the_session(load, name, policy, cause):
     _, session, [(_, warning)] = load(NAMED["pi"](name), Policy(**policy))
-    assert (session.labels, session.entry("a").data) == ({}, {"name": name})
+    assert (titled(session), session.entry("a").data) == ({}, {"name": name})
     assert warning.startswith(f"the session has no title: {cause}")
 
 
@@ -120,7 +125,7 @@ def test_an_export_carries_the_title_and_reports_the_other_labels(connect, load,
     session = db.create(labels={"title": "Äpfel", "pinned": "", "user": "u1"})
     lines, losses = exported(db, session, format)
     assert (name_in(lines), losses) == ("Äpfel", ["the session's labels other than its title left out: 2"])
-    assert load(lines)[1].labels == {"title": "Äpfel"}
+    assert titled(load(lines)[1]) == {"title": "Äpfel"}
 
 
 @pytest.mark.parametrize("format", PI)
@@ -131,7 +136,7 @@ def test_a_new_title_replaces_an_imported_name(load, source, format):
     session.label({"title": "new"})
     lines, losses = exported(db, session, format)
     assert (name_in(lines), [loss for loss in losses if "title" in loss]) == ("new", [])
-    assert load(lines)[1].labels == {"title": "new"}
+    assert titled(load(lines)[1]) == {"title": "new"}
 
 
 @pytest.mark.parametrize("format", PI)

@@ -60,6 +60,12 @@ def source(request, tmp_path):
     return lambda *texts: request.param(tmp_path / "source", texts)
 
 
+@pytest.fixture
+def rules(tmp_path):
+    (file := tmp_path / "rules.toml").write_text("[redact]\nkey = '(hunter2){2}'\n")
+    return file
+
+
 def turns(db):
     [session] = db.list()
     read = {name: map(messages.prompt, said(session.entries(name))) for name in session.branches()}
@@ -105,11 +111,27 @@ def test_new_turns_are_appended_with_their_times(db, source):
 
 
 @pytest.mark.every_engine
-def test_turns_that_have_diverged_are_both_kept(db, source):
-    import_files(db, source("a", "b"))
-    assert "diverged" in warning(import_files(db, source("a", "x"), update=True))
-    assert import_files(db, source("a", "x", "y"), update=True).warnings == []
-    import_files(db, source("a", "b", "c"), update=True)
+@pytest.mark.parametrize("write", [claude_code, codex, pi])
+def test_a_rewritten_file_becomes_main_and_its_earlier_form_stays(db, tmp_path, write):
+    import_files(db, write(tmp_path, "ab"))
+    assert "its earlier form is on 'main~2'" in warning(import_files(db, write(tmp_path, "ax"), update=True))
+    assert import_files(db, write(tmp_path, "axy"), update=True).warnings == []
+    assert turns(db) == {"main": ["a", "x", "y"], "main~2": ["a", "b"]}
+    import_files(db, write(tmp_path, "abc"), update=True)
+    assert (turns(db), db.check()) == ({"main": ["a", "b", "c"], "main~2": ["a", "x", "y"]}, [])
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("write", [claude_code, codex, pi, dump])
+def test_an_older_copy_or_a_dump_that_has_diverged_goes_beside_main(db, tmp_path, write):
+    def older(texts):
+        os.utime(file := write(tmp_path, texts), (1, 1))
+        return import_files(db, file, update=True)
+
+    import_files(db, write(tmp_path, "ab"))
+    assert "diverged" in warning(older("ax"))
+    assert older("axy").warnings == []
+    import_files(db, write(tmp_path, "abc"), update=True)
     assert (turns(db), db.check()) == ({"main": ["a", "b", "c"], "main~2": ["a", "x", "y"]}, [])
 
 
@@ -122,15 +144,23 @@ def test_a_source_that_has_shrunk_or_gone_removes_nothing(db, source):
     assert turns(db) == {"main": ["a", "b"]}
 
 
-def test_what_was_redacted_does_not_come_back(db, path, source):
+def test_what_was_redacted_does_not_come_back(db, path, source, rules):
     import_files(db, source("the key is hunter2hunter2"))
-    db.redact(Policy(redact={"key": "hunter2hunter2"}))
+    db.redact(Policy.from_file(rules))
     db.prune(scrub=True)
     report = import_files(db, source("the key is hunter2hunter2", "again hunter2hunter2"), update=True)
     assert (report.warnings, turns(db)) == ([], {"main": ["the key is [REDACTED:key]", "again [REDACTED:key]"]})
-    assert "could bring back what was redacted" in warning(import_files(db, source("so hunter2hunter2"), update=True))
+    import_files(db, source("so hunter2hunter2"), update=True)
+    assert ["so [REDACTED:key]"] in turns(db).values()
     db.close()
     assert b"hunter2" not in bytes_on_disk(path.parent)
+
+
+def test_a_rewrite_does_not_bring_back_what_the_policy_of_an_earlier_import_kept_out(connect, source):
+    import_files(connect(policy=Policy(redact={"key": "hunter2"})), source("a", "the key is hunter2"))
+    report = import_files(db := connect(), source("x", "the key is hunter2"), update=True)
+    assert "could bring back what was redacted" in warning(report)
+    assert turns(db) == {"main": ["a", "the key is [REDACTED:key]"]}
 
 
 def test_a_claimed_session_is_reported_and_left(connect, db, source):
@@ -170,8 +200,12 @@ def test_every_version_of_a_source_stays_readable_and_none_is_stored_twice(tmp_p
     with sessiondb.connect(":memory:") as db:
         for version in versions * 2:
             assert import_files(db, write(folder, version), update=True).errors == []
-        ends = {version for version in versions if not any(v.startswith(version) and v != version for v in versions)}
-        assert not versions or sorted(map("".join, turns(db).values())) == sorted(ends)
+        stored = {name: "".join(texts) for name, texts in turns(db).items()} if versions else {}
+        assert not versions or stored["main"].startswith(versions[-1])
+        assert all(any(each.startswith(version) for each in stored.values()) for version in versions)
+        starts = {version[:length] for version in versions for length in range(1, len(version) + 1)}
+        said_once = [entry for session in db.list() for entry in session.entries(None) if messages.prompt(entry.data)]
+        assert len(said_once) == len(starts)
 
 
 def test_the_command_takes_the_folders_of_whichever_tools_there_are(path, tmp_path):
@@ -191,7 +225,7 @@ def test_tools_built_on_pi(db, tmp_path):
     assert (report.warnings, report.errors, db.list()[0].labels["title"]) == ([], [], "Beans")
     write_lines(folder / "s.jsonl", [title | {"title": "Peas"}, *pi_lines("x")])
     import_files(db, folder / "s.jsonl", update=True)
-    assert turns(db) == {"main": ["a"], "main~2": ["x"]}
+    assert turns(db) == {"main": ["x"], "main~2": ["a"]}
 
 
 def test_each_new_title_line_of_pi_is_followed(db, tmp_path):
@@ -220,20 +254,19 @@ def test_an_unchanged_source_does_not_bring_back_what_someone_removed(db, tmp_pa
     session.set_branch("main", next(session.entries(last=1)).parent)
     session.trim()
     assert (import_files(db, file, update=True).warnings, turns(db)) == ([], {"main": ["a"]})
-    del session.pages["/import/stamps"]
-    import_files(db, file, update=True)
+    import_files(db, file, again=True)
     assert turns(db) == {"main": ["a", "b"]}
 
 
-def test_filling_in_a_title_leaves_the_data(db, tmp_path):
+def test_a_title_that_someone_removed_stays_away_and_their_data_stays(db, tmp_path):
     import_files(
-        db, file := write_lines(tmp_path / "s.jsonl", [{"type": "title", "title": "A", "v": 1}, *pi_lines("a")])
+        db, write_lines(tmp_path / "s.jsonl", lines := [{"type": "title", "title": "A", "v": 1}, *pi_lines("a")])
     )
     [session] = db.list()
     session.replace({"pi": "mine"})
     session.label({"title": None})
-    import_files(db, file, update=True)
-    assert [(session.labels, session.data) for session in db.list()] == [({"title": "A"}, {"pi": "mine"})]
+    import_files(db, write_lines(tmp_path / "s.jsonl", lines), update=True)
+    assert [("title" in session.labels, session.data) for session in db.list()] == [(False, {"pi": "mine"})]
 
 
 @pytest.mark.parametrize("content", [b"", b'{"type": "us'])
@@ -252,10 +285,10 @@ def test_an_import_brings_back_what_a_recovery_lost(db, path, connect, tmp_path)
     assert turns(recovered)["main"] == ["a", "b", "c"]
 
 
-def test_what_was_redacted_in_a_subagent_does_not_come_back_on_main(db, tmp_path):
+def test_what_was_redacted_in_a_subagent_does_not_come_back_on_main(db, tmp_path, rules):
     file = claude_code(tmp_path, "a")
     write_lines(file.with_suffix("") / "subagents" / "agent-1.jsonl", [prompt("it is hunter2hunter2")])
     import_files(db, file)
-    db.redact(Policy(redact={"key": "hunter2hunter2"}))
+    db.redact(Policy.from_file(rules))
     report = import_files(db, claude_code(tmp_path, ["a", "so hunter2hunter2"]), update=True)
     assert (report.warnings, turns(db)["main"]) == ([], ["a", "so [REDACTED:key]"])

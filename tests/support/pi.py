@@ -55,7 +55,7 @@ def write(path, *lines):
 
 def imported(db, path):
     """The session, and the warnings as (line, cause)."""
-    report = import_files(db, path)
+    report = import_files(db, path, again=True)  # an earlier session of that name may have been deleted
     assert report.errors == []
     [(scope, id)] = report.imported
     return db.get(id, scope=scope), [(warning.line, warning.cause) for warning in report.warnings]

@@ -17,8 +17,9 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, SessionDBError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import sessions
+from sessiondb.rows import sessions, sources
 from sessiondb.rows.sessions import SessionRow
+from sessiondb.rows.sources import SourceRow
 from sessiondb.system.interrupts import always
 
 _SECONDS_A_TRANSACTION = 0.1
@@ -34,13 +35,6 @@ def current(tx: Transaction, row: SessionRow) -> SessionRow:
     return found
 
 
-def give_name(core: Core, tx: Transaction, staged: SessionRow, name: Name) -> SessionRow:
-    row = current(tx, staged)
-    loading.require_free(core, tx, name)
-    sessions.rename(tx, row.key, name)
-    return row._replace(name=name)
-
-
 def discard(core: Core, staged: SessionRow) -> None:
     """If the store has failed, the part goes once this process has ended."""
     with contextlib.suppress(SessionDBError), core.engine.write(staged.name) as tx:
@@ -51,8 +45,8 @@ def discard(core: Core, staged: SessionRow) -> None:
 class StagedSession:
     """A new session that an integration writes through the public API, under `id`. Use it in a `with` block."""
 
-    def __init__(self, core: Core, name: Name, protocol: int) -> None:
-        self._core, self._name, self._protocol = core, name, protocol
+    def __init__(self, core: Core, name: Name, protocol: int, source: SourceRow) -> None:
+        self._core, self._name, self._protocol, self._source = core, name, protocol, source
         self._admit = Admissions(core)
         self._transaction = contextlib.ExitStack()
         self._tx: Transaction | None = None
@@ -86,7 +80,10 @@ class StagedSession:
     def publish(self, created_at: datetime, updated_at: datetime) -> None:
         self._transaction.close()
         with self._core.engine.write() as tx:
-            row = give_name(self._core, tx, self._row, self._name)
+            row = current(tx, self._row)._replace(name=self._name)
+            loading.require_free(self._core, tx, self._name)
+            sessions.rename(tx, row.key, self._name)
+            sources.put(tx, self._source._replace(session=row.key))
             given = Description({}, created_at, updated_at, protocol=row.protocol, revision=row.revision + 1)
             loading.write_description(tx, row, given, sessions.read_data(tx, row.key).text or "{}")
             self._admit.require_unchanged(tx, self._name.scope)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from sessiondb.core import walk
+from sessiondb.core.prune.sparing import ARCHIVED
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, log_failure
 from sessiondb.records import is_time
@@ -55,10 +56,13 @@ def plan(
             excess += size
             candidates.append(_Candidate(*((0, 0, row.key) if reasons[row.key] == "damaged" else _age(row)), size))
     remove, spared = [], {}
+    # An archive can be of any size, and must not cost the other sessions their place.
+    archived = sum(candidate.frees for candidate in candidates if reasons[candidate.key] == ARCHIVED)
     for candidate in sorted(candidates):
-        if excess <= 0:
-            break
-        if reason := reasons[candidate.key]:
+        reason = reasons[candidate.key]
+        if excess <= (0 if reason == ARCHIVED else archived):
+            continue
+        if reason:
             spared[candidate.key] = reason
         elif found := sessions.with_key(tx, candidate.key):
             remove.append(found)

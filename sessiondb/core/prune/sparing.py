@@ -5,11 +5,13 @@ import itertools
 from collections.abc import Iterator
 
 from sessiondb.core.claims import Claims
-from sessiondb.core.labelling import PINNED
+from sessiondb.core.labelling import PINNED, TOOL
 from sessiondb.engine import Transaction
 from sessiondb.process import Judge
-from sessiondb.rows import housekeeping, labels, listing
+from sessiondb.rows import housekeeping, labels, listing, sources
 from sessiondb.rows.sessions import Position, SessionRow
+
+ARCHIVED = "archived"
 
 _ADK_SESSION = 7110  # its scope is adk/APP/USER
 
@@ -30,6 +32,8 @@ class Sparing:
             return "claimed"
         if labels.has(tx, row.key, PINNED):
             return "pinned"
+        if self._only.labels.get(TOOL) is None and (source := sources.of_session(tx, row.key)) and source.is_archive:
+            return ARCHIVED
         return "latest" if self._is_latest(tx, row) else None
 
     @contextlib.contextmanager

@@ -6,12 +6,11 @@ from functools import partial
 from typing import IO
 
 from sessiondb import values
-from sessiondb.core.importing.loader import SessionLoader
-from sessiondb.core.importing.updater import DIFFERS
+from sessiondb.core.importing.intake import DIFFERS, Intake
+from sessiondb.core.importing.numbered import Numbered
 from sessiondb.core.loading import Description
 from sessiondb.errors import InvalidInputError
-from sessiondb.formats.dumps import reading
-from sessiondb.formats.dumps.records import Branch, Entry, LooseTip, Page, Record, Session
+from sessiondb.formats.dumps.records import Branch, Entry, LooseTip, Page, Record, Session, Source
 from sessiondb.formats.importing.job import Job
 from sessiondb.records import Name, from_datetime
 from sessiondb.rows.pages import STAMPS
@@ -40,43 +39,43 @@ class TakenSessions:
             self._sessions.append((line, session, description))
 
     def keep(self, record: Record) -> None:
-        if self._sessions and not isinstance(record, Session):
+        if self._sessions and not isinstance(record, Session | Source):
             pickle.dump(record, self._spool)
             self._count += 1
 
     def compare(self) -> None:
         for line, session, description in self._sessions:
             try:
-                self._job.add(session.scope, session.id, partial(self._fill, session, description), line)
+                self._job.add(session.scope, session.id, partial(self._fill, session, description), None, line)
             except InvalidInputError as error:
                 self._job.fail(line, f"session {Name(*self._job.mask.enter(session.scope, session.id))}: {error}")
 
-    def _fill(self, session: Session, description: Description, loader: SessionLoader) -> None:
+    def _fill(self, session: Session, description: Description, intake: Intake) -> None:
         ids: dict[int, str | None] = dict.fromkeys(self._seen_by(session))  # by number
         has_log = False
         for record in self._records():
             match record:
                 case Page() if record.session == session.number and record.name != STAMPS:
-                    loader.put_page(record.name, record.value, record.updated_at)
+                    intake.put_page(record.name, record.value, record.updated_at)
                 case Entry() if record.number in ids:
                     parent = ids[record.follows] if record.follows else None
-                    loader.add_entry(record.id, parent, record.kind, record.value, record.created_at)
+                    intake.lines.add_entry(record.id, parent, record.kind, record.value, record.created_at)
                     ids[record.number] = record.id
                 case Branch() if record.session == session.number:
-                    loader.set_branch(record.name, ids[record.tip] if record.tip else None)
+                    intake.lines.set_branch(record.name, ids[record.tip] if record.tip else None)
                     has_log = True
         for key, value in session.labels.items():
-            loader.set_label(key, value)
-        stored = loader.stored_data
+            intake.set_label(key, value)
+        stored = intake.stored.data
         if has_log and isinstance(stored, dict) and not values.same(stored, session.data):
             name = Name(*self._job.mask.enter(session.scope, session.id))
             self._job.warn(None, f"session {name}: {DIFFERS} in its data, which stays as it is")
             description = description._replace(data={})
-        loader.describe(description)
+        intake.describe(description)
 
     def _seen_by(self, session: Session) -> set[int]:
         """The numbers of its entries."""
-        parents = reading.Numbered()
+        parents = Numbered()
         loose: dict[int, LooseTip] = {}
         tips = []
         for record in self._records():

@@ -1,20 +1,21 @@
 """Writes a dump, from one snapshot."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from sessiondb import values
 from sessiondb.core import walk
 from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
+from sessiondb.core.importing.ledger import Ledger
 from sessiondb.engine import Transaction
 from sessiondb.errors import RECOVER, CorruptError, NotFoundError
 from sessiondb.formats import output
 from sessiondb.formats.dumps import records as dump_records
 from sessiondb.formats.dumps.records import Record
 from sessiondb.records import to_datetime
-from sessiondb.rows import branches, directories, labels, runs, sessions
+from sessiondb.rows import branches, directories, labels, runs, sessions, sources
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 from sessiondb.store import Store
@@ -41,7 +42,9 @@ def write_session(db: Store, session: Session, file: BinaryIO) -> None:
         row = sessions.find_again(tx, session._row)
         if row is None:
             raise NotFoundError(f"session {session._row.name} has been deleted")
-        _write(_of_families(tx, [walk.Family(tx, sessions.log_state(tx, row.key).family, [row])]), file)
+        source, family = sources.of_session(tx, row.key), walk.Family(tx, sessions.log_state(tx, row.key).family, [row])
+        rules = _rules(sources.rules(tx, source.id) if source else ())
+        _write(itertools.chain(rules, _of_families(tx, [family])), file)
 
     db._core.read(work)
 
@@ -60,6 +63,23 @@ def _of_store(tx: Transaction) -> Iterator[bytes]:
         if not all(map(directories.is_digest, record)):
             raise CorruptError(f"the record of a moved session's directory is damaged; {RECOVER}")
         yield dump_records.to_line(record)
+    try:
+        yield from _rules(sources.rules(tx))
+        for source in sources.without_session(tx):
+            yield dump_records.to_line(_source(tx, source, None, lambda key: None))
+    except ValueError:
+        raise CorruptError(f"a standing rule or a deleted session's source is damaged; {RECOVER}") from None
+
+
+def _rules(rows: Iterable[sources.RuleRow]) -> Iterator[bytes]:
+    return (dump_records.to_line(dump_records.Rule(*row)) for row in rows)
+
+
+def _source(
+    tx: Transaction, row: sources.SourceRow, session: int | None, number_of: Callable[[int], int | None]
+) -> dump_records.Source:
+    ledger = Ledger.of(tx, row)
+    return dump_records.Source.of(row, session, ledger and ledger.rekey(number_of))
 
 
 def _of_families(tx: Transaction, families: Iterable[walk.Family]) -> Iterator[bytes]:
@@ -92,6 +112,9 @@ def _records(tx: Transaction, family: walk.Family) -> Iterator[Record]:
     for number, row in enumerate(members, 1):
         for name, (key, _) in branches.of_session(tx, row.key).items():
             yield dump_records.Branch(number, name, key and layout.number(key))
+    for number, row in enumerate(members, 1):
+        if source := sources.of_session(tx, row.key):
+            yield _source(tx, source, number, layout.number_if_seen)
 
 
 def _session(tx: Transaction, number: int, row: SessionRow, loose_tip: int | None) -> dump_records.Session:
@@ -137,6 +160,7 @@ class _Layout:
             chain.append((stretch, parent))
         self.stretches = [link for chain in chains for link in chain]  # each with its parent's key
         self._offsets: dict[int, int] = {}
+        self._tops = {runs.run_of(high): high for _, high in newest_first}
         first = 1
         for stretch, _ in self.stretches:
             self._offsets[runs.run_of(stretch.low)] = stretch.low - first
@@ -146,3 +170,6 @@ class _Layout:
         if (offset := self._offsets.get(runs.run_of(key))) is None:
             raise tree.broken()
         return key - offset
+
+    def number_if_seen(self, key: int) -> int | None:
+        return self.number(key) if key <= self._tops.get(runs.run_of(key), 0) else None

@@ -1,13 +1,25 @@
 """Reads a dump's records, and refuses any that do not fit together."""
 
-from array import array
-from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime
 
 from sessiondb import arguments, values
+from sessiondb.core.importing.ledger import Ledger
+from sessiondb.core.importing.numbered import Numbered
 from sessiondb.formats.dumps import records
-from sessiondb.formats.dumps.records import Branch, Directory, End, Entry, Family, LooseTip, Page, Record, Session
+from sessiondb.formats.dumps.records import (
+    Branch,
+    Directory,
+    End,
+    Entry,
+    Family,
+    LooseTip,
+    Page,
+    Record,
+    Rule,
+    Session,
+    Source,
+)
 from sessiondb.formats.importing.parsing import Line
 from sessiondb.formats.report import BadInput, at_line
 from sessiondb.records import Name
@@ -47,9 +59,11 @@ def read(lines: Iterator[Line], *, discreet: bool) -> Iterator[tuple[int, Record
                 if family:
                     family.finish()
                 family = _FamilyCheck(names, discreet)
-            elif isinstance(record, Directory):
+            elif isinstance(record, Directory | Rule) or stands_alone(record):
                 if family:
                     raise BadInput("the record is out of order: it must come before the first family")
+                if isinstance(record, Source):
+                    record.to_ledger()
             elif family:
                 family.add(record)
             else:
@@ -64,31 +78,16 @@ def read(lines: Iterator[Line], *, discreet: bool) -> Iterator[tuple[int, Record
     raise BadInput("the dump is truncated: it has no end record", line.number)
 
 
+def stands_alone(record: Record) -> bool:
+    """Whether it is of the store, not of a family."""
+    return isinstance(record, Directory | Rule) or (isinstance(record, Source) and record.session is None)
+
+
 def _parse(line: Line) -> object:
     try:
         return line.parse()
     except BadInput as error:
         raise error if line.finished else BadInput(f"the dump is truncated: {error}") from None
-
-
-class Numbered:
-    """A list of integers, numbered from 1, that takes memory only where they are not consecutive.
-
-    A chain of a million entries has consecutive keys, and takes 16 bytes.
-    """
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._starts, self._offsets = array("q"), array("q")
-
-    def append(self, item: int) -> None:
-        self.count += 1
-        if not self._offsets or self._offsets[-1] != item - self.count:
-            self._starts.append(self.count)
-            self._offsets.append(item - self.count)
-
-    def __getitem__(self, number: int) -> int:
-        return number + self._offsets[bisect_right(self._starts, number) - 1]
 
 
 class _FamilyCheck:
@@ -104,9 +103,10 @@ class _FamilyCheck:
         self._unseen_entries: set[int | None] = set()
         self._unseen_loose_tips: set[int | None] = set()
 
-    def add(self, record: Session | Page | Entry | LooseTip | Branch) -> None:
+    def add(self, record: Session | Page | Entry | LooseTip | Branch | Source) -> None:
         # A strict order also rules out two pages, or two branches, of one name.
-        within = (record.session, record.name) if isinstance(record, Page | Branch) else (record.number, "")
+        number = record.session if isinstance(record, Page | Branch | Source) else record.number
+        within = number or 0, getattr(record, "name", "")
         place = (_RANK[type(record)], *within)
         if place <= self._place:
             raise BadInput("the record is repeated or out of order")
@@ -131,6 +131,11 @@ class _FamilyCheck:
                 _require_known(record.session, self._revisions.count, "session")
                 arguments.id(record.name, "name")
                 self._see(record.tip, "tip")
+            case Source():
+                _require_known(record.session, self._revisions.count, "session")
+                keys = (record.to_ledger() or Ledger()).keys
+                if not 0 <= min(keys) <= max(keys) <= self._seqs.count:
+                    raise BadInput("lines refers to no earlier record")
 
     def finish(self) -> None:
         if not self._revisions.count:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
 from sessiondb.core import loading
+from sessiondb.core.importing.ledger import Ledger
 from sessiondb.formats.importing.parsing import expect, parse_time, required
 from sessiondb.formats.report import BadInput, NewerFormat
 from sessiondb.process import ProcessId
 from sessiondb.rows import directories
+from sessiondb.rows.sources import SourceRow
 
 NAME = "sessiondb-dump"
 VERSION = 3
@@ -25,6 +27,14 @@ class Directory(NamedTuple):
 
     digest: str
     folder: str
+
+
+class Rule(NamedTuple):
+    """A standing rule, for the imports of one target."""
+
+    target: str
+    origin: str
+    label: str
 
 
 class Family(NamedTuple):
@@ -88,23 +98,56 @@ class Branch(NamedTuple):
     tip: int | None
 
 
+class Source(NamedTuple):
+    """Where the session with that number was imported from. With None it was deleted, and is in no family."""
+
+    session: int | None
+    digest: str
+    scope_digest: str
+    tool: str
+    is_archive: bool
+    root: str | None
+    kept_labels: list[str]
+    ledger: dict[str, Any] | None
+    lines: str  # base64
+
+    @classmethod
+    def of(cls, row: SourceRow, session: int | None, ledger: Ledger | None) -> "Source":
+        facts, lines = (ledger.facts(), ledger.lines()) if ledger else (None, b"")
+        fields = row.id, row.scope, row.tool, row.is_archive, row.root, str(row.kept_labels).split()
+        return cls(session, *fields, facts, base64.b64encode(lines).decode())
+
+    def to_row(self, key: int | None) -> SourceRow:
+        kept = "".join(f" {label}" for label in self.kept_labels)
+        return SourceRow(self.digest, self.scope_digest, self.tool, self.is_archive, self.root, key, kept)
+
+    def to_ledger(self) -> Ledger | None:
+        """It has the numbers of entries in place of their keys."""
+        try:
+            return None if self.ledger is None else Ledger(self.ledger, base64.b64decode(self.lines, validate=True))
+        except ValueError:
+            raise BadInput("ledger or lines is damaged") from None
+
+
 class End(NamedTuple):
     """The last line, which counts the records between it and the header."""
 
     records: int
 
 
-Record: TypeAlias = Directory | Family | Session | Page | Entry | LooseTip | Branch | End
+Record: TypeAlias = Directory | Rule | Family | Session | Page | Entry | LooseTip | Branch | Source | End
 
 # In the order that they have in a dump, and in a family.
 KINDS: dict[str, Any] = {
     "directory": Directory,
+    "rule": Rule,
     "family": Family,
     "session": Session,
     "page": Page,
     "entry": Entry,
     "loose_tip": LooseTip,
     "branch": Branch,
+    "source": Source,
     "end": End,
 }
 _KIND_OF = {shape: kind for kind, shape in KINDS.items()}
@@ -148,8 +191,9 @@ def from_json(parsed: object, version: int) -> Record:
         members["labels"] = {}  # to that version it is an unknown field
     if "bytes" in members:
         members["value"] = _bytes(members)
+    readers = _SOURCE_READERS if shape is Source else _READERS
     try:
-        record: Record = shape._make([_READERS[name](members[name], name) for name in shape._fields])
+        record: Record = shape._make([readers[name](members[name], name) for name in shape._fields])
     except KeyError as missing:
         raise BadInput(f"{missing.args[0]} is missing") from None
     return record
@@ -214,7 +258,8 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("number", "session", "entry", "revision", "seq"), _counter),
     **dict.fromkeys(("follows", "previous", "tip", "loose_tip"), _optional_counter),
     **dict.fromkeys(("protocol", "records"), arguments.count),
-    **dict.fromkeys(("id", "uid", "kind"), arguments.id),
+    **dict.fromkeys(("id", "uid", "kind", "target"), arguments.id),
+    **dict.fromkeys(("origin", "label"), lambda value, what: arguments.text(value, what, 32_767, may_be_empty=True)),
     **dict.fromkeys(("created_at", "updated_at", "written_at"), _time),
     **dict.fromkeys(("digest", "folder"), _digest),
     "scope": lambda value, what: arguments.scope(value),
@@ -224,4 +269,14 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "labels": checked_labels,
     "data": lambda value, what: expect(value, dict, what),
     "value": lambda value, what: value,
+}
+_SOURCE_READERS: dict[str, Callable[[Any, str], Any]] = {
+    "session": _optional_counter,
+    **dict.fromkeys(("digest", "scope_digest"), _digest),
+    "tool": arguments.id,
+    "is_archive": lambda value, what: value is True,
+    "root": lambda value, what: None if value is None else _digest(value, what),
+    "kept_labels": lambda value, what: [arguments.id(key, what) for key in expect(value, list, what)],
+    "ledger": lambda value, what: None if value is None else expect(value, dict, what),
+    "lines": lambda value, what: expect(value, str, what),
 }

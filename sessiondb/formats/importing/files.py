@@ -56,19 +56,21 @@ def import_files(
     format: str | None = None,
     scope: arguments.Scope = "",
     update: bool = False,
+    again: bool = False,
     local_pids: bool = False,
     progress: Progress | None = None,
 ) -> ImportReport:
     """Import the sessions in files, or in all that lies under a folder. Sources never change.
 
     Each new session is stored whole or not at all, in `scope` if its source names none. One that is stored already is
-    compared with its source, and with `update` gets the turns that it lacks. What is wrong with a file, or refused by
-    the policy, goes into the report; only a failure of the store raises. Owners are UNKNOWN, unless `local_pids` says
-    that the pids are this machine's. `progress` is called with the bytes done and their total.
+    compared with its source, and with `update` gets what is new. What was erased from the store stays so, unless
+    `again`. What is wrong with a file, or refused by the policy, goes into the report; only a failure of the store
+    raises. Owners are UNKNOWN, unless `local_pids` says that the pids are this machine's. `progress` is called with the
+    bytes done and their total.
     """
     if format is not None and format not in NAMES:
         raise InvalidInputError(f"format must be one of {', '.join(NAMES)}, or None to detect it")
-    run = Run(db._scope(scope), bool(update), local_pids)
+    run = Run(db._scope(scope), bool(update or again), local_pids, bool(again))
     given = [arguments.path(path, "a path to import") for path in paths]
     plan = [(path, list(_find(path))) for path in given]
     meter = Meter(progress, sum(found.size for _, files in plan for found in files))

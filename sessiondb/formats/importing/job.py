@@ -10,11 +10,13 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from sessiondb import arguments
 from sessiondb.core import scanning
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing import ledger, sources
+from sessiondb.core.importing.intake import DIFFERS, Intake, LeftAlone
+from sessiondb.core.importing.lines import Rewritten
+from sessiondb.core.importing.sources import Found, Source
 from sessiondb.core.importing.staging import StagedSession
-from sessiondb.core.importing.stored import stamps_of
-from sessiondb.core.importing.updater import DIFFERS, LeftAlone, SessionUpdater
 from sessiondb.core.loading import GENERATED_ID
+from sessiondb.engine import Transaction
 from sessiondb.errors import (
     ClaimedError,
     ConflictError,
@@ -25,12 +27,13 @@ from sessiondb.errors import (
     RefusedError,
 )
 from sessiondb.formats.importing.parsing import OnRead
-from sessiondb.formats.report import BadInput, Existing, ImportReport, Problem, Updated
+from sessiondb.formats.report import BadInput, Erased, Existing, ImportReport, Problem, Updated
 from sessiondb.policy.policies import InForce
 from sessiondb.process import ProcessId
 from sessiondb.process.liveness import NEVER_STARTED
 from sessiondb.records import Name, to_datetime
 from sessiondb.rows import sessions
+from sessiondb.rows import sources as source_rows
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
 from sessiondb.store import Store
@@ -43,7 +46,7 @@ Progress: TypeAlias = Callable[[int, int], object]
 # In seconds. Start times are derived from the boot time, and some file systems round theirs to two seconds.
 _START_TIME_SLACK = 4
 _TRIES = 3
-_NO_DIGITS = str.maketrans("0123456789", "ghijklmnop")  # which a policy might take for a number
+_NO_DIGITS = str.maketrans("0123456789", "ghijklmnop")  # as in the stamps that stores have
 
 
 class Format(NamedTuple):
@@ -71,8 +74,9 @@ class Run:
     scope: str = ""  # for sessions whose source names none
     update: bool = False
     local_pids: bool = False
+    again: bool = False
     read: set[str] = dataclasses.field(default_factory=set)  # the files that were part of an earlier one's session
-    known: dict[object, Any] = dataclasses.field(default_factory=dict)  # for `Job.once`
+    known: dict[object, Any] = dataclasses.field(default_factory=dict)  # what holds for all its sessions
 
 
 class Job:
@@ -85,6 +89,8 @@ class Job:
         self.db, self.file, self.report, self.on_read = db, file, report, on_read
         self._run = run = run or Run()
         self.scope, self.update, self.local_pids = run.scope, run.update, run.local_pids
+        self.known = run.known
+        self.may_resume = True  # whether a reader may go on from a bookmark
         self.mask = Mask(db)
 
     def once(self, survey: Callable[[str], T], folder: str) -> T:
@@ -98,13 +104,12 @@ class Job:
         """These files belong to this one's session, so they get no job of their own."""
         self._run.read.update(map(os.path.abspath, paths))
 
-    def stamp(self, paths: Iterable[str], *more: object) -> str:
-        """A text that changes when any of the files does. Take it before reading them.
-
-        It is no digest of their content, which would let someone test guesses at what was redacted.
-        """
-        states = sorted((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths))
-        return hashlib.sha256(ascii((states, more)).encode()).hexdigest()[:20].translate(_NO_DIGITS)
+    def transcript(
+        self, tool: str, paths: Collection[str], *more: object, root: object, parent: str | None = None
+    ) -> Source:
+        """The source of a session in these files. Call it before reading them. `more` may change while they do not."""
+        modified = max(os.stat(path).st_mtime_ns for path in paths) // 1000
+        return Source(tool, None, True, root, parent, stamp(paths, *more), modified)
 
     def quote(self, text: str) -> str:
         return f"{self.mask.name(text)!r:.80}"
@@ -115,9 +120,9 @@ class Job:
     def fail(self, line: int | None, cause: str) -> None:
         self.report.errors.append(Problem(self.mask.path(self.file), line, cause))
 
-    def skip(self, shown: tuple[str, str], why: str | None = None) -> None:
-        """Report that a session's name is taken; with `why`, that the store may lack some of what the source has."""
-        existing = Existing(shown)
+    def skip(self, shown: tuple[str, str], why: str | None = None, kind: type[Existing] = Existing) -> None:
+        """Report that a session is left out; with `why`, that the store may lack some of what the source has."""
+        existing = kind(shown)
         existing.file = self.mask.path(self.file)
         self.report.existing.append(existing)
         if why:
@@ -130,25 +135,28 @@ class Job:
         return to_datetime(os.stat(self.file).st_mtime_ns // 1000)
 
     def add(
-        self,
-        scope: str,
-        id: str,
-        fill: Callable[[SessionLoader], object],
-        line: int | None = None,
-        *,
-        stamp: str | None = None,
+        self, scope: str, id: str, fill: Callable[[Intake], object], source: Source | None, line: int | None = None
     ) -> None:
-        """Store one session, whole or not at all; or if its name is taken, compare the two, and perhaps update it.
+        """Store one session, whole or not at all; or if the store has it, compare the two, and perhaps update it.
 
-        `fill` is called again if another writer got in between, and not at all if the session has the source's `stamp`.
+        `fill` is called again if another writer got in between, and not at all if the source's stamp is known.
         """
         name = arguments.name(scope, id)
-        shown, warnings = self.mask.enter(*name), len(self.report.warnings)
+        shown, warnings, file = self.mask.enter(*name), len(self.report.warnings), self.file
         for tries_left in reversed(range(_TRIES)):
             try:
-                return self._land(name, shown, fill, stamp)
+                found, row, is_unchanged = self.db._core.read(lambda tx: self._find(tx, name, source))
+                shown = self.mask.enter(*row.name) if row and row.name != name else shown
+                if is_unchanged:
+                    return self.skip(shown, kind=Existing if row else Erased)
+                return self._land(row.name if row else name, row, shown, fill, found)
+            except Rewritten:
+                del self.report.warnings[warnings:]
+                self.may_resume, self.file = False, file
+                return self.add(scope, id, fill, source, line)
             except (ExistsError, ConflictError) as error:
                 del self.report.warnings[warnings:]
+                self.file = file
                 if not tries_left and isinstance(error, ExistsError):
                     self.skip_reserved(shown)
                 elif not tries_left:
@@ -163,61 +171,78 @@ class Job:
 
     def add_through_api(
         self,
-        scope: str,
+        source: Source,
         id: str,
         protocol: int,
         write: Callable[[StagedSession], object],
         is_stored: Callable[[], bool],
     ) -> None:
         """As `add`, for a session that an integration must write. `write` publishes it, and it is never updated."""
-        name = arguments.name(scope, id)
-        shown = self.mask.enter(*name)
+        name = arguments.name(self.scope, id)
+        shown, found = self.mask.enter(*name), self.db._core.read(lambda tx: sources.find(tx, name, source))
+        if found.is_recorded and not self._run.again and not (found.session and found.session.name == name):
+            moved = found.session and self.mask.enter(*found.session.name)
+            self.skip(moved or shown, kind=Existing if moved else Erased)
+            return
         try:
-            with StagedSession(self.db._core, name, protocol) as staged:
+            with StagedSession(self.db._core, name, protocol, found.row) as staged:
                 write(staged)
         except ExistsError:
             if self.stored(name) is None:
                 self.skip_reserved(shown)
             else:
-                self.skip(shown, None if is_stored() else f"{DIFFERS}; move that away to import this one")
+                self.skip(shown, None if is_stored() else f"{DIFFERS}; move that away, and import with --again")
         except (RefusedError, PolicyChangedError, ConflictError) as error:
             raise BadInput(str(error)) from None
         else:
             self.report.imported.append(shown)
 
-    def _land(
-        self, name: Name, shown: tuple[str, str], fill: Callable[[SessionLoader], object], stamp: str | None
-    ) -> None:
-        if (row := self.stored(name)) is None:
-            with always((loader := SessionLoader(self.db._core, name)).discard):
-                loader.begin()
-                fill(loader)
-                loader.finish(stamp)
-            self.report.imported.append(shown)
-        elif stamp and stamp in stamps_of(self.db._core, row):
-            self.skip(shown)
-        else:
-            updater, warnings = SessionUpdater(self.db._core, row, may_write=self.update), len(self.report.warnings)
-            updater.learn_redactions(fill)
-            del self.report.warnings[warnings:]  # they come again
-            fill(updater)
-            self._report_update(shown, updater, has_gained=updater.finish(stamp))
+    def _find(self, tx: Transaction, name: Name, source: Source | None) -> tuple[Found | None, SessionRow | None, bool]:
+        """The source as it is recorded, the session that it goes into, and whether there is nothing to read."""
+        found, again = source and sources.find(tx, name, source), self._run.again
+        if source and found and found.is_recorded and not again:
+            stamps = ledger.stamps_in(source_rows.ledger_text(tx, found.row))
+            return found, found.session, not found.session or source.stamp in stamps
+        if found and found.session and found.row.is_archive:
+            return found, found.session, False
+        row = sessions.find(tx, name)
+        if found and row and row != found.session and source_rows.of_session(tx, row.key):
+            raise LeftAlone(f"{DIFFERS}, which was imported from another; move that away to import this one")
+        return found or None, row, False
 
-    def _report_update(self, shown: tuple[str, str], updater: SessionUpdater, *, has_gained: bool) -> None:
-        notes = [
-            f"its branch {self.quote(branch)} has diverged from the source, whose turns are on {self.quote(side)}"
-            for branch, side in updater.diverged.items()
-        ]
-        if updater.kept_pages:
-            notes.append(f"{DIFFERS} in {updater.kept_pages:,} of its pages, which stay as they are")
-        elif not self.update and updater.has_shrunk:
-            notes.append(f"{DIFFERS}, which has all of its turns and more")
-        for note in notes:
+    def _land(
+        self,
+        name: Name,
+        row: SessionRow | None,
+        shown: tuple[str, str],
+        fill: Callable[[Intake], object],
+        found: Found | None,
+    ) -> None:
+        intake = Intake(self.db._core, name, row, found, self.known, may_write=self.update, again=self._run.again)
+        with always(intake.discard):
+            fill(intake)
+            has_gained = intake.finish()
+        for note in self._notes(intake):
             self.warn(None, f"session {Name(*shown)}: {note}")
         if has_gained:
-            self.report.imported.append(Updated(shown))
+            self.report.imported.append(Updated(shown) if row else shown)
         else:
             self.skip(shown)
+
+    def _notes(self, intake: Intake) -> Iterator[str]:
+        for branch, other in intake.lines.earlier.items():
+            yield f"the file of {self.quote(branch)} was rewritten; its earlier form is on {self.quote(other)}"
+        for branch, other in intake.lines.beside.items():
+            if other not in intake.stored.tips:
+                yield f"{self.quote(branch)} has diverged from the source, whose turns are on {self.quote(other)}"
+        if count := intake.lines.passed_over:
+            yield f"{count:,} of its lines repeat erased ones, and are left out; --again brings them in"
+        if labels := ", ".join(map(self.quote, sorted(intake.unknown_rules))):
+            yield f"new lines do not pass the rules that redacted it ({labels}); redact with them again, and they will"
+        if intake.kept_pages:
+            yield f"{DIFFERS} in {intake.kept_pages:,} of its pages, which stay as they are"
+        elif not self.update and intake.has_shrunk:
+            yield f"{DIFFERS}, which has all of its turns and more"
 
     def stored(self, name: Name) -> SessionRow | None:
         return self.db._core.read(lambda tx: sessions.find(tx, name))
@@ -239,6 +264,15 @@ class Job:
         # so the owner may be alive.
         self.warn(None, f"pid {pid} may be another process by now, so the owner of {self.quote(id)} is left unknown")
         return unknown
+
+
+def stamp(paths: Iterable[str], *more: object) -> str:
+    """A text that changes when any of the files does.
+
+    It is no digest of their content, which would let someone test guesses at what was redacted.
+    """
+    states = sorted((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths))
+    return hashlib.sha256(ascii((states, more)).encode()).hexdigest()[:20].translate(_NO_DIGITS)
 
 
 def _could_be(pid: int, seen_at: datetime, started_at: datetime | None) -> bool:

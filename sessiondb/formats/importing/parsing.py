@@ -51,10 +51,18 @@ def open_bytes(path: str) -> BinaryIO:
     return open(path, "rb")
 
 
-def lines(path: str, on_read: OnRead | None = None) -> Generator[Line, None, None]:
-    """Those of a `.zst` file are decompressed."""
+def lines(path: str, on_read: OnRead | None = None, number: int = 1, offset: int = 0) -> Generator[Line, None, None]:
+    """Those of a `.zst` file are decompressed. Any other can be read from a later line, if it is plain UTF-8."""
     with open_bytes(path) as file:
-        yield from _lines(_decompressed(file, on_read) if path.lower().endswith(".zst") else _chunks(file, on_read))
+        if is_compressed(path):
+            yield from _lines(_decompressed(file, on_read))
+        else:
+            file.seek(offset)
+            yield from _lines(_chunks(file, on_read), number, offset)
+
+
+def is_compressed(path: str) -> bool:
+    return path.lower().endswith(".zst")
 
 
 def lines_of(file: BinaryIO, on_read: OnRead | None = None) -> Iterator[Line]:
@@ -63,11 +71,11 @@ def lines_of(file: BinaryIO, on_read: OnRead | None = None) -> Iterator[Line]:
     return _lines(_chunks(file, on_read))
 
 
-def _lines(chunks: Iterator[bytes]) -> Iterator[Line]:
+def _lines(chunks: Iterator[bytes], number: int = 1, offset: int = 0) -> Iterator[Line]:
     """The lines that are not blank. They end at LF only: U+2028 occurs raw in JSON strings."""
     # A line is joined only once it is known to fit, as one wide character makes a whole string four times as large.
     parts: list[str] = []
-    number, offset, size = 1, 0, 0
+    size = 0
     for piece in decode_stream(chunks):
         for index, part in enumerate(piece.split("\n")):
             if index:

@@ -10,6 +10,7 @@ from sessiondb.core.history import changes, repeats
 from sessiondb.core.history.finding import Finder
 from sessiondb.core.loading import counter, stored_time
 from sessiondb.engine import Transaction
+from sessiondb.formats.recovery import sources
 from sessiondb.formats.recovery.paths import Kin, Paths, Piece
 from sessiondb.formats.recovery.remains import Remains, is_sound
 from sessiondb.records import Name, is_time, to_datetime
@@ -92,6 +93,11 @@ class Rebuilder:
             self._adopt_unseen()
         if self._members:
             self._write_history(self._members[0].row.key)
+        is_whole = not self._losses
+        for key, member in zip(self._kin.sessions, self._members, strict=False):
+            source = self._remains.row(f"{sources.SELECT} WHERE session = ?", key)
+            if source and not sources.copy(self._tx, source, member.row.key, self._kept_key if is_whole else None):
+                self._lose(member, "an update will bring back all that it lacks of its source, even what was erased")
         return self._losses
 
     def _lose(self, member: _Member, cause: str) -> None:
@@ -149,7 +155,7 @@ class Rebuilder:
                 self._lose(member, f"label {name!r} is lost")
         sql = "SELECT name, revision, updated_at, value, bytes FROM pages WHERE session IS ?"
         for name, its_revision, updated_at, text, raw in rows(sql, key):
-            if name == pages.STAMPS:  # with it, an import would not bring back what was lost
+            if name == pages.STAMPS:  # with it, an update would not bring back what was lost
                 continue
             if not is_sound(to_value(text, raw)):
                 self._lose(member, f"page {name!r} is lost")
@@ -264,6 +270,12 @@ class Rebuilder:
             key = changes.add_entry(self._tx, family, key, entry, may_continue=old != piece.low)
             self._shifts[piece.low] = key - old
         self._last_seq = max(self._last_seq, last_seq)
+
+    def _kept_key(self, old: int) -> int | None:
+        """None if nobody sees that entry."""
+        piece = self._paths.piece_of(old) if self._shifts else None
+        is_kept = piece and piece.low in self._shifts and piece.low <= old <= (piece.seen or 0)
+        return self._new_key(old) if is_kept else None
 
     def _new_key(self, old: int) -> int:
         return old + self._shifts[self._paths.piece_of(old).low]

@@ -15,6 +15,7 @@ from sessiondb.engine.sqlite import engine
 from sessiondb.engine.sqlite.connection import translate
 from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.errors import BusyError, CorruptError, ExistsError, InvalidInputError, NotFoundError
+from sessiondb.formats.recovery import sources
 from sessiondb.formats.recovery.blocks import Blocks
 from sessiondb.formats.recovery.paths import Paths
 from sessiondb.formats.recovery.rebuilding import Loss, Rebuilder
@@ -30,6 +31,8 @@ _UNTOLD = (
     ({"pages", PAGE_NAMES}, "pages"),
     ({"labels", "labels_by_value"}, "labels, pins among them,"),
     ({"branches"}, "branches"),
+    ({"sources"}, "records of what was imported and then erased"),
+    ({"standing_rules"}, "standing rules"),
     ({"moved_directories"}, "records of which directory a moved session has"),
 )
 _SESSION_KEYS = (
@@ -116,8 +119,11 @@ def _state(source: str) -> list[tuple[int, int]]:
 def _rebuild(db: Store, remains: Remains) -> list[Loss]:
     losses, paths = [], Paths(remains)
     with db._core.engine.write() as tx:
-        for kin in paths.families(key for (key,) in remains.rows(_SESSION_KEYS)):
+        keys = [key for (key,) in remains.rows(_SESSION_KEYS)]
+        for kin in paths.families(keys):
             losses += Rebuilder(tx, remains, paths, kin).run()
+        may_lack_sessions = {"sessions", NAMES} <= remains.damaged
+        losses += (Loss(None, cause) for cause in sources.copy_the_rest(tx, remains, set(keys), may_lack_sessions))
         # The directories stay where they are, for when the new store takes the place of the old.
         for digest, folder in remains.rows("SELECT digest, folder FROM moved_directories"):
             if directories.is_digest(digest) and directories.is_digest(folder):

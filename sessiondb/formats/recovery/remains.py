@@ -60,6 +60,13 @@ _TREES = {
     "branches": _Tree("session, name, tip", False, _types(int, str, int | None), "session, name"),
     "labels": _Tree("session, name, value", False, _types(int, str, str), "session, name"),
     "moved_directories": _Tree("digest, folder", False, lambda columns: all(map(is_digest, columns)), "digest"),
+    "sources": _Tree(
+        "id, scope, tool, is_archive, root, session, kept_labels, ledger, lines",
+        True,
+        lambda columns: all(map(is_digest, columns[:2])),
+        "id, scope",
+    ),
+    "standing_rules": _Tree("target, origin, label", False),
     # These indexes repeat what matters of a row, and so can tell what was lost or make up for it.
     NAMES: _Tree("scope, id, session", False, key="session"),
     PAGE_NAMES: _Tree("session, name, at", False, key="session, name"),
@@ -97,6 +104,7 @@ class Remains:
             "AND NOT EXISTS (SELECT 1 FROM entries WHERE key = tip AND id <> name)"
         )
         self._scratch.execute("CREATE INDEX by_name ON sessions (scope, id)")
+        self._scratch.execute("CREATE INDEX by_session ON sources (session)")
         self._scratch.execute("CREATE INDEX by_rowid ON pages (at)")
 
     def rows(self, sql: str, *parameters: object) -> Iterator[Any]:

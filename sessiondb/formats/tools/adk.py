@@ -10,7 +10,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.ledger import mark
+from sessiondb.core.importing.lines import Given
+from sessiondb.core.importing.sources import Source
 from sessiondb.core.labelling import PINNED
 from sessiondb.core.loading import Description
 from sessiondb.formats.importing.databases import Database, DatabaseFormat
@@ -67,28 +70,30 @@ def _add(job: Job, database: Database, key: _Key) -> None:
 
 
 def _add_shared(job: Job, database: Database, name: tuple[Any, str], row: str, key: _Key) -> None:
-    def fill(state: dict[str, Any], time: datetime, loader: SessionLoader) -> None:
-        loader.describe(Description(state, time, time, protocol=protocols.ADK_STATE))
-        loader.set_label(PINNED, "")
+    def fill(state: dict[str, Any], time: datetime, intake: Intake) -> None:
+        intake.describe(Description(state, time, time, protocol=protocols.ADK_STATE))
+        intake.set_label(PINNED, "")
 
     for text, updated in list(database.rows(f"SELECT CAST(state AS BLOB), update_time FROM {row}", *key)):
         if state := _object(text, "its state"):  # `DatabaseSessionService` has an empty row for every user
-            job.add(*name, partial(fill, state, _time(updated) or job.modified_at()))
+            job.add(*name, partial(fill, state, _time(updated) or job.modified_at()), Source("adk"))
 
 
 def _add_session(job: Job, database: Database, scope: str, id: str, key: _Key) -> None:
-    def fill(loader: SessionLoader) -> None:
+    def fill(intake: Intake) -> None:
         updated = _time(update_time) or job.modified_at()
         created = _time(create_time) or updated
-        loader.describe(Description(_object(state, "its state"), created, updated, protocol=protocols.ADK_SESSION))
+        intake.describe(Description(_object(state, "its state"), created, updated, protocol=protocols.ADK_SESSION))
         for event in _events(job, database, key):
             time = _time(event["timestamp"]) or updated
-            loader.append("main", layout.to_entry(event), time, layout.entry_id(event["id"]))
+            intake.lines.append(
+                "main", Given(layout.to_entry(event), time, mark(event["id"]), layout.entry_id(event["id"]))
+            )
 
     sql = "SELECT CAST(state AS BLOB), create_time, update_time FROM sessions WHERE (app_name, user_id, id) = (?, ?, ?)"
     if rows := list(database.rows(sql, *key)):  # unless it was deleted meanwhile
         state, create_time, update_time = rows[0]
-        job.add(scope, id, fill)
+        job.add(scope, id, fill, Source("adk"))
 
 
 def _events(job: Job, database: Database, key: _Key) -> Iterator[dict[str, Any]]:

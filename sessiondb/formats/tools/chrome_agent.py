@@ -4,7 +4,8 @@ import os
 from functools import partial
 from typing import Any
 
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.sources import Source
 from sessiondb.core.loading import Description
 from sessiondb.errors import InvalidInputError
 from sessiondb.formats.importing import parsing
@@ -28,14 +29,15 @@ def _load(job: Job) -> None:
     expect(document, dict, "the file's content")
     for name, browser in required(document, "browsers", dict).items():
         try:
-            job.add(job.scope, name, partial(_fill, job, name, browser))
+            process = name, isinstance(browser, dict) and browser.get("pid")  # a name is used again
+            job.add(job.scope, name, partial(_fill, job, name, browser), Source("chrome-agent", process))
         except InvalidInputError as error:
             job.fail(None, f"browser {job.quote(name)}: {error}")
     for name in without(document, "browsers"):
         job.warn(None, f"field {job.quote(name)} belongs to no browser, and is left out")
 
 
-def _fill(job: Job, name: str, given: object, session: SessionLoader) -> None:
+def _fill(job: Job, name: str, given: object, session: Intake) -> None:
     browser, written = expect(given, dict, "its record"), job.modified_at()
     required(browser, "wsEndpoint", str)
     pid = optional(browser, "pid", int)

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from sessiondb import arguments
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.sources import Source
 from sessiondb.core.loading import Description
 from sessiondb.formats.importing.job import Format, Job
 from sessiondb.formats.importing.parsing import optional, read_object, required, without
@@ -31,13 +32,14 @@ def _load(job: Job) -> None:
         raise BadInput("kind must be 'published' or 'reserved'")
     id = str(arguments.count(required(record, "id", int), "id"))
     if os.path.basename(job.file).lower() == f"{id}.json":
-        job.add(job.scope, id, partial(_fill, job, id, record))
+        process = id, record.get("supervisor_pid"), record.get("started_at_unix_ms")  # a number is given out again
+        job.add(job.scope, id, partial(_fill, job, id, record), Source("dure", process))
     else:
         shown = job.mask.name(id)
         job.warn(None, f"its id, {shown}, differs from the file's name; skipped (name it {shown}.json to import it)")
 
 
-def _fill(job: Job, id: str, record: dict[str, Any], session: SessionLoader) -> None:
+def _fill(job: Job, id: str, record: dict[str, Any], session: Intake) -> None:
     started = _time(record, "started_at_unix_ms", _UNIX_EPOCH, per_second=1000) or job.modified_at()
     pid = required(record, "supervisor_pid", int)
     created = _time(record, "supervisor_creation_time", _FILETIME_EPOCH, per_second=10_000_000)

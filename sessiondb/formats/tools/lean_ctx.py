@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from sessiondb import values
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.sources import Source
 from sessiondb.core.loading import Description
 from sessiondb.formats.importing.job import Format, Job
 from sessiondb.formats.importing.parsing import open_bytes, optional, parse_time, read_object, required, without
@@ -26,10 +27,10 @@ def _load(job: Job) -> None:
     record = required(document, "view", dict) if wrapped else document
     envelope = without(document, "view") if wrapped else {}
     scope = optional(record, "project_root", str) or optional(record, "shell_cwd", str) or ""
-    job.add(scope, required(record, "id", str), partial(_fill, job, record, envelope))
+    job.add(scope, required(record, "id", str), partial(_fill, job, record, envelope), Source("lean-ctx"))
 
 
-def _fill(job: Job, record: dict[str, Any], envelope: dict[str, Any], session: SessionLoader) -> None:
+def _fill(job: Job, record: dict[str, Any], envelope: dict[str, Any], session: Intake) -> None:
     started, updated = _time(record, "started_at"), _time(record, "updated_at")
     updated = updated or started or job.modified_at()
     session.describe(Description(record, started or updated, updated))

@@ -5,7 +5,10 @@ from functools import partial
 from typing import Any
 
 from sessiondb import values
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.ledger import mark
+from sessiondb.core.importing.lines import Given
+from sessiondb.core.importing.sources import Source
 from sessiondb.core.loading import Description
 from sessiondb.formats.importing.databases import Database, DatabaseFormat, quoted
 from sessiondb.formats.importing.job import Job
@@ -47,7 +50,7 @@ def _load(job: Job, database: Database) -> None:
 
 
 def _add(job: Job, database: Database, items: str, sessions: str | None, id: Any) -> None:
-    def fill(loader: SessionLoader) -> None:
+    def fill(intake: Intake) -> None:
         sql = f"SELECT created_at, updated_at FROM {quoted(sessions or '')} WHERE session_id = ?"
         rows = list(database.rows(sql, id)) if sessions else []
         created, updated = map(time_or_none, rows[0]) if rows else (None, None)
@@ -60,12 +63,12 @@ def _add(job: Job, database: Database, items: str, sessions: str | None, id: Any
                     raise BadInput(f"item {number} has a number that is not finite") from None
                 job.warn(None, f"session {job.quote(id)}: item {number} is not JSON; left out, as the SDK leaves it")
                 continue
-            loader.append(branch, item, time)
+            intake.lines.append(branch, Given(item, time, mark(f"{number} {given_time}")))
             created, updated = min(created or time, time), max(updated or time, time)
         updated = updated or created or job.modified_at()
-        loader.describe(Description({}, created or updated, updated))
+        intake.describe(Description({}, created or updated, updated))
 
-    job.add(job.scope, id, fill)
+    job.add(job.scope, id, fill, Source("openai-agents"))
 
 
 def _items(database: Database, table: str, id: str) -> Iterator[Any]:

@@ -4,15 +4,18 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.ledger import mark
+from sessiondb.core.importing.lines import Given
 from sessiondb.core.loading import Description
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.formats.importing import parsing
-from sessiondb.formats.importing.job import Job
+from sessiondb.formats.importing.job import Job, stamp
 from sessiondb.formats.importing.parsing import Line
 from sessiondb.formats.report import BadInput
+from sessiondb.records import from_datetime, is_time, to_datetime
 
 Record: TypeAlias = dict[str, Any]
 
@@ -20,6 +23,7 @@ UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
 _MOST_WARNINGS = 100  # about the lines of one session
 _FIRST_LINES = 100
+_SMALL = 256 * 1024  # bytes. So much is soon read again, and any rewrite is then noticed.
 
 
 def first_records(path: str) -> Iterator[Record]:
@@ -42,22 +46,69 @@ def files_in(folder: str) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in names)
 
 
-class TranscriptWriter:
-    """Passes the lines of one session's files to its loader, and keeps its times."""
+class Bookmark(NamedTuple):
+    """A file as it was when it was last read, and a line near its end from which to read on."""
 
-    def __init__(self, job: Job, loader: SessionLoader, started: datetime | None = None) -> None:
+    stamp: int
+    inode: int
+    size: int
+    number: int = 1
+    offset: int = 0
+    after: int = 0  # the ledger's line before it
+    time: int = 0  # of that line
+    state: tuple[int, ...] = ()  # the reader's, before that line
+
+
+class TranscriptWriter:
+    """Passes the lines of one session's files to its intake, and keeps its times and bookmarks."""
+
+    def __init__(self, job: Job, intake: Intake, started: datetime | None = None) -> None:
         """`started` is the time of the lines before the first that has one."""
-        self._job, self._loader = job, loader
-        self._time = started or job.modified_at()
+        self._job, self._intake, self._lines = job, intake, intake.lines
+        self.time = started or job.modified_at()
         self._first = self._last = started
         self._left_out = 0
+        self._read_from: dict[str, Bookmark] = {}  # by path
+        self._place: tuple[Line, int, datetime, tuple[int, ...]] | None = None
+
+    def bookmark(self, name: str, path: str, *others: str, context: object = None) -> tuple[Bookmark, Bookmark | None]:
+        """A new one for the file as it is now, and the one that it had if it is unchanged or has only grown.
+
+        If `others` change, the file counts as changed. A bookmark holds only in the same `context`.
+        """
+        status = os.stat(path)
+        new = Bookmark(mark(stamp([path, *others], context)), mark(ascii((status.st_ino, context))), status.st_size)
+        numbers = self._intake.ledger.bookmarks.get(str(mark(name)), []) if self._job.may_resume else []
+        if len(numbers) < len(Bookmark._fields) - 1:
+            return new, None
+        old = Bookmark._make((*numbers[:7], tuple(numbers[7:])))
+        has_grown = old.inode == new.inode and _SMALL < old.size < new.size and not parsing.is_compressed(path)
+        return new, old if old.stamp == new.stamp or (has_grown and is_time(old.time)) else None
+
+    def resume(self, branch: str, path: str, bookmark: Bookmark | None) -> bool:
+        """Have the file read from its bookmark, if that can be done."""
+        if not (bookmark and self._lines.resume(branch, bookmark.after)):
+            return False
+        self._read_from[path], self.time = bookmark, to_datetime(bookmark.time)
+        return True
+
+    def may_resume_at(self, branch: str, line: Line, *state: int) -> None:
+        """Call it before the line is appended."""
+        self._place = line, self._lines.last_line(branch), self.time, state
+
+    def keep(self, name: str, new: Bookmark) -> None:
+        """The bookmark, once its file has been read."""
+        if self._place:
+            (line, after, time, state), self._place = self._place, None
+            new = Bookmark(*new[:3], line.number, line.offset, after, from_datetime(time), state)
+        self._intake.ledger.bookmarks[str(mark(name))] = [*new[:-1], *new.state]
 
     def records(self, path: str) -> Iterator[tuple[Line, Record]]:
         """A line that is no JSON object costs that line only. Until the file ends, problems are reported as its."""
-        job, outer = self._job, self._job.file
-        job.file = path
+        job, outer, start = self._job, self._job.file, self._read_from.pop(path, Bookmark(0, 0, 0))
+        job.file, on_read = path, job.on_read if path == outer else None
         try:
-            with contextlib.closing(parsing.lines(path, job.on_read if path == outer else None)) as lines:
+            with contextlib.closing(parsing.lines(path, on_read, start.number, start.offset)) as lines:
                 for line in lines:
                     try:
                         record = line.parse()
@@ -72,27 +123,29 @@ class TranscriptWriter:
             job.warn(None, f"{error}; the rest is left out")
         job.file = outer
 
-    def append(
-        self, branch: str, record: Record, line: Line | None = None, id: str | None = None, *, is_repeat: bool = False
-    ) -> int:
-        """Returns the number of the branch's last entry. A record with no time takes that of the one before."""
+    def time_of(self, record: Record) -> datetime:
+        """Its own, or else that of the one before. Call it for each in turn."""
         if time := parsing.time_or_none(record.get("timestamp")):
-            self._time = time
+            self.time = time
             if self._last is None or time > self._last:
                 self._last = time
             if self._first is None or time < self._first:
                 self._first = time
+        return self.time
+
+    def append(self, branch: str, given: Given, line: Line | None) -> bool:
+        """Returns whether the session has the line."""
         try:
-            self._loader.append(branch, record, self._time, id, text=line and line.text.strip(), is_repeat=is_repeat)
+            return self._lines.append(branch, given)
         except RefusedError as error:
             raise BadInput(str(error), line and line.number) from None
         except InvalidInputError as error:
             self._leave_out(line and line.number, str(error).partition(";")[0])
-        return self._loader.tip(branch)
+            return False
 
     def describe(self, *, parent: str | None = None, created_at: datetime | None = None) -> None:
-        created = created_at or self._first or self._time
-        self._loader.describe(Description({}, created, max(self._last or created, created), parent=parent))
+        created = created_at or self._first or self.time
+        self._intake.describe(Description({}, created, max(self._last or created, created), parent=parent))
 
     def _leave_out(self, line: int | None, cause: str) -> None:
         self._left_out += 1

@@ -2,12 +2,14 @@
 
 PROJECT/SESSION.jsonl                          the main transcript
 PROJECT/SESSION/subagents/**/agent-ID.jsonl    a subagent's, with agent-ID.meta.json
+PROJECT/SESSION/tool-results/**                large outputs, of which the transcript has only the start
 PROJECT/agent-ID.jsonl                         the same in release 2.0, where only its lines name the session
 """
 
 import os
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -28,6 +30,8 @@ class SessionFiles(NamedTuple):
     project_key: str
     id: str
     transcripts: dict[str, str]  # each path, by the branch that it becomes; `MAIN` first, unless it has been deleted
+    results: Mapping[str, str] = {}  # each path, by the page that it becomes
+    others: int = 0  # how many more files its folder has
 
     @property
     def paths(self) -> list[str]:
@@ -51,15 +55,22 @@ def session_of(job: Job) -> SessionFiles:
             return SessionFiles(_project_key(job, project), stem, {_branch(name): job.file})
     main = os.path.join(project, f"{stem}.jsonl") if is_subagent else job.file
     transcripts = {MAIN: main} if os.path.isfile(main) else {}
-    for path in sorted(files_in(home := os.path.join(project, stem, "subagents"))):
-        if _SUBAGENT.fullmatch(os.path.basename(path)) and os.path.isfile(path):
-            transcripts[_branch(PurePath(path).relative_to(home).as_posix())] = path
+    results, others = {}, set()
+    for path in sorted(files_in(home := os.path.join(project, stem))):
+        top, _, rest = (inside := PurePath(path).relative_to(home).as_posix()).partition("/")
+        if top == "subagents" and _SUBAGENT.fullmatch(os.path.basename(path)) and os.path.isfile(path):
+            transcripts[_branch(rest)] = path
+        elif top == "tool-results" and rest and os.path.isfile(path) and not os.path.islink(path):
+            results[inside] = path
+        elif os.path.basename(path) != ".DS_Store":
+            others.add(path)
     for path in job.once(_subagents_beside, project).get(stem, ()):
         branch = _branch(os.path.basename(path))
         transcripts[f"{branch}-beside" if branch in transcripts else branch] = path
     if not (is_subagent or re.fullmatch(UUID, stem) or _is_project(project)):  # renamed, as an export often is
         stem = first_text(first_records(job.file), "sessionId") or stem
-    return SessionFiles(_project_key(job, project), stem, transcripts)
+    others.difference_update(map(sidecar, transcripts.values()))
+    return SessionFiles(_project_key(job, project), stem, transcripts, results, len(others))
 
 
 def _above_subagents(folder: str, id: str) -> tuple[str, str] | None:

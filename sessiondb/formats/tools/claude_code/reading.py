@@ -1,24 +1,27 @@
-"""Reads a Claude Code session: each transcript is a branch, and each of its lines an entry."""
+"""Reads a Claude Code session: each transcript is a branch, each of its lines an entry, and each tool result a page."""
 
+import contextlib
 import os
 from collections import Counter
-from functools import partial
 
-from sessiondb import messages
-from sessiondb.core.importing.loader import SessionLoader
-from sessiondb.core.titles import is_cut_from, last_prompt
-from sessiondb.formats.importing.job import Job
-from sessiondb.formats.importing.parsing import read_object, time_or_none
+from sessiondb import values
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.ledger import mark
+from sessiondb.core.importing.lines import Given
+from sessiondb.core.labelling import TOOL
+from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.formats.importing.job import Job, stamp
+from sessiondb.formats.importing.parsing import open_bytes, read_object, time_or_none
 from sessiondb.formats.report import BadInput
-from sessiondb.formats.titles import set_label, set_title
+from sessiondb.formats.titles import set_label
 from sessiondb.formats.tools.claude_code.files import MAIN, SessionFiles, session_of, sidecar
+from sessiondb.formats.tools.claude_code.naming import Facts, prompt_in
 from sessiondb.formats.tools.claude_code.recognising import require_transcript
 from sessiondb.formats.tools.transcripts import Record, TranscriptWriter, first_records
 from sessiondb.integrations.claude_lines import entry_id
+from sessiondb.records import to_datetime
 
 _METADATA = "agent_metadata"  # the type of the line in which the SDK keeps a subagent's .meta.json
-# The types of line that name the session, each with its field. A later type counts only if there is no earlier.
-_NAMING = {"custom-title": "customTitle", "ai-title": "aiTitle", "last-prompt": "lastPrompt", "summary": "summary"}
 
 
 def load(job: Job) -> None:
@@ -26,78 +29,133 @@ def load(job: Job) -> None:
     job.mark_read(paths := session.paths)
     if written := {branch: path for branch, path in session.transcripts.items() if os.path.getsize(path)}:
         job.file = next(iter(written.values()))
-        fill = partial(_fill, job, session._replace(transcripts=written))
-        job.add(session.project_key, session.id, fill, stamp=job.stamp(paths))
+        source = job.transcript("claude-code", paths, root=None)
+        if session.results or session.others:
+            source = source._replace(stamp=f"{source.stamp} {stamp(session.results.values(), session.others)}")
+        if first := next(filter(_uuid, first_records(job.file)), None):
+            parent, original = _forked_from(first)
+            source = source._replace(root=original or _uuid(first), parent=parent)
+        files = session._replace(transcripts=written)
+        job.add(session.project_key, session.id, lambda intake: _Reader(job, files, intake).read(), source)
 
 
-def _fill(job: Job, session: SessionFiles, loader: SessionLoader) -> None:
-    first = (record for path in session.transcripts.values() for record in first_records(path))
-    require_transcript(first, session.id)
-    started = next(filter(None, (time_or_none(record.get("timestamp")) for record in first_records(job.file))), None)
-    writer, facts = TranscriptWriter(job, loader, started), _Facts()
-    # The SDK's mirror has a subagent's metadata wherever it arrived.
-    loader.let_float(lambda entry: isinstance(entry, dict) and entry.get("type") == _METADATA)
-    for branch, path in session.transcripts.items():
-        loader.start_branch(branch)
-        versions: Counter[str] = Counter()
+class _Reader:
+    """Reads what has changed of one session's files."""
+
+    def __init__(self, job: Job, session: SessionFiles, intake: Intake) -> None:
+        first = (record for path in session.transcripts.values() for record in first_records(path))
+        require_transcript(first, session.id)
+        times = (time_or_none(record.get("timestamp")) for record in first_records(job.file))
+        self._job, self._session, self._intake, self._lines = job, session, intake, intake.lines
+        self._writer, self._facts = TranscriptWriter(job, intake, next(filter(None, times), None)), Facts(intake)
+        self._main: Counter[str] = Counter()  # the uuids that were read of it
+        # The SDK's mirror has a subagent's metadata wherever it arrived.
+        self._lines.is_note = lambda entry: isinstance(entry, dict) and entry.get("type") == _METADATA
+
+    def read(self) -> None:
+        intake, facts, session = self._intake, self._facts, self._session
+        facts.is_partial = MAIN not in session.transcripts and "title" in intake.ledger.notes
+        for branch, path in session.transcripts.items():
+            self._read_transcript(branch, path)
+        for name, path in session.results.items():
+            self._read_result(name, path)
+        if session.others and session.others != intake.ledger.notes.get("others"):
+            self._job.warn(None, f"files in the session's folder that are not imported: {session.others:,}")
+        intake.ledger.notes["others"] = session.others
+        self._writer.describe()
+        facts.set_labels(
+            self._job,
+            lambda uuid: uuid in self._main or (facts.is_partial and self._lines.has_id(entry_id(MAIN, uuid))),
+        )
+        set_label(self._job, intake, TOOL, "claude-code")
+
+    def _read_transcript(self, branch: str, path: str) -> None:
+        writer, lines, facts = self._writer, self._lines, self._facts
+        sidecars = [sidecar(path)] if branch != MAIN and os.path.isfile(sidecar(path)) else []
+        new, old = writer.bookmark(branch, path, *sidecars)
+        if old and old.stamp == new.stamp:
+            return
+        versions = self._main if branch == MAIN else Counter()
+        anchor, since = mark(f"{self._session.id} {branch}"), 0  # a line with no uuid goes by the last that had one
+        if is_resumed := bool(old and len(old.state) == 3 and writer.resume(branch, path, old)):
+            anchor, since, versions[""] = old.state if old else ()
+            facts.is_partial |= branch == MAIN
+        else:
+            lines.start(branch)
+        tells_facts, is_stored = branch == MAIN or MAIN not in self._session.transcripts, self._intake.stored.row
         seen: set[int] = set()
         for line, record in writer.records(path):
-            uuid = uuid if isinstance(uuid := record.get("uuid"), str) else ""
+            prompt = prompt_in(record) if tells_facts else None
+            if prompt or branch != MAIN or not facts.prompt:  # the lines that quote a prompt are read with it
+                writer.may_resume_at(branch, line, anchor, since, versions[""])
+            if uuid := _uuid(record):
+                anchor, since = (own := mark(uuid)), 0
+                while (
+                    is_resumed
+                    and lines.is_past_head(branch)
+                    and lines.has_id(entry_id(branch, uuid, versions[uuid] + 1))
+                ):
+                    versions[uuid] += 1
+            else:
+                own = mark(f"{anchor} {(since := since + 1)}")
             versions[uuid] += 1
-            is_repeat = False
-            if uuid and loader.stored_data is not None:  # the integration leaves out a line that it has
-                is_repeat = hash(line.text) in seen
+            alias = mark(original) if "forkedFrom" in record and (original := _forked_from(record)[1]) else 0
+            id = entry_id(branch, uuid, versions[uuid])
+            given = Given(record, writer.time_of(record), own, id, line.text.strip(), alias)
+            if uuid and is_stored:  # the integration leaves out a line that it has
+                given = given._replace(is_repeat=hash(line.text) in seen)
                 seen.add(hash(line.text))
-            writer.append(branch, record, line, entry_id(branch, uuid, versions[uuid]), is_repeat=is_repeat)
-            if branch == MAIN or MAIN not in session.transcripts:
-                facts.note(record)
-        if branch == MAIN:
-            facts.keep_own_summaries(versions)
-        elif metadata := _metadata(job, sidecar(path)):
-            writer.append(branch, metadata, id=entry_id(branch, "", versions[""] + 1))
-    writer.describe()
-    set_title(job, loader, *facts.titles())
-    set_label(job, loader, "tool", "claude-code")
-    if facts.directories:
-        set_label(job, loader, "directory", facts.directories[-1], facts.directories)
+            has_it = writer.append(branch, given if uuid else facts.guarded(given), line)
+            if tells_facts:
+                facts.note(record, prompt, is_erased=not has_it)
+        if sidecars and (metadata := self._metadata(sidecars[0])):
+            id = entry_id(branch, "", versions[""] + 1)
+            lines.end_with(branch, Given(metadata, writer.time_of(metadata), mark(f"{branch} {_METADATA}"), id))
+        writer.keep(branch, new)
+
+    def _metadata(self, path: str) -> Record | None:
+        try:
+            values.encode(metadata := read_object(path) | {"type": _METADATA}, "it")
+        except InvalidInputError as error:
+            self._leave_out(path, str(error))
+            return None
+        return metadata
+
+    def _read_result(self, name: str, path: str) -> None:
+        """Once, unless it was still being written. A page that someone has deleted stays away."""
+        notes, note = self._intake.ledger.notes, str(mark(name))
+        try:
+            status = os.stat(path)
+            if note in notes and (status.st_size <= notes[note] or name not in self._intake.stored.page_names):
+                return
+            if status.st_size > values.MAX_BYTES:
+                raise BadInput("it is larger than 64 MiB")
+            with open_bytes(path) as file:
+                content: bytes | str = file.read()
+        except (OSError, BadInput) as error:
+            self._leave_out(path, getattr(error, "strerror", None) or str(error))
+            return
+        notes[note] = len(content)
+        with contextlib.suppress(UnicodeDecodeError):
+            content = content.decode() if isinstance(content, bytes) else content
+        self._intake.require_writable()
+        try:
+            self._intake.replace_page(name, content, to_datetime(status.st_mtime_ns // 1000))
+        except (InvalidInputError, RefusedError) as error:
+            del notes[note]
+            self._leave_out(path, str(error).partition(";")[0])
+
+    def _leave_out(self, path: str, why: str) -> None:
+        self._job.warn(None, f"{self._job.mask.path(os.path.basename(path))!r} is left out: {why}")
 
 
-def _metadata(job: Job, path: str) -> Record | None:
-    try:
-        return read_object(path) | {"type": _METADATA} if os.path.isfile(path) else None
-    except BadInput as error:
-        job.warn(None, f"{job.mask.path(os.path.basename(path))!r} is left out: {error}")
-        return None
+def _uuid(record: Record) -> str:
+    return uuid if isinstance(uuid := record.get("uuid"), str) else ""
 
 
-class _Facts:
-    """What a transcript says about its session."""
-
-    def __init__(self) -> None:
-        self.directories: list[str] = []
-        self._first_prompt: str | None = None
-        self._prompt = ""  # the latest
-        self._cut: tuple[str | None, str] = (None, "")  # the latest of the last prompts, and the prompt before it
-        self._naming: dict[str, list[Record]] = {type: [] for type in _NAMING}
-
-    def note(self, line: Record) -> None:
-        type = line.get("type")
-        if isinstance(directory := line.get("relocatedCwd" if self.directories else "cwd"), str):
-            self.directories.append(directory)
-        if type == "user" and (prompt := messages.prompt(line)):
-            self._first_prompt, self._prompt = self._first_prompt or prompt, prompt
-        elif isinstance(type, str) and type in _NAMING:
-            self._naming[type].append(line)
-            if (cut := last_prompt(line)) and (cut != self._cut[0] or is_cut_from(cut, self._prompt)):
-                self._cut = cut, self._prompt
-
-    def keep_own_summaries(self, uuids: Counter[str]) -> None:
-        """A summary is of the conversation that has its leaf, which is mostly in another file."""
-        self._naming["summary"] = [line for line in self._naming["summary"] if str(line.get("leafUuid")) in uuids]
-
-    def titles(self) -> tuple[object, list[object], str]:
-        """The title, all that it may have been, and the prompt that Claude Code cut it from, if it did."""
-        names = [line.get(field) for type, field in _NAMING.items() for line in reversed(self._naming[type])]
-        names = [name for name in (*names, self._first_prompt) if isinstance(name, str) and name.strip()]
-        title, (cut, prompt) = next(iter(names), None), self._cut
-        return title, names, prompt if cut and title == cut != prompt and is_cut_from(cut, prompt) else ""
+def _forked_from(record: Record) -> tuple[str | None, str | None]:
+    """The session that a fork copied the line from, and the uuid that it had there."""
+    match record.get("forkedFrom"):
+        case {"sessionId": str(session), "messageUuid": str(uuid)}:
+            return session, uuid
+    return None, None

@@ -5,13 +5,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from sessiondb import messages
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.importing.ledger import mark
+from sessiondb.core.importing.lines import Given, Rewritten
+from sessiondb.core.importing.sources import Source
+from sessiondb.core.labelling import DIRECTORY, TOOL
 from sessiondb.formats.importing.job import Job
-from sessiondb.formats.importing.parsing import Line
+from sessiondb.formats.importing.parsing import Line, time_or_none
 from sessiondb.formats.titles import set_label, set_title
 from sessiondb.formats.tools.codex.home import Home, name_of, shelf_of, twin_to_read, twins
 from sessiondb.formats.tools.codex.rollouts import Base, Rollout, open_rollout
-from sessiondb.formats.tools.transcripts import TranscriptWriter
+from sessiondb.formats.tools.transcripts import Record, TranscriptWriter
+from sessiondb.records import from_datetime
 
 
 class _Place(NamedTuple):
@@ -21,12 +26,36 @@ class _Place(NamedTuple):
     ordinal: int  # -1 if it has none
 
 
+class _Marks:
+    """Gives the lines of one rollout their marks. Codex gives them no ids.
+
+    A rewrite keeps a line's time, and a fork, which gives its copies new times, the types and lengths of all so far.
+    """
+
+    def __init__(self, rollout: Rollout, state: tuple[int, ...] = (0, 0, 0)) -> None:
+        self._rollout = rollout
+        self.state = state  # the latest time, the lines since it came, and a digest of the types and lengths
+
+    def given(self, writer: TranscriptWriter, record: Record, line: Line | None) -> Given:
+        (latest, since, shape), text = self.state, line and line.text.strip()
+        if (time := time_or_none(record.get("timestamp"))) and from_datetime(time) > latest:
+            latest, since = from_datetime(time), 0
+        if record.get("type") == "session_meta" and isinstance(header := record.get("payload"), dict):
+            shape, alias = mark(str(header.get("forked_from_id") or header.get("id"))), 0
+        else:
+            length = len(text or "") - len(str(record.get("ordinal")))
+            shape = alias = mark(f"{shape} {record.get('type')} {length}") if shape and not self._rollout.base else 0
+        self.state = latest, since + 1, shape
+        own = mark(f"{self._rollout.thread} {latest} {since}")
+        return Given(record, writer.time_of(record), own, None, text, alias)
+
+
 def load(job: Job) -> None:
     job.file = twin_to_read(job.file)
     job.mark_read(twins(job.file))
     if os.path.getsize(job.file):
         thread = _Thread(job, job.once(Home, shelf_of(job.file)))
-        job.add(thread.first.directory or job.scope, thread.first.thread, thread.fill, stamp=thread.stamp())
+        job.add(thread.first.directory or job.scope, thread.first.thread, thread.fill, thread.source())
 
 
 class _Thread:
@@ -46,58 +75,80 @@ class _Thread:
         self._live = live if (live := home.live.get(given.thread)) in self._own else list(self._own)[-1]
         self._names = home.names.get(given.thread, [])
 
-    def stamp(self) -> str:
+    def source(self) -> Source:
         bases = (base for rollout in self._own.values() for _, base in self._bases(rollout) if base)
         paths = {rollout.path for rollout in (*self._own.values(), *bases)}
-        return self._job.stamp(paths, self._live, len(self._names))
+        root, parent = self.first.parent or self.first.thread, self.first.parent
+        return self._job.transcript("codex", paths, self._live, len(self._names), root=root, parent=parent)
 
-    def fill(self, loader: SessionLoader) -> None:
-        job, writer = self._job, TranscriptWriter(self._job, loader, self.first.created_at)
-        loaded: dict[str, list[tuple[_Place, int]]] = {}  # each line's entry, for a later rollout to begin at
+    def fill(self, intake: Intake) -> None:
+        job, writer = self._job, TranscriptWriter(self._job, intake, self.first.created_at)
+        branches = {id: "main" if id == self._live else f"reverted/{id}" for id in self._own}
+        bookmarks = {
+            id: writer.bookmark(
+                id, rollout.path, context=(branches[id], [bool(base) for _, base in self._bases(rollout)])
+            )
+            for id, rollout in self._own.items()
+        }
+        is_partial = all(old and len(old.state) == 3 for _, old in bookmarks.values())
+        loaded: dict[str, list[tuple[_Place, int]]] = {}  # each line's number, for a later rollout to begin at
         prompts: list[str] = []  # the first of each rollout
         for id, rollout in self._own.items():
-            branch = "main" if id == self._live else f"reverted/{id}"
-            self._append_bases(loader, writer, branch, rollout, loaded)
-            entries, prompt = [], None
+            branch, (new, old), marks = branches[id], bookmarks[id], _Marks(rollout)
+            if not (is_partial and old):
+                self._append_bases(intake, writer, id, branch, loaded)
+            elif old.stamp == new.stamp:
+                continue
+            elif writer.resume(branch, rollout.path, old):
+                marks.state = old.state
+            else:
+                raise Rewritten
+            loaded[id], prompt = [], None
             for place, (line, record) in _placed(writer, rollout):
-                number = writer.append(branch, record, line)
-                prompt = prompt or messages.prompt(record)
+                if line:
+                    writer.may_resume_at(branch, line, *marks.state)
+                if writer.append(branch, marks.given(writer, record, line), line):
+                    prompt = prompt or messages.prompt(record)
                 if len(self._own) > 1:
-                    entries.append((place, number))
-            loaded[id] = entries
+                    loaded[id].append((place, intake.lines.last_line(branch)))
+            writer.keep(id, new)
             prompts += [prompt] if prompt else []
         writer.describe(parent=self.first.parent, created_at=self.first.created_at)
         titles = [*reversed(self._names), *prompts, self.first.nickname]
-        set_title(job, loader, next(filter(None, titles), None), titles)
-        set_label(job, loader, "tool", "codex")
-        set_label(job, loader, "directory", self.first.directory)
+        is_partial |= any(base is None for rollout in self._own.values() for _, base in self._bases(rollout))
+        if self._names or not (is_partial and intake.ledger.notes.get("prompted")):
+            set_title(job, intake, next(filter(None, titles), None), titles)
+        intake.ledger.notes |= {"prompted": 1} if prompts else {}
+        set_label(job, intake, TOOL, "codex")
+        set_label(job, intake, DIRECTORY, self.first.directory)
 
     def _append_bases(
         self,
-        loader: SessionLoader,
+        intake: Intake,
         writer: TranscriptWriter,
+        id: str,
         branch: str,
-        rollout: Rollout,
         loaded: dict[str, list[tuple[_Place, int]]],
     ) -> None:
         """Begin the branch with all that the rollout borrows. What this thread has loaded is shared, not copied."""
         copied: list[tuple[Base, Rollout]] = []
-        after: int | None = 0
-        for base, found in self._bases(rollout):
+        after, is_lost = 0, False
+        for base, found in self._bases(self._own[id]):
             if base.rollout in loaded:
                 after = max((number for _, number in self._before(base, loaded[base.rollout])), default=0)
                 break
             if found is None:
-                after = None
+                is_lost = True
                 missing = self._job.quote(base.rollout)
                 self._job.warn(None, f"the thread begins in rollout {missing}, which is missing or cannot be read")
                 break
             copied.append((base, found))
-        loader.start_branch(branch, after)
+        intake.lines.start(branch, after=after, root=f"rollout {id}", is_lost=is_lost)
         file = self._job.file
         for base, found in reversed(copied):
+            marks = _Marks(found)
             for _, (line, record) in self._before(base, _placed(writer, found)):
-                writer.append(branch, record, line)
+                writer.append(branch, marks.given(writer, record, line), line)
             self._job.file = file
 
     def _before(self, base: Base, lines: Iterable[tuple[_Place, Any]]) -> Iterator[tuple[_Place, Any]]:

@@ -17,6 +17,7 @@ import ormsgpack
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from sessiondb.core.importing.sources import Source
 from sessiondb.core.importing.staging import StagedSession
 from sessiondb.errors import SessionDBError, VersionError
 from sessiondb.formats.importing.databases import Database
@@ -74,7 +75,7 @@ def load(job: Job, database: Database) -> None:
 
 def _add(job: Job, database: Database, id: str) -> None:
     thread = _Thread(job, database, id)
-    job.add_through_api(job.scope, id, layout.PROTOCOL, thread.copy, thread.is_stored)
+    job.add_through_api(Source("langgraph"), id, layout.PROTOCOL, thread.copy, thread.is_stored)
 
 
 class _Thread:

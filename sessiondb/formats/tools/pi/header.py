@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sessiondb import arguments
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
+from sessiondb.core.labelling import DIRECTORY, TOOL
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import Line
 from sessiondb.formats.report import BadInput, at_line
-from sessiondb.formats.titles import set_title
+from sessiondb.formats.titles import set_label, set_title
 from sessiondb.formats.tools.pi import layout, wire
 from sessiondb.formats.tools.pi.layout import Origin, is_header
 from sessiondb.formats.tools.pi.wire import Record
@@ -51,16 +52,18 @@ def find_header(job: Job, rest: Iterator[Line]) -> Header:
     raise malformed or BadInput("the file has a title, but no header" if title_line else "the file is empty")
 
 
-def finish(job: Job, loader: SessionLoader, header: Header, names: list[object], origin: Origin) -> Record:
-    """Set the title, and return the session's data. `names` has those that the file's lines gave it, in order."""
+def finish(job: Job, intake: Intake, header: Header, names: list[object], origin: Origin) -> Record:
+    """Set the labels, and return the session's data. `names` has those that the file's lines gave it, in order."""
     data, earlier = origin.to_data(), list(names)
     if header.title_line:  # it is rewritten in place, so only the stored copy tells what it was
         data["pi"]["title_line"] = header.title_line
         names = [*names, header.title_line["title"]] if header.title_line["title"] else names
-        match loader.stored_data:
+        match intake.stored.data:
             case {"pi": {"title_line": {"title": title}}}:
                 earlier.append(title)
-    set_title(job, loader, names[-1] if names else None, earlier)
+    set_title(job, intake, names[-1] if names else None, earlier)
+    set_label(job, intake, TOOL, "pi")
+    set_label(job, intake, DIRECTORY, header.scope)
     return data
 
 

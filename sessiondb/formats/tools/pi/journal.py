@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterator
 
 from sessiondb import arguments
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
 from sessiondb.core.loading import Description
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import Line, required, without
@@ -18,11 +18,11 @@ from sessiondb.formats.tools.pi.wire import Record, usable_id
 class JournalReader:
     """The file is a journal of writes, replayed in order. As in pi, a bad complete line refuses the file."""
 
-    def __init__(self, job: Job, loader: SessionLoader, header: Header) -> None:
-        self._job, self._loader, self._header = job, loader, header
+    def __init__(self, job: Job, intake: Intake, header: Header) -> None:
+        self._job, self._intake, self._header = job, intake, header
         self._created = self._updated = wire.from_millis(header.fields.get("createdAt"), "the header's createdAt")
         self._line = header.line
-        self._seq = 0
+        self._seq, self._read = 0, intake.ledger.notes.get("seq", 0)  # up to which the file was read before
         self._names: list[object] = []
         self._ends_in_delete = False
         self._unknown_kinds: set[str] = set()
@@ -46,11 +46,12 @@ class JournalReader:
                 for write in writes if isinstance(writes, list) else [writes]:
                     self._apply(write)
         self._set_branches()
+        self._intake.ledger.notes["seq"] = max(self._seq, self._read)
         next_seq = max(promised, self._seq + 1)
         if self._ends_in_delete:  # which leaves no record to show that its seq was used
             kept["nextSeq"] = next_seq
-        data = finish(self._job, self._loader, self._header, self._names, Origin(kept, next_seq))
-        self._loader.describe(Description(data, self._created, self._updated, parent=parent))
+        data = finish(self._job, self._intake, self._header, self._names, Origin(kept, next_seq))
+        self._intake.describe(Description(data, self._created, self._updated, parent=parent))
 
     def _apply(self, write: object) -> None:
         if not isinstance(write, dict):
@@ -83,12 +84,14 @@ class JournalReader:
             raise BadInput(f"the id {self._job.quote(id)} is used twice")
         parent = arguments.optional_id(write["parentId"], "parentId")
         time = wire.from_millis(write.get("timestamp"), "timestamp")
-        self._loader.add_entry(id, parent, kind, without(write, "kind", "id", "parentId", "type", "timestamp"), time)
+        self._intake.lines.add_entry(
+            id, parent, kind, without(write, "kind", "id", "parentId", "type", "timestamp"), time
+        )
         self._updated = max(self._updated, time)
 
     def _usage(self, write: Record) -> None:
         id = required(write, "id", str)
-        if id in self._usage_ids or (usable_id(id) and self._loader.has_entry(id)):
+        if id in self._usage_ids or (usable_id(id) and self._intake.lines.has_entry(id)):
             raise BadInput(f"the id {self._job.quote(id)} is used twice")
         self._usage_ids.add(id)
         self._keep(write)
@@ -105,11 +108,13 @@ class JournalReader:
         if address == (layout.NAME, ""):
             self._names.append(None if self._ends_in_delete else write.get("value"))
         if replaced := self._values.pop(address, None):
-            self._loader.delete_page(layout.record_name(replaced))
+            self._delete(layout.record_name(replaced))
         if self._ends_in_delete:
-            self._loader.delete_page(layout.value_name(*address))
+            self._delete(layout.value_name(*address))
         else:
-            self._loader.put_page(layout.value_name(*address), write.get("value"), self._updated)
+            self._intake.put_page(
+                layout.value_name(*address), write.get("value"), self._updated, is_new=self._seq > self._read
+            )
             self._keep(without(write, "value"))
             self._values[address] = self._seq
 
@@ -118,7 +123,7 @@ class JournalReader:
         self._ends_in_delete = _is_delete(write, "append")
         if self._ends_in_delete:
             for seq in self._lists.pop(address, ()):
-                self._loader.delete_page(layout.record_name(seq))
+                self._delete(layout.record_name(seq))
         else:
             self._keep(write)
             self._lists.setdefault(address, array("q")).append(self._seq)
@@ -126,15 +131,18 @@ class JournalReader:
     def _set_branches(self) -> None:
         for branch, (line, write) in self._tips.items():
             tip = usable_id(write.get("value"))
-            if write.get("value") is not None and not (tip and self._loader.has_entry(tip)):
+            if write.get("value") is not None and not (tip and self._intake.lines.has_entry(tip)):
                 self._job.warn(line, "a branch's tip is no entry of this file; the branch is now empty")
                 tip = None
             with at_line(line):
-                self._loader.set_branch(branch, tip)
+                self._intake.lines.set_branch(branch, tip)
                 self._keep(write | {"value": tip})
 
     def _keep(self, write: Record) -> None:
-        self._loader.put_page(layout.record_name(write["seq"]), write, self._updated)
+        self._intake.put_page(layout.record_name(write["seq"]), write, self._updated, is_new=write["seq"] > self._read)
+
+    def _delete(self, page: str) -> None:
+        self._intake.delete_page(page, is_new=self._seq > self._read)
 
 
 def _seq(value: object, what: str) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from sessiondb.core.importing.loader import SessionLoader
+from sessiondb.core.importing.intake import Intake
 from sessiondb.core.loading import Description
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.importing.parsing import Line, parse_time, without
@@ -22,8 +22,8 @@ _REFERENCES = ("targetId", "fromId", "firstKeptEntryId")
 class TreeReader:
     """The file is a tree, a node a line. pi opens such a file however damaged it is, so this does too."""
 
-    def __init__(self, job: Job, loader: SessionLoader, header: Header) -> None:
-        self._job, self._loader, self._header = job, loader, header
+    def __init__(self, job: Job, intake: Intake, header: Header) -> None:
+        self._job, self._intake, self._header = job, intake, header
         self._line = header.line
         self._index = 0  # counts the lines that pi parses, the header being 0
         self._leaf: str | None = None
@@ -46,11 +46,11 @@ class TreeReader:
             else:
                 with at_line(line.number):
                     self._add(node)
-        self._loader.set_branch("main", self._leaf)
+        self._intake.lines.set_branch("main", self._leaf)
         origin = Origin(without(self._header.fields, "id", "cwd", "timestamp"), last_entry=self._leaf)
         created = self._created or self._job.modified_at()
-        data = finish(self._job, self._loader, self._header, self._names, origin)
-        self._loader.describe(Description(data, created, self._updated or created, parent=origin.parent))
+        data = finish(self._job, self._intake, self._header, self._names, origin)
+        self._intake.describe(Description(data, created, self._updated or created, parent=origin.parent))
 
     def _node(self, line: Line) -> Record | None:
         try:
@@ -91,8 +91,7 @@ class TreeReader:
             message["role"] = "custom"
         time = self._time(node.pop("timestamp", None), "that of the line before")
         time = time or self._previous_time or self._job.modified_at()
-        self._loader.add_entry(id, parent, kind or "unknown", node, time)
-        if kind == "session_info":
+        if self._intake.lines.add_entry(id, parent, kind or "unknown", node, time) and kind == "session_info":
             self._names.append(node.get("name"))
         self._leaf, self._previous_time = id, time
         self._created, self._updated = self._created or time, max(self._updated or time, time)
@@ -107,10 +106,10 @@ class TreeReader:
 
     def _id(self, given: object) -> str:
         wanted = usable_id(given)
-        if wanted is not None and not self._loader.has_entry(wanted):
+        if wanted is not None and not self._intake.lines.has_entry(wanted):
             return wanted
         id = f"line-{self._index}"
-        while self._loader.has_entry(id):
+        while self._intake.lines.has_entry(id):
             id += "+"
         if wanted is None:
             self._warn(f"no usable id; it is now {id!r}")
@@ -133,7 +132,7 @@ class TreeReader:
         if (parent := usable_id(given)) is None:
             self._warn(f"no usable parentId; {_placed_under(self._leaf)}")
             return self._leaf
-        if self._loader.has_entry(parent):
+        if self._intake.lines.has_entry(parent):
             return self._renamed.get(parent, parent)
         # The skipped line was most likely this parent, and a child of the line before it.
         stand_in = self._stand_ins.setdefault(parent, self._before_gap)

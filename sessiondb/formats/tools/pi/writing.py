@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from sessiondb.core.labelling import TITLE
+from sessiondb.core.labelling import DIRECTORY, TITLE, TOOL
 from sessiondb.core.titles import as_title
 from sessiondb.formats.importing.parsing import without
 from sessiondb.formats.tools.pi import layout, nodes, wire
@@ -353,7 +353,7 @@ def _inherited(session: Session, losses: Losses) -> Origin:
         losses.note("the session's owner is left out")
     if session.protocol:
         losses.note("the session's protocol is left out")
-    for _ in session.labels.keys() - {TITLE}:
+    for _ in session.labels.items() - {(TITLE, session.labels.get(TITLE)), (TOOL, "pi"), (DIRECTORY, session.scope)}:
         losses.count("the session's labels other than its title left out")
     if origin.parent == session.parent:
         return origin
