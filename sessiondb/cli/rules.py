@@ -11,7 +11,7 @@ from sessiondb.cli import options, output, stores
 @click.option("--drop", metavar="NAME", help="Forget this rule. Imports may then bring back what it matches.")
 @options.as_json
 def rules(drop: str | None, as_json: bool) -> None:
-    """List the rules of earlier redactions, which imports go on applying."""
+    """List the redactions that imports go on applying."""
     from sessiondb import formats
 
     with stores.to_read() if drop is None else stores.to_change() as db:

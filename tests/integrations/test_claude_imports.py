@@ -60,7 +60,8 @@ async def test_an_update_and_the_integration_write_one_session_and_repeat_nothin
     await store.append(key, [prompt("mirrored")])
     file = write_lines(project / f"{A}.jsonl", [prompt("mirrored"), prompt("only on disk")], "a")
     write_lines(file, [{"type": "custom-title", "customTitle": "Renamed", "sessionId": A}], "a")
-    assert import_files(db, file, project / f"{B}.jsonl", update=True).warnings == []
+    [journal] = import_files(db, file, project / f"{B}.jsonl", update=True).warnings
+    assert journal.cause.endswith("not imported: 1")
     await store.append(key, [prompt("only on disk")])
     assert await store.load(key) == lines_of(file)
     assert [name for id in (A, B) for name in db.get(id, scope=PROJECT).branches() if "~" in name] == []

@@ -258,7 +258,7 @@ KILLED = """
 import os, signal, sys, sessiondb
 from sessiondb import formats
 from sessiondb.core.importing import staging
-staging.give_name = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+staging.StagedSession.publish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 formats.import_files(sessiondb.connect(sys.argv[1]), sys.argv[2])
 """
 

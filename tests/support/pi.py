@@ -33,6 +33,8 @@ def borrowed(db):
     finally:
         for session in db.list(dead=True):
             db.delete(session.id, scope=session.scope)
+        with db._core.engine.write() as tx:  # or the next test's imports would pass over those
+            tx.execute("DELETE FROM sources")
 
 
 def sample(name):
