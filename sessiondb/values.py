@@ -21,7 +21,6 @@ _INTEGER_BOUND = 10**MAX_DIGITS
 _SHORT = 64  # characters of a str or bits of an int; the size of a shorter one is not cached
 _CHUNK = 1024 * 1024
 _CONTAINERS = (dict, list, tuple)
-_KEY_END = re.compile(r'"(?<![^\\]\\")\s*:')  # at the end of every key in JSON text, and seldom elsewhere
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -66,37 +65,6 @@ def encode_json(value: object, what: str, hide: Hide = None) -> str:
     except (RecursionError, ValueError) as error:  # the interpreter's own limits, if they were set lower
         raise InvalidInputError(f"{what} cannot be stored: {error}") from None
     return _fitted(text, what)
-
-
-def encode_decoded(value: object, what: str, text: str | None = None) -> str | bytes:
-    """As `encode`, with far less to check, for a value from `decode`. Its `text` is kept as it is, if it can be."""
-    keys = _keys_if_storable(value) if isinstance(value, dict) else None
-    if keys is None:
-        return encode(value, what)
-    # A key that is there twice hides its first value from every scan.
-    if text and len(text) <= MAX_BYTES // 4 and len(_KEY_END.findall(text)) == keys:
-        return text
-    return _fitted(_to_text(value), what)
-
-
-def _keys_if_storable(value: dict[str, Any]) -> int | None:
-    """How many keys it has in all. None if it is too deep, or has a number that was too large for a float."""
-    level: list[Any] = [value]
-    keys = 0
-    for _ in range(MAX_DEPTH):
-        below = []
-        for container in level:
-            if type(container) is dict:
-                keys += len(container)
-                container = container.values()
-            for item in container:
-                if (kind := type(item)) is dict or kind is list:
-                    below.append(item)
-                elif kind is float and math.isinf(item):
-                    return None
-        if not (level := below):
-            return keys
-    return None
 
 
 def _fitted(text: str, what: str) -> str:

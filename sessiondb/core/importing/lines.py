@@ -208,7 +208,7 @@ class Lines:
             line = self._ledger.add(cursor.line, key, given.mark, given.alias)
         else:
             if not cursor.has_new:
-                values.encode_decoded(given.data, "data")  # a line that no store can hold is not lacking
+                values.encode(given.data, "data")  # a line that no store can hold is not lacking
             if cursor.is_resumed and not cursor.is_at_head:
                 raise Rewritten
             if not (given.is_repeat and self._unrecorded(cursor.entry)):

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sessiondb import arguments, values
+from sessiondb import arguments
 from sessiondb.core import labelling, loading
 from sessiondb.core.admission import Admission
 from sessiondb.core.history import changes, repeats
-from sessiondb.core.importing import staging
+from sessiondb.core.importing import encoding, staging
 from sessiondb.core.importing.numbered import Numbered
 from sessiondb.core.loading import Admissions, Description, stored_time
 from sessiondb.core.shared import Core
@@ -123,7 +123,7 @@ class Loader:
         if self._admit_entry is None:
             self._admit_entry = self.admit.of_scopes(sorted({member.name.scope for member in self._members}))
         loading.admit_entry_names(admission := self._admit_entry(), id, seq or self._count + 1, kind)
-        stored = admission.value(data, "data") if self._core.policy else values.encode_decoded(data, "data", text)
+        stored = admission.value(data, "data") if self._core.policy else encoding.encode(data, text)
         entry = NewEntry(id or "", seq, kind, stored_time(created_at), stored)
         self._make_room(len(stored))
         self._entries.append((parent, entry))

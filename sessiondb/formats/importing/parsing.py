@@ -13,6 +13,8 @@ from collections.abc import Callable, Generator, Iterator
 from datetime import UTC, datetime
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
+
 from sessiondb import values
 from sessiondb.formats.report import BadInput
 from sessiondb.system.text import BAD_BYTES, decode_stream
@@ -25,6 +27,7 @@ _LONGEST_LINE = _LARGEST_DOCUMENT = 128 * 1024 * 1024
 _FIRST_CHUNK, _CHUNK = 4 * 1024, 64 * 1024
 _LONE_CR = re.compile(r"[}\]] *\r+ *[{\[]")  # between two values, so never in one JSON document
 _NAMED_UTC = re.compile(r"(?<=\d) ?(?:UTC|GMT)(?:([+-][\d:]+))?$")
+_decode = msgspec.json.Decoder().decode
 _TYPE_NAMES: dict[type, str] = {str: "a string", int: "a whole number", dict: "an object", list: "an array"}
 
 
@@ -132,6 +135,11 @@ def read_object(path: str) -> dict[str, Any]:
 
 
 def _parse_json(text: str, first_line: int = 1) -> Any:
+    try:
+        if "\\uD" not in text:  # which may be one of our own escapes
+            return _decode(text)
+    except (ValueError, RecursionError):
+        pass  # `json` takes lone surrogates too, and says where a fault is
     try:
         return values.decode_json(text)
     except json.JSONDecodeError as error:
