@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 WINE_HOME ?= .venv-wine
+PART ?= core
 BIN := $(VENV)/bin
 
 .PHONY: run test test-extras test-newest test-windows torture bench lint constraints clean
@@ -9,7 +10,7 @@ run: $(VENV)/.has-library
 	$(BIN)/python examples/parallel_agents.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part core
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part $(PART)
 
 test-extras: $(VENV)/.has-test-extras
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --part extras
@@ -28,7 +29,7 @@ test-newest:
 test-windows: SHELL := bash
 test-windows: $(WINE_HOME)/.has-test
 	set -o pipefail; trap $(WINE_HOME)/stop EXIT; \
-	$(WINE_HOME)/win -m pytest -n auto --maxprocesses 4 --dist worksteal --part core </dev/null 2>&1 | cat
+	$(WINE_HOME)/win -m pytest -n auto --maxprocesses 4 --dist worksteal --part $(PART) </dev/null 2>&1 | cat
 
 torture: $(VENV)/.has-torture
 	$(BIN)/python -m tests.torture $(PARTS) $(if $(SEED),--seed $(SEED))

@@ -78,6 +78,11 @@ def publish(w: World, _: str) -> None:
         claim.session() or claim.publish(owner=sessiondb.ProcessId.current())
 
 
+def drop_a_rule(w: World) -> None:
+    w.db.redact(sessiondb.Policy(secrets=True), scope="empty")
+    formats.drop_rule(w.db, formats.standing_rules(w.db)[0].name)
+
+
 def in_blocks(w: World, id: str) -> None:
     with w.chat.mutation(), w.db.transaction():
         w.chat.append(id)
@@ -197,6 +202,7 @@ CASES: dict[str, Case] = {
     "`restore`": after(dump, once(lambda w: formats.restore(w.connect("new.db"), w.folder / "dump.jsonl"))),
     "`export_session`": export,
     "`import_files`": after(export, once(lambda w: formats.import_files(w.connect("new.db"), w.folder / "chat.jsonl"))),
+    "`standing_rules`, `drop_rule`": once(drop_a_rule),
     "`recover`": once(lambda w: (w.db.close(), formats.recover(w.path, w.folder / "new.db"))),
 }
 

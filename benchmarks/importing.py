@@ -156,6 +156,44 @@ def measure(case: str, megabytes: float, folder: Path) -> Iterator[Row]:
     yield Row(f"{case}: `--update` with nothing new", f"{again:.2f} s", "", share, again < first / 20)
 
 
+def updating(megabytes: float, folder: Path) -> Iterator[Row]:
+    """Each row has the time of one update, beside that of the session's first import."""
+
+    def prompt(number: int, text: str = "and then?") -> str:
+        line = {"type": "user", "uuid": f"line-{number}", "parentUuid": None, "timestamp": "2026-01-01T00:00:00Z"}
+        return json.dumps(line | {"message": {"role": "user", "content": text}}) + "\n"
+
+    def secrets(start: int) -> str:
+        return "".join(prompt(number, f"use ghp_{number:036}") for number in range(start, start + 2000))
+
+    def timed(db: sessiondb.Store, files: Path) -> float:
+        start = time.perf_counter()
+        done = formats.import_files(db, files, update=True)
+        assert len(done.imported) == 1 and not done.errors
+        return time.perf_counter() - start
+
+    for name in ("a long session", "a session with 600 subagents", "2,000 lines after 2,000 distinct redactions"):
+        file = (files := folder / name) / as_one_file(next(iter(transcripts())))[0]
+        (subagents := file.with_suffix("") / "subagents").mkdir(parents=True)
+        if "long" in name:
+            write(files, megabytes / 10, as_one_file)
+        else:
+            file.write_text(secrets(0) if "redactions" in name else prompt(0), encoding="utf-8")
+        for agent in range(600 * ("subagents" in name)):
+            lines = "".join(prompt(agent * 50 + number + 1) for number in range(50))
+            (subagents / f"agent-{agent}.jsonl").write_text(lines, encoding="utf-8")
+        with sessiondb.connect(files / "state.db", auto_prune=False) as db:
+            first = timed(db, files / "projects")
+            if "redactions" in name:
+                db.redact(sessiondb.Policy(secrets=True))
+            with open(file, "a", encoding="utf-8") as grown:
+                grown.write(secrets(2000) if "redactions" in name else prompt(-1))
+            update = timed(db, files / "projects")
+        what = name if "redactions" in name else f"One line, to {name}"
+        yield Row(what, f"{update:.2f} s", f"{first:.2f} s", f"{update / first:.2f}x", None)
+        shutil.rmtree(files)
+
+
 def importing(megabytes: float, folder: Path) -> Iterator[Row]:
     for case in CASES:
         (folder / "case").mkdir()
@@ -165,4 +203,8 @@ def importing(megabytes: float, folder: Path) -> Iterator[Row]:
 
 if __name__ == "__main__":
     size = float(sys.argv[1]) if sys.argv[1:] else 1000
-    sys.exit(report([(functools.partial(importing, size), (f"{size:,.0f} MB", "sessiondb", "`json.loads`", "Ratio"))]))
+    tables = [
+        (functools.partial(importing, size), (f"{size:,.0f} MB", "sessiondb", "`json.loads`", "Ratio")),
+        (functools.partial(updating, size), ("Adding", "The update", "The first import", "Ratio")),
+    ]
+    sys.exit(report(tables))

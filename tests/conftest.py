@@ -14,6 +14,24 @@ from tests.support import ROOT, WINDOWS, Clock, Crew
 # The install tests need the package index, and a good part of the three minutes that `make test` may take.
 NEED_EXTRAS = [ROOT / "tests" / part for part in ("project/test_install.py", "integrations", "engine/postgres")]
 
+# These try the store's logic at length, which is the same on every Python and system.
+SLOW = ("torture/", "state_machine", "crossing", "against_a_scan", "round_trips")
+# What a system can make a difference to: locks, processes, paths, encodings and the terminal.
+OF_THE_SYSTEM = (
+    *(
+        "system/",
+        "process/",
+        "engine/sqlite/",
+        "engine/test_transactions",
+        "aio/test_aio",
+        "test_claims",
+        "test_marker",
+    ),
+    *("core/test_directories", "core/test_moving", "search/test_index", "project/test_examples_parallel"),
+    *("formats/test_encodings", "formats/test_claude_code", "formats/test_updating", "formats/test_recovery"),
+    *("cli/test_errors", "cli/test_formats", "cli/test_installed", "cli/test_run", "cli/test_upkeep"),
+)
+
 IS_THIS_SYSTEM = {"posix_only": not WINDOWS, "linux_only": sys.platform == "linux", "windows_only": WINDOWS}
 
 # The tests start a thousand processes, and each would otherwise compile the package anew.
@@ -43,11 +61,17 @@ def path(tmp_path):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--part", choices=["core", "extras"], help="only the tests that need no extra, or only the rest")
+    parser.addoption(
+        "--part",
+        choices=["core", "extras", "quick", "system"],
+        help="core needs no extra, and extras is the rest; quick and system are parts of core",
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.getoption("part") == "core" and any(map(collection_path.is_relative_to, NEED_EXTRAS))) or None
+    return (
+        config.getoption("part") not in (None, "extras") and any(map(collection_path.is_relative_to, NEED_EXTRAS))
+    ) or None
 
 
 def names_an_extra(parameter):
@@ -62,9 +86,16 @@ def pytest_collection_modifyitems(config, items):
         return any(map(item.path.is_relative_to, NEED_EXTRAS)) or any(map(names_an_extra, given or ()))
 
     if part := config.getoption("part"):
-        items[:] = [item for item in items if needs_extras(item) == (part == "extras")]
+        items[:] = [item for item in items if needs_extras(item) == (part == "extras") and is_in(part, item.path)]
     config.hook.pytest_deselected(items=[item for item in items if is_for_another_system(item)])
     items[:] = [item for item in items if not is_for_another_system(item)]
+
+
+def is_in(part, file):
+    name = file.relative_to(ROOT / "tests").as_posix()
+    if part == "quick":
+        return not any(word in name for word in SLOW)
+    return part != "system" or any(word in name for word in OF_THE_SYSTEM)
 
 
 def is_for_another_system(item):

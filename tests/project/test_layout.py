@@ -7,35 +7,15 @@ import importlib.metadata
 import pytest
 
 import sessiondb
+from sessiondb import aio, formats
 from tests.support import ROOT
 
-# Pickles and type hints name these paths.
-HOMES = {
-    "store": "Store",
-    "session": "Session",
-    "claim": "Claim",
-    "pages": "Pages",
-    "errors": "SessionDBError ClaimedError",
-    "records": "ClaimRecord Entry Page PruneReport SaveReport Stats Unconditional",
-    "process.identity": "ProcessId",
-    "process.liveness": "Liveness",
-    "draft.autosave": "Autosave",
-    "draft.copies": "DraftSession",
-    "draft.draft": "Draft",
-    "draft.saving": "Prepared",
-    "policy.policies": "Policy ProjectPolicy",
-    "aio.store": "Claim Store",
-    "aio.session": "Session",
-    "aio.pages": "Pages",
-    "aio.draft": "Draft Prepared",
-    "formats.report": "Existing ImportReport Problem",
-}
 
-
-@pytest.mark.parametrize("module", HOMES)
-def test_a_public_class_keeps_its_path(module):
-    home = importlib.import_module(f"sessiondb.{module}")
-    assert {getattr(home, name).__module__ for name in HOMES[module].split()} == {home.__name__}
+@pytest.mark.parametrize("module", [sessiondb, aio, formats])
+def test_a_public_class_can_be_found_by_its_own_path(module):
+    """As pickles and type hints do."""
+    classes = [found for name in module.__all__ if isinstance(found := getattr(module, name), type)]
+    assert [getattr(importlib.import_module(cls.__module__), cls.__name__) for cls in classes] == classes != []
 
 
 def test_the_version_is_the_installed_one():

@@ -25,6 +25,7 @@ for line in sys.stdin:
 
 
 def run(seed, folder, long):
+    """It has no short form."""
     for name, file, old, _, *tests in MUTATIONS:
         count = (ROOT / "sessiondb" / file).read_text().count(old)
         assert count == 1, f"{name}: {old!r} is in {file} {count} times; bring tests/torture/mutations.py up to date"
@@ -35,8 +36,6 @@ def run(seed, folder, long):
                 assert (ROOT / "tests" / "torture" / f"{function}.py").exists(), f"no part {function}"
             else:
                 assert f"def test_{function}(" in (ROOT / file_of(module)).read_text(), f"no test {test}"
-    if not long:
-        return {"mutations that still apply (none was run)": len(MUTATIONS)}
     with closing(Tree(folder / "tree")) as tree:
         return take_out_each(tree)
 

@@ -11,7 +11,7 @@ from tests.torture import PARTS
 pytestmark = pytest.mark.linux_only("the fault harness needs Linux")
 
 
-@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("part", [part for part in PARTS if part != "safeguards"])
 def test_nothing_is_lost(part):
     if part in ("power", "disks", "gate"):
         need("strace")

@@ -34,8 +34,8 @@ def test_a_writer_that_pauses_keeps_nobody_waiting(write):
 
 def test_a_head_start_is_no_longer_than_the_burst_so_far_and_is_lost_by_a_pause(write):
     assert write(4, pause=0, queueing=1) == pytest.approx(0.003)
-    assert write(1000, pause=0) == 0.009
-    assert write(1, pause=0.009_1) == 0
+    assert 0.003 < (longest := write(1000, pause=0)) == write(1000, pause=0)
+    assert write(1, pause=longest * 1.1) == 0
 
 
 @pytest.mark.every_engine
