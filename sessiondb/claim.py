@@ -39,12 +39,15 @@ class Claim:
         process, protocol = arguments.owner(owner), arguments.count(protocol, "protocol")
         admission.origin(process)
         name = self._claim.name
-        with self._core.write(admission, name) as tx:
+
+        def work(tx: Transaction) -> Session:
             self._core.claims.require_held(tx, self._claim)
             if find_visible(tx, name):
                 raise taken(name)
             row = insert_session(tx, name, text, owner=process, parent=None, protocol=protocol)
             return Session(self._core, tx, row, claim=self._claim)
+
+        return self._core.write(work, admission, name)
 
     def session(self) -> Session | None:
         """The session that the name has, if any, as a handle that writes under this claim like `publish`'s."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from sessiondb import arguments, values
 from sessiondb.core import following
-from sessiondb.core.admission import NOTHING_NEW, Admission
+from sessiondb.core.admission import Admission
 from sessiondb.core.handle import Handle, Write
 from sessiondb.core.history import changes, reading, tree
 from sessiondb.core.history.finding import Finder
@@ -47,14 +47,17 @@ class Log(Handle):
             id = new_id = arguments.id(id, "entry id")
             admission.name(id, "the entry id", lambda tx: self._finder.find(tx, new_id))
         batch = [(id, admission.value(data, "data"))]
-        with self._write(admission, branch) as write:
+
+        def work(write: Write) -> Entry | tuple[str | None, NewEntry]:
             if id is not None and (key := self._finder.find(write.tx, id)):
                 if exist_ok and tree.is_on_path(write.tx, key, write.head.tip):
                     return reading.to_entry(reading.read_one(write.tx, key), self._name)
                 elsewhere = f", not on branch {branch!r}" if exist_ok else ""
                 raise ExistsError(f"session {self._name} has an entry {id!r} already{elsewhere}; choose another id")
-            [added] = self._append(write, branch, kind, batch, if_tip)
-        return _as_entry(write.head.tip_id, added)  # decoded once others can write again
+            return write.head.tip_id, self._append(write, branch, kind, batch, if_tip)[0]
+
+        done = self._write(work, admission, branch)
+        return done if isinstance(done, Entry) else _as_entry(*done)  # decoded once others can write again
 
     def extend(
         self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
@@ -65,9 +68,12 @@ class Log(Handle):
             raise InvalidInputError(f"items must be a list of values, not {type(items).__name__}; append() takes one")
         admission = self._admit_names(branch, kind)
         batch = [(None, admission.value(item, f"items[{index}]")) for index, item in enumerate(items)]
-        with self._write(admission, branch) as write:
-            added = self._append(write, branch, kind, batch, if_tip)
-        return list(map(_as_entry, [write.head.tip_id] + [entry.id for entry in added], added))
+
+        def work(write: Write) -> tuple[str | None, list[NewEntry]]:
+            return write.head.tip_id, self._append(write, branch, kind, batch, if_tip)
+
+        parent, added = self._write(work, admission, branch)
+        return list(map(_as_entry, [parent] + [entry.id for entry in added], added))
 
     def entries(
         self,
@@ -139,26 +145,31 @@ class Log(Handle):
         name, at, if_tip = _branch_name(name), arguments.optional_id(at, "at"), _condition(if_tip)
         # Moving a branch stores no text, so that what is to be trimmed needs no policy.
         is_new = self._core.policy and not self._read(lambda tx: branches.find(tx, self._key, name))
-        with self._write(self._admit_names(name, None) if is_new else self._admission(), name) as write:
+
+        def work(write: Write) -> None:
             self._require_tip(name, write.head, if_tip)
             key = None if at is None else self._require_entry(write.tx, at)
             if key != write.head.tip or not branches.find(write.tx, self._key, name):
                 changes.keep_loose(write.tx, self._key, write.head.tip)
                 branches.put(write.tx, self._key, name, key)
 
+        self._write(work, self._admit_names(name, None) if is_new else self._admission(), name)
+
     def delete_branch(self, name: str) -> bool:
         """Whether there was one. Its entries stay until `trim`."""
         name = _branch_name(name)
-        with self._write(NOTHING_NEW, name) as write:
+
+        def work(write: Write) -> bool:
             if tip := branches.find(write.tx, self._key, name):
                 changes.keep_loose(write.tx, self._key, tip.key)
                 branches.delete(write.tx, self._key, name)
-        return tip is not None
+            return tip is not None
+
+        return self._write(work, branch=name)
 
     def trim(self) -> int:
         """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
-        with self._write(NOTHING_NEW) as write:
-            return changes.trim(write.tx, self._key)
+        return self._write(lambda write: changes.trim(write.tx, self._key))
 
     @cached_property
     def _finder(self) -> Finder:
@@ -171,8 +182,11 @@ class Log(Handle):
 
     def _admit_names(self, branch: str, kind: str | None) -> Admission:
         admission = self._admission()
-        admission.name(branch, "the branch name", lambda tx: branch == "main" or branches.find(tx, self._key, branch))
-        admission.name(kind, "the kind", lambda tx: kind == "message")  # the defaults are the store's own words
+        if admission.changes_values:  # the defaults are the store's own words
+            admission.name(
+                branch, "the branch name", lambda tx: branch == "main" or branches.find(tx, self._key, branch)
+            )
+            admission.name(kind, "the kind", lambda tx: kind == "message")
         return admission
 
     def _require_entry(self, tx: Transaction, id: str) -> int:

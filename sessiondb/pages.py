@@ -4,8 +4,7 @@ from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from typing import Any
 
 from sessiondb import arguments, values
-from sessiondb.core.admission import NOTHING_NEW
-from sessiondb.core.handle import Handle
+from sessiondb.core.handle import Handle, Write
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError
 from sessiondb.records import ANY, Page, Unconditional
@@ -40,8 +39,9 @@ class Pages(MutableMapping[str, Any]):
         """Whether a page was deleted: False if there is none, or it is not at `if_revision`."""
         name, expected = arguments.page_name(name), _condition(if_revision)
         revision = None if expected is ANY else expected
-        with self._session._write(NOTHING_NEW) as write:
-            return expected is not None and pages.delete(write.tx, self._key, name, revision)
+        return self._session._write(
+            lambda write: expected is not None and pages.delete(write.tx, self._key, name, revision)
+        )
 
     def scan(
         self, prefix: str = "", *, reverse: bool = False, after: str | None = None, limit: int | None = None
@@ -97,9 +97,12 @@ class Pages(MutableMapping[str, Any]):
         admission = self._session._admission()
         given = {arguments.page_name(name): value for name, value in dict(other, **more).items()}
         batch = [(name, admission.page(self._key, name, value)) for name, value in given.items()]
-        with self._session._write(admission) as write:
+
+        def work(write: Write) -> None:
             for name, stored in batch:
                 pages.put(write.tx, self._key, name, stored, write.revision, write.now)
+
+        self._session._write(work, admission)
 
     def setdefault(self, name: str, default: Any = None, /) -> Any:
         while (page := self.read(name)) is None:
@@ -111,34 +114,36 @@ class Pages(MutableMapping[str, Any]):
 
     def pop(self, name: str, default: Any = ANY, /) -> Any:
         name = arguments.page_name(name)
-        with self._session._write(NOTHING_NEW) as write:
-            page = self._take(write.tx, name)
+        page = self._session._write(lambda write: self._take(write.tx, name))
         if page is None and default is ANY:
             raise KeyError(name)
         return default if page is None else page.value
 
     def popitem(self) -> tuple[str, Any]:
-        with self._session._write(NOTHING_NEW) as write:
-            page = next((self._take(write.tx, name) for name in pages.names(write.tx, self._key, "", limit=1)), None)
-        if page is None:
+        def work(write: Write) -> Page | None:
+            return next((self._take(write.tx, name) for name in pages.names(write.tx, self._key, "", limit=1)), None)
+
+        if (page := self._session._write(work)) is None:
             raise KeyError("there are no pages")
         return page.name, page.value
 
     def clear(self) -> None:
-        with self._session._write(NOTHING_NEW) as write:
-            pages.delete_all(write.tx, self._key)
+        self._session._write(lambda write: pages.delete_all(write.tx, self._key))
 
     def _put(self, name: str, value: Any, expected: int | Unconditional | None) -> PageRow:
         name, admission = arguments.page_name(name), self._session._admission()
         stored = admission.page(self._key, name, value)
-        with self._session._write(admission) as write:
+
+        def work(write: Write) -> PageRow:
             if expected is not ANY and (found := pages.revision(write.tx, self._key, name)) != expected:
                 raise ConflictError(
                     f"page {name!r} of {self._session._name} is {_state(found)}, not {_state(expected)}; "
                     "read it again and retry"
                 )
             pages.put(write.tx, self._key, name, stored, write.revision, write.now)
-        return PageRow(name, stored, write.revision, write.now)
+            return PageRow(name, stored, write.revision, write.now)
+
+        return self._session._write(work, admission)
 
     def _take(self, tx: Transaction, name: str) -> Page | None:
         row = pages.find(tx, self._key, name)

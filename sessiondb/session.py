@@ -5,7 +5,7 @@ from typing import Any
 
 from sessiondb import arguments, values
 from sessiondb.core import labelling
-from sessiondb.core.admission import NOTHING_NEW, Admission
+from sessiondb.core.admission import Admission
 from sessiondb.core.handle import Write
 from sessiondb.core.history import changes, tree
 from sessiondb.core.lifecycle import find_visible, insert_session, new_name, taken
@@ -33,13 +33,16 @@ class Session(Log):
         """Store `data`. Raises `ConflictError` if another writer changed `data` since this handle read it."""
         expected, admission = self._known.data.revision, self._admission()
         text = admission.data(data)
-        with self._write(admission) as write:
+
+        def work(write: Write) -> None:
             if sessions.data_revision(write.tx, self._key) != expected:
                 raise ConflictError(
                     f"the data of {self._name} has changed since this handle read it; "
                     "refresh() and retry, or use update() or modify()"
                 )
             self._store_data(write, text)
+
+        self._write(work, admission)
 
     def update(self, changes: Mapping[str, Any]) -> None:
         """Set top-level keys of the current data, and keep the others. None is a value like any other."""
@@ -53,22 +56,26 @@ class Session(Log):
         Other writers wait meanwhile, so keep `fn` short. If it raises, nothing is written. Nor is a result that looks
         like an accident, as that of `pop` or `setdefault`: it raises `InvalidInputError`.
         """
-        with self._lock().held(), self._core.transaction(self._name):
-            with self._write(NOTHING_NEW) as write:  # so that `fn` is not called for a write that would be refused
-                stored = sessions.read_data(write.tx, self._key).text
-            result = fn(data := self._decode(stored))
-            if result is not None and result is not data:
-                _refuse_accident(result, data, self._decode(stored))
-            admission = self._admission()
-            text = admission.data(data if result is None else result)
-            with self._write(admission) as write:
-                self._store_data(write, text)
+
+        def work() -> None:
+            with self._core.transaction(self._name):  # which the calls that `fn` makes join
+                # Read in a write, so that `fn` is not called for one that would be refused.
+                stored = self._write(lambda write: sessions.read_data(write.tx, self._key).text)
+                result = fn(data := self._decode(stored))
+                if result is not None and result is not data:
+                    _refuse_accident(result, data, self._decode(stored))
+                admission = self._admission()
+                text = admission.data(data if result is None else result)
+                self._write(lambda write: self._store_data(write, text), admission)
+
+        self._locked(work)
 
     def label(self, changes: Mapping[str, str | None]) -> None:
         """Set labels, or with None remove them. It needs no claim, and does not count as activity."""
         admission = self._admission()
         admitted = admission.labels(changes)
-        with self._lock().held(), self._core.write(admission, self._name) as tx:
+
+        def work(tx: Transaction) -> None:
             self._require_open()
             head = sessions.head(tx, self._row, None)
             if head is None:
@@ -80,12 +87,17 @@ class Session(Log):
             if after != before:
                 self._record(Write(tx, head), None)
 
+        self._locked(lambda: self._core.write(work, admission, self._name))
+
     def set_protocol(self, protocol: int) -> None:
         """Change `protocol`. Call it in the transaction that converts the contents."""
         protocol = arguments.count(protocol, "protocol")
-        with self._write(NOTHING_NEW) as write:
+
+        def work(write: Write) -> None:
             sessions.set_protocol(write.tx, self._key, protocol)
             self._learn(write.tx, self._known._replace(protocol=protocol))
+
+        self._write(work)
 
     def size(self) -> int:
         """The bytes of its data, its pages and the entries that it sees, those shared with forks included."""
@@ -105,10 +117,13 @@ class Session(Log):
 
     def delete(self) -> bool:
         """Compare-and-delete. False if anyone else has written since this handle was fetched or refreshed."""
-        with self._lock().held(), self._core.write(NOTHING_NEW, self._name) as tx:
+
+        def work(tx: Transaction) -> bool:
             if self._check_claim(tx) is None:
                 return False
             return sessions.delete(tx, self._row._replace(revision=self._known.undisturbed_revision))
+
+        return self._locked(lambda: self._core.write(work, name=self._name))
 
     def fork(
         self,
@@ -129,7 +144,8 @@ class Session(Log):
         branch, core = arguments.optional_id(branch, "branch name"), self._core
         admission = self._admission()
         admission.session_name(id)
-        with core.write(admission) as tx:
+
+        def work(tx: Transaction) -> Session:
             if not (source := sessions.find_again(tx, self._row)):
                 raise self._deleted()
             name = new_name(tx, self.scope) if id is None else Name(self.scope, id)
@@ -149,6 +165,8 @@ class Session(Log):
             else:
                 changes.share_path(tx, self._key, row.key, branch or "main", self._fork_point(tx, branch, at))
             return Session(core, tx, row, claim=core.claims.take(tx, name, None), owns_claim=True)
+
+        return core.write(work, admission)
 
     def _require_exists(self, tx: Transaction) -> None:
         if not sessions.exists(tx, self._row):

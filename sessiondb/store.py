@@ -12,7 +12,7 @@ from sessiondb import arguments, values
 from sessiondb.arguments import Owner, Scope
 from sessiondb.claim import Claim
 from sessiondb.core import labelling, moving, scopes
-from sessiondb.core.admission import NOTHING_NEW, Admission
+from sessiondb.core.admission import Admission
 from sessiondb.core.lifecycle import find_visible, insert_session, name_to_lock, new_name, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction, versions
@@ -169,7 +169,8 @@ class Store:
         parent = arguments.optional_id(parent, "parent")
         admission.origin(process, parent)
         labels = admission.labels({} if labels is None else labels)
-        with self._core.write(admission, name_to_lock(scope, id)) as tx:
+
+        def work(tx: Transaction) -> Session:
             name = new_name(tx, scope) if id is None else Name(scope, id)
             if row := find_visible(tx, name):
                 if not exist_ok:
@@ -180,6 +181,8 @@ class Store:
                 row = insert_session(tx, name, text, owner=process, parent=parent, protocol=protocol or 0)
                 labelling.change(tx, row.key, {}, labels)
             return Session(self._core, tx, row)
+
+        return self._core.write(work, admission, name_to_lock(scope, id))
 
     def get(self, id: str, *, scope: Scope = "", protocol: int | None = None, dead: bool = False) -> Session | None:
         """The session, unclaimed, or None; with `dead`, also if its owner has died.
@@ -272,23 +275,25 @@ class Store:
         if to_id is None and to_scope is None:
             raise InvalidInputError("a move needs to_id, to_scope or both")
         to = Name(name.scope if to_scope is None else self._scope(to_scope), to_id or name.id)
-        with self._core.write(self._admit_name(to.scope, None if to.id == name.id else to.id)) as tx:
-            return Session(self._core, tx, moving.move(self._core, tx, name, to))
+        admission = self._admit_name(to.scope, None if to.id == name.id else to.id)
+        return self._core.write(lambda tx: Session(self._core, tx, moving.move(self._core, tx, name, to)), admission)
 
     def move_scope(self, scope: Scope, to: Scope) -> int:
         """Move all of a scope's sessions into another, or none, as `move` does. Returns how many."""
-        scope, to = self._scope(scope), self._scope(to)
-        with self._core.write(self._admit_name(to, None)) as tx:
-            return moving.move_scope(self._core, tx, scope, to)
+        old, new = self._scope(scope), self._scope(to)
+        return self._core.write(lambda tx: moving.move_scope(self._core, tx, old, new), self._admit_name(new, None))
 
     def delete(self, id: str, *, scope: Scope = "", if_owner: Owner | Unconditional | None = ANY) -> bool:
         """Delete a session, with its pages and log. False if there is none, or `if_owner` is not its owner."""
         name = self._name(scope, id)
         is_expected = _owner_test(if_owner)
-        with self._core.write(NOTHING_NEW, name) as tx:
+
+        def work(tx: Transaction) -> bool:
             self._core.claims.require_unclaimed(tx, name)
             row = sessions.find(tx, name)
             return row is not None and is_expected(row.owner) and sessions.delete(tx, row)
+
+        return self._core.write(work, name=name)
 
     def claim(
         self,
@@ -358,14 +363,13 @@ class Store:
         Prune removes a `temporary` one when the name is unused and nothing in it has changed for a day.
         """
         name = self._name(scope, id)
-        with self._core.write(self._admit_name(*name), name) as tx:
-            return pathlib.Path(self._core.directories.make(tx, name, temporary=temporary))
+        make, admission = self._core.directories.make, self._admit_name(*name)
+        return pathlib.Path(self._core.write(lambda tx: make(tx, name, temporary=temporary), admission, name))
 
     def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         """Whether there was one. Raises `ClaimedError` if the name is claimed other than through this store."""
         name = self._name(scope, id)
-        with self._core.write(NOTHING_NEW, name) as tx:
-            return self._core.directories.delete(tx, name)
+        return self._core.write(lambda tx: self._core.directories.delete(tx, name), name=name)
 
     def prune(
         self,
@@ -474,8 +478,8 @@ class Store:
         self, work: Callable[[Transaction, Admission], T], scope: str, id: str | None, name: Name | None, wait: float
     ) -> T:
         def attempt() -> T:
-            with self._core.write(admission := self._admit_name(scope, id), name) as tx:
-                return work(tx, admission)
+            admission = self._admit_name(scope, id)
+            return self._core.write(lambda tx: work(tx, admission), admission, name)
 
         return self._core.claims.when_unclaimed(attempt, wait)
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from sessiondb import arguments, values
 from sessiondb.core.labelling import USER
@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # a store with no policy does not import these
     from sessiondb.policy.policies import InForce
     from sessiondb.policy.review import Review
 
+T = TypeVar("T")
 IsStored = Callable[[Transaction], object]
 
 
@@ -51,9 +52,6 @@ class Admission:
 
     def verify(self, tx: Transaction) -> None:
         """The part that belongs inside the write's transaction."""
-
-    def scrub(self, error: SessionDBError) -> None:
-        """Take what the policy stops out of a message."""
 
 
 class PolicyAdmission(Admission):
@@ -133,7 +131,21 @@ class PolicyAdmission(Admission):
             if not is_stored(tx):
                 refuse()
 
+    def guard(self, work: Callable[[Transaction], T], write: Callable[[Callable[[Transaction], T]], T]) -> T:
+        """Have `write` run `work` once this is verified."""
+
+        def verified(tx: Transaction) -> T:
+            self.verify(tx)
+            return work(tx)
+
+        try:
+            return write(verified)
+        except SessionDBError as error:
+            self.scrub(error)
+            raise
+
     def scrub(self, error: SessionDBError) -> None:
+        """Take what the policy stops out of a message."""
         if not isinstance(error, RefusedError):
             with contextlib.suppress(RefusedError):  # no policy can be had, and this write needed none
                 error.args = (self._review().scrubbed(str(error)),)
@@ -151,5 +163,5 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-NOTHING_NEW = Admission()
-"""For a write that stores no text of the caller's, such as a delete."""
+NO_POLICY = Admission()
+"""Shared by all writes with no policy, as it has no state and nothing to verify."""

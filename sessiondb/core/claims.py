@@ -166,14 +166,16 @@ class Claims(atfork.Hooks):
                 if own.on_drop and not own.on_drop.alive:
                     self.abandon(own)
 
-        timeout = _REMOVAL_TIMEOUT if own.presence else None
+        def work(tx: Transaction) -> None:
+            tx.on_rollback(unrelease)
+            own.state = _State.RELEASING
+            claim_rows.delete(tx, own.name, own.token)
+            tx.on_commit(lambda: self._end(own))
+
         try:
             if own.is_held:
-                with contextlib.suppress(SessionDBError), self._engine.write(own.name, timeout=timeout) as tx:
-                    tx.on_rollback(unrelease)
-                    own.state = _State.RELEASING
-                    claim_rows.delete(tx, own.name, own.token)
-                    tx.on_commit(lambda: self._end(own))
+                with contextlib.suppress(SessionDBError):
+                    self._engine.write(work, own.name, timeout=_REMOVAL_TIMEOUT if own.presence else None)
         finally:
             if own.is_held:
                 self.abandon(own)
@@ -227,10 +229,12 @@ class Claims(atfork.Hooks):
         self._own.pop(own.token, None)
 
     def _remove_rows(self, ended: list[OwnClaim], name: Name, timeout: float | None = None) -> SessionDBError | None:
+        def work(tx: Transaction) -> None:
+            for own in ended:
+                claim_rows.delete(tx, own.name, own.token)
+
         try:
-            with self._engine.write(name, timeout=timeout) as tx:
-                for own in ended:
-                    claim_rows.delete(tx, own.name, own.token)
+            self._engine.write(work, name, timeout=timeout)
         except SessionDBError as error:
             log_failure("the row of an ended claim was not removed", error)
             return error
@@ -263,8 +267,7 @@ class Claims(atfork.Hooks):
             # Short enough that a connection which has gone silent leaves time for another try.
             interval = min((own.lease or 0 for own in self._leased()), default=1) / _RENEWALS_PER_LEASE
             try:
-                with self._engine.write(self._own_name, timeout=max(interval, 1)) as tx:
-                    self._renew_if_due(tx)
+                self._engine.write(self._renew_if_due, self._own_name, timeout=max(interval, 1))
             except Exception as error:
                 log_failure("leases were not renewed this time", error)
                 return interval / _RENEWALS_PER_LEASE

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self, TypeVar
 
 from sessiondb import values
-from sessiondb.core.admission import Admission
+from sessiondb.core.admission import NO_POLICY, Admission
 from sessiondb.core.claims import OwnClaim, lost
 from sessiondb.core.handle_lock import HandleLock
 from sessiondb.core.lifecycle import record_write
@@ -17,8 +17,7 @@ from sessiondb.process import ProcessId
 from sessiondb.records import to_datetime
 from sessiondb.rows import sessions
 from sessiondb.rows.sessions import NEVER_STORED, Data, SessionRow
-from sessiondb.system import atfork
-from sessiondb.system.interrupts import Steps, contextmanager
+from sessiondb.system import atfork, callers
 
 T = TypeVar("T")
 
@@ -153,19 +152,21 @@ class Handle:
 
         Other threads' writes through it, and `close`, wait in the order they came. No database lock is held.
         """
-        return self._lock().held(mutation=True)
+        return self._lock().mutation()
 
     def close(self) -> None:
         """End the claim, if the handle came from `open` or `fork`. A closed handle can still read."""
-        owned = self._claim if self._owns_claim else None
-        if self._closed and not (owned and owned.is_held):  # an interrupt may have come between the two
-            return
-        with self._lock().held():
+
+        def close() -> None:
             if tx := self._core.engine.current_write():
                 tx.on_rollback(lambda: setattr(self, "_closed", False))
             self._closed = True
             if owned:
                 self._core.claims.release(owned)
+
+        owned = self._claim if self._owns_claim else None
+        if not self._closed or (owned and owned.is_held):  # an interrupt may have come between the two
+            self._locked(close)
 
     def __enter__(self) -> Self:
         return self
@@ -189,22 +190,32 @@ class Handle:
         return stored_revision > self._known.undisturbed_revision
 
     def _admission(self) -> Admission:
-        return self._core.admission(self._name.scope)
+        return self._core.admission(self._name.scope) if self._core.policy else NO_POLICY
 
-    @contextmanager
-    def _write(self, admission: Admission, branch: str | None = None) -> Steps[Write]:
-        """A write to this session, which may move `branch` and no other. It is recorded if it changes any row."""
-        first = [sessions.head_query(self._name, branch)]
-        with self._lock().held_for_write(), self._core.write(admission, self._name, first) as tx:
+    def _write(self, work: Callable[[Write], T], admission: Admission | None = None, branch: str | None = None) -> T:
+        """Run `work` as a write to this session, which may move `branch` and no other.
+
+        It is recorded if it changes any row. All the text that it stores must have come through `admission`.
+        """
+
+        def checked(tx: Transaction) -> T:
             head = self._check_claim(tx, branch)
             if head is None:
                 raise self._deleted()
             write, changed_before = Write(tx, head), tx.rows_changed
-            yield write
+            result = work(write)
             if tx.rows_changed != changed_before:
                 order = self._record(write, write.now if tx.is_activity else None)
                 if tx.is_block:
                     sessions.remember_head(tx, self._row, write.head_after(order, branch))
+            return result
+
+        caller, first = callers.current(), [sessions.head_query(self._name, branch)]
+        lock = self._made_lock or self._lock()
+        return lock.run(caller, self._core.write, checked, admission, self._name, first, caller)
+
+    def _locked(self, work: Callable[[], T]) -> T:
+        return self._lock().run(callers.current(), work)
 
     def _record(self, write: Write, at: int | None) -> int:
         """Returns the session's place in the order of writes."""

@@ -1,7 +1,8 @@
 """The order in which threads write through one handle."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
 
 from sessiondb.engine import Engine
 from sessiondb.errors import BusyError
@@ -9,6 +10,9 @@ from sessiondb.system import callers
 from sessiondb.system.callers import Caller
 from sessiondb.system.interrupts import Steps, always, contextmanager
 from sessiondb.system.threads import FairLock
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class HandleLock(FairLock):
@@ -19,35 +23,46 @@ class HandleLock(FairLock):
         self._mutators: set[Caller] = set()  # those in a mutation, or waiting to begin one
         super().__init__()
 
+    def run(self, caller: Caller, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Call `work` while the caller has the lock."""
+        if caller in self._queue or (self._engine.blocks and self._join_from_transaction()):
+            return work(*arguments)
+        try:
+            try:
+                if not self.acquire(caller, time.monotonic() + self._engine.settings.timeout):
+                    raise self._busy()
+                return work(*arguments)
+            finally:
+                self.release(caller)
+        except BaseException:
+            self.release(caller)  # again, as Ctrl-C may have come in the first
+            raise
+
     @contextmanager
-    def held(self, *, mutation: bool = False) -> Steps[None]:
+    def mutation(self) -> Steps[None]:
         caller = callers.current()
         must_acquire = caller not in self and not self._join_from_transaction()
-        begins_mutation = mutation and caller not in self._mutators
+        is_outermost = caller not in self._mutators
 
         def end() -> None:
-            if begins_mutation:
+            if is_outermost:
                 self._mutators.discard(caller)
             if must_acquire:
                 self.release(caller)
 
         with always(end):
-            if begins_mutation:
-                self._mutators.add(caller)
-            if must_acquire:
-                timeout = 0 if self._engine.is_writing() else self._engine.settings.timeout
-                if not self.acquire(caller, time.monotonic() + timeout):
-                    raise self._busy()
-            with callers.OpenBlock(caller) if mutation else nullcontext():
+            self._mutators.add(caller)
+            if must_acquire and not self.acquire(caller, time.monotonic() + self._engine.settings.timeout):
+                raise self._busy()
+            with callers.OpenBlock(caller):
                 yield
-
-    def held_for_write(self) -> AbstractContextManager[None]:
-        """As `held`, to be entered at once. Inside a transaction there is nothing to release when the write ends."""
-        return nullcontext() if callers.current() in self or self._join_from_transaction() else self.held()
 
     def after_fork(self) -> None:
         super().after_fork()
         self._mutators = set()
+
+    def _would_wait_in_vain(self, caller: Caller) -> bool:
+        return super()._would_wait_in_vain(caller) or self._engine.is_writing()
 
     def _join_from_transaction(self) -> bool:
         """A caller in a transaction cannot wait, and need not: plain writers ahead of it wait for that transaction.

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sessiondb import arguments
-from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
+from sessiondb.core.admission import NO_POLICY, Admission, PolicyAdmission
 from sessiondb.core.lifecycle import record_write, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -119,7 +119,7 @@ class Admissions:
     def of_scope(self, scope: str) -> Admission:
         """For one record, which so has the matching budget of a write of its own."""
         in_force = self.in_force(scope)
-        return PolicyAdmission(_Pinned(in_force), scope) if in_force else NOTHING_NEW
+        return PolicyAdmission(_Pinned(in_force), scope) if in_force else NO_POLICY
 
     def in_force(self, scope: str) -> InForce | None:
         if self._core.policy and scope not in self._in_force:
@@ -132,7 +132,7 @@ class Admissions:
         One set of rules, not one pass for each scope: a marker of the first pass could hide a match of the next.
         """
         if self._core.policy is None:
-            return lambda: NOTHING_NEW
+            return lambda: NO_POLICY
         first, *others = filter(None, map(self.in_force, scopes))
         if any(other.rules is not first.rules for other in others):
             try:

@@ -67,8 +67,7 @@ def redact(core: Core, policy: Policy | ProjectPolicy, scope: str | None, *, dry
     finder = _Finder(policy, scope)
     if not dry_run:  # first, so that an import that is under way either applies the rules or is seen by the search
         target = sources.EVERY_IMPORT if scope is None else sources.digest(scope)
-        with core.engine.write() as tx:
-            sources.add_rules(tx, standing.for_later(policy, scope, target))
+        core.engine.write(lambda tx: sources.add_rules(tx, standing.for_later(policy, scope, target)))
     changed: set[Name] = set()
     skipped: set[Name] = set()
     found = core.read(lambda tx: list(finder.find(tx, walk.every_family(tx, scope))))
@@ -227,16 +226,21 @@ def _rewrite_all(core: Core, policy: Policy | ProjectPolicy, matches: _Matches, 
     # A cut goes before the text that shows what it is a piece of.
     places = itertools.chain(viewers, matches.cuts, (_Place("entry", key) for key in matches.entries), matches.places)
     rules = core.read(lambda tx: list(_standing_rules(tx, policy, matches)))
+
+    def store(tx: Transaction) -> bool:
+        if _is_claimed(core, tx, matches.family):
+            return False
+        sources.add_rules(tx, rules)
+        for rewrite in batch:
+            if rewrite.new != rewrite.old or rewrite.place.part == "revision":
+                _store(tx, rewrite)
+        housekeeping.count_deletion(tx)
+        housekeeping.record_redaction(tx)
+        return True
+
     while batch := core.read(lambda tx: _next_batch(tx, matches, places)):
-        with core.engine.write() as tx:
-            if _is_claimed(core, tx, matches.family):
-                return False
-            sources.add_rules(tx, rules)
-            for rewrite in batch:
-                if rewrite.new != rewrite.old or rewrite.place.part == "revision":
-                    _store(tx, rewrite)
-            housekeeping.count_deletion(tx)
-            housekeeping.record_redaction(tx)
+        if not core.engine.write(store):
+            return False
         changed.update(matches.holders.values())
     return True
 

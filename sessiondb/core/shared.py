@@ -2,25 +2,28 @@
 
 import contextlib
 import functools
+import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from sessiondb.core.admission import NOTHING_NEW, Admission, PolicyAdmission
+from sessiondb.core.admission import NO_POLICY, Admission, PolicyAdmission
 from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
 from sessiondb.core.numbering import Numbering
 from sessiondb.core.prune.automatic import Pruner
 from sessiondb.engine import Engine, Transaction
 from sessiondb.engine.transaction import Query
-from sessiondb.errors import SessionDBError
 from sessiondb.records import Name
 from sessiondb.rows import claims as claim_rows
 from sessiondb.rows import sessions
+from sessiondb.system.callers import Caller
 from sessiondb.system.interrupts import Steps, always, contextmanager
 
 if TYPE_CHECKING:
     from sessiondb.policy import Policy, ProjectPolicy
+
+T = TypeVar("T")
 
 
 class Core:
@@ -34,39 +37,44 @@ class Core:
         self.numbering = Numbering(self.claims, self.directories)
         self.before_close: list[Callable[[], object]] = []
         self.after_close: list[Callable[[], object]] = []
-        self._pruner = Pruner(engine, self.claims, self.directories) if auto_prune else None
+        self._pruner = Pruner(engine, self.claims, self.directories, is_on=auto_prune)
         # Also once the store and all its handles are garbage. Not at exit, when other handlers may still write.
         self._finalizer = weakref.finalize(self, _close, self.claims, engine)
         self._finalizer.atexit = False
 
     def admission(self, scope: str) -> Admission:
-        return PolicyAdmission(self.policy, scope) if self.policy else NOTHING_NEW
+        return PolicyAdmission(self.policy, scope) if self.policy else NO_POLICY
 
-    @contextmanager
-    def write(self, admission: Admission, name: Name | None = None, first: Sequence[Query] = ()) -> Steps[Transaction]:
-        """One exclusive transaction, or a savepoint of the one that the caller is in.
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        admission: Admission | None = None,
+        name: Name | None = None,
+        first: Sequence[Query] = (),
+        caller: Caller | None = None,
+    ) -> T:
+        """Run `work` as one exclusive transaction, or as a savepoint of the one that the caller is in.
 
         All the text that it stores must have come through `admission`. Give `name` if it concerns no other.
         """
-        try:
-            with self.engine.write(name, first) as tx:
-                admission.verify(tx)
-                yield tx
-        except SessionDBError as error:
-            admission.scrub(error)
-            raise
-        self._after_write()
+        if isinstance(admission, PolicyAdmission):
+            result = admission.guard(work, lambda verified: self.engine.write(verified, name, first, caller=caller))
+        else:
+            result = self.engine.write(work, name, first, caller=caller)
+        if self.directories.trash or time.monotonic() >= self._pruner.next_look:
+            self._tidy()
+        return result
 
     @contextmanager
     def transaction(self, name: Name | None = None, *, touch: bool = True) -> Steps[None]:
-        with self.engine.write(name, _first_queries(name) if name else (), is_block=True) as tx:
+        with self.engine.transaction(name, _first_queries(name) if name else ()) as tx:
             if touch:
                 yield
             else:
                 with always(functools.partial(setattr, tx, "is_activity", tx.is_activity)):
                     tx.is_activity = False
                     yield
-        self._after_write()
+        self._tidy()
 
     def close(self) -> None:
         if not self.engine.closed:
@@ -76,13 +84,12 @@ class Core:
                 for step in reversed(steps):
                     stack.callback(step)
 
-    def _after_write(self) -> None:
+    def _tidy(self) -> None:
         """The slow chores, once the outermost transaction has let other writers in."""
         if not self.engine.in_block():
             if self.directories.trash:
                 self.directories.empty_own_trash()
-            if self._pruner:
-                self._pruner.prune_if_due()
+            self._pruner.prune_if_due()
 
 
 def _first_queries(name: Name) -> list[Query]:

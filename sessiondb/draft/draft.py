@@ -78,9 +78,9 @@ class Draft(MutableMapping[str, DraftSession]):
 
         while True:
             # Read outside the draft's lock, and again if a save landed before that lock was had.
-            with state.lock.held(mutation=True):
+            with state.lock.mutation():
                 generation, loaded = state.generation, self._core.read(read)
-            with self._locked(), state.lock.held(mutation=True):
+            with self._locked(), state.lock.mutation():
                 if generation == state.generation:
                     with state.changing():
                         self._adopt(name.id, loaded)

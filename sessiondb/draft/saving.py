@@ -146,7 +146,7 @@ class Prepared:
         try:
             while True:
                 plan = self._admitted()
-                with state.lock.held(mutation=True):
+                with state.lock.mutation():
                     if self._number <= max(state.saved, state.reloaded):
                         raise Superseded(
                             "the draft has been saved or reloaded since this save was prepared; save again"
@@ -179,21 +179,25 @@ class Prepared:
         seeming_dead = core.read(lambda tx: state.seeming_dead(tx, self._frozen))
         owners: dict[str, ProcessId | None] = {}
         merge: Merge | None = None
+
+        def work(tx: Transaction) -> Merge:
+            nonlocal merge
+            merge = Merge(core, tx, state.scope, overwrite=overwrite)
+            for slot in removed:
+                assert slot.base is not None
+                merge.remove(slot, slot.base)
+            for change in plan.changes:
+                merge.write(change)
+            merge.prune(seeming_dead)
+            for id in seeming_dead:
+                row = sessions.find(tx, Name(state.scope, id))
+                owners[id] = row.owner if row else None
+            merge.find_ended(self._frozen)
+            return merge
+
         if removed or plan.changes or seeming_dead or not state.is_synced:
             try:
-                with core.write(plan.admission) as tx:
-                    merge = Merge(core, tx, state.scope, overwrite=overwrite)
-                    for slot in removed:
-                        assert slot.base is not None
-                        merge.remove(slot, slot.base)
-                    for change in plan.changes:
-                        merge.write(change)
-                    merge.prune(seeming_dead)
-                    for id in seeming_dead:
-                        row = sessions.find(tx, Name(state.scope, id))
-                        owners[id] = row.owner if row else None
-                    merge.find_ended(self._frozen)
-                self._record(merge, owners, is_synced=True)
+                self._record(core.write(work, plan.admission), owners, is_synced=True)
             except BaseException as failure:
                 if merge and merge.has_landed(failure):  # the next save must not take it for another's
                     self._record(merge, owners, is_synced=False)

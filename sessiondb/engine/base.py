@@ -6,10 +6,10 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable, Container, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, cast
 
-from sessiondb.engine.transaction import Query, Row, Savepoint, Transaction
-from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_event, log_failure
+from sessiondb.engine.transaction import Connection, NoConnection, Query, Row, Savepoint, Transaction
+from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_failure
 from sessiondb.process import ProcessId
 from sessiondb.records import SECOND, Name, is_time
 from sessiondb.system import callers
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from sessiondb.engine.search_index import IndexHome
 
 T = TypeVar("T")
-
-_SHORTEST_LOGGED_WAIT = 0.001
 
 
 class Settings(NamedTuple):
@@ -82,6 +80,7 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 class Engine(abc.ABC):
     """One store's way to its database. It runs each read and write in a transaction, or in its caller's open one."""
 
+    transaction_class: type[Transaction]
     default_lease: float | None = None
     presence: Presence | None = None
     process_id = ProcessId  # the class of the owners and holders that are read from it
@@ -92,6 +91,7 @@ class Engine(abc.ABC):
         self.closed = False
         self.before_commit: Callable[[Transaction], object] | None = None  # ends every exclusive write
         self.blocks: dict[Caller, _Block] = {}
+        self.no_connection = cast(Connection, NoConnection(self))
         self._writers = writers
         self._is_closing = False
         _engines.add(self)
@@ -99,17 +99,27 @@ class Engine(abc.ABC):
     def read(self, work: Callable[[Transaction], T], name: Name | None = None, first: Sequence[Query] = ()) -> T:
         """Run `work` on one snapshot. Give `name` if it concerns no other, and as `first` what it will `recall`."""
         caller = callers.current()
-        if tx := self._open_transaction(caller):
-            tx.join(name)
-            tx.ask_together(first)
+        if tx := self._joined(caller, False, name, first):
             return work(tx)
-        tx = self._new_transaction(caller, writes=False)
-        tx.wanted_first = first
-        with always(tx.end):
-            tx.begin(self.deadline())
-            result = work(tx)
-            tx.commit()
-        return result
+        return self.transaction_class(self, caller, False).run(work, first)
+
+    def write(
+        self,
+        work: Callable[[Transaction], T],
+        name: Name | None = None,
+        first: Sequence[Query] = (),
+        *,
+        timeout: float | None = None,
+        caller: Caller | None = None,
+    ) -> T:
+        """Run `work` in the exclusive section. It lands whole, or if it raises not at all.
+
+        If it concerns one `name` only, an engine may let writes to other names run meanwhile.
+        """
+        caller = caller or callers.current()
+        if tx := self._joined(caller, True, name):
+            return Savepoint(tx).run(work)
+        return self.transaction_class(self, caller, True, name).run(work, first, timeout)
 
     def read_at_once(self, work: Callable[[Transaction], T]) -> T:
         """As `read`, for a handler of Ctrl-C. An engine whose reads can stall raises `BusyError` instead."""
@@ -120,70 +130,29 @@ class Engine(abc.ABC):
         return self.read(lambda tx: tx.all(*query))
 
     @contextmanager
-    def write(
-        self,
-        name: Name | None = None,
-        first: Sequence[Query] = (),
-        *,
-        timeout: float | None = None,
-        is_block: bool = False,
-    ) -> Steps[Transaction]:
-        """The exclusive section. What the block does lands whole, or if it raises not at all.
-
-        If it concerns one `name` only, an engine may let writes to other names run meanwhile. With `is_block`, all the
-        caller's reads and writes join it.
-        """
+    def transaction(self, name: Name | None = None, first: Sequence[Query] = ()) -> Steps[Transaction]:
+        """As `write`, for a `with` block that all the caller's reads and writes join."""
         caller = callers.current()
-        self.require_writable()
-        if tx := self._open_transaction(caller):
-            tx.join(name)
-            if not tx.writes:
-                raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
+        if tx := self._joined(caller, True, name):
             savepoint = Savepoint(tx)
             with always(savepoint.end):
                 savepoint.begin()
-                if is_block:
-                    with callers.OpenBlock(caller):
-                        yield tx
-                else:
-                    yield tx
-                savepoint.commit(flush=is_block)  # the failure of a nested transaction's statement is its own
-            return
-        self.refuse_to_wait_for_self(caller)
-        tx = self._new_transaction(caller, writes=True, name=name)
-        tx.wanted_first, tx.is_block = first, is_block
-        with always(tx.end):
-            asked_at = time.monotonic()
-            tx.begin(self.deadline(timeout))
-            waited = time.monotonic() - asked_at
-            if is_block:
                 with callers.OpenBlock(caller):
-                    self._open_block(tx)
                     yield tx
-            else:
-                yield tx
-            self.forget_block(tx)
-            tx.commit()
-        tx.confirm()
-        if waited >= _SHORTEST_LOGGED_WAIT:
-            log_event("debug", "a write to %r waited %.1f ms to begin", self.location, waited * 1000)
+                savepoint.commit(flush=True)  # the failure of a nested transaction's statement is its own
+        else:
+            tx = self.transaction_class(self, caller, True, name)
+            yield from self._block(tx, first, tx)
 
     @contextmanager
     def snapshot(self, first: Sequence[Query] = ()) -> Steps[None]:
-        """A read that all the caller's reads join."""
+        """As `read`, for a `with` block that all the caller's reads join."""
         caller = callers.current()
         if tx := self._open_transaction(caller):
             tx.require_open()
             yield
-            return
-        tx = self._new_transaction(caller, writes=False)
-        tx.wanted_first, tx.is_block = first, True
-        with always(tx.end):
-            tx.begin(self.deadline())
-            with callers.OpenBlock(caller):
-                self._open_block(tx)
-                yield
-            tx.commit()
+        else:
+            yield from self._block(self.transaction_class(self, caller, False), first, None)
 
     def forget_block(self, tx: Transaction) -> None:
         block = self.blocks.get(tx.caller)  # it may be a later one, if this was rolled back as abandoned
@@ -220,10 +189,10 @@ class Engine(abc.ABC):
         block = self.blocks.get(callers.current())
         return block.tx if block and block.tx.writes and block.task is callers.current_task() else None
 
-    def now(self, tx: Transaction | None = None) -> int:
+    def now(self) -> int:
         """In microseconds since the epoch."""
         if not self.settings.clock:
-            return self._own_clock(tx)
+            return time.time_ns() // 1000
         seconds = self.settings.clock()
         if not (isinstance(seconds, int | float) and 0 <= seconds < 1e12 and is_time(round(seconds * SECOND))):
             raise InvalidInputError("the store's clock must return seconds since the epoch, like time.time")
@@ -231,7 +200,7 @@ class Engine(abc.ABC):
 
     def deadline(self, timeout: float | None = None) -> float:
         limit = self.settings.timeout
-        return callers.deadline(limit if timeout is None else min(timeout, limit))
+        return callers.current().deadline(limit if timeout is None else min(timeout, limit))
 
     def require_open(self) -> None:
         if self.closed:
@@ -293,14 +262,23 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
-    @abc.abstractmethod
-    def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction: ...
-
     def _on_this_database(self) -> list["Engine"]:
         return [engine for engine in list(_engines) if engine._writers is self._writers]
 
-    def _own_clock(self, tx: Transaction | None) -> int:
-        return time.time_ns() // 1000
+    def _joined(
+        self, caller: Caller, writes: bool, name: Name | None, first: Sequence[Query] = ()
+    ) -> Transaction | None:
+        """The caller's open transaction, or None if it may begin one. Raises if it can do neither."""
+        if self.closed or (writes and self.settings.readonly):
+            self.require_writable()
+        if caller in self.blocks and (tx := self._open_transaction(caller)):
+            tx.join(name, first)
+            if writes and not tx.writes:
+                raise InvalidInputError("a snapshot only reads; write after it, or use transaction() instead")
+            return tx
+        if writes and self._writers:
+            self.refuse_to_wait_for_self(caller)
+        return None
 
     def _open_transaction(self, caller: Caller) -> Transaction | None:
         self.require_open()
@@ -311,8 +289,16 @@ class Engine(abc.ABC):
             )
         return block.tx if block else None
 
-    def _open_block(self, tx: Transaction) -> None:
-        """Until `tx` ends."""
-        self.blocks[tx.caller] = _Block(tx, callers.current_task())
-        if self._is_closing and not tx.caller.is_running():
-            raise ClosedError(f"the store {self.location!r} is closing")
+    def _block(self, tx: Transaction, first: Sequence[Query], given: T) -> Steps[T]:
+        """`Transaction.run`, with the caller's `with` block for its work."""
+        tx.is_block = True
+        with always(tx.end):
+            tx.begin(first)
+            with callers.OpenBlock(tx.caller):
+                self.blocks[tx.caller] = _Block(tx, callers.current_task())
+                if self._is_closing and not tx.caller.is_running():
+                    raise ClosedError(f"the store {self.location!r} is closing")
+                yield given
+            self.forget_block(tx)
+            tx.commit()
+        tx.confirm()

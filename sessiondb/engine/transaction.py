@@ -1,26 +1,31 @@
 """A transaction, and the savepoints that nest in it.
 
-Both are used as begin, work, commit, end. `end` undoes whatever was not committed, and can be called again if an
-interrupt cut it short.
+Both go begin, work, commit, end, as in `Transaction.run`. `end` undoes whatever was not committed, and can be called
+again if an interrupt cut it short.
 """
 
 import abc
 import contextlib
+import time
+import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
-from sessiondb.errors import SessionDBError, StorageError
+from sessiondb.errors import SessionDBError, StorageError, log_event
 from sessiondb.records import Name
 from sessiondb.system.callers import Caller
+from sessiondb.system.interrupts import ending_with
 
 if TYPE_CHECKING:
     from sessiondb.engine.base import Engine
 
+T = TypeVar("T")
 Row = tuple[Any, ...]
 Query = tuple[Any, ...]  # a statement, then its parameters
 Action = Callable[[], object]
 
 _MOST_KNOWN = 32
+_SHORTEST_LOGGED_WAIT = 0.001
 
 
 class Connection(Protocol):
@@ -43,47 +48,65 @@ class Connection(Protocol):
     def structural_faults(self) -> list[str]: ...
 
 
+class NoConnection:
+    """That of a transaction that has ended, which a generator's clean-up can bring about in the middle of a call."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = weakref.proxy(engine)
+
+    def __getattr__(self, _: str) -> NoReturn:
+        self._engine.require_open()
+        raise StorageError(
+            "this call's transaction or snapshot was ended under it, as by the closing of a generator that held "
+            "it open; nothing was written, so try again"
+        )
+
+
 class Transaction(abc.ABC):
     """One database transaction, and what must happen in memory when it commits or rolls back."""
+
+    connection: Connection
+    exclusive = True  # no other write runs meanwhile, not even to another name
+    is_block = False  # the caller's own code runs inside it
+    may_have_landed = False
+    rows_changed = 0
+    is_activity = True  # whether its writes count as that, for the layers above
+    backdated_to: int | None = None  # the time that an import gives its writes, for the layers above
+    _committed = _ending = _ended = False
+    _broken = False  # a failed write could not be undone by itself
+    _pending_sync: Action | None = None  # left by a commit that did not wait for the disk
+    _savepoints = 0
 
     def __init__(self, engine: "Engine", caller: Caller, writes: bool, name: Name | None = None) -> None:
         self.caller = caller  # a framework may end it from another thread
         self.writes = writes
         self.name = name  # the only one that it was begun for
-        self.exclusive = True  # no other write runs meanwhile, not even to another name
-        self.is_block = False  # the caller's own code runs inside it
-        self.may_have_landed = False
-        self.rows_changed = 0
-        self.wanted_first: Sequence[Query] = ()  # which `begin` may ask at once, to save `recall` a round trip
         self.known: dict[Query, list[Row]] = {}  # answers that still hold; any change empties it
         self.written: set[Hashable] = set()  # the keys of what has been changed, for the layers above
-        self.is_activity = True  # whether its writes count as that, for the layers above
-        self.backdated_to: int | None = None  # the time that an import gives its writes, for the layers above
         self.last_checks: dict[object, Action] = {}  # run just before the commit, and may raise
         self.if_not_durable: list[Action] = []  # run if it commits but its sync fails, so the caller gets no result
         self.process_id = engine.process_id
         self._engine = engine
-        self._connection: Connection | None = None
-        self._committed = self._ending = self._ended = False
-        self._broken = False  # a savepoint could not be rolled back
-        self._pending_sync: Action | None = None  # left by a commit that did not wait for the disk
-        self._savepoints = 0
         self._on_rollback: list[Action] = []
         self._on_commit: list[Action] = []
 
-    @property
-    def connection(self) -> Connection:
-        """Refused once the transaction ends, which a generator's clean-up can bring about in the middle of a call."""
-        if self._connection is None or self._ending:
-            self._engine.require_open()
-            raise StorageError(
-                "this call's transaction or snapshot was ended under it, as by the closing of a generator that held "
-                "it open; nothing was written, so try again"
-            )
-        return self._connection
+    def run(self, work: Callable[["Transaction"], T], first: Sequence[Query] = (), timeout: float | None = None) -> T:
+        """Run `work` in it. That lands whole, or if it raises not at all."""
+        try:
+            try:
+                self.begin(first, timeout)
+                result = work(self)
+                self.commit()
+            finally:
+                self.end()
+        except BaseException:
+            self.end()  # again, as Ctrl-C may have come in the first
+            raise
+        self.confirm()
+        return result
 
     def now(self) -> int:
-        return self._engine.now(self)
+        return self._engine.now()
 
     def all(self, sql: str, *parameters: object) -> list[Row]:
         return self.connection.query(sql, parameters)
@@ -94,9 +117,8 @@ class Transaction(abc.ABC):
 
     def recall(self, query: Query) -> list[Row]:
         """As `all`, but it does not ask twice. Only for rows that no other writer can change meanwhile."""
-        if query not in self.known:
-            return self.remember(query, self.connection.query(query[0], query[1:]))
-        return self.known[query]
+        rows = self.known.get(query)
+        return self.remember(query, self.connection.query(query[0], query[1:])) if rows is None else rows
 
     def remember(self, query: Query, rows: list[Row]) -> list[Row]:
         if len(self.known) >= _MOST_KNOWN:
@@ -134,16 +156,15 @@ class Transaction(abc.ABC):
         """Runs after the outermost commit, before others can write. It must not fail, and may run twice."""
         self._on_commit.append(action)
 
-    @abc.abstractmethod
-    def begin(self, deadline: float) -> None:
-        """Take the locks, and a connection in a transaction on a schema known to be current."""
+    def begin(self, first: Sequence[Query] = (), timeout: float | None = None) -> None:
+        """`first` are the queries that it will `recall`, which an engine may ask along with its own."""
+        asked_at, limit = time.monotonic(), self._engine.settings.timeout
+        self._begin(self.caller.deadline(limit if timeout is None else min(timeout, limit)), first)
+        self._waited = time.monotonic() - asked_at
 
-    def join(self, name: Name | None) -> None:
+    def join(self, name: Name | None, first: Sequence[Query] = ()) -> None:
         """Let another call run in it, which concerns only `name` if that is given."""
         self.require_open()
-
-    def ask_together(self, queries: Sequence[Query]) -> None:  # noqa: B027 - not every engine has round trips
-        """For what is about to be recalled."""
 
     def commit(self) -> None:
         if self._ending and not self.writes:  # closing the store has ended this snapshot
@@ -154,14 +175,15 @@ class Transaction(abc.ABC):
         if self.writes and self.exclusive and self._engine.before_commit:
             self._engine.before_commit(self)
         self.may_have_landed = True
-        if self.writes:
-            self._engine.require_open()  # closing has ended the claims that this transaction checked
+        if self.writes and self._engine.closed:  # which has ended the claims that this transaction checked
+            self._engine.require_open()
         self._commit()
         self._committed = True
 
     def end(self) -> None:
-        self._ending = True
-        self._engine.forget_block(self)
+        self._ending, self.connection = True, self._engine.no_connection
+        if self.is_block:
+            self._engine.forget_block(self)
         self.known.clear()
         if not self._committed:
             self._undo(0, 0)
@@ -183,6 +205,8 @@ class Transaction(abc.ABC):
             for action in self.if_not_durable:
                 action()
             raise
+        if self.writes and self._waited >= _SHORTEST_LOGGED_WAIT:
+            log_event("debug", "a write to %r waited %.1f ms to begin", self._engine.location, self._waited * 1000)
 
     def require_open(self) -> None:
         if self.connection.inherited:
@@ -190,6 +214,10 @@ class Transaction(abc.ABC):
         # After some failures SQLite rolls back by itself, and would then commit each statement on its own.
         if self._broken or not self.connection.in_transaction:
             raise StorageError("an earlier failure rolled this whole transaction back; leave it and try again")
+
+    @abc.abstractmethod
+    def _begin(self, deadline: float, first: Sequence[Query]) -> None:
+        """Take the locks, and a connection in a transaction on a schema known to be current."""
 
     @abc.abstractmethod
     def _commit(self) -> None: ...
@@ -220,6 +248,15 @@ class Savepoint:
         self._tx, self._name = tx, f"write_{tx._savepoints}"
         self._earlier_actions = len(tx._on_rollback), len(tx._on_commit)
         self._open = False
+
+    def run(self, work: Callable[[Transaction], T]) -> T:
+        def steps() -> T:
+            self.begin()
+            result = work(self._tx)
+            self.commit(flush=False)
+            return result
+
+        return ending_with(self.end, steps)
 
     def begin(self) -> None:
         self._tx._begin_savepoint(self._name)

@@ -9,6 +9,7 @@ REVISIONS = ("0001", "0002", "0003", "0004")
 HEAD = REVISIONS[-1]
 
 READ_VERSION = "SELECT version_num FROM alembic_version"
+WITH_VERSION = "SELECT v.version_num, q.* FROM (%s) q CROSS JOIN alembic_version v"  # before each row of a query
 
 # The views are public, so every release has them; and unlike a header field they survive the shell's `.dump`.
 _SIGNATURE = {"alembic_version", "v_sessions", "v_claims"}

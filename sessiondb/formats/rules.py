@@ -33,7 +33,7 @@ def drop_rule(db: Store, name: str) -> None:
 
     Raises `NotFoundError` if there is none.
     """
-    with db._core.engine.write() as tx:
+    with db._core.engine.transaction() as tx:
         if not (rows := [row for row in sources.rules(tx) if standing.name_of(row) == name]):
             raise NotFoundError(f"there is no standing rule {name!r}; list them to see their names")
         for row in rows:

@@ -149,7 +149,8 @@ def head_query(name: Name, branch: str | None) -> Query:
 
 def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
     """With no `branch` it may describe the main one, if the transaction knows that already."""
-    found = tx.known.get(head_query(row.name, branch or "main")) or tx.recall(head_query(row.name, branch))
+    found = tx.known.get(head_query(row.name, branch or "main")) if tx.is_block else None
+    found = found or tx.recall(head_query(row.name, branch))
     if not found or found[0][:2] != (row.key, row.uid):
         return None
     if not isinstance((head := Head(*found[0])).revision, int):

@@ -3,8 +3,12 @@
 import os
 import time
 import weakref
+from collections.abc import Callable
+from typing import TypeVar
 
-from sessiondb.system.interrupts import Mutex, Steps, always, contextmanager
+from sessiondb.system.interrupts import Mutex, ending_with
+
+T = TypeVar("T")
 
 # Held across `os.fork`. Take it to acquire something that the child must know of in order to let go of it.
 barrier = Mutex()
@@ -33,14 +37,15 @@ class Hooks:
         """In the child, where only the thread that forked is left."""
 
 
-@contextmanager
-def awaited() -> Steps[None]:
-    """Work that `os.fork` gives a second to end. It may borrow a connection, but must not begin with one."""
-    work = object()
-    with always(lambda: _awaited.discard(work)):
+def awaited(work: Callable[[], T]) -> T:
+    """Do work that `os.fork` gives a second to end. It may borrow a connection, but must not begin with one."""
+
+    def admitted() -> T:
         with _admitting:
             _awaited.add(work)
-        yield
+        return work()
+
+    return ending_with(lambda: _awaited.discard(work), admitted)
 
 
 def _await() -> None:

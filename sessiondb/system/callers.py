@@ -27,6 +27,12 @@ class Caller(abc.ABC):
     def __init__(self) -> None:
         # Held by whoever works for it, so that a task which closes its generator does not roll back under its write.
         self.working = Mutex()
+        self.asked_at: float | None = None  # when the `Call` that is being made for it was queued
+
+    def deadline(self, timeout: float) -> float:
+        """By `time.monotonic`. The time that a call spent queueing for a thread counts towards its first wait."""
+        start, self.asked_at = self.asked_at or time.monotonic(), None
+        return start + timeout
 
     @abc.abstractmethod
     def is_running(self) -> bool:
@@ -114,9 +120,10 @@ class Call:
         try:
             thread.call = self
             with self.caller.working:
+                self.caller.asked_at = self.asked_at
                 return work()
         finally:
-            thread.call = before
+            thread.call, self.caller.asked_at = before, None
 
 
 class _Local(threading.local):
@@ -159,15 +166,6 @@ def current_task() -> object:
         return asyncio and asyncio.current_task()
     except RuntimeError:  # no loop runs on this thread
         return None
-
-
-def deadline(timeout: float) -> float:
-    """By `time.monotonic`. The time that a call spent queueing for a thread counts towards its first wait."""
-    call = this_thread().call
-    if call and call.asked_at is not None:
-        start, call.asked_at = call.asked_at, None
-        return start + timeout
-    return time.monotonic() + timeout
 
 
 def next_wait(deadline: float) -> float:

@@ -1,4 +1,4 @@
-"""`with` blocks and locks that Ctrl-C cannot leave half done.
+"""Clean-ups, `with` blocks and locks that Ctrl-C cannot leave half done.
 
 A KeyboardInterrupt can be raised inside a `finally`, or on entry to `__exit__`. A gate left locked that way would stop
 every writer, and a transaction left open would swallow the writes of the code that handles the interrupt.
@@ -13,12 +13,24 @@ from collections.abc import Callable, Generator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar
 
+from sessiondb.errors import InvalidInputError
+
 T = TypeVar("T")
 P = ParamSpec("P")
 
 Steps: TypeAlias = Generator[T, None, None]
 
-_thread = threading.get_ident  # noqa: TID251 - one given out again is harmless, as the latest entry is taken
+
+def ending_with(clean_up: Callable[[], object], work: Callable[[], T]) -> T:
+    """Call `work`, then `clean_up` whatever happens: again if it was interrupted, so it must be safe to repeat."""
+    try:
+        try:
+            return work()
+        finally:
+            clean_up()
+    except BaseException:
+        clean_up()
+        raise
 
 
 class _WatchedExit:
@@ -28,55 +40,46 @@ class _WatchedExit:
         if block is None:
             return Block._exit
         exit = functools.partial(block._exit)
-        block._next_exit[_thread()] = weakref.ref(exit)
+        block._next_exit = weakref.ref(exit)
         return exit
 
 
 class Block(Generic[T]):
-    """What a function decorated with `contextmanager` returns. Threads may share it, as they would a lock."""
+    """What a function decorated with `contextmanager` returns. It is entered once."""
 
-    def __init__(self, start: Callable[[], Steps[T]]) -> None:
-        self._start = start
-        self._next_exit: dict[int, Callable[[], object]] = {}  # by thread; `with` fetches it just before it enters
-        self._open: dict[Steps[T], tuple[int, object]] = {}  # each entry's thread, and the watch on its `__exit__`
+    _next_exit: Callable[[], object] | None = None  # `with` fetches that just before it enters
+    _watch: object = None
+    _was_entered = False
+
+    def __init__(self, steps: Steps[T]) -> None:
+        self._steps = steps
 
     def __enter__(self) -> T:
-        thread, steps = _thread(), self._start()
+        if self._was_entered:
+            raise InvalidInputError("this block has been entered already; call the method again for each `with`")
+        self._was_entered, steps = True, self._steps
         try:
             # The block ends when its `__exit__` is dropped, even if an interrupt kept that from running.
-            exit = self._next_exit.pop(thread)() if thread in self._next_exit else None
-            self._open[steps] = thread, exit and weakref.ref(exit, lambda _: self._close(steps))
+            if exit := self._next_exit and self._next_exit():
+                self._watch = weakref.ref(exit, lambda _: steps.close())
             return next(steps)
         except BaseException:
-            self._close(steps)
+            steps.close()
             raise
 
     def _exit(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if (steps := self._innermost()) is None:
-            return
         try:
             if kind is None:
-                next(steps, None)
+                next(self._steps, None)
             elif error is not None and not isinstance(error, StopIteration):  # else closing is enough
-                steps.throw(error)
+                self._steps.throw(error)
         except BaseException as raised:
             if raised is not error:
                 raise
             BaseException.with_traceback(raised, traceback)  # without these frames, which would make a cycle
         finally:
-            self._close(steps)
-
-    def _innermost(self) -> Steps[T] | None:
-        """This thread's last entry; or the oldest, as a framework may leave a block from another thread."""
-        thread, steps = _thread(), None
-        for steps, (entered_by, _) in reversed(self._open.copy().items()):  # noqa: B007 - returned below
-            if entered_by == thread:
-                break
-        return steps
-
-    def _close(self, steps: Steps[T]) -> None:
-        steps.close()
-        self._open.pop(steps, None)
+            self._steps.close()
+            self._watch = None
 
     if TYPE_CHECKING:
 
@@ -94,14 +97,14 @@ def contextmanager(function: Callable[P, Steps[T]]) -> Callable[P, Block[T]]:
 
     @functools.wraps(function)
     def block(*args: P.args, **kwargs: P.kwargs) -> Block[T]:
-        return Block(functools.partial(function, *args, **kwargs))
+        return Block(function(*args, **kwargs))
 
     return block
 
 
 @contextmanager
 def always(clean_up: Callable[[], object]) -> Steps[None]:
-    """As `finally`, but `clean_up` is called again if it was interrupted. So it must be safe to call twice."""
+    """As `ending_with`, for work that cannot be a function, as it is in the `with` block of a user."""
     try:
         try:
             yield

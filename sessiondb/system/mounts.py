@@ -14,6 +14,8 @@ _NETWORK_TYPES = frozenset(
     nfs4 ocfs2 osxfs prl_fs rclone remote s3fs smb2 smb3 smbfs sshfs vboxsf virtiofs vmhgfs vmhgfs-fuse
     webdav""".split()  # noqa: SIM905
 )
+# Those of them that can have a device, as a local disk does.
+_ON_SHARED_DISKS = frozenset("beegfs gfs2 gpfs lustre ocfs2".split())  # noqa: SIM905
 _DRIVE_REMOTE = 4
 
 
@@ -38,6 +40,8 @@ def _file_system(path: str) -> str:
         drive = re.sub(r"^\\\\[?.]\\(?=[A-Za-z]:)", "", os.path.splitdrive(path)[0])
         is_remote = drive.startswith("\\\\") or ctypes.windll.kernel32.GetDriveTypeW(drive + "\\") == _DRIVE_REMOTE
         return "remote" if is_remote else ""
+    if sys.platform == "linux" and _is_on_own_disk(path):
+        return ""  # importing psutil takes as long as all of a short command's work
     import psutil
 
     try:
@@ -51,3 +55,15 @@ def _file_system(path: str) -> str:
         if inside.startswith(prefix) and len(prefix) >= longest:  # a later mount covers an earlier one
             longest, found = len(prefix), mount.fstype.lower()
     return found
+
+
+def _is_on_own_disk(path: str) -> bool:
+    """Whether it is, or will be, on a device, under a kernel that can share none. False proves nothing."""
+    while not os.path.exists(path) and path != (folder := os.path.dirname(path)):
+        path = folder
+    assert sys.platform != "win32"
+    try:
+        with open("/proc/filesystems", encoding="latin-1") as known:
+            return os.major(os.stat(path).st_dev) != 0 and _ON_SHARED_DISKS.isdisjoint(known.read().split())
+    except OSError:
+        return False

@@ -28,6 +28,9 @@ class Wakeup:
         return self._unset.acquire(timeout=-1 if timeout is None else max(0, min(timeout, 3600)))
 
 
+_NOBODY_WAITS = Wakeup()
+
+
 class FairLock(atfork.Hooks):
     """A lock that callers get in the order they asked. A plain lock lets a busy thread keep it for ever.
 
@@ -41,7 +44,10 @@ class FairLock(atfork.Hooks):
 
     def acquire(self, caller: Caller, deadline: float) -> bool:
         with self._mutex:
-            is_futile = bool(self._queue) and caller.stalls(self)
+            if not self._queue:
+                self._queue[caller] = _NOBODY_WAITS
+                return True
+            is_futile = self._would_wait_in_vain(caller)
             wakeup = self._queue[caller] = Wakeup()
             if self.is_held_by(caller):
                 return True
@@ -75,6 +81,9 @@ class FairLock(atfork.Hooks):
 
     def after_fork(self) -> None:
         self._mutex, self._queue = Mutex(), {}
+
+    def _would_wait_in_vain(self, caller: Caller) -> bool:
+        return caller.stalls(self)
 
 
 def start(starter: Callable[[], object]) -> None:

@@ -286,10 +286,10 @@ def test_a_prune_that_fails_midway_names_what_it_had_removed(db, connect, crew, 
     hasty, batches = connect(timeout=0.05), itertools.count()
     write = hasty._core.engine.write
 
-    def write_until_blocked(**options):
+    def write_until_blocked(work, **options):
         if next(batches) == removed:
             writer.ask()
-        return write(**options)
+        return write(work, **options)
 
     monkeypatch.setattr("sessiondb.core.prune.sweep._SECONDS_PER_BATCH", -1)  # a row a batch
     monkeypatch.setattr(hasty._core.engine, "write", write_until_blocked)

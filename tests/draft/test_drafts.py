@@ -556,15 +556,15 @@ def test_an_edit_that_raises_does_not_wake_autosave(db, monkeypatch):
 def interrupt_a_save(draft, monkeypatch, *, landed):
     """Python raises a Ctrl-C that came during the commit's sync as soon as the commit returns."""
 
-    def commit(tx, real=sqlite._Write._commit):
-        is_the_save = tx._engine is draft._state.core.engine
+    def commit(tx, real=sqlite._FileTransaction._commit):
+        is_the_save = tx.writes and tx._engine is draft._state.core.engine
         if landed or not is_the_save:
             real(tx)
         if is_the_save:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sqlite._Write, "_commit", commit)
+        patch.setattr(sqlite._FileTransaction, "_commit", commit)
         draft.save()
 
 

@@ -107,7 +107,7 @@ def test_a_key_given_out_again_is_told_apart_by_its_uid(db):
     real = db.create("a")
     with pytest.raises(NotFoundError):
         ghost.pages["p"] = "ghost"
-    with db._core.engine.write() as tx:
+    with db._core.engine.transaction() as tx:
         assert not sessions.delete(tx, real._row._replace(uid=ghost.uid))
 
 
@@ -261,33 +261,20 @@ def test_claims_that_come_and_go_in_a_transaction_start_no_threads(db):
         assert threading.active_count() <= before
 
 
-def test_a_block_that_is_entered_twice_nests(store):
-    block = store.transaction()
-    with block:
-        store.create("a")
-        with contextlib.suppress(ZeroDivisionError), block:
-            store.create("b")
-            raise ZeroDivisionError
-        store.create("c")
-    assert ids(store.list()) == ["c", "a"]
-
-
-@pytest.mark.parametrize("kind", ["transaction", "mutation", "edit"])
-def test_threads_that_share_a_block_exclude_each_other(connect, kind):
-    db = connect(timeout=0.05)
-    block = getattr({"transaction": db, "mutation": db.create("a"), "edit": db.draft()}[kind], kind)()
+@pytest.mark.parametrize("kind", ["transaction", "snapshot", "mutation", "edit"])
+def test_a_block_refuses_to_be_entered_twice_and_goes_on(db, kind):
+    session = db.create("a")
+    block = getattr({"mutation": session, "edit": db.draft()}.get(kind, db), kind)()
 
     def enter():
-        with block:
-            db.create()
+        with pytest.raises(InvalidInputError, match="entered already"), block:
+            pass
 
     with block:
-        db.create("before")
-        with pytest.raises(BusyError):
-            in_thread(enter)
-        db.create("after")
-    in_thread(enter)
-    assert ids(db.list())[1:] == ["after", "before", "a"]
+        enter(), in_thread(enter)
+        assert db._core.engine.in_block() == (kind in ("transaction", "snapshot"))
+    enter()
+    in_thread(lambda: session.append(1))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,7 +33,7 @@ def borrowed(db):
     finally:
         for session in db.list(dead=True):
             db.delete(session.id, scope=session.scope)
-        with db._core.engine.write() as tx:  # or the next test's imports would pass over those
+        with db._core.engine.transaction() as tx:  # or the next test's imports would pass over those
             tx.execute("DELETE FROM sources")
 
 

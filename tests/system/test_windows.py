@@ -153,7 +153,7 @@ def test_a_folder_is_one_scope_if_its_volume_ignores_case(db, tmp_path):
 def test_a_failed_sync_is_recorded_while_the_gate_is_held_and_mended_by_the_next_write(connect, path, monkeypatch):
     def fail(fd):
         with other.transaction():
-            db._core.engine.file.pool._writers[0].wal._record_failed_sync()
+            db._core.engine.writer.connection.wal._record_failed_sync()
             assert path.with_name("state.db-gate").stat().st_size
         raise OSError(errno.EIO, "failed")
 

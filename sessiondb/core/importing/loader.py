@@ -183,7 +183,7 @@ class Loader:
             return
         [member] = self._members
         if member.row is None:
-            with self._core.engine.write() as tx:
+            with self._core.engine.transaction() as tx:
                 member.row = staging.stage(tx, member.name.scope)
         with self._core.transaction(member.row.name):
             row = self._next_revision(tx := self._tx(), member)

@@ -37,7 +37,7 @@ def current(tx: Transaction, row: SessionRow) -> SessionRow:
 
 def discard(core: Core, staged: SessionRow) -> None:
     """If the store has failed, the part goes once this process has ended."""
-    with contextlib.suppress(SessionDBError), core.engine.write(staged.name) as tx:
+    with contextlib.suppress(SessionDBError), core.engine.transaction(staged.name) as tx:
         if row := sessions.find_again(tx, staged):
             sessions.delete(tx, row)
 
@@ -56,7 +56,7 @@ class StagedSession:
     def __enter__(self) -> "StagedSession":
         self._core.read(partial(loading.require_free, self._core, name=self._name))
         self._admit.session_name(self._name)
-        with self._core.engine.write() as tx:
+        with self._core.engine.transaction() as tx:
             self._row = stage(tx, self._name.scope, self._protocol)
         self.id = self._row.name.id
         return self
@@ -79,7 +79,7 @@ class StagedSession:
 
     def publish(self, created_at: datetime, updated_at: datetime) -> None:
         self._transaction.close()
-        with self._core.engine.write() as tx:
+        with self._core.engine.transaction() as tx:
             row = current(tx, self._row)._replace(name=self._name)
             loading.require_free(self._core, tx, self._name)
             sessions.rename(tx, row.key, self._name)

@@ -1,5 +1,8 @@
 """The small pass that writers share. It follows a user's write, so its work must not grow with the store."""
 
+import math
+import time
+
 from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
 from sessiondb.engine import Engine
@@ -21,14 +24,17 @@ _DIRECTORIES_REMOVED = 3
 class Pruner:
     """Runs a pass after a write, if no process has done so for a minute."""
 
-    def __init__(self, engine: Engine, claims: Claims, folders: Directories) -> None:
+    def __init__(self, engine: Engine, claims: Claims, folders: Directories, *, is_on: bool) -> None:
         self._engine = engine
         self._claims = claims
         self._folders = folders
         self._last_pass: int | None = None
+        self.next_look = -math.inf if is_on else math.inf  # by `time.monotonic`; until then no pass can be due
 
     def prune_if_due(self) -> None:
         """It follows a write that has landed, so it never raises."""
+        if time.monotonic() < self.next_look:
+            return
         try:
             now = self._engine.now()
             if self._last_pass is None or _is_due(now, self._last_pass):
@@ -38,6 +44,8 @@ class Pruner:
                     self._run(now, last)
                 else:
                     self._last_pass = last.pruned_at
+            if not self._engine.settings.clock:  # which need not keep pace with ours
+                self.next_look = time.monotonic() + (_INTERVAL - abs(now - self._last_pass)) / SECOND
         except Exception as error:
             log_failure("the automatic prune was skipped", error)
 
@@ -48,9 +56,8 @@ class Pruner:
         # Each pass goes on where the last stopped, so that many living owners do not hide the dead.
         batch = engine.read(lambda tx: sessions.by_key(tx, None, last.pruned_through, _SESSIONS, owned=True))
         through = batch[-1].key if len(batch) == _SESSIONS else 0
-        with engine.write(timeout=_TIMEOUT) as tx:
-            if not housekeeping.begin_pass(tx, last.pruned_at, now, through):
-                return
+        if not engine.write(lambda tx: housekeeping.begin_pass(tx, last.pruned_at, now, through), timeout=_TIMEOUT):
+            return
         sweep = Sweep(engine, self._claims, self._folders, timeout=_TIMEOUT)
         try:
             sweep.claims(engine.read(lambda tx: claim_rows.sample(tx, _CLAIMS)))

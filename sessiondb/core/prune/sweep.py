@@ -131,8 +131,7 @@ class Sweep:
         if keys and self._dry_run:
             self._imagined_unswept.update(self._engine.read(families.with_entries))
         elif keys:
-            with self._engine.write() as tx:
-                families.mark_all_unswept(tx)
+            self._engine.write(families.mark_all_unswept)
             list(self.delete_each(keys, housekeeping.delete_orphans))
 
     def entries(
@@ -215,12 +214,7 @@ class Sweep:
             return done
 
         while pending:
-            if self._dry_run:
-                done = self._engine.read(batch)
-            else:
-                with self._engine.write(timeout=self._timeout) as tx:
-                    done = batch(tx)
-            yield done
+            yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, timeout=self._timeout)
         if items:
             self._after_deleting()
 

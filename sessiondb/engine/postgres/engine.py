@@ -25,7 +25,7 @@ from sessiondb.process import SharedProcessId
 from sessiondb.records import SECOND, Name
 from sessiondb.system import atfork, callers, files
 from sessiondb.system.callers import Caller
-from sessiondb.system.interrupts import Steps, always, contextmanager
+from sessiondb.system.interrupts import ending_with
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ class _PostgresTransaction(Transaction):
     """A read of one snapshot, or a write under advisory locks."""
 
     _engine: "PostgresEngine"
-    server: PostgresConnection
+    connection: PostgresConnection
     other_lock = ""  # a statement that takes the place of the store's locks
     isolation = "READ COMMITTED"  # of a write
     needs_current_schema = True
@@ -60,17 +60,20 @@ class _PostgresTransaction(Transaction):
         super().__init__(engine, caller, writes, name)
         self.exclusive = name is None
 
-    def begin(self, deadline: float) -> None:
+    def now(self) -> int:
+        return self._engine.now(self.clock_offset)
+
+    def _begin(self, deadline: float, first: Sequence[Query]) -> None:
         """In one round trip: begin, take the locks, read the clock and the version, and ask what is wanted first."""
         engine, locks = self._engine, self.other_lock
         if self.writes and not locks:
             engine.writers.add(self.caller)
             locks = engine.locks_for(self.name)
         while True:
-            self.server, is_new = engine.pool.lend(self, deadline)
-            self._connection = self.server
+            self.connection, is_new = engine.pool.lend(self, deadline)
             try:
                 self._defer_opening(deadline, locks)
+                self._defer_queries(first)
                 self._wait_for_locks(deadline, locks)
                 return
             except ConnectionLost:
@@ -78,28 +81,26 @@ class _PostgresTransaction(Transaction):
                     raise
                 engine.pool.take_back(self)  # it was lost while it lay idle, and nothing has been written yet
 
-    def join(self, name: Name | None) -> None:
+    def join(self, name: Name | None, first: Sequence[Query] = ()) -> None:
         super().join(name)
-        if time.monotonic() - self.server.last_heard > _LONGEST_UNASKED:
+        if time.monotonic() - self.connection.last_heard > _LONGEST_UNASKED:
             self.known.clear()
         if not self.exclusive and name != self.name:
             deadline, locks = self._engine.deadline(), self._engine.locks_for(None)
             self.known.clear()
-            self.server.flush()
+            self.connection.flush()
             self._defer_locks(deadline, locks)
             self._wait_for_locks(deadline, locks)
             self.exclusive = True
-
-    def ask_together(self, queries: Sequence[Query]) -> None:
-        if unknown := [query for query in queries if query not in self.known]:
+        if unknown := [query for query in first if query not in self.known]:
             self._defer_queries(unknown)
-            self.server.flush()
+            self.connection.flush()
 
     def _commit(self) -> None:
         try:
-            self.server.execute("COMMIT")
+            self.connection.execute("COMMIT")
         except StorageError as error:
-            if self.writes and self.server.driver.closed:
+            if self.writes and self.connection.driver.closed:
                 raise StorageError(
                     f"the connection to {self._engine.location!r} was lost during a commit; the write may have landed, "
                     "whole, so look before repeating it"
@@ -112,7 +113,7 @@ class _PostgresTransaction(Transaction):
             self._engine.writers.discard(self.caller)
 
     def _defer_opening(self, deadline: float, locks: str) -> None:
-        engine, server, settings = self._engine, self.server, self._engine.settings
+        engine, server, settings = self._engine, self.connection, self._engine.settings
         mode = f"{self.isolation} READ WRITE" if self.writes else "REPEATABLE READ READ ONLY"
         server.defer(f"BEGIN ISOLATION LEVEL {mode}")
         for setting in () if server.is_direct else engine.server_settings:
@@ -125,11 +126,10 @@ class _PostgresTransaction(Transaction):
         # Statements of their own, so that they see what the last holder of the locks wrote.
         version = f"ARRAY({versions.READ_VERSION})" if self.needs_current_schema else "NULL"
         server.defer_query(f"{_CLOCK}, {version}", (), self._receive_clock_and_version)
-        self._defer_queries(self.wanted_first)
 
     def _defer_queries(self, queries: Sequence[Query]) -> None:
         for query in queries:
-            self.server.defer_query(query[0], query[1:], functools.partial(self.remember, query))
+            self.connection.defer_query(query[0], query[1:], functools.partial(self.remember, query))
 
     def _receive_clock_and_version(self, rows: list[Row]) -> None:
         [(seconds, stamps)] = rows
@@ -141,25 +141,26 @@ class _PostgresTransaction(Transaction):
         left = deadline - time.monotonic()
         # lock_timeout starts afresh for the second lock; but a short statement_timeout could fail a free one.
         limit, usual = ("statement", 0) if left > 0.05 else ("lock", _milliseconds(self._engine.settings.timeout))
-        self.server.defer(f"SET LOCAL {limit}_timeout = {_milliseconds(left)}")
-        self.server.defer(locks)
-        self.server.defer(f"SET LOCAL {limit}_timeout = {usual}")
+        self.connection.defer(f"SET LOCAL {limit}_timeout = {_milliseconds(left)}")
+        self.connection.defer(locks)
+        self.connection.defer(f"SET LOCAL {limit}_timeout = {usual}")
 
     def _wait_for_locks(self, deadline: float, locks: str) -> None:
-        self.server.expect_answers_within(max(0.0, deadline - time.monotonic()), cancellable=True)
+        self.connection.expect_answers_within(max(0.0, deadline - time.monotonic()), cancellable=True)
         try:
-            self.server.flush()
+            self.connection.flush()
         except Cancelled:
             if locks and time.monotonic() > deadline - _TIMER_SLACK:  # by the statement_timeout of `_defer_locks`
                 raise self._engine.timed_out() from None
             raise
         finally:
-            self.server.expect_answers_within(self._engine.settings.timeout)
+            self.connection.expect_answers_within(self._engine.settings.timeout)
 
 
 class PostgresEngine(Engine, atfork.Hooks):
     """Opens and migrates the schema. The disk is the server's business, so nothing is backed up or scrubbed."""
 
+    transaction_class = _PostgresTransaction
     process_id = SharedProcessId
     default_lease = 30.0  # there is no telling whether a holder on another host lives
 
@@ -181,8 +182,7 @@ class PostgresEngine(Engine, atfork.Hooks):
 
     def open(self) -> None:
         try:
-            with self._on_any_schema(writes=False) as connection:
-                revision = self._identify(connection)
+            revision = self._on_any_schema(self._identify, writes=False)
             if versions.needs_change(revision, self.location, self.settings):
                 self.change_schema(None)
         except BaseException:
@@ -191,9 +191,8 @@ class PostgresEngine(Engine, atfork.Hooks):
 
     def change_schema(self, alembic_run: Callable[..., None] | None) -> None:
         """Bring the schema up to date, or let the `alembic` command do as it was told."""
-        self.refuse_to_wait_for_self(callers.current())
-        # It reads Alembic's modules and our revisions.
-        with files.reporting(f"migrate {self.location!r}"), self._on_any_schema(writes=True) as connection:
+
+        def change(connection: PostgresConnection) -> None:
             if self._identify(connection) != versions.HEAD or alembic_run:
                 # Importing Alembic, or waiting for another thread's use of it, is not a client that hangs.
                 connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5min'")
@@ -201,38 +200,46 @@ class PostgresEngine(Engine, atfork.Hooks):
 
                 migrate.run(connection, self._address.schema, alembic_run)
 
+        self.refuse_to_wait_for_self(callers.current())
+        with files.reporting(f"migrate {self.location!r}"):  # it reads Alembic's modules and our revisions
+            self._on_any_schema(change, writes=True)
+
     def read_at_once(self, work: Callable[[Transaction], T]) -> T:
         raise BusyError("a server that has gone silent would hold up Ctrl-C")
 
     def peek(self, query: Query) -> list[Row]:
         """In one round trip. Through a pooler it needs a transaction, for the settings."""
+
+        def ask() -> list[Row] | None:
+            server, _ = self.pool.lend(borrower, self.deadline())
+            server.expect_answers_within(self.settings.timeout)
+            return server.query(query[0], query[1:]) if server.is_direct else None
+
         self.require_open()
         borrower = object()
-        with always(lambda: self.give_back(borrower)):
-            server, _ = self.pool.lend(borrower, self.deadline())
-            if server.is_direct:
-                server.expect_answers_within(self.settings.timeout)
-                return server.query(query[0], query[1:])
-        return super().peek(query)
+        rows = ending_with(lambda: self.give_back(borrower), ask)
+        return super().peek(query) if rows is None else rows
 
     def give_back(self, borrower: object) -> None:
         self.pool.take_back(borrower)
         if self.closed:
             self.pool.close_idle()
 
+    def now(self, offset: float | None = None) -> int:
+        """The server's clock, as of the start of a transaction and moved on by ours."""
+        if self.settings.clock:
+            return super().now()
+        return round((time.monotonic() + (self.clock_offset if offset is None else offset)) * SECOND)
+
     def search_index(self) -> IndexTables:
         return IndexTables(self)
 
-    @contextmanager
-    def write_beside(self, lock: str, isolation: str) -> Steps[Transaction]:
+    def write_beside(self, work: Callable[[Transaction], T], lock: str, isolation: str) -> T:
         """A write to tables that are not the store's own, under the statement `lock` instead of the store's locks."""
         self.require_writable()
         tx = _PostgresTransaction(self, callers.current(), True)
         tx.other_lock, tx.isolation, tx.exclusive = lock, isolation, False
-        with always(tx.end):
-            tx.begin(self.deadline())
-            yield tx
-            tx.commit()
+        return tx.run(work)
 
     def directory_root(self) -> DirectoryRoot:
         import platformdirs
@@ -277,23 +284,11 @@ class PostgresEngine(Engine, atfork.Hooks):
         digest = hashlib.sha256("\0".join(("sessiondb", self._address.schema, *name)).encode()).digest()
         return int.from_bytes(digest[:8]) >> 1
 
-    def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction:
-        return _PostgresTransaction(self, caller, writes, name)
-
-    def _own_clock(self, tx: Transaction | None) -> int:
-        """The server's clock, as of the start of a transaction and moved on by ours."""
-        offset = tx.clock_offset if isinstance(tx, _PostgresTransaction) else self.clock_offset
-        return round((time.monotonic() + offset) * SECOND)
-
-    @contextmanager
-    def _on_any_schema(self, *, writes: bool) -> Steps[PostgresConnection]:
+    def _on_any_schema(self, work: Callable[[PostgresConnection], T], *, writes: bool) -> T:
         """A transaction that does not ask for the current schema."""
         tx = _PostgresTransaction(self, callers.current(), writes)
         tx.needs_current_schema = False
-        with always(tx.end):
-            tx.begin(self.deadline())
-            yield tx.server
-            tx.commit()
+        return tx.run(lambda _: work(tx.connection))
 
     def _identify(self, connection: PostgresConnection) -> str | None:
         # The server skips such a schema in search_path, so its tables would seem to be lost.

@@ -4,7 +4,6 @@ It keeps no positions, since a `tsvector` has room for only a few. So it narrows
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, TypeVar
 
 from sessiondb.engine.search_index import (
@@ -18,7 +17,7 @@ from sessiondb.engine.search_index import (
 )
 from sessiondb.engine.transaction import Savepoint, Transaction
 from sessiondb.errors import CorruptError
-from sessiondb.system.interrupts import always
+from sessiondb.system.interrupts import ending_with
 
 if TYPE_CHECKING:
     from sessiondb.engine.postgres.engine import PostgresEngine
@@ -63,40 +62,40 @@ class IndexTables:
         self._engine = engine
 
     def read(self, tx: Transaction, work: Callable[[SearchIndex], T]) -> T:
-        savepoint = Savepoint(tx)  # always rolled back: after a failure the transaction goes on, and it keeps no lock
-        with always(savepoint.end):
+        def steps() -> T:
             savepoint.begin()
             return work(_Gin(tx.connection))
+
+        savepoint = Savepoint(tx)  # always rolled back: after a failure the transaction goes on, and it keeps no lock
+        return ending_with(savepoint.end, steps)
 
     def update(self, work: Callable[[Transaction, SearchIndex], T]) -> T:
         with failing_as_index():
             try:
                 return self._step(work)
             except CorruptError:
-                self._create()
+                self._change_tables(_create)
                 return self._step(work)
 
     def remove(self) -> None:
-        with failing_as_index(), self._changing_tables() as tx:
-            if tx.all(_COUNT)[0][0]:
-                tx.execute(_DROP)
+        with failing_as_index():
+            self._change_tables(lambda tx: tx.all(_COUNT)[0][0] and tx.execute(_DROP))
 
     def _step(self, work: Callable[[Transaction, SearchIndex], T]) -> T:
-        with self._engine.write_beside(_ONE_AT_A_TIME, "REPEATABLE READ") as tx:
-            return work(tx, _Gin(tx.connection))
+        return self._engine.write_beside(lambda tx: work(tx, _Gin(tx.connection)), _ONE_AT_A_TIME, "REPEATABLE READ")
 
-    def _create(self) -> None:
-        with self._changing_tables() as tx:
-            if tx.all(_COUNT)[0][0] < len(ALL_TABLES):
-                tx.execute(_DROP)
-                for name, columns in ALL_TABLES.items():
-                    tx.execute(f"CREATE TABLE {name} {columns.format(key='BIGINT PRIMARY KEY')}")
-                for statement in (*INDEXES, "CREATE INDEX search_words_gin ON search_words USING gin (words)"):
-                    tx.execute(statement)
-
-    def _changing_tables(self) -> AbstractContextManager[Transaction]:
+    def _change_tables(self, work: Callable[[Transaction], object]) -> None:
         lock = f"SELECT pg_advisory_xact_lock({self._engine.lock_number('search')})"
-        return self._engine.write_beside(lock, "READ COMMITTED")
+        self._engine.write_beside(work, lock, "READ COMMITTED")
+
+
+def _create(tx: Transaction) -> None:
+    if tx.all(_COUNT)[0][0] < len(ALL_TABLES):
+        tx.execute(_DROP)
+        for name, columns in ALL_TABLES.items():
+            tx.execute(f"CREATE TABLE {name} {columns.format(key='BIGINT PRIMARY KEY')}")
+        for statement in (*INDEXES, "CREATE INDEX search_words_gin ON search_words USING gin (words)"):
+            tx.execute(statement)
 
 
 def _all_words(phrase: Phrase) -> str:

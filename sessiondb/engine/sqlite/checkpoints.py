@@ -14,11 +14,8 @@ _WAITS = (0.1, 0.2, 0.4, 0.8)
 _FURTHEST_BEHIND = 4 * CHECKPOINT_BYTES
 
 
-def run_if_due(writer: FileConnection, size_before: int, timeout: float) -> None:
-    """After a commit, inside the gate. A try costs by the size of the WAL, so a long one is tried less often."""
-    size = writer.wal.size()
-    if size <= CHECKPOINT_BYTES:
-        return
+def run_if_due(writer: FileConnection, size: int, size_before: int, timeout: float) -> None:
+    """After a commit that left a long WAL, inside the gate. A try costs by its size, so a longer one gets fewer."""
     step = max(CHECKPOINT_BYTES, 1 << size.bit_length() - 4)
     if (size - 1) // step == (size_before - 1) // step:
         return

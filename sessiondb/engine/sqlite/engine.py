@@ -4,8 +4,8 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from sessiondb.engine import versions
 from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes, last_at_exit
@@ -15,15 +15,17 @@ from sessiondb.engine.sqlite.file import DatabaseFile, stamped
 from sessiondb.engine.sqlite.pool import FileConnection
 from sessiondb.engine.sqlite.presence import PresenceFile
 from sessiondb.engine.sqlite.wal import Wal
-from sessiondb.engine.transaction import Transaction
+from sessiondb.engine.sqlite.writer import Writer
+from sessiondb.engine.transaction import Query, Transaction
 from sessiondb.errors import SessionDBError
-from sessiondb.records import Name
 from sessiondb.system import callers, files, mounts
 from sessiondb.system.callers import Caller
-from sessiondb.system.interrupts import Steps, always, contextmanager
+from sessiondb.system.interrupts import ending_with
 
 if TYPE_CHECKING:
     from sessiondb.engine.search_index import IndexHome
+
+T = TypeVar("T")
 
 _PAGES_PER_SHRINK, _SEARCHED_PER_SHRINK = 1000, 10_000_000
 _LARGEST_COPY_IN_MEMORY = 16 * 1024 * 1024
@@ -32,64 +34,61 @@ _CLOSING_TIMEOUT = 0.1
 _open_engines: "weakref.WeakSet[SqliteEngine]" = weakref.WeakSet()
 
 
-class _Write(Transaction):
-    """BEGIN IMMEDIATE on the one writing connection, inside the gate."""
+class _FileTransaction(Transaction):
+    """A write is BEGIN IMMEDIATE on the `Writer`'s connection, inside the gate. A read borrows a read-only one."""
 
     _engine: "SqliteEngine"
-    _writer: FileConnection
+    connection: FileConnection
 
-    def begin(self, deadline: float) -> None:
-        self._engine.enter_gate(self.caller, deadline)
-        writer = self._connection = self._writer = self._engine.file.lend_writer(self, deadline)
-        if not (self.is_block and self.name):  # whose first write would only stop it again
-            writer.resume_spilling()
-        writer.retrying("BEGIN IMMEDIATE", deadline)
-        writer.require_current_schema(deadline)
+    def _begin(self, deadline: float, first: Sequence[Query]) -> None:
+        if self.writes:
+            if not self._engine.writer.enter(self.caller, deadline):
+                raise self._engine.timed_out()
+            connection = self.connection = self._engine.writer.connect(self.caller, deadline)
+            if not connection.spills and not (self.is_block and self.name):  # whose first write would stop it again
+                connection.resume_spilling()
+            connection.retrying("BEGIN IMMEDIATE", deadline)
+        else:
+            connection = self.connection = self._engine.file.lend_reader(self, deadline)
+            connection.execute("BEGIN")
+        connection.check_schema_and_ask(self, first, deadline)
 
     def _commit(self) -> None:
-        with self._engine.file.committing(self._writer):
-            self._writer.execute("COMMIT")
+        if not self.writes:
+            self.connection.execute("COMMIT")
+            return
+        self._engine.writer.commit(self.connection, functools.partial(self.connection.execute, "COMMIT"))
         durability = self._engine.settings.durability
         # One that changed nothing may have found its row already there, written by someone who has not synced.
         if durability == "group" or (durability == "full" and not self.rows_changed):
-            self._pending_sync = functools.partial(self._sync, self._writer.wal)
+            self._pending_sync = functools.partial(self._sync, self.connection.wal)
 
     def _release(self) -> None:
-        self._engine.give_back(self)
-        self._engine.file.gate.leave(self.caller)
+        if self.writes:
+            self._engine.writer.leave(self.caller)
+        else:
+            self._engine.file.pool.take_back(self)
+            if self._engine.closed:
+                self._engine.file.pool.close_idle()
 
     def _sync(self, wal: Wal) -> None:
         wal.sync()
-        self._engine.file.gate.pace.depart()
+        self._engine.writer.gate.pace.depart()
 
     def _begin_savepoint(self, name: str) -> None:
-        self._writer.stop_spilling()
+        self.connection.stop_spilling()
         super()._begin_savepoint(name)
-
-
-class _Read(Transaction):
-    """A snapshot on a read-only connection. It never touches the gate."""
-
-    _engine: "SqliteEngine"
-
-    def begin(self, deadline: float) -> None:
-        reader = self._connection = self._engine.file.lend_reader(self, deadline)
-        reader.execute("BEGIN")
-        reader.require_current_schema(deadline)
-
-    def _commit(self) -> None:
-        self.connection.execute("COMMIT")
-
-    def _release(self) -> None:
-        self._engine.give_back(self)
 
 
 class SqliteEngine(Engine):
     """Opens, migrates, shrinks and closes the file. Everything that changes it happens inside the gate."""
 
+    transaction_class = _FileTransaction
+
     def __init__(self, path: str, settings: Settings) -> None:
-        self.file = DatabaseFile(path, settings.durability, settings.timeout)
-        super().__init__(path, settings, self.file.gate.writers)
+        self.file = DatabaseFile(path)
+        self.writer = Writer(self.file, settings)
+        super().__init__(path, settings, self.writer.gate.writers)
         # On a network file system another host's lock may go unseen, so the lack of one would prove nothing.
         self.presence = self._presence = PresenceFile(path) if mounts.check_local(path) else None
 
@@ -102,19 +101,23 @@ class SqliteEngine(Engine):
 
     def change_schema(self, alembic_run: Callable[..., None] | None) -> None:
         """Bring the schema up to date, or let the `alembic` command do as it was told."""
+
+        def change(caller: Caller, deadline: float) -> None:
+            self.writer.disconnect()
+            before = self.file.identify(deadline, in_gate=True)
+            if before == versions.HEAD and alembic_run is None:
+                return
+            if before is None:
+                self.file.create(deadline)
+            # Imported only now, so that of many first opens one pays for it.
+            from sessiondb.engine.sqlite import migrate
+
+            connection, back_up = self.writer.connect(caller, deadline), functools.partial(self._back_up_before, before)
+            self.writer.commit(connection, lambda: migrate.run(connection, deadline, alembic_run, back_up))
+
         with self._opening():
             files.make_folders(os.path.dirname(self.location))
-            with self._in_gate() as deadline:
-                before = self.file.identify(deadline, in_gate=True)
-                if before == versions.HEAD and alembic_run is None:
-                    return
-                if before is None:
-                    self.file.create(deadline)
-                # Imported only now, so that of many first opens one pays for it.
-                from sessiondb.engine.sqlite import migrate
-
-                with self.file.writer(deadline) as writer, self.file.committing(writer):
-                    migrate.run(writer, deadline, alembic_run, functools.partial(self._back_up_before, before))
+            self._in_gate(change)
 
     def search_index(self) -> "IndexHome":
         from sessiondb.engine.sqlite.search_index import IndexFile
@@ -125,22 +128,26 @@ class SqliteEngine(Engine):
         return DirectoryRoot(self.location + "-files", access_from=self.location)
 
     def backup(self, destination: str, partial: str | None = None) -> None:
-        self.require_open()
-        with self.file.reader(self.deadline()) as reader:
+        def copy(reader: FileConnection) -> None:
             self.file.read_revision(reader, self.deadline())
             backup.copy(reader, destination, partial)
+
+        self.require_open()
+        self.file.with_reader(copy, self.deadline())
 
     def sizes(self) -> Sizes:
         with files.reporting(f"measure {self.location!r}"):
             return self.read(lambda tx: measure(tx.connection, files.size(self.location + "-wal")))
 
     def shrink(self, timeout: float | None = None) -> bool:
-        with self._maintaining(timeout) as writer:
+        def work(writer: FileConnection) -> bool:
             if free := writer.query("PRAGMA freelist_count")[0][0]:
                 # Each page costs a search of the free list, and writers are waiting: the longer that is, the fewer.
                 pages = min(_PAGES_PER_SHRINK, 1 + _SEARCHED_PER_SHRINK // free)
                 writer.script(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({pages}); COMMIT")
             return writer.query("PRAGMA freelist_count")[0][0] not in (free, 0)
+
+        return self._maintain(work, timeout)
 
     def scrub(self, record: Callable[[Transaction], object] | None, largest: float) -> bool:
         """secure_delete zeroes a row where it lies, but not the copies that rebalancing left in other pages."""
@@ -150,42 +157,29 @@ class SqliteEngine(Engine):
         if self.sizes().file_bytes > largest:
             return False
         self._rewrite()
-        with self.write() as tx:
-            record(tx)
+        self.write(record)
         return self._empty_wal()
 
     def close(self) -> None:
         self.closed = True
         if self._presence:
             self._presence.close()
-        with always(self.file.gate.close):
-            self.file.gate.close()  # first too, so that the last wait for it leaves no file open
-            self.close_idle()
+        self.writer.gate.close()  # first too, so that the last wait for it leaves no file open
+        ending_with(self.writer.gate.close, self.close_idle)
 
     def close_idle(self) -> None:
         """Close the connections that are not in use, inside the gate if that is soon free."""
-        has_wal = self.file.pool.has_writer() or os.path.exists(self.location + "-wal")
+        has_wal = self.writer.connection or os.path.exists(self.location + "-wal")
         if self.file.inode is not None and not self.settings.readonly and has_wal:
-            with contextlib.suppress(SessionDBError), self._in_gate(_CLOSING_TIMEOUT) as deadline:
-                self.file.close_idle(deadline)
-        self.file.pool.close_idle(in_gate=False)
-
-    def enter_gate(self, caller: Caller, deadline: float) -> None:
-        self.file.pool.require_usable()
-        if not self.file.gate.enter(caller, deadline):
-            raise self.timed_out()
-
-    def give_back(self, tx: Transaction) -> None:
-        self.file.pool.take_back(tx)
-        if self.closed:
-            self.file.pool.close_idle(in_gate=False)
-
-    def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction:
-        return (_Write if writes else _Read)(self, caller, writes, name)
+            with contextlib.suppress(SessionDBError):
+                self._in_gate(self.writer.close_last, _CLOSING_TIMEOUT)
+        self.file.pool.close_idle()
+        self.writer.disconnect()
 
     def _rewrite(self) -> None:
         """Build the database afresh from its live rows. Writers wait meanwhile."""
-        with self._maintaining() as writer:
+
+        def work(writer: FileConnection) -> None:
             if measure(writer, 0).file_bytes <= _LARGEST_COPY_IN_MEMORY:  # a fifth quicker than by a temporary file
                 writer.execute("PRAGMA temp_store=MEMORY")
             try:
@@ -193,29 +187,36 @@ class SqliteEngine(Engine):
             finally:
                 writer.execute("PRAGMA temp_store=DEFAULT")
 
+        self._maintain(work)
+
     def _empty_wal(self) -> bool:
         """Move it into the database and cut it to nothing. False if a reader keeps that from happening."""
-        for _ in range(3):  # a reader stalls each try for the busy timeout, and writers get in between
-            with self._maintaining() as writer:
-                if not writer.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                    return True
-        return False
+        # A reader stalls each try for the busy timeout, and writers get in between.
+        tries = (self._maintain(lambda writer: writer.query("PRAGMA wal_checkpoint(TRUNCATE)")) for _ in range(3))
+        return any(not is_busy for [(is_busy, _, _)] in tries)
 
-    @contextmanager
-    def _in_gate(self, timeout: float | None = None) -> Steps[float]:
+    def _in_gate(self, work: Callable[[Caller, float], T], timeout: float | None = None) -> T:
+        """Call `work` with the caller and its deadline."""
+
+        def entered() -> T:
+            if not self.writer.enter(caller, deadline := self.deadline(timeout)):
+                raise self.timed_out()
+            return work(caller, deadline)
+
         self.refuse_to_wait_for_self(caller := callers.current())
-        with always(lambda: self.file.gate.leave(caller)):
-            self.enter_gate(caller, deadline := self.deadline(timeout))
-            yield deadline
+        return ending_with(lambda: self.writer.leave(caller), entered)
 
-    @contextmanager
-    def _maintaining(self, timeout: float | None = None) -> Steps[FileConnection]:
-        """The writer, inside the gate: for what SQLite will not do inside a transaction."""
+    def _maintain(self, work: Callable[[FileConnection], T], timeout: float | None = None) -> T:
+        """As `write`, for what SQLite will not do inside a transaction."""
+
+        def connected(caller: Caller, deadline: float) -> T:
+            connection = self.writer.connect(caller, deadline)
+            connection.resume_spilling()
+            connection.require_current_schema(deadline)
+            return self.writer.commit(connection, lambda: work(connection))
+
         self.require_writable()
-        with self._in_gate(timeout) as deadline, self.file.writer(deadline) as writer:
-            writer.require_current_schema(deadline)
-            with self.file.committing(writer):
-                yield writer
+        return self._in_gate(connected, timeout)
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
@@ -223,8 +224,9 @@ class SqliteEngine(Engine):
             with files.reporting(f"open {self.location!r}"):
                 yield
         except BaseException:
-            self.file.pool.close_idle(in_gate=False)
-            self.file.gate.close()
+            self.file.pool.close_idle()
+            self.writer.disconnect()
+            self.writer.gate.close()
             raise
         _open_engines.add(self)
 

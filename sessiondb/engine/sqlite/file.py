@@ -1,84 +1,54 @@
-"""A store's SQLite file as one store has it open: which file that is, and the checks around each use of it."""
+"""A store's SQLite file as one store has it open: which file that is, and that it is a store."""
 
 import contextlib
 import os
 import stat
 import sys
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from sessiondb.engine import versions
-from sessiondb.engine.sqlite import checkpoints
 from sessiondb.engine.sqlite.connection import not_a_database
-from sessiondb.engine.sqlite.gate import Gate
-from sessiondb.engine.sqlite.pace import Pace
-from sessiondb.engine.sqlite.pool import FileConnection, Pool
+from sessiondb.engine.sqlite.pool import FileConnection, Pool, unusable_here
 from sessiondb.engine.sqlite.wal import pages_in_wal
-from sessiondb.errors import RECOVER, CorruptError, SessionDBError, StorageError, log_failure
+from sessiondb.engine.transaction import inherited_in_use
+from sessiondb.errors import RECOVER, CorruptError, StorageError, log_failure
 from sessiondb.system import atfork, files
-from sessiondb.system.interrupts import Steps, always, contextmanager
+from sessiondb.system.interrupts import ending_with
+
+T = TypeVar("T")
 
 _SMALLEST_DATABASE = 512
 _LOCK_BYTE = 2**30  # SQLite never writes the page that holds it
 
 
 class DatabaseFile:
-    """Lends connections, as long as the path still leads to the file that was opened. Write only inside `gate`."""
+    """Lends readers, as long as the path still leads to the file that was opened."""
 
-    def __init__(self, path: str, durability: str, timeout: float) -> None:
-        self.path, self._timeout = path, timeout
-        self.gate = Gate(path, Pace(overlaps=durability == "group"))
-        self.pool = Pool(path, durability)
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.pool = Pool(path)
         self.inode: int | None = None
-        self._wal_size = 0  # when the writer was last lent
+
+    def require_in_place(self) -> None:
+        if sys.platform == "win32" and self.pool.has_any():  # there nobody can displace a file that is open
+            return
+        if files.inode(self.path) != self.inode:
+            raise StorageError(f"{self.path!r} was deleted or replaced while it was open; connect again")
 
     def lend_reader(self, borrower: object, deadline: float) -> FileConnection:
-        self._require_in_place()
-        return self.pool.lend(borrower, deadline, writer=False)
+        self.require_in_place()
+        return self.pool.lend(borrower, deadline)
 
-    def lend_writer(self, borrower: object, deadline: float) -> FileConnection:
-        self._require_in_place()
-        writer = self.pool.lend(borrower, deadline, writer=True)
-        self._wal_size = writer.wal.size()
-        if self.gate.sync_has_failed:
-            writer.retrying("BEGIN IMMEDIATE", deadline)
-            writer.wal.write_again()
-            writer.execute("ROLLBACK")
-        return writer
-
-    @contextmanager
-    def reader(self, deadline: float) -> Steps[FileConnection]:
-        borrower = object()
-        with always(lambda: self.pool.take_back(borrower)):
-            yield self.lend_reader(borrower, deadline)
-
-    @contextmanager
-    def writer(self, deadline: float) -> Steps[FileConnection]:
-        borrower = object()
-        with always(lambda: self.pool.take_back(borrower)):
-            writer = self.lend_writer(borrower, deadline)
-            writer.resume_spilling()
-            yield writer
-
-    @contextlib.contextmanager
-    def committing(self, writer: FileConnection) -> Steps[None]:
-        """Around a commit or a checkpoint. If this ends well, that went into the files that others will open."""
-        self._require_in_place(writer)
-        try:
-            yield
-        except StorageError as failure:
-            writer.wal.note_if_sync_failed(failure)
-            raise
-        self._require_in_place(writer)
-        try:
-            checkpoints.run_if_due(writer, self._wal_size, self._timeout)
-        except SessionDBError as failure:
-            writer.wal.note_if_sync_failed(failure)
-            log_failure("the write-ahead log was not checkpointed this time", failure)
+    def with_reader(self, work: Callable[[FileConnection], T], deadline: float) -> T:
+        return ending_with(lambda: self.pool.take_back(work), lambda: work(self.lend_reader(work, deadline)))
 
     def identify(self, deadline: float, *, in_gate: bool) -> str | None:
         """Its revision, through a read-only connection: opening another's file to write would checkpoint its WAL."""
-        self.pool.require_usable()
-        self.pool.close_idle(in_gate=False)
+        if self.path in unusable_here:
+            raise inherited_in_use(self.path)
+        self.pool.close_idle()
         try:
             status = os.stat(self.path)
         except FileNotFoundError:
@@ -94,8 +64,7 @@ class DatabaseFile:
             return None
         if size < _SMALLEST_DATABASE:  # SQLite would take a single byte for an empty database
             raise not_a_database(self.path)
-        with self.reader(deadline) as reader:
-            return self.read_revision(reader, deadline)
+        return self.with_reader(lambda reader: self.read_revision(reader, deadline), deadline)
 
     def read_revision(self, reader: FileConnection, deadline: float) -> str | None:
         """Ours, or None for an empty database. Refuses all else. It leaves `reader` in a transaction."""
@@ -112,40 +81,18 @@ class DatabaseFile:
         if self.inode is not None:  # an empty file, whose mode the WAL and its index would take
             os.chmod(self.path, 0o600)
             return
-        self._set_wal_aside()
+        self.set_wal_aside()
         # Under another name, as a power cut could tear its first page, and what is not a database is never touched.
         partial = self.path + "-creating.partial"
         files.remove(partial)
         try:
             files.create(partial)  # the WAL and its index take its mode, so that is set before SQLite sees it
-            with atfork.awaited(), contextlib.closing(FileConnection(partial, "rw")) as connection:
-                connection.turn_on_wal(deadline)
+            atfork.awaited(lambda: _start_wal(partial, deadline))
             files.give_name(partial, self.path)
         finally:
             files.remove(partial)
         files.sync(os.path.dirname(self.path))
         self.inode = files.inode(self.path)
-
-    def close_idle(self, deadline: float) -> None:
-        """Inside the gate. If no other process has the file open, SQLite then moves the WAL into it."""
-        if self.pool.has_writer() and files.inode(self.path) not in (self.inode, None):
-            borrower = object()
-            with always(lambda: self.pool.take_back(borrower)), files.reporting(f"close {self.path!r}"):
-                self.pool.lend(borrower, deadline, writer=True).wal.require_same()
-                self._set_wal_aside()  # else it would be applied to the database that is there now
-        with self.reader(deadline) as reader:
-            reader.require_current_schema(deadline)
-        with self.writer(deadline) as writer:  # only a writer can checkpoint, so one is opened if need be
-            writer.wal.sync()  # closing syncs too, but would not report a failure
-        self.pool.close_idle(in_gate=True)
-
-    def _require_in_place(self, writer: FileConnection | None = None) -> None:
-        if sys.platform == "win32" and self.pool.has_any():  # there nobody can displace a file that is open
-            return
-        if files.inode(self.path) != self.inode:
-            raise StorageError(f"{self.path!r} was deleted or replaced while it was open; connect again")
-        if writer:
-            writer.wal.require_same()
 
     def _require_whole_pages(self, reader: FileConnection) -> None:
         """SQLite reads what a file lacks as zeros, which may pass for a value. It objects only to some truncations.
@@ -159,7 +106,7 @@ class DatabaseFile:
             if any(page not in elsewhere for page in missing):
                 raise CorruptError(f"{self.path!r} has been cut short; {RECOVER}")
 
-    def _set_wal_aside(self) -> None:
+    def set_wal_aside(self) -> None:
         """That of a database which was at this path before. It may only have been moved, and need those commits."""
         wal = self.path + "-wal"
         if files.size(wal):
@@ -167,6 +114,11 @@ class DatabaseFile:
             log_failure(f"a write-ahead log is kept as {kept!r}", StorageError("its database was deleted or replaced"))
         files.remove(wal)
         files.remove(self.path + "-shm")
+
+
+def _start_wal(path: str, deadline: float) -> None:
+    with contextlib.closing(FileConnection(path, "rw")) as connection:
+        connection.turn_on_wal(deadline)
 
 
 def stamped(path: str) -> str:

@@ -43,7 +43,8 @@ class Gate(atfork.Hooks):
         self._files: _LockFiles | None = None
         self._mutex = Mutex()
         self._users: set[callers.Caller] = set()  # between `enter` and `leave`
-        self._closed = False
+        self._holder: callers.Caller | None = None  # the one of them whose turn it is in this process
+        self.closed = False
         self._last_wait = 0.0  # the last one that went through the queue to its end
         self.pace = pace
         self.sync_has_failed = False  # in any process, as of entering; see wal.py
@@ -56,6 +57,7 @@ class Gate(atfork.Hooks):
             self._users.add(caller)
         if not self.writers.acquire(caller, deadline):
             return False
+        self._holder = caller
         try:
             while held := self._lock(deadline):
                 if held.gate.is_current():  # else its lock excludes nobody
@@ -67,23 +69,24 @@ class Gate(atfork.Hooks):
         return False
 
     def leave(self, caller: callers.Caller) -> None:
-        if self.writers.is_held_by(caller):
+        if self._holder is caller:
             self._unlock()
+            self._holder = None
             self.pace.depart()
         self.writers.release(caller)
         self._users.discard(caller)
-        if self._closed:
+        if self.closed:
             self.close()
 
     def close(self) -> None:
         """From now on its files are open only while it is in use. Windows cannot delete a file that is open."""
-        self._closed = True
+        self.closed = True
         with self._mutex:
             if not self._users:
                 self._close_files()
 
     def after_fork(self) -> None:
-        self._files = self._waiter = None
+        self._files = self._waiter = self._holder = None
         self._mutex, self._users = Mutex(), set()
 
     def __del__(self) -> None:
@@ -108,7 +111,7 @@ class Gate(atfork.Hooks):
         if own.try_in_turn():
             self.pace.enter(in_turn=True)
             return own
-        held = self._poll(own, deadline) if self._closed else self._wait(own, deadline)
+        held = self._poll(own, deadline) if self.closed else self._wait(own, deadline)
         self.pace.enter(in_turn=held is not own)
         return held
 

@@ -3,17 +3,15 @@
 import contextlib
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sessiondb.engine.base import DirectoryRoot, Engine, Settings, Sizes, last_at_exit
 from sessiondb.engine.sqlite import backup
 from sessiondb.engine.sqlite.connection import SqliteConnection, measure
-from sessiondb.engine.transaction import Transaction
+from sessiondb.engine.transaction import Query, Transaction
 from sessiondb.errors import BusyError, SessionDBError
-from sessiondb.records import Name
 from sessiondb.system import atfork, callers, files
-from sessiondb.system.callers import Caller
-from sessiondb.system.interrupts import always
+from sessiondb.system.interrupts import ending_with
 from sessiondb.system.threads import FairLock
 
 MEMORY = ":memory:"
@@ -25,11 +23,12 @@ class _MemoryTransaction(Transaction):
     """A read or a write, which has the one connection to itself."""
 
     _engine: "MemoryEngine"
+    _has_queued = False
 
-    def begin(self, deadline: float) -> None:
+    def _begin(self, deadline: float, first: Sequence[Query]) -> None:
         engine = self._engine
         engine.refuse_to_wait_for_self(self.caller)
-        self._connection = engine.connection
+        self._has_queued, self.connection = True, engine.connection
         if not engine.lock.acquire(self.caller, deadline):
             raise engine.timed_out()
         engine.require_open()
@@ -50,24 +49,29 @@ class _MemoryTransaction(Transaction):
             engine.user = None
             if engine.closed:
                 engine.close_connection()
-        if self._connection:
+        if self._has_queued:
             engine.lock.release(self.caller)
 
 
 class MemoryEngine(Engine, atfork.Hooks):
     """A store that ends with its `close`. Its directories are in a temporary folder."""
 
+    transaction_class = _MemoryTransaction
+
     def __init__(self, settings: Settings) -> None:
         from sessiondb.engine.sqlite import migrate
+
+        def create() -> SqliteConnection:
+            connection = SqliteConnection("file::memory:", MEMORY)
+            connection.script("PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
+            migrate.run(connection, self.deadline(), None, lambda: None)
+            return connection
 
         self.lock = FairLock()
         Engine.__init__(self, MEMORY, settings, self.lock)
         self.user: Transaction | None = None
         self._folder: str | None = None
-        with atfork.awaited():
-            self.connection = SqliteConnection("file::memory:", MEMORY)
-            self.connection.script("PRAGMA auto_vacuum=FULL; PRAGMA secure_delete=ON; PRAGMA temp_store=MEMORY")
-            migrate.run(self.connection, self.deadline(), None, lambda: None)
+        self.connection = atfork.awaited(create)
         atfork.Hooks.__init__(self)
 
     def directory_root(self) -> DirectoryRoot:
@@ -93,11 +97,13 @@ class MemoryEngine(Engine, atfork.Hooks):
         return True  # there are no files
 
     def close(self) -> None:
-        self.closed = True
+        def close_if_free() -> None:
+            if self.lock.acquire(caller, time.monotonic()):  # else its user closes it
+                self.close_connection()
+
+        self.closed, caller = True, callers.current()
         if not self.is_writing():
-            with always(lambda: self.lock.release(callers.current())):
-                if self.lock.acquire(callers.current(), time.monotonic()):  # else its user closes it
-                    self.close_connection()
+            ending_with(lambda: self.lock.release(caller), close_if_free)
         self.remove_folder()
 
     def close_connection(self) -> None:
@@ -118,9 +124,6 @@ class MemoryEngine(Engine, atfork.Hooks):
         self._folder = None  # the parent's to remove
         if self.user:
             self.connection.disown()
-
-    def _new_transaction(self, caller: Caller, *, writes: bool, name: Name | None = None) -> Transaction:
-        return _MemoryTransaction(self, caller, writes)
 
 
 @last_at_exit.callback

@@ -1,28 +1,27 @@
-"""The connections to one file: one that writes, and as many read-only ones as threads read at once.
+"""A connection to a store's file, and the pool of read-only ones: as many as threads read at once.
 
-A connection that crosses an `os.fork` loses the child's commits, even those made on a new connection. So the pool
-closes them all before `os.fork`. If one is still in use, the child may not touch that file at all.
+A connection that crosses an `os.fork` loses the child's commits, even those made on a new connection. So all are
+closed before `os.fork`. If one is still in use, the child may not touch that file at all.
 """
 
 import contextlib
-import os
 import sqlite3
 import time
+from collections.abc import Sequence
 
 from sessiondb.engine import versions
 from sessiondb.engine.sqlite.connection import SqliteConnection, file_uri
-from sessiondb.engine.sqlite.store_files import SEARCH_SUFFIX
-from sessiondb.engine.sqlite.wal import CHECKPOINT_BYTES, Wal
-from sessiondb.engine.transaction import inherited_in_use
+from sessiondb.engine.sqlite.wal import Wal
+from sessiondb.engine.transaction import Query, Transaction, inherited_in_use
 from sessiondb.errors import CorruptError, SessionDBError, StorageError
 from sessiondb.system import atfork, callers
 
 # Half the usual size. A commit writes each page that it touched whole, and most touch several for a few bytes each.
 PAGE_BYTES = 2048
 _MOST_IDLE_READERS = 8
-_FIRST_READ = "PRAGMA schema_version"
+FIRST_READ = "PRAGMA schema_version"
 
-_unusable_here: set[str] = set()
+unusable_here: set[str] = set()  # the paths of those files
 
 
 class FileConnection(SqliteConnection):
@@ -36,7 +35,7 @@ class FileConnection(SqliteConnection):
 
     def open_wal(self, deadline: float, *, writes: bool) -> None:
         try:
-            self.retrying(_FIRST_READ, deadline)
+            self.retrying(FIRST_READ, deadline)
         except (StorageError, CorruptError):
             Wal(self.location, writes=False).unlock()  # a WAL that has been replaced is the better explanation
             raise
@@ -46,6 +45,27 @@ class FileConnection(SqliteConnection):
     def require_current_schema(self, deadline: float) -> None:
         """In every transaction, as another release may have migrated the store since the last."""
         versions.require_head(self.retrying(versions.READ_VERSION, deadline), self.location)
+
+    def check_schema_and_ask(self, tx: Transaction, first: Sequence[Query], deadline: float) -> None:
+        """In one statement, if the schema is current and the first of the queries has one row."""
+        if first:
+            query, *_ = first
+            try:
+                rows = self.query(versions.WITH_VERSION % query[0], query[1:])
+            except SessionDBError:  # perhaps as it is another schema
+                rows = []
+            if len(rows) == 1 and rows[0][0] == versions.HEAD:
+                tx.known[query] = [rows[0][1:]]
+                return
+        self.require_current_schema(deadline)
+
+    def roll_back(self) -> bool:
+        """Returns whether it is out of any transaction, and so fit to be used again."""
+        if not self.inherited and self.driver.in_transaction:
+            with contextlib.suppress(SessionDBError):
+                self.execute("ROLLBACK")
+            return not self.in_transaction
+        return True
 
     def stop_spilling(self) -> None:
         """Keep changed pages in memory until the transaction ends, however many they are.
@@ -80,114 +100,70 @@ class FileConnection(SqliteConnection):
 
 
 class Pool(atfork.Hooks):
-    """Lends the connections. Call `take_back` after every `lend`, whether that succeeded or not."""
+    """Lends the readers. Call `take_back` after every `lend`, whether that succeeded or not."""
 
-    def __init__(self, path: str, durability: str) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
-        self._durability = durability
-        self._readers: list[FileConnection] = []
-        self._writers: list[FileConnection] = []  # at most one, as it is lent inside the gate
+        self._idle: list[FileConnection] = []
         self._loans: dict[object, _Loan] = {}
         super().__init__()
 
-    def require_usable(self) -> None:
-        if self._path in _unusable_here:
+    def lend(self, borrower: object, deadline: float) -> FileConnection:
+        if self._path in unusable_here:
             raise inherited_in_use(self._path)
-
-    def lend(self, borrower: object, deadline: float, *, writer: bool) -> FileConnection:
-        self.require_usable()
-        idle = self._writers if writer else self._readers
         with atfork.lending:
-            loan = self._loans[borrower] = _Loan(idle)
+            loan = self._loans[borrower] = _Loan()
             try:
-                loan.connection = idle.pop()
+                loan.connection = self._idle.pop()
                 loan.reusable = True
             except IndexError:
                 pass
         if loan.connection is None:
-            loan.connection = FileConnection(self._path, "rw" if writer else "ro")
-            if writer:
-                self._set_up_writer(loan.connection, deadline)
-            loan.connection.open_wal(deadline, writes=writer)
+            loan.connection = FileConnection(self._path, "ro")
+            loan.connection.open_wal(deadline, writes=False)
             loan.reusable = True
         return loan.connection
 
-    def has_writer(self) -> bool:
-        return bool(self._writers)
-
     def has_any(self) -> bool:
-        lent = [loan for loan in list(self._loans.values()) if loan.connection]
-        return bool(self._writers or self._readers or lent)
+        return bool(self._idle) or any(loan.connection for loan in list(self._loans.values()))
 
     def take_back(self, borrower: object) -> None:
         loan = self._loans.get(borrower)
         if loan and (connection := loan.connection):
-            keep = loan.reusable and len(loan.idle) < _MOST_IDLE_READERS
-            if connection.in_transaction:
-                with contextlib.suppress(SessionDBError):
-                    connection.execute("ROLLBACK")
-                keep = keep and not connection.in_transaction
+            keep = connection.roll_back() and loan.reusable and len(self._idle) < _MOST_IDLE_READERS
             loan.connection = None
             if keep:
-                loan.idle.append(connection)
+                self._idle.append(connection)
             else:
                 connection.close()
         self._loans.pop(borrower, None)
 
-    def close_idle(self, *, in_gate: bool) -> None:
-        """Close the idle connections. New ones are opened when needed."""
-        # The last connection to close checkpoints, which may happen only inside the gate. Outside it a
-        # read-only one, which cannot checkpoint, closes last.
-        with atfork.barrier, contextlib.ExitStack() as stack:
-            _close_all(self._readers)
-            if self._writers and not in_gate:
-                with contextlib.suppress(SessionDBError):
-                    stack.enter_context(contextlib.closing(FileConnection(self._path, "ro"))).query(_FIRST_READ)
-            _close_all(self._writers)
+    def close_idle(self) -> None:
+        """New ones are opened when needed."""
+        with atfork.barrier:
+            while self._idle:
+                self._idle.pop().close()
 
     def before_fork(self, deadline: float) -> None:
         me = callers.this_thread()
         while time.monotonic() < deadline and any(loan.thread is not me for loan in list(self._loans.values())):
             time.sleep(0.001)
-        self.close_idle(in_gate=False)
+        self.close_idle()
 
     def after_fork(self) -> None:
         # One that came back after they were closed was open across `os.fork` too.
-        crossed = [*self._readers, *self._writers, *(loan.connection for loan in self._loans.values())]
+        crossed = [*self._idle, *(loan.connection for loan in self._loans.values())]
         if crossed:
-            _unusable_here.add(self._path)
+            unusable_here.add(self._path)
         for connection in filter(None, crossed):
             connection.disown()
-        self._readers, self._writers, self._loans = [], [], {}
-
-    def _set_up_writer(self, connection: FileConnection, deadline: float) -> None:
-        if connection.retrying("PRAGMA journal_mode", deadline) != [("wal",)]:  # a new file, or a backup
-            with contextlib.suppress(OSError):  # an index here is of another history, whose revisions will recur
-                os.unlink(self._path + SEARCH_SUFFIX)
-            connection.turn_on_wal(deadline)
-        full = self._durability == "full"
-        for pragma in (
-            f"synchronous={'FULL' if full else 'NORMAL'}",
-            f"fullfsync={full}",  # on macOS a plain fsync stops at the disk's cache
-            "checkpoint_fullfsync=ON",
-            "foreign_keys=ON",
-            "secure_delete=ON",
-            "wal_autocheckpoint=0",  # it would not report a failed sync
-            f"journal_size_limit={CHECKPOINT_BYTES}",
-        ):
-            connection.retrying(f"PRAGMA {pragma}", deadline)
+        self._idle, self._loans = [], {}
 
 
 class _Loan:
-    """A connection that is lent, and the list that it goes back to."""
+    """A connection that is lent, and the thread that has it."""
 
-    def __init__(self, idle: list[FileConnection]) -> None:
-        self.idle = idle
+    def __init__(self) -> None:
         self.thread = callers.this_thread()
         self.connection: FileConnection | None = None
         self.reusable = False
-
-
-def _close_all(idle: list[FileConnection]) -> None:
-    while idle:
-        idle.pop().close()

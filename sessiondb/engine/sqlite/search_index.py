@@ -29,7 +29,7 @@ from sessiondb.engine.sqlite.pace import Pace
 from sessiondb.engine.sqlite.store_files import SEARCH_SUFFIX
 from sessiondb.engine.transaction import Transaction
 from sessiondb.system import atfork, callers, files
-from sessiondb.system.interrupts import Steps, always, contextmanager
+from sessiondb.system.interrupts import Steps, ending_with
 from sessiondb.system.unpooled import UnpooledDriver
 
 T = TypeVar("T")
@@ -105,42 +105,46 @@ class IndexFile:
     def read(self, tx: Transaction, work: Callable[[SearchIndex], T]) -> T:
         if not os.path.lexists(self._path):
             raise BadIndex("there is no index")
-        with self._in_gate(), self._opened("ro" if self._engine.settings.readonly else "rw") as index:
-            return work(index)
+        return self._in_gate(lambda: self._with_index("ro" if self._engine.settings.readonly else "rw", work))
 
     def update(self, work: Callable[[Transaction, SearchIndex], T]) -> T:
-        with atfork.awaited(), self._in_gate():
+        def in_gate() -> T:
             with failing_as_index():
                 if not os.path.lexists(self._path):
                     self._remove_files()
                     files.create(self._path, self._engine.location)
-            with self._opened("rw") as index, self._unsealed(index):
+            return self._with_index("rw", step)
+
+        def step(index: _Fts5) -> T:
+            with self._unsealed(index):
                 if not index.all("SELECT 1 FROM sqlite_master"):
                     _create_tables(index)
                 result = self._engine.read(lambda tx: work(tx, index))
                 index.insert_added()
             return result
 
+        return atfork.awaited(lambda: self._in_gate(in_gate))
+
     def remove(self) -> None:
         if os.path.lexists(self._path) or os.path.lexists(self._path + "-journal"):
-            with self._in_gate(), failing_as_index():
-                self._remove_files()
+            with failing_as_index():
+                self._in_gate(self._remove_files)
 
     def _remove_files(self) -> None:
         for suffix in ("", "-journal", "-seal"):
             files.remove(self._path + suffix)
 
-    @contextmanager
-    def _in_gate(self) -> Steps[None]:
-        gate, caller = Gate(self._path, Pace(overlaps=False), self._engine.location), callers.current()
-        with always(gate.close), always(lambda: gate.leave(caller)):
+    def _in_gate(self, work: Callable[[], T]) -> T:
+        def entered() -> T:
             with failing_as_index():
                 if not gate.enter(caller, self._engine.deadline()):
                     raise UnusableIndex("another search kept the index for longer than the timeout")
-            yield
+            return work()
 
-    @contextmanager
-    def _opened(self, mode: str) -> Steps[_Fts5]:
+        gate, caller = Gate(self._path, Pace(overlaps=False), self._engine.location), callers.current()
+        return ending_with(gate.close, lambda: ending_with(lambda: gate.leave(caller), entered))
+
+    def _with_index(self, mode: str, work: Callable[[_Fts5], T]) -> T:
         if self._path in _unusable_here:
             raise UnusableIndex("the index was in use when this process was forked")
         with failing_as_index():
@@ -148,10 +152,9 @@ class IndexFile:
             if sealed not in (b"", self._look()) or os.path.islink(self._path) or not os.path.isfile(self._path):
                 raise BadIndex("something else has changed the index")
             connection = _Connection(self._path, mode)
-        with always(connection.close):
-            yield _Fts5(connection)
+        return ending_with(connection.close, lambda: work(_Fts5(connection)))
 
-    @contextmanager
+    @contextlib.contextmanager
     def _unsealed(self, index: SearchIndex) -> Steps[None]:
         """A transaction. If it fails or is killed there is no seal, and SQLite's journal keeps the earlier steps."""
         with failing_as_index():

@@ -133,7 +133,7 @@ def _part(item: tuple[int, Record]) -> type | None:
 
 def _restore_to_store(job: Job, records: Iterable[Record]) -> None:
     folders = {}
-    with job.db._core.engine.write() as tx:
+    with job.db._core.engine.transaction() as tx:
         for record in records:
             match record:
                 case Directory():

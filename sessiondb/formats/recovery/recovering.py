@@ -118,7 +118,7 @@ def _state(source: str) -> list[tuple[int, int]]:
 
 def _rebuild(db: Store, remains: Remains) -> list[Loss]:
     losses, paths = [], Paths(remains)
-    with db._core.engine.write() as tx:
+    with db._core.engine.transaction() as tx:
         keys = [key for (key,) in remains.rows(_SESSION_KEYS)]
         for kin in paths.families(keys):
             losses += Rebuilder(tx, remains, paths, kin).run()

@@ -66,7 +66,7 @@ def test_no_acknowledged_write_is_lost_when_a_side_file_is_displaced(db, connect
 def test_a_file_displaced_during_the_commit_is_noticed(db, path, suffix):
     engine, session = db._core.engine, db.create("a")
     session.append(1)
-    (writer,) = engine.file.pool._writers
+    writer = engine.writer.connection
     writer.driver.set_trace_callback(lambda sql: sql == "COMMIT" and replace_with_a_copy(f"{path}{suffix}"))
     with pytest.raises(StorageError, match="deleted or replaced"):
         session.append(2)
@@ -75,7 +75,7 @@ def test_a_file_displaced_during_the_commit_is_noticed(db, path, suffix):
 def test_a_write_under_way_adds_nothing_to_the_log_of_a_database_that_has_been_replaced(db, path):
     session = db.create("a")
     size = os.path.getsize(f"{path}-wal")
-    (writer,) = db._core.engine.file.pool._writers
+    writer = db._core.engine.writer.connection
     writer.driver.set_trace_callback(lambda sql: sql == "BEGIN IMMEDIATE" and replace_with_a_copy(path))
     with pytest.raises(StorageError, match="deleted or replaced"):
         session.append(1)

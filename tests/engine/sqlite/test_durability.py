@@ -304,9 +304,7 @@ def test_commits_after_a_large_nested_rollback_survive_a_kill(db, connect, crew)
 def test_a_large_write_outside_a_transaction_does_not_stay_in_memory(db):
     with db.transaction():
         db.create("a")
-    with db._core.engine.write() as tx:
-        threshold = tx.one("PRAGMA cache_spill")[0]
-    assert 0 < threshold < 10_000
+    assert 0 < db._core.engine.write(lambda tx: tx.one("PRAGMA cache_spill")[0]) < 10_000
 
 
 def test_nor_does_a_block_with_no_savepoint_such_as_a_restore(db):

@@ -1,4 +1,5 @@
 import inspect
+import io
 import os
 import sqlite3
 import stat
@@ -17,6 +18,7 @@ from sessiondb import CorruptError, ExistsError, InvalidInputError, NotFoundErro
 from sessiondb.engine.sqlite import connection
 from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.engine.target import resolve_target
+from sessiondb.system import mounts
 from tests.support import by_hand, bytes_on_disk, has_mode, ids, unshare
 
 
@@ -86,6 +88,7 @@ def test_a_short_command_imports_only_what_it_uses(db, connect, path):
         print(*sys.modules)
     """
     standard = {"pathlib", "logging", "hashlib", "shutil", "tempfile", "random", "ctypes"}
+    standard |= {"psutil"} if os.major(path.stat().st_dev) else set()  # a mount with no disk is looked up
     own = {
         f"sessiondb.{name}"
         for name in ("draft", "policy", "core.check", "core.prune.sweep", "core.prune.explicit", "formats")
@@ -287,10 +290,13 @@ def test_a_database_cut_to_nothing_does_not_cost_its_wal(db, crew, path):
     assert os.path.getsize(f"{path}-wal") > 0
 
 
-def test_every_transaction_checks_the_version(db, path):
+@pytest.mark.parametrize("change", ["SELECT 1", "ALTER TABLE claims RENAME TO renamed"])
+def test_every_transaction_checks_the_version(db, path, change):
     session = db.create("a")
+    by_hand(path, change)
     by_hand(path, "UPDATE alembic_version SET version_num = '9999'")
-    for use in (db.list, db.create, db.prune, session.pages.names, session.delete, db._core.engine._rewrite):
+    pages = session.pages
+    for use in (db.list, db.create, db.prune, pages.names, pages.clear, session.delete, db._core.engine._rewrite):
         with pytest.raises(VersionError):
             use()
     assert by_hand(path, "SELECT id FROM v_sessions") == [("a",)]
@@ -300,6 +306,7 @@ def test_every_transaction_checks_the_version(db, path):
 def mount_table(tmp_path, monkeypatch):
     """The file that psutil reads in place of /proc/self/mounts."""
     monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+    monkeypatch.setattr(os, "major", lambda device: 0)  # as for a mount that has no disk
     (tmp_path / "self").mkdir()
     return tmp_path / "self" / "mounts"
 
@@ -317,6 +324,18 @@ def test_a_network_file_system_is_refused_with_the_reason(connect, tmp_path, mon
     connect(tmp_path / "my share" / "local" / "state.db")
     monkeypatch.setenv("SESSIONDB_ALLOW_NETWORK_FS", "1")
     connect(tmp_path / "my share" / "state.db").claim().release()
+
+
+@pytest.mark.linux_only("other systems have no table of mounts in /proc")
+def test_a_disk_is_looked_up_only_under_a_kernel_that_can_share_one(connect, tmp_path, monkeypatch, mount_table):
+    mount_table.write_text("a / gfs2 rw\n")
+    monkeypatch.setattr(os, "major", lambda device: 8)
+    monkeypatch.setattr(mounts, "open", lambda *_, **__: io.StringIO(known), raising=False)
+    known = "nodev\tnfs\n\text4\n"
+    connect(tmp_path / "new" / "state.db")
+    known += "\tgfs2\n"
+    with pytest.raises(StorageError, match="gfs2"):
+        connect(tmp_path / "new" / "state.db")
 
 
 @pytest.mark.linux_only("other systems have no table of mounts in /proc")
