@@ -63,7 +63,7 @@ def _is_on_own_disk(path: str) -> bool:
         path = folder
     assert sys.platform != "win32"
     try:
-        with open("/proc/filesystems", encoding="latin-1") as known:
+        with open("/proc/filesystems", encoding="utf-8") as known:
             return os.major(os.stat(path).st_dev) != 0 and _ON_SHARED_DISKS.isdisjoint(known.read().split())
     except OSError:
         return False

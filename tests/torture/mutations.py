@@ -102,8 +102,8 @@ MUTATIONS = [
      "callers::a_new_task_does_not_join_what_an_ended_one_left_open", "torture::load"),
     ("caller: one call at a time", "system/callers.py", "with self.caller.working:", "if True:",
      "callers::a_generator_is_not_closed_under_a_call_of_its_task"),
-    ("an ended transaction runs no statement", "engine/transaction.py", "True, self._engine.no_connection", "True, self.connection",
-     "callers::a_write_whose_transaction_is_ended_under_it_writes_nothing"),
+    ("an ended transaction runs no statement", "engine/transaction.py", "self._engine.no_connection",
+     "self.connection", "callers::a_write_whose_transaction_is_ended_under_it_writes_nothing"),
 
     # The second policy check
     ("policy: as the write begins", "core/admission.py", "  unchanged()", "  pass",
