@@ -177,6 +177,7 @@ CASES: dict[str, Case] = {
     "`append`, again with `exist_ok`": each(lambda w, id: w.chat.append(id, id=f"new-{int(id) // 2}", exist_ok=True)),
     "`entries`, all": once(lambda w: (list(w.chat.entries()), list(w.chat.entries(None)))),
     "`entries`, the last": each(lambda w, id: list(w.chat.entries(last=5))),
+    "`messages`": once(lambda w: list(w.chat.messages())),
     "`follow`, from the start": once(lambda w: list(w.chat.follow(timeout=0))),
     "`wait`": each(lambda w, id: w.chat.wait(0)),
     "`entry`, among rewinds": each(lambda w, id: (w.chat.entry(id), w.chat.entry(f"rewound-{id}"))),

@@ -114,10 +114,11 @@ def fill(path: Path) -> None:
 def run(path: Path, line: str) -> Text:
     with (
         mock.patch.dict(os.environ, {"TERM": "xterm", "COLUMNS": str(WIDTH), "LINES": "50"}, clear=True),
+        mock.patch.dict(os.environ, SESSIONDB=str(path)),
         mock.patch("sessiondb.cli.words.datetime", now=lambda _: NOW),
         contextlib.redirect_stdout(Terminal()) as terminal,
     ):
-        commands.dispatch(["--db", str(path), *shlex.split(line)])
+        commands.dispatch(shlex.split(line))
     return Text.assemble(("$ ", "green"), (f"sessiondb {line}\n", "bold"), Text.from_ansi(terminal.getvalue().rstrip()))
 
 

@@ -25,7 +25,19 @@ from sessiondb.errors import (
 )
 from sessiondb.pages import Pages
 from sessiondb.process import Liveness, ProcessId
-from sessiondb.records import ANY, ClaimRecord, Entry, Hit, Page, PruneReport, RedactReport, SaveReport, Stats
+from sessiondb.records import (
+    ANY,
+    ClaimRecord,
+    Entry,
+    Hit,
+    Message,
+    Page,
+    Part,
+    PruneReport,
+    RedactReport,
+    SaveReport,
+    Stats,
+)
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
 
@@ -69,9 +81,11 @@ __all__ = [
     "Hit",
     "InvalidInputError",
     "Liveness",
+    "Message",
     "NotFoundError",
     "Page",
     "Pages",
+    "Part",
     "Policy",
     "PolicyChangedError",
     "Prepared",

@@ -4,11 +4,12 @@ import contextlib
 import math
 import os
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, TypeAlias
 
 from sessiondb.errors import InvalidInputError
 from sessiondb.process import ProcessId
-from sessiondb.records import ANY, Name
+from sessiondb.records import ANY, Name, from_datetime
 
 Scope: TypeAlias = str | os.PathLike[str]
 Owner: TypeAlias = int | ProcessId
@@ -135,6 +136,15 @@ def count(value: object, what: str) -> int:
 
 def optional_count(value: object, what: str) -> int | None:
     return None if value is None else count(value, what)
+
+
+def optional_time(value: object, what: str) -> int | None:
+    """As times are stored."""
+    if value is None:
+        return None
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidInputError(f"{what} must be a datetime with a time zone, such as datetime.now(UTC)")
+    return from_datetime(value)
 
 
 def seconds(value: object, what: str) -> float:

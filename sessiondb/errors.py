@@ -35,7 +35,14 @@ class ClaimLostError(SessionDBError):
 
 
 class ConflictError(SessionDBError):
-    """A conditional write found something other than it expected. Nothing was written."""
+    """A conditional write found something other than it expected. Nothing was written.
+
+    `expected` and `found` are the two entry ids or revisions, where one comparison failed. Else both are None.
+    """
+
+    def __init__(self, message: str, expected: str | int | None = None, found: str | int | None = None) -> None:
+        super().__init__(message)
+        self.expected, self.found = expected, found
 
 
 class BusyError(SessionDBError):

@@ -200,7 +200,9 @@ class Log(Handle):
             raise tree.broken()
         if expected is not ANY and head.tip_id != expected:
             raise ConflictError(
-                f"branch {branch!r} of {self._name} ends at {head.tip_id!r}, not {expected!r}; read it again and retry"
+                f"branch {branch!r} of {self._name} ends at {head.tip_id!r}, not {expected!r}; read it again and retry",
+                expected,
+                head.tip_id,
             )
 
 

@@ -138,7 +138,9 @@ class Pages(MutableMapping[str, Any]):
             if expected is not ANY and (found := pages.revision(write.tx, self._key, name)) != expected:
                 raise ConflictError(
                     f"page {name!r} of {self._session._name} is {_state(found)}, not {_state(expected)}; "
-                    "read it again and retry"
+                    "read it again and retry",
+                    expected,
+                    found,
                 )
             pages.put(write.tx, self._key, name, stored, write.revision, write.now)
             return PageRow(name, stored, write.revision, write.now)

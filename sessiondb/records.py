@@ -2,7 +2,7 @@
 
 import enum
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.process import Liveness, ProcessId
@@ -47,6 +47,38 @@ class Entry(NamedTuple):
     kind: str
     data: Any
     created_at: datetime
+
+
+Kind = Literal[
+    "text",  # what was said; `name` is the agent, where several may speak
+    "thinking",
+    "call",  # `name` is the tool, and `value` its arguments
+    "output",  # what a tool printed
+    "error",  # the same, of a tool or a model that failed
+    "media",  # `name` is the type of an image, a sound or a file, and `value` its size in bytes or None
+    "context",  # text that a program put in a person's mouth
+    "event",  # a transcript's bookkeeping: `name` is its type, and `value` a title or the like, or ""
+    "other",  # `value` has an unknown shape
+]
+
+
+class Part(NamedTuple):
+    """A piece of a message. `value` is text, unless its kind says otherwise."""
+
+    kind: Kind
+    value: Any
+    name: str = ""
+
+
+class Message(NamedTuple):
+    """One step of a conversation, in a form that is the same for every tool."""
+
+    entry: str | None  # the id of the entry that it was read from; None, as is the time, if that was a page
+    role: str  # such as "user", "assistant", "system" or "tool"; empty if nobody spoke
+    parts: list[Part]
+    text: str  # what was said, without the tool's wrappers
+    created_at: datetime | None
+    is_aside: bool  # bookkeeping, injected context or a second copy
 
 
 class Hit(NamedTuple):

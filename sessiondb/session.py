@@ -1,6 +1,6 @@
 """`Session`: a handle on one session."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
@@ -13,7 +13,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.log import Log
 from sessiondb.pages import Pages
-from sessiondb.records import Hit, Name
+from sessiondb.records import Hit, Message, Name
 from sessiondb.rows import branches, entries, pages, sessions
 from sessiondb.rows import labels as label_rows
 
@@ -35,10 +35,12 @@ class Session(Log):
         text = admission.data(data)
 
         def work(write: Write) -> None:
-            if sessions.data_revision(write.tx, self._key) != expected:
+            if (found := sessions.data_revision(write.tx, self._key)) != expected:
                 raise ConflictError(
                     f"the data of {self._name} has changed since this handle read it; "
-                    "refresh() and retry, or use update() or modify()"
+                    "refresh() and retry, or use update() or modify()",
+                    expected,
+                    found,
                 )
             self._store_data(write, text)
 
@@ -107,6 +109,20 @@ class Session(Log):
             return sessions.own_bytes(tx, self._key) + sum(entries.bytes_in(tx, *stretch) for stretch in seen)
 
         return self._read(work)
+
+    def messages(self, branch: str = "main", *, asides: bool = False) -> Iterator[Message]:
+        """A branch's conversation, in one form whatever tool wrote it. Like `entries`, it streams.
+
+        With `asides`, also the tool's bookkeeping, the context that it injected and its second copies.
+        """
+        from sessiondb.core import viewing
+
+        branch = arguments.id(branch, "branch name")
+        with self._core.snapshot():
+            view = self._read(lambda tx: viewing.tool_of(tx, self._key)).view
+            current = view.current(self, branch)
+            records = ((entry, entry.data) for entry in self.entries(branch)) if current is None else current
+        return viewing.messages(view(), records, asides=asides)
 
     def search(self, text: str, *, limit: int | None = 20) -> list[Hit]:
         """As `Store.search`, but every value of this session that matches."""

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from sessiondb import arguments, values
@@ -210,14 +210,19 @@ class Store:
         dead: bool = False,
         labels: LabelFilter | None = None,
         parent: str | Unconditional | None = ANY,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> builtins.list[Session]:
         """Sessions, the last written first; with `dead`, also those whose owner has died.
 
         `where` compares top-level keys of `data`, and scans. `labels` and `parent` are indexed: a str must be equal,
         None absent, and a label given as `ANY` present. For the next page, pass this one's last session as `after`.
+        `since` and `until` keep those last written at or after one time, and before another.
         """
         limit = arguments.optional_count(limit, "limit")
-        only = self._filter(scope, labels, ANY if parent is ANY else arguments.optional_id(parent, "parent"))
+        only = self._filter(
+            scope, labels, ANY if parent is ANY else arguments.optional_id(parent, "parent"), since, until
+        )
         wanted = {} if where is None else values.decode_object(values.encode_object(where, "where"))
         if after is not None and not isinstance(after, Session):
             raise InvalidInputError("after must be the last Session of the previous page")
@@ -255,7 +260,14 @@ class Store:
         return self._core.read(lambda tx: builtins.list(work(tx)))
 
     def search(
-        self, text: str, *, scope: Scope | None = None, labels: LabelFilter | None = None, limit: int | None = 20
+        self,
+        text: str,
+        *,
+        scope: Scope | None = None,
+        labels: LabelFilter | None = None,
+        limit: int | None = 20,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> builtins.list[Hit]:
         """Each session's best value that has all the words, "phrases" and prefixes* of `text`, the best first.
 
@@ -263,7 +275,7 @@ class Store:
         """
         from sessiondb.core.search import finding
 
-        only = self._filter(scope, labels)
+        only = self._filter(scope, labels, ANY, since, until)
         return finding.in_store(self._core, finding.parse(text), only, arguments.optional_count(limit, "limit"))
 
     def move(self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None) -> Session:
@@ -454,10 +466,16 @@ class Store:
         return None if scope is None else self._scope(scope)
 
     def _filter(
-        self, scope: Scope | None, labels: LabelFilter | None, parent: str | Unconditional | None = ANY
+        self,
+        scope: Scope | None,
+        labels: LabelFilter | None,
+        parent: str | Unconditional | None = ANY,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> listing.Filter:
         wanted = arguments.labels({} if labels is None else labels, is_filter=True)
-        return listing.Filter(self._scope_or_all(scope), parent, wanted)
+        times = arguments.optional_time(since, "since"), arguments.optional_time(until, "until")
+        return listing.Filter(self._scope_or_all(scope), parent, wanted, *times)
 
     def _name(self, scope: Scope, id: str) -> Name:
         return Name(self._scope(scope), arguments.id(id))

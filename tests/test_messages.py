@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from sessiondb import messages
+from sessiondb import toolbox
+from sessiondb.messages.text import texts as texts_of
 
 PNG = "iVBORw0KGgoAAAANSUhEUg=="  # 16 bytes
 LINE = {"uuid": "u", "parentUuid": None, "sessionId": "s", "cwd": "/home", "gitBranch": "main", "version": "2.0"}
@@ -30,7 +31,7 @@ CASES = {
     "plain": ({"role": "user", "content": "hi"}, ["hi"], "hi"),
     "plain, with more fields": (
         {"role": "assistant", "content": "hi", "note": {"why": "polite", "run_id": "r"}, "model": "m"},
-        ["hi", "polite"],
+        ["hi", "m", "polite"],
         None,
     ),
     "nested": ({"chat": [{"role": "user", "content": "a"}, {"role": "ai", "content": "b"}]}, ["a", "b"], None),
@@ -61,7 +62,7 @@ CASES = {
         ["see"],
         "see",
     ),
-    "pi shell": ({"message": {"role": "bashExecution", "command": "ls", "output": "a"}}, ["bash", "ls", "a"], None),
+    "pi shell": ({"message": {"role": "bashExecution", "command": "ls", "output": "a"}}, ["!ls", "a"], None),
     "pi compaction": ({"summary": "plum", "tokensBefore": 9, "retainedTail": ["again"]}, ["plum"], None),
     "pi model": ({"provider": "acme", "modelId": "acme-1"}, [], None),
     "chat call": (
@@ -87,7 +88,11 @@ CASES = {
         ["hm"],
         None,
     ),
-    "injected": ({"role": "user", "content": "<environment_context>/home</environment_context>"}, [], None),
+    "codex injected": (
+        {"type": "message", "role": "user", "content": "<environment_context>/home</environment_context>"},
+        [],
+        None,
+    ),
     "claude prompt": (
         claude("user", ["<system-reminder>x</system-reminder>", {"type": "text", "text": "see"}, IMAGE]),
         ["see"],
@@ -117,7 +122,7 @@ CASES = {
     ),
     "claude title": ({"type": "custom-title", "customTitle": "Seeds", "sessionId": "s"}, ["Seeds"], None),
     "claude repeat": ({"type": "last-prompt", "lastPrompt": "okra", "sessionId": "s"}, [], None),
-    "claude, a new type": ({**LINE, "type": "novel", "words": "okra"}, ["okra"], None),
+    "claude new type": ({**LINE, "type": "novel", "words": "okra"}, [], None),
     "langchain prompt": (langchain("human", "hi"), ["hi"], "hi"),
     "langchain call": (
         langchain("ai", [USE], tool_calls=[{"name": "find", "args": {"q": "okra"}, "id": "t1", "type": "tool_call"}]),
@@ -125,11 +130,6 @@ CASES = {
         None,
     ),
     "langchain result": (langchain("tool", "3", name="find", tool_call_id="t1", status="success"), ["3"], None),
-    "langgraph write": (
-        [{"channel": "messages", "value": [langchain("ai", "ok")], "task": "t", "path": "p", "index": 0}],
-        ["ok"],
-        None,
-    ),
     "tagged object": ({"$value": ["a"], "$class": "builtins:set", "$ext": 0}, ["a"], None),
     "unknown": (
         {"id": "1", "a": ["x", {"userId": "2", "grid": "y", "run_id": "3", "PAID": "z"}], "signature": "4"},
@@ -187,24 +187,28 @@ CASES = {
         None,
     ),
     "a role and no message": ({"role": "admin", "name": "Ann"}, ["admin", "Ann"], None),
-    "typed between injected blocks": (
+    "claude typed between injected blocks": (
         claude("user", "<system-reminder>a</system-reminder>\nFix it\n<system-reminder>b</system-reminder>"),
         ["Fix it"],
         "Fix it",
     ),
-    "two injected blocks": (claude("user", "<ide_selection>a</ide_selection><ide_file>b</ide_file>\n"), [], None),
-    "an injected block that never ends": (claude("user", "<ide_file>b"), ["<ide_file>b"], "<ide_file>b"),
+    "claude two injected blocks": (
+        claude("user", "<ide_selection>a</ide_selection><ide_file>b</ide_file>\n"),
+        [],
+        None,
+    ),
+    "claude block that never ends": (claude("user", "<ide_file>b"), ["<ide_file>b"], "<ide_file>b"),
     "messages by id": ({"messagesById": {"m": {"role": "user", "content": "hi"}}, "ids": ["m"]}, ["hi"], None),
     "a program's own progress": ({"type": "progress", "sessionId": "s", "message": "hi"}, ["progress", "hi"], None),
     "a program's own summary": ({"type": "summary", "sessionId": "s", "text": "hi"}, ["summary", "hi"], None),
     "a pair": (["user", "hi"], ["hi"], "hi"),
     "a pair further in": ({"roles": ["user", "admin"]}, ["user", "admin"], None),
-    "a bare output with its status": (
+    "codex output with its status": (
         {"type": "function_call_output", "call_id": "c", "output": '{"output":"hi","metadata":{"exit_code":0}}'},
         ["hi"],
         None,
     ),
-    "an output with other metadata": (
+    "codex output with other metadata": (
         {"type": "function_call_output", "call_id": "c", "output": '{"output":"hi","metadata":{"a":"b"}}'},
         ['{"output":"hi","metadata":{"a":"b"}}'],
         None,
@@ -219,15 +223,22 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("value", "texts", "prompt"), CASES.values(), ids=CASES)
-def test_the_words_of_a_value(value, texts, prompt):
-    assert (messages.texts(value), messages.prompt(value)) == (texts, prompt)
+# By the first word of a case's name.
+TOOLS = {"claude": "claude-code", "codex": "codex", "pi": "pi", "langchain": "langgraph", "pydantic-ai": "pydantic-ai"}
+KINDS = {"pi compaction": "compaction", "pi model": "model_change"}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_words_of_a_value(case):
+    value, texts, prompt = CASES[case]
+    said = toolbox.named(TOOLS.get(case.split()[0], "")).view.read(value, KINDS.get(case, "message"))
+    assert (texts_of(said), said.prompt) == (texts, prompt)
 
 
 def test_arguments_may_be_nested_to_any_depth():
     for depth in (900, 100_000):
         call = {"type": "function_call", "name": "f", "arguments": "[" * depth + '"deep"' + "]" * depth}
-        assert "deep" in messages.texts(call)[1]
+        assert "deep" in texts_of(toolbox.PLAIN.view.read(call))[1]
 
 
 def test_no_value_raises_whatever_its_fields_hold():
@@ -241,7 +252,11 @@ def test_no_value_raises_whatever_its_fields_hold():
             return {key: spoiled(item) for key, item in value.items() if rng.random() < 0.95}
         return [spoiled(item) for item in value] if isinstance(value, list) else value
 
-    for _ in range(4000):
+    views = [view() for view in {tool.view: None for tool in toolbox.every()}]
+    for _ in range(2000):
         value = spoiled(rng.choice(samples))
-        assert all(text and isinstance(text, str) for text in messages.texts(value))
-        assert isinstance(messages.prompt(value), str | None)
+        for view in views:
+            said = view.see(value, rng.choice(["message", "message", "compaction", "session_info"]))
+            assert all(text and isinstance(text, str) for text in texts_of(said) + texts_of(view.read_page("", value)))
+            assert isinstance(said.prompt, str | None)
+            assert view.recognises(value, "message") in (True, False)

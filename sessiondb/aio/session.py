@@ -13,7 +13,7 @@ from sessiondb.aio.workers import Opening, Pool, workers_of
 from sessiondb.core.following import Follower, Waiter
 from sessiondb.log import IfTip
 from sessiondb.process import ProcessId
-from sessiondb.records import ANY, Entry, Hit
+from sessiondb.records import ANY, Entry, Hit, Message
 
 
 class Session:
@@ -139,6 +139,9 @@ class Session:
         return self._workers.stream(
             lambda: self.sync.entries(branch, last=last, after=after, kind=kind, reverse=reverse, before=before)
         )
+
+    def messages(self, branch: str = "main", *, asides: bool = False) -> AsyncIterator[Message]:
+        return self._workers.stream(lambda: self.sync.messages(branch, asides=asides))
 
     def follow(
         self, branch: str = "main", *, after: str | None = None, timeout: float | None = None

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -186,11 +186,21 @@ class Store:
         dead: bool = False,
         labels: store.LabelFilter | None = None,
         parent: str | Unconditional | None = ANY,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> builtins.list[Session]:
         def work() -> builtins.list[Session]:
             last = after.sync if isinstance(after, Session) else after
             found = self.sync.list(
-                scope=scope, where=where, limit=limit, after=last, dead=dead, labels=labels, parent=parent
+                scope=scope,
+                where=where,
+                limit=limit,
+                after=last,
+                dead=dead,
+                labels=labels,
+                parent=parent,
+                since=since,
+                until=until,
             )
             return [Session(each) for each in found]
 
@@ -212,9 +222,18 @@ class Store:
         return await self._workers.read(self.sync.scopes)
 
     async def search(
-        self, text: str, *, scope: Scope | None = None, labels: store.LabelFilter | None = None, limit: int | None = 20
+        self,
+        text: str,
+        *,
+        scope: Scope | None = None,
+        labels: store.LabelFilter | None = None,
+        limit: int | None = 20,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> builtins.list[Hit]:
-        return await self._workers.read(lambda: self.sync.search(text, scope=scope, labels=labels, limit=limit))
+        return await self._workers.read(
+            lambda: self.sync.search(text, scope=scope, labels=labels, limit=limit, since=since, until=until)
+        )
 
     async def move(
         self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None

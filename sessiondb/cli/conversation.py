@@ -1,14 +1,16 @@
 """Prints entries as people read a conversation: who spoke, and what they said and did."""
 
 import json
+from collections import OrderedDict
 
-from sessiondb import Entry, messages
+from sessiondb import Entry, Part
 from sessiondb.cli import words
-from sessiondb.cli.asides import Asides
 from sessiondb.cli.screen import Screen
-from sessiondb.core.layouts import LANGGRAPH_KIND
-from sessiondb.messages import Message, Part
+from sessiondb.messages.parts import Said
+from sessiondb.messages.text import uncoloured
+from sessiondb.toolbox import Tool
 
+_REMEMBERED = 10_000  # prompts
 _INDENT, _BAR = "  ", "  │ "
 _LONGEST_ROLE = 40
 _ROLE_STYLES = {"user": "bold green", "assistant": "bold blue"}
@@ -27,32 +29,39 @@ _LOOKS = {
 class Conversation:
     """An assistant's steps and its tools' output run on under one heading. In full, every entry has its own."""
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
+    def __init__(self, screen: Screen, tool: Tool) -> None:
+        self._screen, self._tool, self._view = screen, tool, tool.view()
         self._speaker: str | None = None  # of the last heading
         self._agent = ""  # its name there
         self._last_kind = ""  # of part
-        self._asides = Asides()
+        self._prompts: OrderedDict[str, str] = OrderedDict()  # entries' ids, by the record that they follow
         self.asides = 0  # how many entries were passed over
 
-    def say_entry(self, entry: Entry) -> None:
-        value, kind = entry.data, entry.kind
-        if not self._screen.full and self._asides.is_aside(value):
+    def say(self, entry: Entry | None, value: object, *, is_sought: bool = False) -> None:
+        """One that `is_sought` is printed whole."""
+        screen, kind = self._screen, entry.kind if entry else "message"
+        said = self._view.see(value, kind)
+        if said.is_aside and not (screen.full or is_sought):
             self.asides += 1
             return
-        if replaced := self._asides.replaced_prompt(entry):
-            self.say_rewound(f"before entry {replaced}")
-        kind = "message" if kind == LANGGRAPH_KIND else kind  # which only marks the saver's entries
-        self.say(value, kind, f"  {entry.created_at:%Y-%m-%d %H:%M:%S}  {entry.id}")
+        if entry and said.prompt and said.follows:
+            self._note_prompt(said.follows, entry.id)
+        details = f"  {entry.created_at:%Y-%m-%d %H:%M:%S}  {entry.id}" if entry else ""
+        was_full, screen.full = screen.full, screen.full or is_sought
+        self._say(said, value, "message" if kind == self._tool.name else kind, details)  # a kind may only mark a tool's
+        screen.full = was_full
 
-    def say(self, value: object, kind: str = "message", details: str = "") -> None:
-        screen, message = self._screen, messages.read(value)
-        if message is None:
-            self._heading(kind, "bold", details)
-            screen.wrap(screen.json(value), _INDENT)
-            return
-        speaker = _speaker(message) or kind
-        runs_on = not message.role or (self._speaker in ("assistant", "tool") and speaker in (self._speaker, "tool"))
+    def _note_prompt(self, follows: str, id: str) -> None:
+        if replaced := self._prompts.get(follows):
+            self.say_rewound(f"before entry {replaced}")
+        self._prompts[follows] = id
+        if len(self._prompts) > _REMEMBERED:
+            self._prompts.popitem(last=False)
+
+    def _say(self, message: Said, value: object, kind: str, details: str) -> None:
+        screen, speaker = self._screen, message.speaker or kind
+        is_event = not message.role and all(part.kind != "other" for part in message.parts)
+        runs_on = is_event or (self._speaker in ("assistant", "tool") and message.speaker in (self._speaker, "tool"))
         if screen.full or self._speaker is None or not runs_on or message.name not in ("", self._agent):
             self._heading(speaker, _ROLE_STYLES.get(speaker, "bold"), details, message.name)
         last_row = screen.rows + _ROWS_AN_ENTRY
@@ -93,17 +102,8 @@ class Conversation:
             screen.wrap(screen.json(value), _INDENT)
         else:
             margin, style, most = _LOOKS[kind]
-            text = value if screen.full else messages.uncoloured(value)
+            text = value if screen.full else uncoloured(value)
             screen.wrap(text.strip("\r\n") or "(nothing)", margin, style=style, most=most)
-
-
-def _speaker(message: Message) -> str:
-    """Injected context has the user's role, and so has a tool's result in Anthropic's messages."""
-    kinds = {part.kind for part in message.parts}
-    if kinds == {"context"}:
-        return "context"
-    is_result = message.role == "user" and kinds & {"output", "error"} and not kinds & {"text", "call"}
-    return "tool" if is_result else message.role
 
 
 def _arguments(value: object) -> str:

@@ -1,8 +1,9 @@
 """Fits a table to the terminal, by cutting long cells and then leaving out columns. A pipe gets everything."""
 
+import itertools
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sessiondb.cli import output
@@ -18,11 +19,20 @@ class Column(NamedTuple):
     widens_last: bool = False
 
 
-def say_table(columns: list[Column], *, dispensable: Sequence[str]) -> None:
-    """Empty columns are left out. So are those with a heading in `dispensable`, in that order, until the rest fit."""
-    columns = [column for column in columns if any(cell not in (None, "") for cell in column.cells)]
+def say_table(columns: list[Column], *, dispensable: Sequence[str], more: Iterable[list[Column]] = ()) -> None:
+    """Empty columns are left out. So are those with a heading in `dispensable`, in that order, until the rest fit.
+
+    `more` has the same columns with further rows, which are printed as they come. Then no column is known to be empty.
+    """
+    measured, more = len(columns[0].cells), iter(more)
+    batches = itertools.chain([columns], second := list(itertools.islice(more, 1)), more)
+    columns = [c for c in columns if (second and c.cells) or any(cell not in (None, "") for cell in c.cells)]
     if not sys.stdout.isatty():
-        output.say_table(zip(*(c.cells for c in columns), strict=True), heading=[c.heading for c in columns])
+        headings = [c.heading for c in columns]
+        rows = (
+            row for batch in batches for row in zip(*(c.cells for c in batch if c.heading in headings), strict=True)
+        )
+        output.say_table(rows, heading=headings, measured=measured)
         return
     room = shutil.get_terminal_size().columns + len(output.GAP)  # the last column has no gap after it
     whole = {c.heading: max(width(output.cell_text(cell)) for cell in (c.heading, *c.cells)) for c in columns}
@@ -40,13 +50,14 @@ def say_table(columns: list[Column], *, dispensable: Sequence[str]) -> None:
     # The cut columns share what is spare, in proportion to their narrowest widths.
     while spare() > 0 and (short := [c for c in columns if widths[c.heading] < whole[c.heading]]):
         widths[min(short, key=lambda c: (c.widens_last, widths[c.heading] / (c.narrowest or 1))).heading] += 1
-    cells = (
-        [cut(output.cell_text(cell), widths[c.heading], keep_end=c.keep_end) for cell in c.cells]
-        if c.narrowest
-        else c.cells
-        for c in columns
-    )
-    output.say_table(zip(*cells, strict=True), heading=list(widths), widest=room)
+
+    def fitted(c: Column) -> Sequence[object]:
+        if not c.narrowest:
+            return c.cells
+        return [cut(output.cell_text(cell), widths[c.heading], keep_end=c.keep_end) for cell in c.cells]
+
+    rows = (row for batch in batches for row in zip(*(fitted(c) for c in batch if c.heading in widths), strict=True))
+    output.say_table(rows, heading=list(widths), measured=measured, widest=room)
     if left_out:
         output.say_styled([(f"No room for {', '.join(left_out)}; a pipe gets every column.", "dim")])
 

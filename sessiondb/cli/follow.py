@@ -20,7 +20,7 @@ def say_entries(entries: Iterator[Entry], tip: str | None, conversation: Convers
     for entry in entries:
         if entry.parent != tip:
             conversation.say_rewound("the start" if entry.parent is None else f"entry {entry.parent}")
-        conversation.say_entry(entry)
+        conversation.say(entry, entry.data)
         sys.stdout.flush()
         tip = entry.id
 

@@ -63,6 +63,15 @@ def say_json(value: object, *, one_line: bool = False) -> None:
     print(_json(value, indent=None if one_line else 2))
 
 
+def say_json_array(items: Iterable[object]) -> None:
+    """As `say_json`, but each item as it comes."""
+    separator = "["
+    for item in items:
+        print(separator, "\n  ", _json(item, indent=2).replace("\n", "\n  "), sep="", end="")
+        separator = ","
+    print("[]" if separator == "[" else "\n]")
+
+
 def say_json_streaming(fields: dict[str, object]) -> None:
     """An object. A field that is an iterator is an array, which is printed as it comes, an item a line."""
     for index, (name, value) in enumerate(fields.items()):

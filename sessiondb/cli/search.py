@@ -1,6 +1,8 @@
 """`search`: the sessions in which some words occur."""
 
 import contextlib
+import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterator
@@ -10,11 +12,9 @@ from typing import NamedTuple
 import click
 
 from sessiondb import CorruptError, Hit, Session, Store, arguments
-from sessiondb.cli import fitting, options, output, reading, stores, titles, uids, words
+from sessiondb.cli import fitting, options, output, reading, selecting, stores, titles, uids, words
 from sessiondb.cli.exits import Failure
-from sessiondb.core.history import tree
-from sessiondb.engine import Transaction
-from sessiondb.rows import branches
+from sessiondb.cli.selecting import Selection
 
 _LIMIT = 20
 _INDENT = 4
@@ -41,37 +41,42 @@ class _Result(NamedTuple):
     metavar="N",
     help=f"At most this many sessions. Default: {_LIMIT}.",
 )
+@selecting.selection
 @options.as_json
-def search(parts: tuple[str, ...], scope: str | None, labels: tuple[str, ...], limit: int, as_json: bool) -> None:
+def search(
+    parts: tuple[str, ...], scope: str | None, labels: tuple[str, ...], limit: int, chosen: Selection, as_json: bool
+) -> None:
     """Find sessions by what was said in them, the best first.
 
     All the words must be in one entry, page or label. 'migrat*' matches a word's start, and '"a phrase"' needs both
-    kinds of quotes. To read a result, give its @uid to `sessiondb show`.
+    kinds of quotes. Under each result is the command that opens it.
     """
-    from sessiondb.core.search import index
-    from sessiondb.core.search.words import Query
+    from sessiondb.core.search import finding, index
 
     text, wanted, limit = " ".join(parts), options.wanted_labels(labels), arguments.count(limit, "limit")
     with stores.to_change() as db:  # only the index is changed
-        db.search(text, scope=scope, labels=wanted, limit=0)  # for its errors, which need not wait for the index
+        query, only = finding.parse(text), chosen.filter(db, scope, wanted)  # their errors need not wait for the index
         with output.progress("Indexing sessions", in_bytes=False) as tell:
             is_indexed = index.catch_up(db._core, tell)
         with contextlib.nullcontext() if is_indexed else db.snapshot():  # in which it does not try to index again
-            hits = db.search(text, scope=scope, labels=wanted, limit=limit)
+            hits = finding.in_store(db._core, query, only, limit, chosen.accepts)
         with db.snapshot():
             results = list(_results(db, hits))
             hint = None if results else stores.scope_hint(db, scope)
+        store = [f"--db={db.location}"] if options.target() else []
     if as_json:
         output.say_json(
             [{**r.hit._asdict(), "uid": r.uid, "title": r.title, "updated_at": r.updated_at} for r in results]
         )
         return
-    query, short = Query(text), uids.shortened(result.uid for result in results)
+    short = uids.shortened(result.uid for result in results)
     for result in results:
         _say_heading(result, short[result.uid])
         output.say_styled(_highlighted(result.hit.snippet, query.spans(result.hit.snippet)), indent=_INDENT, wrap=True)
         if result.place:
             output.say_styled([(f"({result.place})", "dim")], indent=_INDENT, wrap=True)
+        around = [f"--around={result.hit.entry}"] if result.hit.entry else []
+        output.say_styled([(_command("sessiondb", "show", short[result.uid], *around, *store), "dim")], indent=_INDENT)
     if not results and sys.stdout.isatty():
         output.say("Nothing found.")
     if hint:
@@ -87,15 +92,17 @@ def _results(db: Store, hits: list[Hit]) -> Iterator[_Result]:
 
 
 def _place(session: Session, hit: Hit) -> str | None:
-    def branch_of(tx: Transaction) -> str:
-        key, tips = hit.entry and session._finder.find(tx, hit.entry), branches.of_session(tx, session._key)
-        names = sorted(tips, key=lambda name: name != "main")
-        return next((name for name in names if key and tree.is_on_path(tx, key, tips[name].key)), "main")
-
     with contextlib.suppress(CorruptError):
-        if hit.entry and (branch := session._core.read(branch_of)) != "main":
+        if hit.entry and (branch := stores.branch_with(session, hit.entry)) not in ("main", None):
             return f"on branch {branch!r}"
     return hit.page and f"in page {hit.page!r}"
+
+
+def _command(*parts: str) -> str:
+    """As it is typed in this system's shell."""
+    if os.name == "nt":  # where PowerShell has its own use for @
+        return " ".join(part if part.isalpha() else f'"{part}"' for part in parts)
+    return shlex.join(parts)
 
 
 def _say_heading(result: _Result, uid: str) -> None:

@@ -9,12 +9,14 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from sessiondb import Entry
+from sessiondb import Entry, Message, Session
 from sessiondb.cli import follow, options, output, reading, stores, words
 from sessiondb.cli.conversation import Conversation
+from sessiondb.cli.exits import Failure, Status
 from sessiondb.cli.screen import Screen
 from sessiondb.cli.shown import Shown
 from sessiondb.cli.tree import Tree, draw
+from sessiondb.core import viewing
 from sessiondb.rows.pages import STAMPS
 
 _DAMAGED = "(damaged)"
@@ -28,7 +30,9 @@ _CHAIN_FIELDS = ("first", "last", "parent", "entries", "branches", "on_branch")
 
 @click.command()
 @click.argument("id")
-@options.one_scope
+@click.option(
+    "--scope", metavar="SCOPE", help="The session's scope. Default: the empty one, else the only one with ID."
+)
 @click.option("--branch", metavar="NAME", help="The branch whose entries to print. Default: main.")
 @click.option(
     "--last",
@@ -37,12 +41,21 @@ _CHAIN_FIELDS = ("first", "last", "parent", "entries", "branches", "on_branch")
     metavar="N|all",
     help=f"How many of the newest entries to print; with --tree, of the dead ends. Default: {_LAST}.",
 )
+@click.option("--around", metavar="ENTRY", help="Print this entry whole, and those around it in place of the newest.")
 @click.option("--full", is_flag=True, help="Cut nothing, and print every entry unless --last is given.")
 @click.option("--follow", "following", is_flag=True, help="Then print each new entry as it is written.")
 @click.option("--tree", is_flag=True, help="In place of entries, print the branches and where they part.")
 @options.as_json
 def show(
-    id: str, scope: str, branch: str | None, last: int | None, full: bool, following: bool, tree: bool, as_json: bool
+    id: str,
+    scope: str | None,
+    branch: str | None,
+    last: int | None,
+    around: str | None,
+    full: bool,
+    following: bool,
+    tree: bool,
+    as_json: bool,
 ) -> None:
     """Show a session with its data, pages and conversation.
 
@@ -50,21 +63,26 @@ def show(
     """
     if tree and (branch is not None or following):
         raise click.UsageError(f"--tree shows every branch, so it takes no {'--follow' if following else '--branch'}.")
-    if full and click.get_current_context().get_parameter_source("last") is ParameterSource.DEFAULT:
+    if around is not None and (tree or following):
+        raise click.UsageError(f"--around prints one stretch, so it takes no {'--tree' if tree else '--follow'}.")
+    if full and around is None and click.get_current_context().get_parameter_source("last") is ParameterSource.DEFAULT:
         last = None
     screen = Screen(full)
     with stores.to_read() as db, tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as spool:
         # Printing waits until the snapshot has ended: left open under a pager, it would keep the WAL growing.
         with db.snapshot():
-            session = stores.find(db, id, scope)
+            session = stores.find_anywhere(db, id) if scope is None else stores.find(db, id, scope)
             if branch is not None:
                 stores.require_branch(session, branch)
-            shown = Shown(db, session, branch or "main")
+            sought, branch = (None, branch or "main") if around is None else _sought(session, around, branch)
+            shown = Shown(db, session, branch)
             chains = shown.tree(session, last) if tree else None
-            if not tree:
-                shown.read_log(shown.entries_for(last) if last and not (as_json or full) else last)
-            if not tree and not as_json:
-                shown.read_thread(last)
+            if not tree and as_json:
+                shown.read_log(last, sought)
+            if not (tree or (as_json and following)):
+                shown.read_conversation(last, sought, with_asides=full)
+            if not (tree or as_json):
+                shown.read_state()
             if not as_json:
                 shown.read_pages(spool, None if full else _MOST_PAGES, screen.json)
             elif not following:
@@ -72,13 +90,22 @@ def show(
         if following:
             _follow(shown, None if as_json else screen)
         elif as_json:
-            _say_json(shown, chains)
+            _say_json(shown, chains, with_asides=full)
         elif chains:
             _say_session(shown, screen)
             _say_tree(chains)
         else:
-            _say_conversation(shown, screen)
+            _say_conversation(shown, screen, around)
     shown.finish()
+
+
+def _sought(session: Session, id: str, branch: str | None) -> tuple[Entry, str]:
+    """The entry, and the branch to read it on."""
+    entry, branch = session.entry(id), branch or stores.branch_with(session, id)
+    if entry is None or branch is None:
+        name = words.name(session.scope, session.id)
+        raise Failure(f"no branch of session {name} has an entry {id!r}; `--tree` draws its log", Status.NOT_FOUND)
+    return entry, branch
 
 
 def _follow(shown: Shown, screen: Screen | None) -> None:
@@ -108,8 +135,12 @@ def _entry_record(entry: Entry) -> dict[str, Any]:
     return {**entry._asdict(), "encoding": reading.encoding(entry.data)}
 
 
-def _say_json(shown: Shown, tree: Tree | None) -> None:
-    """Pages and entries are printed as they come, one a line."""
+def _message_record(message: Message) -> dict[str, Any]:
+    return {**message._asdict(), "parts": [part._asdict() for part in message.parts]}
+
+
+def _say_json(shown: Shown, tree: Tree | None, *, with_asides: bool) -> None:
+    """Pages, entries and messages are printed as they come, one a line."""
     claim = shown.fields["claim"]
     fields = shown.fields | {
         "claim": claim and claim._asdict(),
@@ -121,27 +152,29 @@ def _say_json(shown: Shown, tree: Tree | None) -> None:
         fields |= {"left_out": tree.left_out, "tree": chains}
     else:
         fields |= {"branch": shown.branch, "entries": map(_entry_record, shown.log)}
+        fields["messages"] = map(
+            _message_record, viewing.messages(shown.tool.view(), shown.records, asides=with_asides)
+        )
     output.say_json_streaming(fields)
 
 
-def _say_conversation(shown: Shown, screen: Screen) -> Conversation:
+def _say_conversation(shown: Shown, screen: Screen, sought: str | None = None) -> Conversation:
     _say_session(shown, screen)
-    conversation = Conversation(screen)
-    for entry in shown.log:
-        conversation.say_entry(entry)
-    for message in shown.thread.messages[shown.earlier :] if shown.thread else ():
-        conversation.say(message)
+    conversation = Conversation(screen, shown.tool)
+    for entry, value in shown.records:
+        conversation.say(entry, value, is_sought=entry is not None and entry.id == sought)
     notes = []
-    if shown.thread:
+    if shown.state:
         notes.append("The thread's earlier checkpoints are left out; `--json` prints them.")
     if conversation.asides:
         count = words.count(conversation.asides, "entry", "entries")
         notes.append(f"Passed over: {count} of bookkeeping, injected context or repeats; `--full` prints them.")
     if screen.has_cut:
         notes.append("Some of this is cut; `--full` cuts nothing.")
-    if shown.earlier:
-        names = ("earlier message",) if shown.thread else ("earlier entry", "earlier entries")
-        notes.append(f"Left out: {words.count(shown.earlier, *names)}; `--last all` prints them.")
+    one, several = ("message", "messages") if shown.is_current else ("entry", "entries")
+    sides = ((shown.earlier, "earlier"), (shown.later, "later"))
+    if left_out := [words.count(count, f"{side} {one}", f"{side} {several}") for count, side in sides if count]:
+        notes.append(f"Left out: {' and '.join(left_out)}; `--last all` prints them.")
     if notes:
         screen.row()
         screen.wrap("\n".join(notes), "", style="dim")
@@ -163,7 +196,7 @@ def _say_session(shown: Shown, screen: Screen) -> None:
         ("labels", words.labels(session["labels"] or {})),
         ("branches", ", ".join(name if tip else f"{name} (empty)" for name, tip in shown.branches.items())),
         ("data", _DAMAGED if session["data"] is None else screen.json(session["data"]) if session["data"] else ""),
-        ("state", screen.json(shown.thread.numbers) if shown.thread and shown.thread.numbers else ""),
+        ("state", screen.json(shown.state.numbers) if shown.state and shown.state.numbers else ""),
     ):
         screen.wrap(text.replace("\n", "\\n"), " " * _FIELD_WIDTH, first=field.ljust(_FIELD_WIDTH), most=4)
     _say_pages(shown, screen)

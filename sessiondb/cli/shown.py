@@ -3,17 +3,17 @@
 import contextlib
 import itertools
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from sessiondb import CorruptError, Entry, Session, Store, arguments, values
-from sessiondb.cli import reading, threads
-from sessiondb.cli.asides import Asides
-from sessiondb.cli.threads import Thread
-from sessiondb.core import walk
+from sessiondb.cli import reading
+from sessiondb.core import viewing, walk
 from sessiondb.engine import Transaction
-from sessiondb.rows import pages
+from sessiondb.messages.view import Record
+from sessiondb.rows import pages, runs
 from sessiondb.rows.pages import PageRow
+from sessiondb.toolbox import State
 
 _MOST_ASIDES = 50  # to each message
 
@@ -26,34 +26,67 @@ class Shown(reading.Reader):
         self.handle, self.branch = session, branch
         self.fields = {**self.session(session), "claim": self.claims(session.scope).get((session.scope, session.id))}
         self.branches = session.branches()
+        self.tool = db._core.read(lambda tx: viewing.tool_of(tx, session._row.key))
         self.log: Iterator[Entry] = iter(())
-        self.thread: Thread | None = None
-        self.earlier = 0  # the entries, or a thread's messages, that `--last` leaves out
+        self.records: Iterable[Record] = ()  # the conversation
+        self.state: State | None = None
+        self.is_current = False  # `records` is what the tool has in the place of the log
+        self.earlier = self.later = 0  # how many records are left out
         self.page_records: Iterator[dict[str, Any]] = iter(())
         self.pages_left_out = 0
 
-    def read_log(self, last: int | None) -> None:
-        self.log = self.entries(self.handle, self.branch, last)
-        if last is not None:
-            with self._past_damage("the log"):
-                self.earlier = max(0, self.handle.count(self.branch) - last)
+    def read_log(self, last: int | None, around: Entry | None = None) -> None:
+        self.log = self._stretch(last, around, with_asides=True)
 
-    def entries_for(self, last: int) -> int:
-        """How many entries it takes to print the last so many that are no asides."""
-        asides, said, count = Asides(), 0, 0
-        with contextlib.suppress(CorruptError):  # which is reported when they are printed
-            for entry in self.handle.entries(self.branch, last=min(last * _MOST_ASIDES, 2**62), reverse=True):
-                count += 1
-                if (said := said + (not asides.is_aside(entry.data))) == last:
-                    break
-        return max(count, last)
-
-    def read_thread(self, last: int | None) -> None:
-        """If the session is a LangGraph thread, its latest state stands for its pages."""
+    def read_conversation(self, last: int | None, around: Entry | None, *, with_asides: bool) -> None:
+        """`last` counts only what is printed."""
+        current = None
         with self._past_damage("the latest checkpoint"):
-            self.thread = threads.latest(self.handle)
-        if self.thread and self.thread.messages and last is not None:
-            self.earlier = max(0, len(self.thread.messages) - last)
+            current = self.tool.view.current(self.handle, self.branch)
+        ids = [entry and entry.id for entry, _ in current or ()]
+        if current is None or (around and around.id not in ids):
+            self.records = ((entry, entry.data) for entry in self._stretch(last, around, with_asides=with_asides))
+            return
+        last = len(current) if last is None else last
+        start = max(0, ids.index(around.id) - last // 2 if around else len(current) - last)
+        self.records, self.is_current = current[start : start + max(last, bool(around))], True
+        self.earlier, self.later = start, len(current) - start - len(self.records)
+
+    def read_state(self) -> None:
+        """If the session's tool has a latest state, that stands for its pages."""
+        with self._past_damage("the latest checkpoint"):
+            state = self.tool.layout.state(self.handle)
+            if state and self.is_current:
+                self.state = state._replace(pages=[name for name in state.pages if name != state.conversation])
+            elif state and (state.conversation is None or self.handle.count()):
+                self.state = state
+
+    def _stretch(self, last: int | None, around: Entry | None, *, with_asides: bool) -> Iterator[Entry]:
+        session, branch = self.handle, self.branch
+        self.earlier = self.later = 0
+        if last is None:
+            return self.entries(session, branch, None)
+        if around is None:
+            last = last if with_asides else max(last, self._span(last, False, reverse=True)[0])
+            with self._past_damage("the log"):
+                self.earlier = max(0, session.count(branch) - last)
+            return self.entries(session, branch, last)
+        before, first = self._span(last // 2, with_asides, before=around.id, reverse=True)
+        after, _ = self._span((last - 1) // 2, with_asides, after=around.id)
+        depth = runs.depth_of(self._db._core.read(lambda tx: session._finder.find(tx, around.id)))
+        self.earlier, self.later = depth - before - 1, session.count(branch) - depth - after
+        return itertools.islice(session.entries(branch, after=(first or around).parent), before + 1 + after)
+
+    def _span(self, wanted: int, with_asides: bool, **where: Any) -> tuple[int, Entry | None]:
+        """How many entries it takes to print so many, and the furthest of them."""
+        view, said, count, entry = self.tool.view(), 0, 0, None
+        with contextlib.suppress(CorruptError):  # which is reported when they are printed
+            found = self.handle.entries(self.branch, **where)
+            for entry in itertools.islice(found, min(max(wanted, 0) * _MOST_ASIDES, 2**62)):
+                count += 1
+                if (said := said + (with_asides or not view.see(entry.data, entry.kind).is_aside)) == wanted:
+                    break
+        return count, entry
 
     def read_pages(self, spool: IO[bytes], most: int | None = None, form: Callable[[Any], Any] | None = None) -> None:
         """They wait in `spool` to be printed, each value in that form. A damaged one has only its name."""
@@ -69,12 +102,12 @@ class Shown(reading.Reader):
         spool.seek(0)
         self.page_records = (pickle.load(spool) for _ in range(count))
         if count == most:
-            self.pages_left_out = len(self.thread.other_pages if self.thread else self.handle.pages) - count
+            self.pages_left_out = len(self.state.pages if self.state else self.handle.pages) - count
 
     def _page_rows(self, tx: Transaction) -> Iterator[PageRow]:
         key = self.handle._row.key
-        if self.thread:
-            return (pages.find(tx, key, name) or PageRow(name, None, 0) for name in self.thread.other_pages)
+        if self.state:
+            return (pages.find(tx, key, name) or PageRow(name, None, 0) for name in self.state.pages)
         return walk.pages_of(tx, key, past_damage=True)
 
     def _page_record(self, row: PageRow, form: Callable[[Any], Any] | None) -> dict[str, Any]:

@@ -9,8 +9,10 @@ import sessiondb
 from sessiondb import CorruptError, InvalidInputError, Liveness, NotFoundError, Session, Store, arguments
 from sessiondb.cli import options, uids, words
 from sessiondb.cli.exits import Failure, Status
+from sessiondb.core.history import tree
+from sessiondb.engine import Transaction
 from sessiondb.engine import target as engine_target
-from sessiondb.rows import sessions
+from sessiondb.rows import branches, sessions
 
 TIMEOUT = 30.0
 
@@ -56,6 +58,27 @@ def find(db: Store, id: str, scope: str) -> Session:
     if session is None:
         raise not_found(db, id, scope)
     return session
+
+
+def find_anywhere(db: Store, id: str) -> Session:
+    """In the empty scope, or else in the only one that has the id."""
+    try:
+        return find(db, id, "")
+    except Failure:
+        if len(found := _with_id(db, id, None)) != 1:
+            raise
+    return found[0]
+
+
+def branch_with(session: Session, entry: str) -> str | None:
+    """One that the entry is on: `main`, if it is."""
+
+    def work(tx: Transaction) -> str | None:
+        key, tips = session._finder.find(tx, entry), branches.of_session(tx, session._row.key)
+        names = sorted(tips, key=lambda name: name != "main")
+        return next((name for name in names if key and tree.is_on_path(tx, key, tips[name].key)), None)
+
+    return session._core.read(work)
 
 
 def find_living(db: Store, id: str, scope: str) -> Session:

@@ -2,18 +2,18 @@
 
 from sessiondb import CorruptError, Session
 from sessiondb.core.labelling import TITLE
-from sessiondb.core.titles import first_prompt
+from sessiondb.core.viewing import Start
 
 _LONGEST = 200  # characters of a prompt
 
 
 def of(session: Session) -> str | None:
     """On one line. None if it has none, or damage hides it."""
-    label = session.labels.get(TITLE)
-    if isinstance(label, str) and label.strip():
+    labels = session.labels
+    if isinstance(label := labels.get(TITLE), str) and label.strip():
         return " ".join(label.split())
     try:
-        prompt = session._core.read(lambda tx: first_prompt(tx, session._row.key))
+        prompt = session._core.read(lambda tx: Start(tx, session._row.key, session.protocol, labels).first_prompt())
     except CorruptError:
         return None
     if prompt is None:

@@ -2,25 +2,29 @@
 
 import contextlib
 
-from sessiondb import values
-from sessiondb.core import layouts, titles
-from sessiondb.core.labelling import PINNED, TITLE, USER
+from sessiondb import toolbox
+from sessiondb.core import viewing
+from sessiondb.core.labelling import ASIDE, DIRECTORY, PINNED, TITLE, TOOL, USER
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.rows import labels
 from sessiondb.rows.sessions import SessionRow
-
-_OF_AN_IMPORT = ("tool", "directory")
 
 
 def is_found_by(tx: Transaction, row: SessionRow, label: str) -> bool:
     """True of the label that names a user, and of all but the title and the pin of a framework's session."""
     if label in (TITLE, PINNED):
         return False
-    if label in USER or row.protocol in layouts.FRAMEWORKS_PROTOCOLS:
+    if label in USER or row.protocol in toolbox.PROTOCOLS:
         return True
-    if label in _OF_AN_IMPORT and "tool" in labels.of_session(tx, row.key):
+    if label in (TOOL, DIRECTORY, ASIDE) and labels.has(tx, row.key, TOOL):
         return False
-    with contextlib.suppress(CorruptError, ValueError, RecursionError):
-        return any(layouts.is_openai_or_claude(values.decode(first)) for first in titles.first_entries(tx, row.key, 1))
+    with contextlib.suppress(CorruptError, RecursionError):
+        first, _ = next(viewing.first_entries(tx, row.key), ({}, ""))
+        if first is not None:
+            return isinstance(first, dict) and any(tool.layout.first_keys & first.keys() for tool in toolbox.every())
     return True  # damage hides whose it is
+
+
+def is_name_page(page: object) -> bool:
+    return isinstance(page, str) and any(tool.layout.is_name(page) for tool in toolbox.every())

@@ -12,6 +12,7 @@ Changes: TypeAlias = Mapping[str, str | None]  # None removes
 
 TITLE = "title"  # what the command shows
 TOOL, DIRECTORY = "tool", "directory"  # of an imported transcript
+ASIDE = "aside"  # of an imported transcript that the command lists and searches only when asked
 PINNED = "pinned"  # no prune removes a session that has it for its age or for room
 USER = ("user", "user_id")  # no policy alters these, as its marker would make one user of many
 

@@ -4,14 +4,15 @@ One snapshot finds where the matches are, and short transactions then rewrite th
 only if it is still as it was read. So a kill loses nothing, and running it again finishes the work.
 """
 
+import contextlib
 import dataclasses
 import itertools
 from array import array
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from sessiondb import arguments, values
-from sessiondb.core import finders, layouts, scanning, standing, titles, walk
+from sessiondb import arguments, toolbox, values
+from sessiondb.core import finders, scanning, standing, titles, walk
 from sessiondb.core.labelling import TITLE
 from sessiondb.core.lifecycle import record_write
 from sessiondb.core.shared import Core
@@ -35,7 +36,7 @@ class _Place(NamedTuple):
     part: Literal["data", "page", "label", "entry", "revision"]
     key: int  # of the entry, else of the session
     name: str = ""
-    is_langgraph: bool = False
+    kind: str = ""  # of an entry
     protocol: int = 0  # of the session
 
 
@@ -155,7 +156,7 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
                 matches.stuck.add(row.name)
         for stretch in family.new_to(row.key):
             for entry in walk.entries_in(tx, stretch, past_damage=True):
-                place = _Place("entry", entry.key, "", entry.kind == layouts.LANGGRAPH_KIND, row.protocol)
+                place = _Place("entry", entry.key, "", entry.kind, row.protocol)
                 new, is_stuck = _redacted(matches, place, entry.stored, cuts)
                 if new != entry.stored:
                     matches.entries.append(entry.key)
@@ -181,13 +182,13 @@ def _own_values(tx: Transaction, row: SessionRow) -> Iterator[tuple[_Place, obje
     for name, value in labels.of_session(tx, session).items():
         yield _Place("label", session, name), value
     for page in walk.pages_of(tx, session, past_damage=True):
-        yield _Place("page", session, page.name, row.protocol in layouts.LANGGRAPH_PROTOCOLS, row.protocol), page.stored
+        yield _Place("page", session, page.name, "", row.protocol), page.stored
 
 
 def _is_found_by(tx: Transaction, row: SessionRow, place: _Place) -> bool:
     if place.part == "label":
         return finders.is_found_by(tx, row, place.name)
-    return layouts.is_claude_name(place.name)
+    return finders.is_name_page(place.name)
 
 
 def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cuts | None = None) -> tuple[object, bool]:
@@ -201,8 +202,9 @@ def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cut
             cuts.see(value, has_match=bool(decisions))
         matches.labels.update(decision.label for decision in decisions)
         is_stuck = any(decision.action != REDACT for decision in decisions)  # in a key, or in bytes
-        if (cut := titles.last_prompt(value)) in matches.mended:
-            result = {**result, "lastPrompt": matches.mended[cut]}
+        field, cut = titles.echo(value)
+        if cut in matches.mended:
+            result = {**result, field: matches.mended[cut]}
         elif all(decision.action != REDACT for decision in decisions):
             return stored, is_stuck
         if place.part == "label":
@@ -210,9 +212,8 @@ def _redacted(matches: _Matches, place: _Place, stored: object, cuts: titles.Cut
             if place.name == TITLE and len(text.encode()) > arguments.MAX_LABEL_VALUE:
                 text = titles.as_title(text)
             return arguments.label_value(text), is_stuck
-        if not layouts.can_load(place.protocol, place.part, place.name, value, result):
-            return stored, True
-        if place.is_langgraph and not layouts.langgraph_can_resume(place.name, value, result):
+        where = toolbox.Place(place.protocol, place.kind, place.name)
+        if not all(tool.layout.can_load(where, value, result) for tool in toolbox.every()):
             return stored, True
         return values.encode(result, ""), is_stuck
     except (ValueError, TypeError, RecursionError, RefusedError):  # damaged, too slow to search, or too large now
@@ -291,9 +292,18 @@ def _store(tx: Transaction, rewrite: _Rewrite) -> None:
             labels.put(tx, key, name, text)
         elif part == "page":
             pages.set_value(tx, key, name, text, head.revision + 1)
-        elif (cache := pages.find(tx, key, layouts.CLAUDE_SUMMARY)) and layouts.is_claude_summary(cache.stored):
-            pages.delete(tx, key, cache.name)  # it is computed again from the entries
+        else:
+            _drop_caches(tx, key)
         record_write(tx, head, None)
+
+
+def _drop_caches(tx: Transaction, session: int) -> None:
+    """They are computed again from the entries."""
+    for layout in (tool.layout for tool in toolbox.every()):
+        if layout.cache and (cache := pages.find(tx, session, layout.cache)):
+            with contextlib.suppress(ValueError):  # damaged
+                if layout.quotes_entries(values.decode(cache.stored)):
+                    pages.delete(tx, session, cache.name)
 
 
 def _is_claimed(core: Core, tx: Transaction, family: int) -> bool:

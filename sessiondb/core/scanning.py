@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
-from sessiondb.core import finders, layouts, scopes, titles, walk
+from sessiondb.core import finders, scopes, titles, walk
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.labelling import TITLE
 from sessiondb.core.loading import GENERATED_ID, GENERATED_PAGE_NAME, GENERATED_UID, is_generated_entry_id
@@ -217,7 +217,7 @@ class Scan:
             yield from self.page_name(page.name)
             place = partial(self._place, "pages", page.name, GENERATED_PAGE_NAME.fullmatch)
             for result in self._value(page.stored, place):
-                if not isinstance(result, str) and result.action == REDACT and layouts.is_claude_name(page.name):
+                if not isinstance(result, str) and result.action == REDACT and finders.is_name_page(page.name):
                     yield _FoundBy(result)
                 else:
                     yield result
@@ -256,7 +256,8 @@ class Scan:
             try:
                 _, decisions = review.value(value := values.decode(stored), "")
                 self._cuts.see(value, has_match=bool(decisions))
-                decisions += self._piece(titles.last_prompt(value), ".lastPrompt")
+                field, cut = titles.echo(value)
+                decisions += self._piece(cut, f".{field}")
             except (ValueError, RecursionError):
                 yield f"{place()} is damaged"
                 decisions = review.name(stored, "") if isinstance(stored, str) else []  # its text is still on the disk

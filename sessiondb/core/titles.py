@@ -4,28 +4,24 @@ So such a title is cut again, from the text as the policy leaves it.
 """
 
 import contextlib
+import functools
 import re
 import string
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import islice
 
-from sessiondb import arguments, messages, values
-from sessiondb.core.history import tree
-from sessiondb.core.layouts import LANGGRAPH_MESSAGES
+from sessiondb import arguments, toolbox, values
+from sessiondb.core import viewing
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
-from sessiondb.rows import branches, entries, pages
 from sessiondb.system.lazy import cached_property
-
-_MOST_ENTRIES = 20
-_MOST_RUNS = 10_000  # each rewind or fork on the way to the first entry adds one
-_MOST_LARGE_BYTES = 1024 * 1024  # in a page, or in the entries that are too large to be read in one batch
 
 _UNFIT = re.compile("[\0\ud800-\udfff]")
 _IN_A_WORD = string.ascii_letters + string.digits + string.punctuation
 _ELLIPSIS = "…"
 _MARKER = re.compile(rf"{re.escape(values.MARKER_START)}([^\]]{{1,64}})\]")
+_AFTER_MARKUP = re.compile(r"</[\w-]{1,64}>")  # a program may put context ahead of what was typed
 _COMPARED = re.compile("[^\\s\0\ud800-\udfff\ufffd]")  # whoever cuts a title may change the other characters
 _NO_CHANCE = 16  # a title that has so many characters of a text was taken from it
 _LONGEST_LEAD = 32  # of the words ahead of them, such as "Fork of"
@@ -58,12 +54,21 @@ def is_cut_from(cut: str, text: str) -> bool:
     return bool(compared) and _compared(text, len(compared)) == compared
 
 
+def echo(entry: object) -> tuple[str, str | None]:
+    """If a tool repeats the start of a prompt in the entry, the field and its text."""
+    for type, field in (tool.layout.echo for tool in _echoing() if tool.layout.echo):
+        if isinstance(entry, dict) and entry.get("type") == type and isinstance(cut := entry.get(field), str):
+            return field, cut
+    return "", None
+
+
 def last_prompt(entry: object) -> str | None:
-    """The start of a prompt that Claude Code repeats in a line of its own, and calls the session by."""
-    match entry:
-        case {"type": "last-prompt", "lastPrompt": str(cut)}:
-            return cut
-    return None
+    return echo(entry)[1]
+
+
+@functools.cache
+def _echoing() -> list[toolbox.Tool]:
+    return [tool for tool in toolbox.every() if tool.layout.echo]
 
 
 class Cuts:
@@ -73,11 +78,12 @@ class Cuts:
         """`titles` is by the key of the session."""
         self._titles, self._redact = titles, redact
         self.mended: dict[str, str] = {}  # what each of those is to become
-        self._prompt = ""  # the latest in a transcript of Claude Code
-        self._tried: set[str] = set()  # its cuts, which Claude Code writes again and again
+        self._prompt = ""  # the latest in a transcript that has echoes
+        self._tried: set[str] = set()  # its cuts, which the tool writes again and again
 
     def see(self, value: object, *, has_match: bool) -> None:
-        if isinstance(value, dict) and value.get("type") == "user" and (prompt := messages.prompt(value)):
+        theirs = (tool.view.read(value).prompt for tool in _echoing() if tool.view.recognises(value, "message"))
+        if prompt := next(theirs, None):
             self._prompt, self._tried = prompt, set()
         elif (cut := last_prompt(value)) and cut not in self._tried:
             self._tried.add(cut)
@@ -93,7 +99,7 @@ class Cuts:
         for session, title in self._titles.items():
             if title not in self.mended and _looks_cut(title):
                 with contextlib.suppress(CorruptError):  # whoever walks the log reports it
-                    self._try(title, first_prompt(tx, session) or "")
+                    self._try(title, viewing.start_of(tx, session).first_prompt() or "")
         return {session: title for session, title in self._titles.items() if title in self.mended}
 
     def _try(self, cut: str, prompt: str) -> None:
@@ -156,45 +162,12 @@ def _compared(text: str, most: int | None = None) -> str:
 
 
 def _texts(value: object) -> Iterator[str]:
-    """Each string, and the prompt, which may be a part of one or several joined."""
-    if prompt := messages.prompt(value):
-        yield prompt
+    """What a title may have been cut from: each string, and the prompt as any tool would read it."""
+    yield from filter(None, dict.fromkeys(tool.view.read(value).prompt for tool in toolbox.every()))
     pending = [value]
     for item in pending:
         if isinstance(item, str):
             yield item
+            yield from _AFTER_MARKUP.split(item)[1:]
         elif isinstance(item, dict | list):
             pending += item.values() if isinstance(item, dict) else item
-
-
-def first_prompt(tx: Transaction, session: int) -> str | None:
-    """The work for one session is bounded."""
-    for stored in chain(first_entries(tx, session, _MOST_ENTRIES), _first_messages_page(tx, session)):
-        try:
-            value = values.decode(stored)
-        except ValueError:  # damaged
-            continue
-        for message in value[:_MOST_ENTRIES] if isinstance(value, list) and not messages.read(value) else [value]:
-            if prompt := messages.prompt(message):
-                return prompt
-    return None
-
-
-def first_entries(tx: Transaction, session: int, most: int) -> Iterator[object]:
-    """Not by `Session.entries`, which reads hundreds ahead, and values of any size."""
-    tip = (branches.find(tx, session, "main") or branches.NO_TIP).key
-    keys = list(islice(tree.path_from_start(tx, tip, _MOST_RUNS), most)) if isinstance(tip, int) else []
-    rows = entries.read(tx, keys) if keys else {}
-    allowed = _MOST_LARGE_BYTES
-    for row in filter(None, map(rows.get, keys)):
-        if row.stored is not None:
-            yield row.stored
-        elif (size := entries.bytes_in(tx, row.key, row.key)) <= allowed:
-            allowed -= size
-            yield from entries.value(tx, row.key) or ()
-
-
-def _first_messages_page(tx: Transaction, session: int) -> Iterator[object]:
-    for name in pages.names(tx, session, LANGGRAPH_MESSAGES, limit=1):
-        if text := pages.text_if_small(tx, session, name, _MOST_LARGE_BYTES):
-            yield text

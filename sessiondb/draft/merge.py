@@ -124,12 +124,12 @@ class Merge:
         if not self._overwrite:
             if new_owner and row.owner != base.copy.owner:
                 raise _conflict(name, "another writer has changed its owner")
-            if change.data is not None and sessions.data_revision(tx, row.key) != base.data_revision:
-                raise _conflict(name, "another writer has changed its data")
+            if change.data is not None and (found := sessions.data_revision(tx, row.key)) != base.data_revision:
+                raise _conflict(name, "another writer has changed its data", base.data_revision, found)
             for page, stored in change.pages.items():
-                revision = pages.revision(tx, row.key, page)
-                if revision != base.page_revisions.get(page) and (stored, revision) != (None, None):
-                    raise _conflict(name, f"another writer has changed its page {page!r}")
+                expected, found = base.page_revisions.get(page), pages.revision(tx, row.key, page)
+                if found != expected and (stored, found) != (None, None):
+                    raise _conflict(name, f"another writer has changed its page {page!r}", expected, found)
         self._apply(change, row, base, owner=new_owner)
 
     def _apply(self, change: Change, row: SessionRow, base: Base, *, owner: bool) -> None:
@@ -184,7 +184,9 @@ def _is_stored(tx: Transaction, change: Change, base: Base) -> bool:
     return True
 
 
-def _conflict(name: Name, cause: str) -> ConflictError:
+def _conflict(name: Name, cause: str, expected: int | None = None, found: int | None = None) -> ConflictError:
     return ConflictError(
-        f"the draft cannot save session {name}: {cause}; nothing was written, so reload() it or save(overwrite=True)"
+        f"the draft cannot save session {name}: {cause}; nothing was written, so reload() it or save(overwrite=True)",
+        expected,
+        found,
     )

@@ -1,12 +1,6 @@
-"""The common shapes of a message: plain, pi's, the model APIs' and the frameworks'. Search and the command share it.
+"""How stored values are read as a conversation: the one form, the model APIs' shapes, and the base of each tool's view.
 
-`read` gives each of them one form. Nothing here imports a framework, or raises on any JSON value or on bytes.
+Nothing here knows a tool, or raises on any JSON value or on bytes.
 """
 
-from sessiondb.messages.parts import Kind, Message, Part
-from sessiondb.messages.shapes import read
-from sessiondb.messages.text import prompt, texts, uncoloured
-
-VERSION = 4  # change it with what `texts` gives, so that search indexes are made again
-
-__all__ = ["VERSION", "Kind", "Message", "Part", "prompt", "read", "texts", "uncoloured"]
+VERSION = 5  # change it with what any view gives search, so that indexes are made again

@@ -2,41 +2,72 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
+
+from sessiondb.records import Kind, Part
 
 Fields = dict[str, Any]
 
-Kind = Literal[
-    "text",  # what was said
-    "thinking",
-    "call",  # `name` is the tool, and `value` its arguments
-    "output",  # what a tool printed
-    "error",  # the same, of a tool or a model that failed
-    "media",  # `name` is the type of an image, a sound or a file, and `value` its size in bytes or None
-    "context",  # text that a program put in a person's mouth
-    "event",  # a transcript's bookkeeping: `name` is its type, and `value` a title or the like, or ""
-    "other",  # `value` has an unknown shape
-]
+
+class Title(NamedTuple):
+    """What a session may be called. The highest rank counts: of names the latest, and of what was asked the first."""
+
+    rank: int
+    text: str
 
 
-class Part(NamedTuple):
-    """A piece of a message. `value` is text, unless its kind says otherwise."""
-
-    kind: Kind
-    value: Any
-    name: str = ""
+NICKNAME, ASKED, SUMMARY, NAMED_BY_TOOL, NAMED_BY_USER = range(5)
 
 
-class Message(NamedTuple):
-    """Who spoke, and what they said."""
+class Said(NamedTuple):
+    """What one record says. It is a `Message` with all that only search, the command and importers need."""
 
-    role: str  # such as "user", "assistant", "system" or "tool"; empty for an event
+    role: str  # empty for an event, and for a value that is no message
     parts: list[Part]
-    extra: Fields  # the fields that a program added
-    is_typed: bool = True  # False if a program wrote it in the user's role
-    is_aside: bool = False  # a transcript's bookkeeping, injected context or second copy, which a reader can skip
+    extra: Fields = {}  # noqa: RUF012 - never changed. The fields that a program added.
+    is_asked: bool = True  # False of what has the user's role, but is no person's request to the model
+    is_aside: bool = False
     name: str = ""  # of the agent, where several may speak
+    title: Title | None = None  # a name that the record gives its session
+    follows: str = ""  # the record that a prompt comes after, if only a second prompt there tells of a rewind
+    unknown: str = ""  # the record's type, if it is new to us
+
+    @property
+    def speaker(self) -> str:
+        """Injected context has the user's role, and so has a tool's result in Anthropic's messages."""
+        kinds = {part.kind for part in self.parts}
+        if kinds == {"context"}:
+            return "context"
+        is_result = self.role == "user" and kinds & {"output", "error"} and not kinds & {"text", "call"}
+        return "tool" if is_result else self.role
+
+    @property
+    def text(self) -> str:
+        spoken = (value for kind, value, _ in self.parts if kind in ("text", "other") and isinstance(value, str))
+        return "\n".join(spoken)
+
+    @property
+    def prompt(self) -> str | None:
+        """The text, if a person asked it."""
+        return self.text.strip() or None if self.role == "user" and self.is_asked and not self.is_aside else None
+
+    def but_context(self) -> "Said":
+        """An aside, if it has nothing but injected context."""
+        return self._replace(is_aside=all(part.kind == "context" for part in self.parts))
+
+
+def event(name: str, text: str = "") -> Said:
+    """Something that happened to the conversation, such as a compaction."""
+    return Said("", [Part("event", text, name)])
+
+
+def bookkeeping(type: str, *, is_known: bool = True) -> Said:
+    return event(type)._replace(is_aside=True, unknown="" if is_known else type)
+
+
+def naming(type: str, rank: int, name: str) -> Said:
+    return event(type, name)._replace(is_aside=True, title=Title(rank, name) if name.strip() else None)
 
 
 _TEXT = frozenset({"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"})
@@ -47,11 +78,6 @@ _MEDIA = {
     **dict.fromkeys(("audio", "input_audio"), "audio"),
     **dict.fromkeys(("file", "input_file", "document"), "file"),
 }
-_INJECTED = re.compile(
-    r"(?m)(?:^|(?<=>))"
-    r"<(system-reminder|local-command-\w+|ide_\w+|task-notification|environment_context|user_instructions)>"
-)
-_AGENTS_MD = "# AGENTS.md instructions for "
 _DATA_URL = re.compile(r"data:([^;,]{0,100})[^,]{0,100},")
 
 
@@ -59,6 +85,12 @@ def string(fields: Fields, key: str) -> str:
     """The field if it is text, or else ""."""
     value = fields.get(key)
     return value if isinstance(value, str) else ""
+
+
+def inner(fields: Fields, key: str) -> Fields:
+    """The field if it is a dict, or else an empty one."""
+    value = fields.get(key)
+    return value if isinstance(value, dict) else {}
 
 
 def rest(fields: Fields, known: Collection[str]) -> Fields:
@@ -85,7 +117,7 @@ def call(fields: Fields, name: str = "") -> Part:
         if isinstance(fields.get(key), dict):
             fields = fields[key]
     arguments: object = next((fields[key] for key in ("arguments", "input", "args", "action") if key in fields), {})
-    return Part("call", _decoded(arguments), string(fields, "name") or name)
+    return Part("call", decoded(arguments), string(fields, "name") or name)
 
 
 def reasoning(fields: Fields) -> list[Part]:
@@ -104,22 +136,29 @@ def media(kind: str, data: str, media_type: str = "") -> Part:
     return Part("media", (len(data) - start) * 3 // 4 - data[-2:].count("="), media_type or kind)
 
 
+def with_text_read(said: Said, read: Callable[[str], Iterable[Part]]) -> Said:
+    """With each text replaced by the parts that a tool's markup makes of it."""
+    found = (new for part in said.parts for new in (read(part.value) if part.kind == "text" else [part]))
+    return said._replace(parts=[part for part in found if part.value or part.kind not in ("text", "context")])
+
+
+def within(text: str, tag: str) -> str:
+    """What stands between the first <tag> and the last </tag>. Tools escape nothing there."""
+    body = text.partition(f"<{tag}>")[2]
+    return (body.rpartition(f"</{tag}>")[0] if f"</{tag}>" in body else body).strip()
+
+
+def decoded(arguments: object) -> object:
+    if isinstance(arguments, str) and arguments.lstrip().startswith(("{", "[")):
+        try:
+            return json.loads(arguments)
+        except (ValueError, RecursionError):
+            pass
+    return arguments
+
+
 def _text(text: str, kind: Kind) -> list[Part]:
-    if kind == "text" and text.startswith(_AGENTS_MD) and text.rstrip().endswith("</INSTRUCTIONS>"):
-        return [Part("context", text)]
-    if kind == "text" and _INJECTED.match(text):
-        return [part for part in _injected_and_typed(text) if part.value]
     return [Part(kind, text)] if text else []
-
-
-def _injected_and_typed(text: str) -> Iterator[Part]:
-    """What a person typed may stand between two injected blocks."""
-    at = 0
-    while (tag := _INJECTED.search(text, at)) and (end := text.find(closing := f"</{tag[1]}>", tag.end())) >= 0:
-        yield Part("text", text[at : tag.start()].strip())
-        at = end + len(closing)
-        yield Part("context", text[tag.start() : at])
-    yield Part("text", text[at:].strip())
 
 
 def _block(block: Fields, kind: Kind) -> list[Part]:
@@ -140,8 +179,8 @@ def _block(block: Fields, kind: Kind) -> list[Part]:
 
 
 def _media_block(block: Fields, medium: str, kind: Kind) -> list[Part]:
-    inner = (block.get(key) for key in ("source", "image_url", "input_audio", "file"))
-    source = next((fields for fields in inner if isinstance(fields, dict)), block)
+    holders = (block.get(key) for key in ("source", "image_url", "input_audio", "file"))
+    source = next((fields for fields in holders if isinstance(fields, dict)), block)
     if source.get("type") == "text":  # a document given as plain text
         return _text(string(source, "data"), kind)
     if source.get("type") == "content":  # or as blocks
@@ -149,12 +188,3 @@ def _media_block(block: Fields, medium: str, kind: Kind) -> list[Part]:
     data = (string(source, key) for key in ("data", "base64", "file_data", "url", "image_url"))
     types = (string(source, key) for key in ("media_type", "mimeType", "mime_type"))
     return [media(medium, next(filter(None, data), ""), next(filter(None, types), ""))]
-
-
-def _decoded(arguments: object) -> object:
-    if isinstance(arguments, str) and arguments.lstrip().startswith(("{", "[")):
-        try:
-            return json.loads(arguments)
-        except (ValueError, RecursionError):
-            pass
-    return arguments

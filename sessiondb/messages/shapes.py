@@ -1,12 +1,9 @@
-"""Tells which shape a value has, and reads those of the model APIs, of pi and of LangChain."""
+"""Ordinary messages: a role and content, as the model APIs and LangChain have them, and OpenAI's other items."""
 
-import contextlib
-import json
+from sessiondb.messages.parts import Fields, Said, call, content, event, media, reasoning, rest, string
+from sessiondb.records import Kind, Part
 
-from sessiondb.messages import adk, claude, codex, pydantic_ai
-from sessiondb.messages.parts import Fields, Kind, Message, Part, call, content, media, reasoning, rest, string
-
-_ROLES = {"human": "user", "ai": "assistant", "toolResult": "tool", "function": "tool"}
+_ROLES = {"human": "user", "ai": "assistant", "function": "tool"}
 _LANGCHAIN = frozenset({"human", "ai", "system", "tool", "function", "AIMessageChunk"})
 _BODIES = frozenset({"content", "tool_calls", "function_call", "refusal"})
 _REASONING = ("reasoning_content", "reasoning")
@@ -19,59 +16,41 @@ _OF_A_MESSAGE = _OF_ANY.union(
     ("role", "model", "timestamp", "created_at", "usage"),
     ("tool_call_id", "annotations", "audio", "phase", "provider_data"),  # OpenAI
     ("stop_reason", "stop_sequence", "container", "context_management", "cache_control"),  # Anthropic
-    ("api", "provider", "stopReason", "responseId", "toolCallId", "toolName", "isError", "errorMessage"),  # pi
-    ("$class", "$ext", "$method", "additional_kwargs", "response_metadata", "usage_metadata"),  # LangChain
+    ("additional_kwargs", "response_metadata", "usage_metadata"),  # LangChain
     ("invalid_tool_calls", "tool_call_chunks"),
 )
 _OF_AN_ITEM = _OF_ANY.union(("call_id", "provider_data", "encrypted_content"))
-_STATUS = frozenset({"exit_code", "duration_seconds"})
 _OF_A_CALL = _OF_AN_ITEM.union(("arguments", "input", "action", "output"))
 
 
-def read(value: object) -> Message | None:
+def read(value: object) -> Said | None:
     """None if the value is not itself a message, though it may hold some."""
     if not isinstance(value, dict):
         match value:
             case ["user" | "human" | "assistant" | "ai" | "system" as role, str() | list() as said]:  # LangChain's
                 return _message({"role": role, "content": said})
         return None
-    if adk.is_event(value):
-        return adk.read(value)
-    if (message := _message(value)) is not None:
+    if message := _message(value):
         return message
-    if pydantic_ai.is_message(value):
-        return pydantic_ai.read(value)
-    type, inner = string(value, "type"), value.get("message")
-    wrapped = _message(inner) if isinstance(inner, dict) else None
-    if type and claude.is_line(value, type):
-        return claude.read(value, type, wrapped)
-    if codex.is_line(value, type):
-        return codex.read(value, type, _model_item)
-    if wrapped:  # as pi stores one
-        return wrapped._replace(extra=wrapped.extra | rest(value, ("message", "type", "seq", "timestamp")))
-    return _item(value, type) if type else _pi_entry(value)
+    if isinstance(wrapped := value.get("message"), dict) and (message := _message(wrapped)):
+        return message._replace(extra=message.extra | rest(value, ("message", "type", "seq", "timestamp")))
+    return _item(value, string(value, "type"))
 
 
-def _model_item(fields: Fields) -> Message | None:
-    return _message(fields) or _item(fields, string(fields, "type"))
-
-
-def _message(fields: Fields) -> Message | None:
+def _message(fields: Fields) -> Said | None:
     role = string(fields, "role")
     if not role and "additional_kwargs" in fields and (type := string(fields, "type")) in _LANGCHAIN:
         role = "ai" if type == "AIMessageChunk" else type
-    if not role:
+    if not role or _BODIES.isdisjoint(fields):
         return None
-    if _BODIES.isdisjoint(fields):
-        return _pi_message(fields, role)
     role = _ROLES.get(role, role)
     if role == "tool":
-        kind: Kind = "error" if fields.get("isError") or fields.get("status") == "error" else "output"
-        return Message(role, _printed(fields.get("content"), kind), rest(fields, _OF_A_MESSAGE))
+        kind: Kind = "error" if fields.get("status") == "error" else "output"
+        return Said(role, printed(fields.get("content"), kind), rest(fields, _OF_A_MESSAGE))
     extra = rest(fields, _OF_A_MESSAGE)
     if name := string(fields, "name"):
         extra["name"] = name
-    return Message(role, _said(fields), extra)
+    return Said(role, _said(fields), extra)
 
 
 def _said(fields: Fields) -> list[Part]:
@@ -89,57 +68,26 @@ def _said(fields: Fields) -> list[Part]:
         parts = [part for part in parts if part.kind != "call"] + calls
     if refusal := fields.get("refusal"):
         parts += content(refusal)
-    if error := fields.get("errorMessage"):
-        parts += content(error, "error")
     return parts
 
 
-def _printed(value: object, kind: Kind = "output") -> list[Part]:
+def printed(value: object, kind: Kind = "output") -> list[Part]:
     return content(value, kind) or [Part(kind, "")]
 
 
-def _unwrapped(output: object) -> object:
-    """Codex wraps a command's output in JSON, with its status."""
-    if isinstance(output, str) and output.startswith('{"output":'):
-        with contextlib.suppress(ValueError, RecursionError):
-            match json.loads(output):
-                case {"output": printed, "metadata": dict(status), **more} if not more and status.keys() <= _STATUS:
-                    return printed
-    return output
-
-
-def _item(fields: Fields, type: str) -> Message | None:
+def _item(fields: Fields, type: str) -> Said | None:
     """An item of OpenAI's Responses API, other than a message."""
     if type == "reasoning" and "summary" in fields:
-        return Message("assistant", reasoning(fields), rest(fields, _OF_AN_ITEM | {"summary"}))
+        return Said("assistant", reasoning(fields), rest(fields, _OF_AN_ITEM | {"summary"}))
     if type == "compaction" and "encrypted_content" in fields:
-        return Message("", [Part("event", "", type)], {})
+        return event(type)
     if "call_id" not in fields and not ("id" in fields and "status" in fields) and "arguments" not in fields:
         return None
     if type == "image_generation_call":
-        return Message("assistant", [media("image", string(fields, "result"))], rest(fields, _OF_AN_ITEM | {"result"}))
+        return Said("assistant", [media("image", string(fields, "result"))], rest(fields, _OF_AN_ITEM | {"result"}))
     if type.endswith("_call"):
         parts = [call(fields, type.removesuffix("_call")), *content(fields.get("output"), "output")]
-        return Message("assistant", parts, rest(fields, _OF_A_CALL))
+        return Said("assistant", parts, rest(fields, _OF_A_CALL))
     if type.endswith("_call_output"):
-        return Message("tool", _printed(_unwrapped(fields.get("output"))), rest(fields, _OF_AN_ITEM | {"output"}))
-    return None
-
-
-def _pi_message(fields: Fields, role: str) -> Message | None:
-    if role == "bashExecution":  # a command that the user ran
-        ran = Part("call", {"command": fields.get("command")}, "bash")
-        return Message("user", [ran, *_printed(fields.get("output"))], {})
-    if role in ("branchSummary", "compactionSummary"):
-        return Message("summary", content(fields.get("summary")), {})
-    return None
-
-
-def _pi_entry(fields: Fields) -> Message | None:
-    """Its type is the entry's kind, so only its fields tell here."""
-    if "summary" in fields and ("tokensBefore" in fields or "fromId" in fields):
-        known = ("summary", "tokensBefore", "fromId", "firstKeptEntryId", "retainedTail", "fromHook", "usage", "seq")
-        return Message("summary", content(fields["summary"]), rest(fields, known))
-    if "customType" in fields and "content" in fields:
-        return Message("custom", content(fields["content"]), rest(fields, ("customType", "content", "display", "seq")))
+        return Said("tool", printed(fields.get("output")), rest(fields, _OF_AN_ITEM | {"output"}))
     return None

@@ -1,4 +1,4 @@
-"""Sessions in the order of writes, narrowed by scope, parent and labels."""
+"""Sessions in the order of writes, narrowed by scope, parent, labels and time."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -16,6 +16,8 @@ class Filter(NamedTuple):
     scope: str | None = None
     parent: str | Unconditional | None = ANY
     labels: Mapping[str, str | Unconditional | None] = {}  # ANY means present
+    since: int | None = None  # last written then or later
+    until: int | None = None  # last written before then
 
 
 EVERY = Filter()
@@ -124,6 +126,9 @@ def _conditions(wanted: Filter, after: Position | None, unindexed: str) -> _Sql:
         # A count, since a planner may turn EXISTS into a join that begins at the labels.
         found = f"(SELECT count(*) FROM labels WHERE session_key = sessions.key AND {label.text})"
         parts.append(_Sql(f"{found} = {value is not None:d}", label.parameters))
+    for test, time in ((">=", wanted.since), ("<", wanted.until)):
+        if time is not None:
+            parts.append(_Sql(f"updated_at + 0 {test} ?", (time,)))
     if after:
         parts.append(_Sql("(write_order, key) < (?, ?)", after))
     return _Sql(" AND ".join(part.text for part in parts), sum((part.parameters for part in parts), ()))

@@ -38,6 +38,7 @@ class Run(NamedTuple):
     top: int
     top_stamp: str
     size: int
+    tools: list[str]  # through whose views. They are stored ahead of the stamp.
 
 
 class Value(NamedTuple):
@@ -101,12 +102,14 @@ def pop_session(index: SearchIndex, key: int) -> int | None:
 
 def runs_of(index: SearchIndex, family: int) -> dict[int, Run]:
     found = index.all("SELECT run, top, top_stamp, size FROM search_runs WHERE family = ?", family)
-    return {run: Run(*rest) for run, *rest in found}
+    parted = ((run, top, str(stamp).partition(" "), size) for run, top, stamp, size in found)
+    return {run: Run(top, stamp, size, tools.split(",")) for run, top, (tools, _, stamp), size in parted}
 
 
 def put_run(index: SearchIndex, run: int, family: int, indexed: Run) -> None:
     delete_run(index, run)
-    index.execute("INSERT INTO search_runs VALUES (?, ?, ?, ?, ?)", run, family, *indexed)
+    stamp = f"{','.join(indexed.tools)} {indexed.top_stamp}"
+    index.execute("INSERT INTO search_runs VALUES (?, ?, ?, ?, ?)", run, family, indexed.top, stamp, indexed.size)
 
 
 def delete_run(index: SearchIndex, run: int) -> None:

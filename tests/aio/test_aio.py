@@ -46,6 +46,13 @@ def test_it_mirrors_every_method_and_argument():
 
 
 @on_a_loop
+async def test_a_session_gives_its_messages(db):
+    session = await db.create("chat")
+    await session.extend([{"role": "user", "content": str(number)} for number in range(300)])
+    assert [message.text async for message in session.messages()] == list(map(str, range(300)))
+
+
+@on_a_loop
 async def test_a_session_is_searched(db):
     chat = await db.create("chat")
     added = await chat.extend(["red beans", "green beans", "peas"])

@@ -68,7 +68,7 @@ def test_a_tools_result_is_not_put_in_the_users_mouth(path, db):
 
 
 def test_injected_context_is_not_put_in_the_users_mouth(path, db):
-    db.create("chat").append(user("<system-reminder>Be brief.</system-reminder>"))
+    db.create("chat").append({"type": "user", "uuid": "u", "message": user("<system-reminder>Hi.</system-reminder>")})
     assert conversation(path)[0].startswith("Passed over: 1 entry")
     assert conversation(path, "--full")[0] == "context"
 
@@ -201,7 +201,8 @@ def test_colour_codes_are_dropped_unless_nothing_is_to_be_cut(path, db):
 
 
 def test_full_prints_what_bookkeeping_holds(path, db):
-    db.create("chat").append({"type": "attachment", "parentUuid": None, "attachment": {"content": "kohlrabi"}})
+    line = {"type": "attachment", "parentUuid": None, "attachment": {"content": "kohlrabi"}}
+    db.create("chat", labels={"tool": "claude-code"}).append(line)
     assert ["kohlrabi" in call(path, "show", "chat", *form).out for form in ([], ["--full"])] == [False, True]
 
 

@@ -29,7 +29,9 @@ def test_the_title_is_the_label_else_the_first_prompt(path, db):
     db.create("labelled", labels={"title": "Seed\nlots"}).append(user("not this"))
     db.create("asked").extend([{"role": "system", "content": "Be brief."}, b"\0", user(" Which\n tomato?"), user("2")])
     db.create("long").append(user("x" * 100_000))
-    db.create("graph").pages.update({"value/messages/1": [user("first")], "value/messages/2": [user("later")]})
+    db.create("graph", protocol=7101).pages.update(
+        {"value/messages/1": [user("first")], "value/messages/2": [user("later")]}
+    )
     db.create("mute").append({"step": 1})
     assert column(path, "TITLE") == {
         "labelled": "Seed lots",
@@ -67,7 +69,7 @@ def test_a_thread_in_pages_is_counted_by_its_latest_messages(path, db):
 def test_a_title_costs_a_bounded_read(path, db, monkeypatch):
     db.create("late").extend([*range(20), user("too late")])
     db.create("large").extend([*["x" * 400_000] * 10, user("found")])
-    db.create("graph").pages["value/messages/1"] = [user("x" * 2_000_000)]
+    db.create("graph", protocol=7101).pages["value/messages/1"] = [user("x" * 2_000_000)]
     decoded, decode = [], values.decode
     monkeypatch.setattr(values, "decode", lambda stored: decoded.append(len(stored)) or decode(stored))
     assert column(path, "TITLE") == {"late": "-", "large": "found", "graph": "-"}

@@ -28,7 +28,8 @@ def test_a_result_has_the_uid_that_show_takes_a_title_an_age_and_a_snippet(path,
     clock.now -= 3 * 86_400 + 60
     session = chat(connect(clock=clock), "a", "Which tomato?", "A plum,\nplease.", scope="shop")
     uid = f"@{session.uid[:8]}"
-    assert call(path, "search", "PLUM") == (0, f"{uid}  Which tomato?  3d ago  shop\n    A plum, please.\n", "")
+    *result, opening = call(path, "search", "PLUM").out.splitlines()
+    assert (result, uid in opening) == ([f"{uid}  Which tomato?  3d ago  shop", "    A plum, please."], True)
     assert call(path, "show", uid, "--json").json["id"] == "a"
     (hit,) = call(path, "search", "plum", "--json").json
     assert datetime.fromisoformat(hit.pop("updated_at")) == session.updated_at
@@ -89,7 +90,8 @@ def test_a_terminal_gets_the_words_highlighted_and_no_stored_controls_or_markup(
 @pytest.mark.parametrize("width", [80, 120])
 def test_results_fit_the_terminal(path, db, width, encoding):
     chat(db, "a", "トマトの種はいつ蒔く" * 30 + " plum", scope="/long" * 40 + "/shop")
-    heading, *snippet = plain_lines(on_terminal(path, "search", "plum", width=width, encoding=encoding))
+    # The last line is a command, which is not wrapped, so that it can be copied.
+    heading, *snippet, _ = plain_lines(on_terminal(path, "search", "plum", width=width, encoding=encoding))
     assert width - 2 <= cell_len(heading) <= width and heading.endswith("/shop")
     assert max(map(cell_len, snippet)) <= width and snippet[-1].endswith("plum")
 
@@ -158,7 +160,7 @@ def test_a_result_says_where_it_is_unless_that_is_main(path, db):
     session.set_branch("early", session.branches()["main"])
     session.append("leek", branch="side")
     session.pages["notes"] = "okra"
-    last_lines = [call(path, "search", word).out.splitlines()[-1].strip() for word in ("kale", "leek", "okra")]
+    last_lines = [call(path, "search", word).out.splitlines()[-2].strip() for word in ("kale", "leek", "okra")]
     assert last_lines == ["kale", "(on branch 'side')", "(in page 'notes')"]
 
 

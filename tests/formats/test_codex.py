@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sessiondb import messages
 from sessiondb.formats import import_files
 from sessiondb.formats.importing import parsing
 from tests.support import said
@@ -30,7 +29,7 @@ def thread(db, number):
 
 
 def prompts(session, branch="main"):
-    return list(filter(None, map(messages.prompt, said(session.entries(branch)))))
+    return [message.text for message in session.messages(branch) if message.role == "user"]
 
 
 @pytest.mark.every_engine

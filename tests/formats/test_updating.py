@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sessiondb
-from sessiondb import Policy, formats, messages
+from sessiondb import Policy, formats, toolbox
 from sessiondb.formats import import_files
 from tests.support import by_hand, bytes_on_disk, said
 from tests.support.cli import call
@@ -66,10 +66,15 @@ def rules(tmp_path):
     return file
 
 
+def prompts(session, branch):
+    """Those that are stored, also any that `messages()` would take for a repeat."""
+    view = toolbox.named(session.labels.get("tool", "")).view
+    return [text for value in said(session.entries(branch)) if (text := view.read(value).prompt)]
+
+
 def turns(db):
     [session] = db.list()
-    read = {name: map(messages.prompt, said(session.entries(name))) for name in session.branches()}
-    return {name: list(filter(None, texts)) for name, texts in read.items()}
+    return {name: prompts(session, name) for name in session.branches()}
 
 
 def warning(report):
@@ -204,7 +209,7 @@ def test_every_version_of_a_source_stays_readable_and_none_is_stored_twice(tmp_p
         assert not versions or stored["main"].startswith(versions[-1])
         assert all(any(each.startswith(version) for each in stored.values()) for version in versions)
         starts = {version[:length] for version in versions for length in range(1, len(version) + 1)}
-        said_once = [entry for session in db.list() for entry in session.entries(None) if messages.prompt(entry.data)]
+        said_once = [text for session in db.list() for text in prompts(session, None)]
         assert len(said_once) == len(starts)
 
 

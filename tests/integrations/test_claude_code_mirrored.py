@@ -71,6 +71,10 @@ async def garden(db, clock, server):
     async with store.claim(id):
         assert (first, await turn("butternut", resume=id)) == (("aubergine", True), ("aubergine butternut", True))
     assert len(await sdk.get_session_messages_from_store(store, id)) == 4
+    said = [(message.role, message.text) for message in db.list()[0].messages()]
+    assert said == list(
+        zip(["user", "assistant"] * 2, ["aubergine"] * 2 + ["butternut", "aubergine butternut"], strict=True)
+    )
 
     server.meanwhile = lambda: db.delete(id, scope=sdk.project_key_for_directory())
     assert (await turn("celeriac", resume=id), db.list()) == (("aubergine butternut celeriac", False), [])

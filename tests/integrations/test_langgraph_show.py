@@ -4,7 +4,7 @@ import operator
 import re
 from typing import Annotated, TypedDict
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph import MessagesState
 
 from sessiondb.integrations.langgraph import SessionDBSaver
@@ -41,3 +41,20 @@ def test_a_pair_is_shown_as_a_message_and_anything_else_under_the_usual_heading(
     graph.invoke({"messages": [("user", "Can I sow?")]}, on())
     shown = call(path, "show", "t").out
     assert re.search('user .*\n  Can I sow\\?\n\nassistant .*\n  Not yet.\n\nmessage .*\n  "plain"\n', shown)
+
+
+def test_a_thread_gives_its_current_messages(db, path):
+    graph = chain(SessionDBSaver(db), MessagesState, answer=lambda state: {"messages": [AIMessage("Not yet.")]})
+    for crop in ("beans", "peas", "kale"):
+        graph.invoke({"messages": [HumanMessage(crop, id=crop)]}, on())
+    db.get("t").append("a note")
+    graph.update_state(on(), {"messages": [RemoveMessage("peas"), HumanMessage("okra", id="beans")]})
+    current = [message.content for message in graph.get_state(on()).values["messages"]]
+    read = list(db.get("t").messages())
+    assert [message.text for message in read if message.role] == current
+    assert all(db.get("t").entry(message.entry) for message in read)
+    shown = call(path, "show", "t").out
+    assert ("okra" in shown, "a note" in shown, "peas" in shown) == (True, True, False)
+    assert [message["text"] for message in call(path, "show", "t", "--json").json["messages"]] == [m.text for m in read]
+    removed = next(entry.id for entry in db.get("t").entries() if "peas" in str(entry.data))
+    assert "peas" in call(path, "show", "t", "--around", removed).out

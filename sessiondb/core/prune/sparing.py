@@ -13,15 +13,13 @@ from sessiondb.rows.sessions import Position, SessionRow
 
 ARCHIVED = "archived"
 
-_ADK_SESSION = 7110  # its scope is adk/APP/USER
-
 
 class Sparing:
     """Judges the sessions of one prune. Ask in the deleting transaction, as a claim or a pin may be new."""
 
     def __init__(self, claims: Claims, judge: Judge, only: listing.Filter, keep_latest: int) -> None:
         self._claims, self._judge, self._only, self._keep_latest = claims, judge, only, keep_latest
-        self._oldest_kept: dict[tuple[str, bool], Position] = {}  # by scope, or by the start of an app's scopes
+        self._oldest_kept: dict[tuple[str, int | None], Position] = {}  # by scope, or by a group's start and protocol
         self._deletions: object = None
 
     def reason(self, tx: Transaction, row: SessionRow) -> str | None:
@@ -50,17 +48,18 @@ class Sparing:
     def _is_latest(self, tx: Transaction, row: SessionRow) -> bool:
         if not self._keep_latest:
             return False
-        # ADK has a scope for each user, and to count those would keep a chat of everyone who ever came.
-        is_app = row.protocol == _ADK_SESSION and self._only.scope is None and row.name.scope.count("/") == 2
-        group = row.name.scope.rpartition("/")[0] if is_app else row.name.scope, is_app
+        from sessiondb import toolbox  # not above, as the automatic prune of any write imports this module
+
+        top = self._only.scope is None and toolbox.of_protocol(row.protocol).layout.group(row.protocol, row.name.scope)
+        group = (top, row.protocol) if top else (row.name.scope, None)
         if group not in self._oldest_kept:
             kept = itertools.islice(self._newest_first(tx, *group), self._keep_latest)
             self._oldest_kept[group] = min(kept, default=_order(row))
         return _order(row) >= self._oldest_kept[group]
 
-    def _newest_first(self, tx: Transaction, scope: str, is_app: bool) -> Iterator[Position]:
-        if is_app:
-            rows = listing.under(tx, self._only, scope, _ADK_SESSION)
+    def _newest_first(self, tx: Transaction, scope: str, protocol: int | None) -> Iterator[Position]:
+        if protocol:
+            rows = listing.under(tx, self._only, scope, protocol)
         else:
             rows = listing.newest_first(tx, self._only._replace(scope=scope))
         return (_order(row) for row in rows if not self._judge.is_dead(row.owner))

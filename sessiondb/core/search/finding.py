@@ -4,12 +4,14 @@ Ranking means reading, so only the newest matches are ranked: that bounds what a
 the same order with and without the index, so the answer is the same too.
 """
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sessiondb.core import labelling
+from sessiondb import values
+from sessiondb.core import labelling, viewing
 from sessiondb.core.history import reading, tree
 from sessiondb.core.search import candidates, contents, index
 from sessiondb.core.search.candidates import Everything
@@ -17,6 +19,7 @@ from sessiondb.core.search.words import Query
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, InvalidInputError, log_failure
+from sessiondb.messages.view import View
 from sessiondb.process import Judge
 from sessiondb.records import Hit, Name
 from sessiondb.rows import entries, listing
@@ -29,6 +32,7 @@ _WEIGHT_OF_A_TITLE, _WEIGHT_OF_A_LABEL = 2, 0.001  # many sessions share a label
 _LARGEST_KEPT = 20_000
 
 Check = Callable[[Transaction], object]
+Accept = Callable[[Transaction, SessionRow], bool]
 
 _score = operator.attrgetter("score")
 
@@ -40,6 +44,7 @@ class _Text(NamedTuple):
     entry: str | None = None
     page: str | None = None
     weight: float = 1
+    key: int = 0  # of the entry
 
 
 class _Match(NamedTuple):
@@ -58,16 +63,18 @@ def parse(text: object) -> Query:
     return Query(text)
 
 
-def in_store(core: Core, query: Query, wanted: listing.Filter, limit: int | None) -> list[Hit]:
-    """The best match of each session."""
+def in_store(
+    core: Core, query: Query, wanted: listing.Filter, limit: int | None, accept: Accept | None = None
+) -> list[Hit]:
+    """The best match of each session. `accept` narrows them further than SQL can."""
 
     def work(tx: Transaction, where: Everything) -> list[Hit]:
         keys, judge, best, ranked = where.sessions(tx), Judge(), [], 0
         for row in listing.newest_first(tx, wanted) if keys is None else listing.among(tx, wanted, keys):
-            if not judge.is_dead(row.owner):
+            if not judge.is_dead(row.owner) and (accept is None or accept(tx, row)):
                 most = _RANKED_IN_A_SESSION if ranked < _RANKED else 1
                 if found := list(itertools.islice(_matches(tx, query, row, where), most)):
-                    best.append(_shortened(query, max(found, key=_score)))
+                    best.append(_shortened(query, max(_each_once(tx, row, found), key=_score, default=found[0])))
                     ranked += len(found)
                 if limit is not None and len(best) >= limit and ranked >= _RANKED:
                     break
@@ -82,10 +89,23 @@ def in_session(core: Core, query: Query, row: SessionRow, limit: int | None, che
     def work(tx: Transaction, where: Everything) -> list[Hit]:
         check(tx)
         found = itertools.islice(_matches(tx, query, row, where), None if limit is None else max(limit, _RANKED))
-        return _best_first(query, [_shortened(query, match) for match in found], limit)
+        return _best_first(query, _each_once(tx, row, [_shortened(query, match) for match in found]), limit)
 
     core.read(check, row.name)
     return candidates.read_with(core, query, row, work) if query.terms and limit != 0 else []
+
+
+def _each_once(tx: Transaction, row: SessionRow, found: list[_Match]) -> list[_Match]:
+    """Without second copies. They have the words of the first, so the view needs to see only the matches."""
+    keys = sorted(match.value.key for match in found if match.value.key)
+    if len(keys) < 2 or (view := viewing.tool_of(tx, row.key).view).in_context is View.in_context:
+        return found
+    seeing, copies = view(), set()
+    for entry in _entries(tx, iter(keys)):
+        said = seeing.see(values.decode(entry.stored), entry.kind)
+        if said.is_aside and not said.title:
+            copies.add(entry.key)
+    return [match for match in found if match.value.key not in copies]
 
 
 def _best_first(query: Query, found: list[_Match], limit: int | None) -> list[Hit]:
@@ -118,18 +138,18 @@ def _matches(tx: Transaction, query: Query, row: SessionRow, where: Everything) 
 
 def _values(tx: Transaction, session: int, where: Everything) -> Iterator[_Text]:
     """Labels, data, entries from the newest, and pages."""
-    pages = where.pages(tx, session)
+    pages, tool = where.pages(tx, session), functools.cache(lambda: viewing.tool_of(tx, session))
     if contents.OWN in pages:
         for name, label in contents.label_texts(tx, session).items():
             yield _Text([label], weight=_WEIGHT_OF_A_TITLE if name == labelling.TITLE else _WEIGHT_OF_A_LABEL)
-        yield _Text(contents.texts(contents.stored(tx, session, contents.OWN)))
+        yield _Text(contents.of_page(tool(), contents.OWN, contents.stored(tx, session, contents.OWN)))
     stretches = where.stretches(tx, session)
     for entry in _entries(tx, itertools.chain.from_iterable(where.entries(session, part) for part in stretches)):
-        yield _Text(contents.texts(entry.stored), entry=entry.id)
+        yield _Text(contents.of_entry(tool(), entry), entry=entry.id, key=entry.key)
     for page in pages:
         if page != contents.OWN:
             index.stop_if_cancelled()
-            yield _Text(contents.texts(contents.stored(tx, session, page)), page=page)
+            yield _Text(contents.of_page(tool(), page, contents.stored(tx, session, page)), page=page)
 
 
 def _entries(tx: Transaction, keys: Iterator[int]) -> Iterator[EntryRow]:

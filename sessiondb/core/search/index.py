@@ -2,6 +2,9 @@
 
 Every write moves a session's revision, so comparing revisions shows which sessions to look at. Entries never change
 and their keys are not reused, so of those only the new ones are read. Redaction is the exception, and ends the index.
+
+An entry's words depend on its session's tool, which a label can change, and in which forks can differ. So a run is
+indexed through each tool that has read it.
 """
 
 import collections
@@ -11,8 +14,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from sessiondb import messages
-from sessiondb.core import walk
+from sessiondb import messages, toolbox
+from sessiondb.core import viewing, walk
 from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.search import contents, words
@@ -23,6 +26,7 @@ from sessiondb.errors import BusyError, CorruptError, log_failure
 from sessiondb.rows import branches, housekeeping, runs, search, sessions
 from sessiondb.rows.search import Run, State, Value
 from sessiondb.system import callers
+from sessiondb.toolbox import Tool
 
 BYTES_PER_STEP = 2 * 1024 * 1024  # of stored values. A writer may wait for a step's snapshot, and other searches do.
 _LEAST_SIZE, _SESSION_SIZE = 100, 2000  # what the smallest value, and a session itself, count as
@@ -98,20 +102,21 @@ def changed_sessions(tx: Transaction, index: SearchIndex, session: int | None) -
 
 def lack(tx: Transaction, index: SearchIndex, session: int) -> Lack:
     known = search.runs_of(index, sessions.log_state(tx, session).family)
-    return Lack(_lacking_pages(tx, index, session), _lacking_entries(tx, known, contents.on_branches(tx, session)))
+    tool, stretches = viewing.tool_of(tx, session), contents.on_branches(tx, session)
+    return Lack(_lacking_pages(tx, index, session, tool), _lacking_entries(tx, known, stretches, tool))
 
 
-def _lacking_pages(tx: Transaction, index: SearchIndex, session: int) -> dict[str, str]:
+def _lacking_pages(tx: Transaction, index: SearchIndex, session: int, tool: Tool) -> dict[str, str]:
     indexed = {page: value.stamp for page, value in search.values_of(index, session).items()}
-    return {page: stamp for page, stamp in contents.stamps(tx, session).items() if indexed.get(page) != stamp}
+    return {page: stamp for page, stamp in contents.stamps(tx, session, tool).items() if indexed.get(page) != stamp}
 
 
-def _lacking_entries(tx: Transaction, known: dict[int, Run], stretches: Iterable[Stretch]) -> list[Stretch]:
+def _lacking_entries(tx: Transaction, known: dict[int, Run], stretches: Iterable[Stretch], tool: Tool) -> list[Stretch]:
     lacking = []
     for low, high in stretches:
         run = known.get(runs.run_of(low))
         # The stamp, since a store that was replaced by its backup gives the same keys to other entries.
-        if run and search.entry_stamp(tx, run.top) == run.top_stamp:
+        if run and tool.name in run.tools and search.entry_stamp(tx, run.top) == run.top_stamp:
             low = max(low, run.top + 1)
         if low <= high:
             lacking.append(Stretch(low, high))
@@ -147,10 +152,10 @@ class _Step:
     def __init__(self, tx: Transaction, index: SearchIndex, state: State) -> None:
         self._tx, self._index, self._state = tx, index, state
         self._last_number, self._size, self._waste = state.last_number, state.size, state.waste
-        self._new: list[tuple[int, str]] = []
+        self._new: dict[int, str] = {}
         self._blocks: set[int] = set()
         # So that forks do not each go over all that they share.
-        self._walked: dict[int, int] = {}
+        self._walked: dict[str, dict[int, int]] = collections.defaultdict(dict)  # by tool
         self._runs_of = functools.cache(lambda family: search.runs_of(index, family))
         self.room = BYTES_PER_STEP
 
@@ -169,13 +174,14 @@ class _Step:
             return True
         family = sessions.log_state(tx, session).family
         try:
-            pages = _lacking_pages(tx, index, session)
+            tool = viewing.tool_of(tx, session)
+            pages = _lacking_pages(tx, index, session, tool)
             new = tree.reach_further(
-                tx, sorted(map(tree.whole_key, branches.tips(tx, session)), reverse=True), self._walked
+                tx, sorted(map(tree.whole_key, branches.tips(tx, session)), reverse=True), self._walked[tool.name]
             )
-            stretches = _lacking_entries(tx, self._runs_of(family), new)
+            stretches = _lacking_entries(tx, self._runs_of(family), new, tool)
             self._remove_pages(session, keep={contents.OWN, *search.page_stamps(tx, session)}.difference(pages))
-            is_done = self._add_pages(session, pages) and self._add_entries(family, stretches)
+            is_done = self._add_pages(session, pages, tool) and self._add_entries(family, stretches, tool)
         except CorruptError:  # each search then scans what the index lacks of it, and reports the damage
             is_done, stamp = True, _UNFINISHED
             self._walked.clear()
@@ -186,22 +192,23 @@ class _Step:
         if self._waste > max(self._size // 2, _HARMLESS_WASTE):
             raise BadIndex("most of the index is of values that are gone")
         if self._new:
-            self._index.add(sorted(self._new))
+            self._index.add(sorted(self._new.items()))
         for block in self._blocks:
             search.summarise(self._index, block)
         search.put_state(self._index, State(*self._state[:2], self._last_number, self._size, self._waste))
 
-    def _add_pages(self, session: int, pages: dict[str, str]) -> bool:
+    def _add_pages(self, session: int, pages: dict[str, str], tool: Tool) -> bool:
         for done, (page, stamp) in enumerate(pages.items()):
             if done and self.room <= 0:
                 return False
             self._last_number += 1
             labels = contents.label_texts(self._tx, session).values() if page == contents.OWN else ()
-            size = self._add(-self._last_number, contents.stored(self._tx, session, page), labels)
+            stored = contents.stored(self._tx, session, page)
+            size = self._add(-self._last_number, stored, [contents.of_page(tool, page, stored), list(labels)])
             search.add_value(self._index, session, page, Value(self._last_number, stamp, size))
         return True
 
-    def _add_entries(self, family: int, stretches: list[Stretch]) -> bool:
+    def _add_entries(self, family: int, stretches: list[Stretch], tool: Tool) -> bool:
         known = self._runs_of(family)
         for stretch in stretches:
             run, size = runs.run_of(stretch.low), 0
@@ -209,22 +216,26 @@ class _Step:
                 size = before.size
             elif before:
                 self._waste += before.size  # it is indexed afresh
+            names = sorted({tool.name, *(before.tools if before else ())})
+            if before and names != before.tools:
+                self._walked.clear()  # the run's top may now go down
             for entry in walk.entries_in(self._tx, stretch):
-                size += self._add(entry.key, entry.stored)
+                read = [contents.of_entry(toolbox.named(name), entry) for name in names]
+                size += self._add(entry.key, entry.stored, read)
                 if self.room <= 0:
                     break
-            known[run] = Run(entry.key, str(search.entry_stamp(self._tx, entry.key)), size)
+            known[run] = Run(entry.key, str(search.entry_stamp(self._tx, entry.key)), size, names)
             search.put_run(self._index, run, family, known[run])
             if entry.key < stretch.high or (self.room <= 0 and stretch != stretches[-1]):
                 return False
         return True
 
-    def _add(self, number: int, stored: object, labels: Iterable[str] = ()) -> int:
-        """Returns its size."""
-        texts = contents.texts(stored)
-        found = ANY_WORD if texts is None else words.Words([*texts, *labels]).for_index()
+    def _add(self, number: int, stored: object, read: list[list[str] | None]) -> int:
+        """`read` has the value's texts, or None if it is damaged. Returns its size."""
+        texts = [text for texts in read for text in texts or ()]
+        found = ANY_WORD if None in read else words.Words(texts).for_index()
         if not found.isspace():
-            self._new.append((number, found))
+            self._new[number] = found
         size = max(len(stored) if isinstance(stored, str | bytes) else 0, _LEAST_SIZE)
         self.room -= size
         self._size += size

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sessiondb.engine.search_index import Phrase
-from sessiondb.messages import uncoloured
+from sessiondb.messages.text import uncoloured
 from sessiondb.system.lazy import cached_property
 
 VERSION = 2

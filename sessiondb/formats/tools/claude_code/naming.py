@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from sessiondb import messages
 from sessiondb.core.importing.intake import Intake
 from sessiondb.core.importing.lines import Given
 from sessiondb.core.labelling import DIRECTORY
@@ -11,6 +10,7 @@ from sessiondb.core.titles import cut_again, is_cut_from, last_prompt
 from sessiondb.formats.importing.job import Job
 from sessiondb.formats.titles import set_label, set_title
 from sessiondb.formats.tools.transcripts import Record
+from sessiondb.tools.claude_code.view import ClaudeCodeView
 
 # The types of line that name the session, each with its field. A later type counts only if there is no earlier.
 _NAMING = {"custom-title": "customTitle", "ai-title": "aiTitle", "last-prompt": "lastPrompt", "summary": "summary"}
@@ -73,4 +73,4 @@ class Facts:
 
 
 def prompt_in(line: Record) -> str | None:
-    return messages.prompt(line) if line.get("type") == "user" else None
+    return ClaudeCodeView.read(line).prompt if line.get("type") == "user" else None

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from sessiondb.formats.report import BadInput
 from sessiondb.formats.tools.transcripts import Record
-from sessiondb.messages import claude
+from sessiondb.tools.claude_code import view
 
 _SPEAKERS = ("user", "assistant")
 
 
 def is_line(record: Record) -> bool:
-    return isinstance(type := record.get("type"), str) and claude.is_line(record, type) and not _wraps_another(record)
+    return isinstance(type := record.get("type"), str) and view.is_line(record, type) and not _wraps_another(record)
 
 
 def require_transcript(first: Iterable[Record], id: str) -> None:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sessiondb import messages
 from sessiondb.core.importing.intake import Intake
 from sessiondb.core.importing.ledger import mark
 from sessiondb.core.importing.lines import Given, Rewritten
@@ -17,6 +16,7 @@ from sessiondb.formats.tools.codex.home import Home, name_of, shelf_of, twin_to_
 from sessiondb.formats.tools.codex.rollouts import Base, Rollout, open_rollout
 from sessiondb.formats.tools.transcripts import Record, TranscriptWriter
 from sessiondb.records import from_datetime
+from sessiondb.tools.codex.view import CodexView
 
 
 class _Place(NamedTuple):
@@ -103,12 +103,12 @@ class _Thread:
                 marks.state = old.state
             else:
                 raise Rewritten
-            loaded[id], prompt = [], None
+            loaded[id], prompt, view = [], None, CodexView()
             for place, (line, record) in _placed(writer, rollout):
                 if line:
                     writer.may_resume_at(branch, line, *marks.state)
                 if writer.append(branch, marks.given(writer, record, line), line):
-                    prompt = prompt or messages.prompt(record)
+                    prompt = prompt or view.see(record).prompt
                 if len(self._own) > 1:
                     loaded[id].append((place, intake.lines.last_line(branch)))
             writer.keep(id, new)

@@ -17,7 +17,7 @@ from sessiondb.formats.importing.job import Job
 from sessiondb.formats.report import BadInput
 from sessiondb.formats.tools.codex.home import name_of
 from sessiondb.formats.tools.transcripts import Record, first_records
-from sessiondb.messages import codex, read
+from sessiondb.tools.codex.view import CodexView, is_bare_header
 
 _HISTORY_MODES = (None, "legacy", "paginated")
 _CWD = re.compile(r"<environment_context>.*?(?:<cwd>|Current working directory: )([^<\n]+)", re.DOTALL)
@@ -47,7 +47,7 @@ class Rollout(NamedTuple):
 def is_header(first: Record) -> bool:
     if isinstance(first.get("session"), dict) and isinstance(first.get("items"), list):
         return "id" in first["session"]
-    return (first.get("type") == "session_meta" and "payload" in first) or codex.is_bare_header(first)
+    return (first.get("type") == "session_meta" and "payload" in first) or is_bare_header(first)
 
 
 def open_rollout(job: Job, path: str) -> Rollout:
@@ -111,7 +111,7 @@ def _base(fields: Record | None) -> Base | None:
 
 def _directory(item: Record) -> str | None:
     """Before generation 3, only the context that was given to the model tells."""
-    parts = message.parts if (message := read(item)) else ()
+    parts = CodexView.read(item).parts
     return next((found[1] for part in parts if part.kind == "context" and (found := _CWD.match(part.value))), None)
 
 

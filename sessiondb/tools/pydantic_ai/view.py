@@ -2,7 +2,9 @@
 
 import json
 
-from sessiondb.messages.parts import Fields, Kind, Message, Part, call, content, media, rest, string
+from sessiondb.messages.parts import Fields, Said, call, content, media, rest, string
+from sessiondb.messages.view import View
+from sessiondb.records import Kind, Part
 
 _SPOKEN: dict[str, Kind] = {
     "user-prompt": "text",
@@ -20,14 +22,26 @@ _EVENTS = frozenset(
 _LINKS = frozenset({"image-url", "audio-url", "video-url", "document-url", "uploaded-file"})
 
 
-def is_message(fields: Fields) -> bool:
+class PydanticAIView(View):
+    """An entry for each message."""
+
+    @classmethod
+    def recognises(cls, value: object, kind: str) -> bool:
+        return isinstance(value, dict) and _is_message(value) and bool(value["parts"])
+
+    @classmethod
+    def read(cls, value: object, kind: str = "message") -> Said:
+        return _message(value) if isinstance(value, dict) and _is_message(value) else super().read(value)
+
+
+def _is_message(fields: Fields) -> bool:
     parts = fields.get("parts")
     if fields.get("kind") not in ("request", "response") or not isinstance(parts, list):
         return False
     return all(isinstance(part, dict) and "part_kind" in part for part in parts)
 
 
-def read(fields: Fields) -> Message:
+def _message(fields: Fields) -> Said:
     """A request's `instructions` are left out, as every request repeats them."""
     parts = [found for part in fields["parts"] for found in _part(part)]
     kinds = {part.kind for part in parts}
@@ -36,7 +50,7 @@ def read(fields: Fields) -> Message:
         role = "tool"
     metadata = fields.get("metadata")
     added = rest(metadata, ["__pydantic_ai__"]) if isinstance(metadata, dict) else {}
-    return Message(role, parts, {"metadata": added} if added else {})
+    return Said(role, parts, {"metadata": added} if added else {}, is_aside=kinds == {"context"})
 
 
 def _part(part: Fields) -> list[Part]:

@@ -2,28 +2,36 @@
 
 import json
 
-from sessiondb.messages.parts import Fields, Kind, Message, Part, call, content, media, rest, string
+from sessiondb.messages.parts import Fields, Said, call, content, inner, media, rest, string
+from sessiondb.messages.view import View
+from sessiondb.records import Kind, Part
 
 _OF_A_PART = ("thought", "signature", "thought_signature")
 
 
-def is_event(fields: Fields) -> bool:
-    return "invocation_id" in fields and "author" in fields and ("actions" in fields or "node_info" in fields)
+class AdkView(View):
+    """An entry for each event."""
+
+    @classmethod
+    def read(cls, value: object, kind: str = "message") -> Said:
+        if isinstance(value, dict) and "invocation_id" in value and "author" in value:
+            return _event(value)
+        return super().read(value)
 
 
-def read(event: Fields) -> Message:
-    author, actions = string(event, "author"), _dict(event, "actions")
-    if compaction := _dict(actions, "compaction"):
-        return Message("summary", _parts(_dict(compaction, "compacted_content")), {})
-    parts = _parts(_dict(event, "content"))
+def _event(event: Fields) -> Said:
+    author, actions = string(event, "author"), inner(event, "actions")
+    if compaction := inner(actions, "compaction"):
+        return Said("summary", _parts(inner(compaction, "compacted_content")))
+    parts = _parts(inner(event, "content"))
     is_result = bool(parts) and all(part.kind in ("output", "error") for part in parts)
     for key in ("input_transcription", "output_transcription"):
-        parts += content(string(_dict(event, key), "text"))
+        parts += content(string(inner(event, key), "text"))
     parts += content(string(event, "error_message") or string(event, "error_code"), "error")
     if not parts and (output := event.get("output")) is not None:  # of a workflow's node
         parts.append(Part("output", _as_text(output)))
     role = "" if not parts else "tool" if is_result else "user" if author == "user" else "assistant"
-    return Message(role, parts + _actions(actions), {}, name=author if role == "assistant" else "")
+    return Said(role, parts + _actions(actions), name=author if role == "assistant" else "")
 
 
 def _parts(holder: Fields) -> list[Part]:
@@ -36,18 +44,18 @@ def _part(fields: object) -> list[Part]:
         return [Part("other", fields)]
     if isinstance(text := fields.get("text"), str):
         return content(text, "thinking" if fields.get("thought") else "text")
-    if called := _dict(fields, "function_call"):
+    if called := inner(fields, "function_call"):
         return [call(called)]
-    if answered := _dict(fields, "function_response"):
-        response = _dict(answered, "response")
+    if answered := inner(fields, "function_response"):
+        response = inner(answered, "response")
         kind: Kind = "error" if response.keys() == {"error"} else "output"
         is_wrapped = kind == "error" or response.keys() == {"result"}  # as ADK wraps what is no dict
         return [Part(kind, _as_text(next(iter(response.values())) if is_wrapped else response))]
-    if blob := _dict(fields, "inline_data") or _dict(fields, "file_data"):
+    if blob := inner(fields, "inline_data") or inner(fields, "file_data"):
         return [media("file", string(blob, "encrypted_content") or string(blob, "data"), string(blob, "mime_type"))]
-    if code := _dict(fields, "executable_code"):
+    if code := inner(fields, "executable_code"):
         return [Part("call", string(code, "code"), "code")]
-    if result := _dict(fields, "code_execution_result"):
+    if result := inner(fields, "code_execution_result"):
         return [Part("output" if result.get("outcome") == "OUTCOME_OK" else "error", string(result, "output"))]
     return [Part("other", other)] if (other := rest(fields, _OF_A_PART)) else []
 
@@ -56,16 +64,11 @@ def _actions(actions: Fields) -> list[Part]:
     invocation = string(actions, "rewind_before_invocation_id")
     notes = {
         "rewind": invocation and f"to before {invocation}",
-        "state": _dict(actions, "state_delta"),
-        "artifacts": ", ".join(_dict(actions, "artifact_delta")),
+        "state": inner(actions, "state_delta"),
+        "artifacts": ", ".join(inner(actions, "artifact_delta")),
         "transfer": string(actions, "transfer_to_agent"),
     }
     return [Part("event", _as_text(value), name) for name, value in notes.items() if value]
-
-
-def _dict(fields: Fields, key: str) -> Fields:
-    value = fields.get(key)
-    return value if isinstance(value, dict) else {}
 
 
 def _as_text(value: object) -> str:

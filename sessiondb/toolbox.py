@@ -1,0 +1,107 @@
+"""The tools whose sessions we read or keep. Each is a folder of `tools/`, which is imported when it is first needed."""
+
+import functools
+import importlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sessiondb.messages.view import Stored, View
+
+# As the label `tool` has them. A folder's name has _ for -. Of two that recognise an entry, the earlier counts.
+NAMES = (
+    "claude-code",
+    "codex",
+    "pi",
+    "langgraph",
+    "adk",
+    "pydantic-ai",
+    "openai-agents",
+    "chrome-agent",
+    "dure",
+    "lean-ctx",
+)
+PROTOCOLS = range(7101, 7200)  # reserved for tools
+
+
+class State(NamedTuple):
+    """The latest state of a session whose pages also hold earlier ones."""
+
+    pages: list[str]
+    conversation: str | None  # the one of those that has the messages
+    numbers: dict[str, object]  # the values that are too small for a page
+
+
+class Place(NamedTuple):
+    """Where an entry or a page is."""
+
+    protocol: int  # of its session
+    kind: str = ""  # of an entry
+    page: str = ""
+
+
+class Layout:
+    """How a tool keeps a session, as far as jobs on any session must know. This base keeps nothing special.
+
+    A redaction asks every tool, and not only the session's: a label can be changed, and a wrong rewrite is for good.
+    """
+
+    protocols: tuple[int, ...] = ()
+    first_keys: frozenset[str] = frozenset()  # with no protocol: a session's first entry has one of these
+    message_pages: str | None = None  # how the names of pages begin that hold lists of messages
+    echo: tuple[str, str] | None = None  # the type of record, and its field, that repeats the latest prompt's start
+    cache: str | None = None  # a page that is derived from the entries
+
+    def can_load(self, place: Place, old: object, new: object) -> bool:
+        """Whether the tool can do with `new` in the place of `old`."""
+        return True
+
+    def is_name(self, page: str) -> bool:
+        """Whether the tool finds a session by that page's value."""
+        return False
+
+    def quotes_entries(self, cache: object) -> bool:
+        """Whether that value of `cache` has a piece of their text, and so must go when they are redacted."""
+        return False
+
+    def group(self, protocol: int, scope: str) -> str | None:
+        """If `keep_latest` is to count several scopes as one, what they have before their last slash."""
+        return None
+
+    def state(self, session: Stored) -> State | None:
+        """None if every page is current."""
+        return None
+
+
+class Tool(NamedTuple):
+    """All that is known of a program or a framework. Its folder's `__init__` has one, as `TOOL`."""
+
+    name: str
+    view: type[View] = View
+    layout: Layout = Layout()
+
+
+PLAIN = Tool("")  # of a session of no tool
+
+
+@functools.cache
+def named(name: str) -> Tool:
+    return importlib.import_module(f"sessiondb.tools.{name.replace('-', '_')}").TOOL if name else PLAIN
+
+
+@functools.cache
+def every() -> tuple[Tool, ...]:
+    return tuple(map(named, NAMES))
+
+
+def of_protocol(protocol: int) -> Tool:
+    found = (tool for tool in every() if protocol in tool.layout.protocols) if protocol in PROTOCOLS else iter(())
+    return next(found, PLAIN)
+
+
+def choose(protocol: int, label: object, first: Iterable[tuple[object, str]]) -> Tool:
+    """A session's tool. `first` has its first entries' values and kinds, and is read only if nothing else tells."""
+    if (tool := of_protocol(protocol)) is not PLAIN:
+        return tool
+    if label in NAMES:
+        return named(str(label))
+    return next((tool for value, kind in first for tool in every() if tool.view.recognises(value, kind)), PLAIN)

@@ -1,0 +1,1 @@
+"""A folder for each tool, which `toolbox` imports by name. None imports another."""

@@ -1,0 +1,7 @@
+"""Google's Agent Development Kit."""
+
+from sessiondb.toolbox import Tool
+from sessiondb.tools.adk.layout import AdkLayout
+from sessiondb.tools.adk.view import AdkView
+
+TOOL = Tool("adk", AdkView, AdkLayout())

@@ -1,0 +1,15 @@
+"""How ADK's sessions and its shared state are kept."""
+
+from sessiondb.toolbox import Layout
+
+SESSION, STATE = 7110, 7111  # protocols
+
+
+class AdkLayout(Layout):
+    """A session's scope is adk/APP/USER."""
+
+    protocols = SESSION, STATE
+
+    def group(self, protocol: int, scope: str) -> str | None:
+        """To count each user's scope would keep a chat of everyone who ever came."""
+        return scope.rpartition("/")[0] if protocol == SESSION and scope.count("/") == 2 else None

@@ -1,0 +1,5 @@
+"""chrome-agent, whose sessions have no log."""
+
+from sessiondb.toolbox import Tool
+
+TOOL = Tool("chrome-agent")

@@ -1,0 +1,6 @@
+"""Codex, OpenAI's coding agent."""
+
+from sessiondb.toolbox import Tool
+from sessiondb.tools.codex.view import CodexView
+
+TOOL = Tool("codex", CodexView)

@@ -1,0 +1,6 @@
+"""pi, the coding agent."""
+
+from sessiondb.toolbox import Tool
+from sessiondb.tools.pi.view import PiView
+
+TOOL = Tool("pi", PiView)
