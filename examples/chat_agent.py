@@ -7,8 +7,11 @@ Type a message, or: /rename TITLE, /pin, /unpin, /rewind, /fork, /image PATH, /t
 
 import argparse
 import contextlib
+import itertools
 import os
+import re
 import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,27 +20,57 @@ from sessiondb import Session, Store
 
 # A store of its own: this program prunes, and the default store may hold other programs' sessions of the same folder.
 STORE = os.environ.get("CHAT_AGENT_DB") or Path.home() / ".chat-agent" / "chats.db"
-CHATS = {"agent": "chat"}  # the label that tells these from subagents
+CHATS = {"agent": "chat"}  # the label of this program's chats
 
 
-def model(chat: Session) -> str:
-    seen = [entry.data for entry in chat.entries()]
+def model(chat: Session, branch: str) -> Iterator[str]:
+    """Streams a reply, a word at a time."""
+    seen = [entry.data for entry in chat.entries(branch)]
     images = sum(isinstance(item, bytes) for item in seen)
-    return f"{seen[-1]['content'].upper()} (I see {len(seen) - images} messages and {images} images)"
+    reply = f"{seen[-1]['content'].upper()} (I see {len(seen) - images} messages and {images} images)"
+    yield from re.findall(r"\s*\S+", reply)
 
 
-def turn(chat: Session, text: str) -> str:
+def turn(db: Store, chat: Session, text: str) -> None:
     asked = chat.append({"role": "user", "content": text})
     chat.refresh()  # anyone may label it, also while it is open
     if "title" not in chat.labels:
         chat.label({"title": asked.data.get("content", "")[:60]})  # as stored: no rule matches half a secret
-    answer = model(chat)
-    chat.append({"role": "assistant", "content": answer})
-    return answer
+    # An entry cannot grow, so the pieces wait in pages. Each is stored before it is shown, and so survives a kill.
+    for number, piece in enumerate(model(chat, "main")):
+        chat.pages[f"reply/{number:09}"] = piece
+        print(piece, end="", flush=True)
+    finish_reply(db, chat, interrupted=False)
+    print()
+
+
+def finish_reply(db: Store, chat: Session, *, interrupted: bool) -> None:
+    """Turns the pieces of a reply, if there are any, into one message."""
+    with db.transaction():  # so that a kill leaves the pieces or the message, never both
+        if pieces := list(chat.pages.scan("reply/")):
+            text = "".join(piece.value for piece in pieces)
+            chat.append({"role": "assistant", "content": text + (" [interrupted]" if interrupted else "")})
+            for piece in pieces:
+                del chat.pages[piece.name]
+
+
+def delegate(chat: Session, task: str) -> str:
+    """A subagent has a branch, so it sees only its own messages, and is claimed, forked and pruned with its chat."""
+    branch = f"subagents/{len(chat.branches().keys() - {'main'}) + 1}"
+    chat.append({"role": "user", "content": task}, branch=branch)
+    report = "".join(model(chat, branch))
+    chat.append({"role": "assistant", "content": report}, branch=branch)
+    chat.append({"role": "tool", "content": report})
+    return report
+
+
+def resumable(db: Store, project: Path) -> Iterator[Session]:
+    """The last written first. Starting and leaving at once makes an empty chat, which nobody wants back."""
+    return (chat for chat in db.list(scope=project, labels=CHATS) if chat.count())
 
 
 def pick(db: Store, project: Path) -> Session | None:
-    chats = {str(n): chat for n, chat in enumerate(db.list(scope=project, labels=CHATS, limit=20), 1)}
+    chats = {str(n): chat for n, chat in enumerate(itertools.islice(resumable(db, project), 20), 1)}
     for number, chat in chats.items():
         minutes = (datetime.now(UTC) - chat.updated_at) // timedelta(minutes=1)
         title, pin = chat.labels.get("title", ""), " (pinned)" if "pinned" in chat.labels else ""
@@ -66,14 +99,11 @@ def obey(db: Store, chat: Session, line: str) -> Session:
         case "/image", _, path:  # an entry, which forks share; a page would be copied
             chat.append(Path(path).read_bytes(), kind="image")
         case "/task", _, task:
-            with db.open(scope=chat.scope, parent=chat.id, labels={"agent": "subagent"}) as subagent:
-                report = turn(subagent, task)
-            chat.append({"role": "tool", "content": report})
-            print("Subagent:", report)
+            print("Subagent:", delegate(chat, task))
         case word, _, _ if word.startswith("/"):
             print(__doc__.splitlines()[-1])
         case _:
-            print(turn(chat, line))
+            turn(db, chat, line)
     return chat
 
 
@@ -83,9 +113,10 @@ def main() -> None:
     parser.add_argument("--resume", action="store_true", help="choose one of this folder's chats")
     options, project = parser.parse_args(), Path.cwd()
     with sessiondb.connect(STORE) as db:
-        old = db.latest(scope=project, labels=CHATS) if options.latest else None
+        old = next(resumable(db, project), None) if options.latest else None
         old = pick(db, project) if options.resume else old
         chat = db.open(old.id, scope=project) if old else db.open(scope=project, labels=CHATS)
+        finish_reply(db, chat, interrupted=True)
         # Neither limit removes a pinned session, or one that is open, as this now is.
         db.prune(scope=project, older_than=timedelta(days=30), max_bytes=500_000_000)
         print(f"Chat {chat.id}, with {chat.count()} messages.", flush=True)
@@ -94,6 +125,7 @@ def main() -> None:
                 chat = obey(db, chat, line)
             except (OSError, sessiondb.InvalidInputError) as error:
                 print(error, file=sys.stderr)
+                finish_reply(db, chat, interrupted=True)
             sys.stdout.flush()
 
 
