@@ -8,30 +8,30 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parent.parent / "docs"
 WRITERS = (1, 8, 32)
-PEER, OURS = 0, 1
+OURS, PEER = 3, 4  # the table's columns
 
-# For each panel its bars: a label, a colour, how its rows begin, and which column to take.
+# For each panel its bars: a label, a colour, how its case begins, and which column to take.
 PANELS = {
     "Durable appends": [
-        ("SQLiteSession", "#9aa3ad", '`"full"`, {}, against `SQLiteSession`', PEER),
-        ('sessiondb "full"', "#1f5fa8", '`"full"`, {}, against `SQLiteSession`', OURS),
-        ('sessiondb "group"', "#6db1f0", '`"group"`, {}, against `SQLiteSession`', OURS),
+        ("SQLiteSession", "#9aa3ad", '`"full"` appends', PEER),
+        ('sessiondb "full"', "#1f5fa8", '`"full"` appends', OURS),
+        ('sessiondb "group"', "#6db1f0", '`"group"` appends', OURS),
     ],
     "Unsynced appends": [
-        ("diskcache push", "#9aa3ad", "Append, {}, against diskcache", PEER),
-        ('sessiondb "normal"', "#1f5fa8", "Append, {}, against diskcache", OURS),
+        ("diskcache push", "#9aa3ad", '`"normal"` appends', PEER),
+        ('sessiondb "normal"', "#1f5fa8", '`"normal"` appends', OURS),
     ],
     "Unsynced page writes": [
-        ("diskcache set", "#9aa3ad", "Page write, {}, against diskcache", PEER),
-        ('sessiondb "normal"', "#1f5fa8", "Page write, {}, against diskcache", OURS),
+        ("diskcache set", "#9aa3ad", '`"normal"` page writes', PEER),
+        ('sessiondb "normal"', "#1f5fa8", '`"normal"` page writes', OURS),
     ],
 }
 
 
-def rate(page: str, case: str, column: int) -> list[int]:
-    """The median and the quartiles."""
-    (row,) = (line for line in page.splitlines() if line.startswith(f"| {case}"))
-    return [int(figure.replace(",", "")) for figure in re.findall(r"(\S+) /s \((\S+) to (\S+)\)", row)[column]]
+def rates(page: str, case: str, column: int) -> list[int]:
+    """One for each number of writers."""
+    (row,) = (line for line in page.splitlines() if line.startswith(f"| `writers` | {case}"))
+    return [int(figure.replace(",", "")) for figure in re.findall(r"\d[\d,]*", row.split("|")[column])]
 
 
 def draw(page: str) -> Figure:
@@ -39,10 +39,8 @@ def draw(page: str) -> Figure:
     for number, (title, bars) in enumerate(PANELS.items(), 1):
         axes, width = figure.add_subplot(1, len(PANELS), number), 0.8 / len(bars)
         for place, (label, colour, case, column) in enumerate(bars):
-            rates = [rate(page, case.format(writers), column) for writers in WRITERS]
-            errors = [[median - low for median, low, _ in rates], [high - median for median, _, high in rates]]
             positions = [group - 0.4 + (place + 0.5) * width for group in range(len(WRITERS))]
-            axes.bar(positions, [median for median, *_ in rates], width, yerr=errors, color=colour, label=label)
+            axes.bar(positions, rates(page, case, column), width, color=colour, label=label)
         axes.set_xticks(range(len(WRITERS)), [str(writers) for writers in WRITERS])
         axes.set(title=title, xlabel="Writing processes", ylabel="Writes a second" if number == 1 else "")
         axes.margins(y=0.35)

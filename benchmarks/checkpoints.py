@@ -1,6 +1,10 @@
 """Whole turns of LangGraph graphs, with messages of 1 KB, on our saver and on LangGraph's own.
 
 python benchmarks/checkpoints.py [sqlite | postgres]
+
+The ten turns on each side of one are its samples. LangGraph's savers store all the messages again at each step. Ours
+stores each once, but as JSON, so a short thread costs it more. For PostgreSQL a proxy on loopback holds back each
+answer and counts the round trips; it shares the processors with the server and the threads.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""What one command costs: a process that starts only to write a page, and a small change to a large store."""
+"""What one command costs: a process that starts only to write a page, and a small change to a large store.
+
+A process is timed from spawn to exit, with compiled modules and no automatic prune due. The JSON file is locked, read,
+changed and replaced by a rename; our side is `get` and the write, on an open store.
+"""
 
 import itertools
 import json

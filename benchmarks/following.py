@@ -1,4 +1,8 @@
-"""How soon `follow` sees a write and what it costs meanwhile, beside a loop that asks `entries` just as often."""
+"""How soon `follow` sees a write and what it costs meanwhile, beside a loop that asks `entries` just as often.
+
+A write is seen by another process, timed from the start of the append. An idle follower's cost is the process's CPU
+time, without a server's. "Another call" is a `count()` on the followers' loop, timed from when it was due.
+"""
 
 import asyncio
 import importlib

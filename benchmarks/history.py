@@ -1,6 +1,8 @@
 """What the log costs as it grows. Prints a Markdown table, and exits with 1 if a target is missed.
 
-docs/benchmarks.md has the method.
+All is at "normal", as the same wait for the disk on both sides would hide a difference. A round of chained forks forks
+the newest session and appends to the fork. A round of rewinds appends two entries and moves main back by one. Memory is
+the peak resident size of a fresh process, less its size before the read.
 """
 
 import functools

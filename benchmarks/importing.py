@@ -1,6 +1,9 @@
 """python benchmarks/importing.py [MEGABYTES]: importing made-up transcripts, beside `json.loads` of their lines.
 
 The default is 1,000 MB for each format, and takes about four times that on disk.
+
+Bare sqlite3 only parses each line and inserts it into a table with no index, with a synced commit for each file. An
+import also checks that the value can be stored, reads its time, and makes and indexes its id.
 """
 
 import contextlib

@@ -1,4 +1,8 @@
-"""What labels add to an append, and what a move and a redaction cost as the history grows."""
+"""What labels add to an append, and what a move and a redaction cost as the history grows.
+
+Every entry of the redacted log has a match. A fresh process redacts it while another writes every 10 ms. Memory is the
+peak of the whole process, and grows by 8 bytes for each entry that has a match.
+"""
 
 import itertools
 import sys

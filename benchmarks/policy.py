@@ -1,6 +1,7 @@
 """What `Policy(secrets=True)` costs. Prints Markdown tables, and exits with 1 if a target is missed.
 
-docs/benchmarks.md has the method.
+Clean text is one value of about 1 MB. A write is a whole `pages.put` at "normal"; the policy alone is the step that it
+adds to that. A new process times its own steps, of which making the policy imports RE2 and compiles the patterns.
 """
 
 import base64

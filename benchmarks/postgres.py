@@ -1,4 +1,8 @@
-"""Appends per second on PostgreSQL, beside the OpenAI Agents SDK's SQLAlchemySession on the same server."""
+"""Appends per second on PostgreSQL, beside the OpenAI Agents SDK's SQLAlchemySession on the same server.
+
+Both sides go through `add_items`, the peer with asyncpg. The server is on loopback with its default settings, and
+shares the processors, so this compares the work that each side causes, not what a network would add.
+"""
 
 import importlib
 import sys

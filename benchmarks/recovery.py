@@ -1,6 +1,9 @@
 """What `recover` and the sqlite3 shell save of a store of 50 MB with one page zeroed.
 
 python benchmarks/recovery.py [SHELL]: the shell's `.recover` needs a build that has the table sqlite_dbpage.
+
+Each trial zeroes one random page, the same for every route. An entry can be read if its session yields it before it
+meets damage: the shell saves the same rows, but leaves the gap in the history.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""What a store costs as it grows: calls among a million sessions, a large prune, and the size of a long log."""
+"""What a store costs as it grows: calls among a million sessions, a large prune, and the size of a long log.
+
+Calls are on random names at "normal", with both files cached unless a case says otherwise. Each label is shared by 100
+sessions. A dead session has an owner of its own, a page and 3 entries; a fresh process prunes them while another writes
+every 10 ms. The rewrite is the scrub of the largest file that gets one unasked.
+"""
 
 import itertools
 import json

@@ -1,4 +1,9 @@
-"""Writes per second and the longest wait, with 1, 8 and 32 processes, beside SQLiteSession, diskcache and sqlite3."""
+"""Writes per second and the longest wait, with 1, 8 and 32 processes, beside SQLiteSession, diskcache and sqlite3.
+
+Each writer has a session of its own in one file. They connect and warm up, and then write without pause for five
+rounds. The peer's `add_items` includes its hop to a thread. Bare sqlite3 inserts a row into a table with no index, as a
+floor. The longest wait is that of any one write in a round.
+"""
 
 import itertools
 import json

@@ -1,4 +1,8 @@
-"""Turns what a tool calls a session, which may be any text, into the label `title`; and other text into others."""
+"""Turns what a tool calls a session, which may be any text, into the label `title`; and other text into others.
+
+A NUL or a lone surrogate becomes U+FFFD, and a name of over 1,024 bytes ends in `…`. There is no title if the name is
+blank, is not text, is one word of that length, or is withheld. The policy sees both the name and the title.
+"""
 
 from collections.abc import Iterable
 from functools import partial

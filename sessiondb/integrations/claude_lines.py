@@ -2,6 +2,17 @@
 
 Claude Code may write a `uuid` again with other content, and the SDK's reader takes the last. The SDK also sends lines
 twice, when it retries a batch or imports a file again. So a line is compared with the stored versions of its `uuid`.
+
+A repeat is stored only where the SDK would otherwise read something else:
+
+    it is the batch's last of its `uuid`, and the newest stored version differs     b:"Run", b:"Runner", b:"Run"
+    it is the batch's last message, and has no reply or is a subagent's             b, its sibling c, b
+
+Any other is a replay, and moves neither the conversation's end nor the summary's `git_branch`. So an import in several
+batches may store a few lines again, but once it ends it reads as the file does.
+
+The first version's entry id is the digest of [branch, uuid], and later ones take the first free of [branch, uuid, "2"]
+and so on. Content has no part in it. A line without a `uuid`, or whose id a rule matches, gets an id of the store's.
 """
 
 import contextlib

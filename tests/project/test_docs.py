@@ -44,10 +44,12 @@ def test_the_schema_pages_have_every_table_view_and_view_column(db, path):
 
 def test_the_api_page_has_every_public_name_and_argument():
     text = (DOCS / "reference" / "api.md").read_text(encoding="utf-8")
+    errors = (DOCS / "how-to" / "errors.md").read_text(encoding="utf-8")
     assert "`sessiondb.__version__`" in text
     for name in sessiondb.__all__:
-        assert re.search(rf"\b{name}\b", text), name
         thing = getattr(sessiondb, name)
+        is_error = inspect.isclass(thing) and issubclass(thing, Exception)
+        assert re.search(rf"\b{name}\b", errors if is_error else text), name
         members = own_members(thing) if inspect.isclass(thing) else [(name, thing)]
         for member, value in members:
             if member.startswith("_"):
@@ -59,7 +61,7 @@ def test_the_api_page_has_every_public_name_and_argument():
                 assert arguments in [re.findall(r"(?:\(|, )\**(\w+)", call) for call in shown], f"{name}.{member}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         file = page.parent / target if target else page
@@ -67,6 +69,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_pages_that_the_code_names_exist():
+    for folder in ("sessiondb", "benchmarks", "examples", "migrations"):
+        for file in (ROOT / folder).rglob("*.py"):
+            named = re.findall(r"\bdocs/[\w/-]+\.md", file.read_text(encoding="utf-8"))
+            assert [page for page in named if not (ROOT / page).exists()] == [], file
 
 
 def test_the_readme_links_to_every_page():

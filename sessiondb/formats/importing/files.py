@@ -1,4 +1,15 @@
-"""Imports files and folders: finds the files, detects each one's format, and goes on past those that are bad."""
+"""Imports files and folders: finds the files, detects each one's format, and goes on past those that are bad.
+
+In a folder it takes *.json, *.jsonl, *.jsonl.zst, *.jsonl.reset.TIME and *.jsonl.deleted.TIME. It passes over:
+
+    names that begin with a dot, empty .jsonl files, and latest.json
+    history.jsonl, journal.jsonl, session_index.jsonl and sessions.json, unless they are of a known format
+    the folders project-index, quarantine, checkpoints, tool-results, node_modules and .git, and browsers beside a
+    sessions.json, unless the caller names them
+    other JSON, unless it is named as a tool names its sessions: then an error says what it lacks
+
+With `update`, a path that holds no session is only a warning, if another holds one.
+"""
 
 import contextlib
 import itertools

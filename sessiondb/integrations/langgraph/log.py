@@ -3,6 +3,9 @@
 The conversation goes to the branch main, in the order in which its messages first appeared, and the items of other
 long lists to the branch state. Both only grow, until the thread is pruned. Items are compared by the serializer's
 bytes, since a node may change one in place.
+
+The conversation is the list `messages`, or in a graph without it any list of messages. A list is long, at any depth, if
+it has four or more items of 64 bytes on average. A subgraph's own messages go to state.
 """
 
 import contextlib

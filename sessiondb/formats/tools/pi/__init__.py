@@ -1,4 +1,4 @@
-"""pi's session files, versions 1 to 4. docs/reference/pi.md has the mapping."""
+"""pi's session files, versions 1 to 4. docs/tools/pi.md has the mapping."""
 
 from functools import partial
 

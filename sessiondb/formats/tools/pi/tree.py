@@ -1,4 +1,18 @@
-"""Reads a pi file of versions 1 to 3 into a session."""
+"""Reads a pi file of versions 1 to 3 into a session.
+
+Damage is mended, with a warning for each line:
+
+    no JSON object, or a second header   It is skipped. A last line that parses needs no line end.
+    a parent that is on no earlier line  The entry follows the one before the last skipped line, so the conversation
+                                         stays whole. If none was skipped, it is a root.
+    no `parentId`                        It follows the line before.
+    an id that is missing or used again  The entry is named `line-N`. Later lines mean the id's latest use.
+    no type                              Its kind is `unknown`.
+    no time                              That of the line before. The header takes the first entry's, else the file's.
+    a time without a zone                It is read as UTC.
+    no `cwd`                             The scope is empty.
+    bytes that are not text              They become U+FFFD.
+"""
 
 import contextlib
 from collections.abc import Iterator
