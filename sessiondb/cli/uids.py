@@ -1,4 +1,8 @@
-"""`@3548f20b`: the start of a session's uid, which tables show and commands take in place of an id and a scope."""
+"""`@3548f20b`: the start of a session's uid, which tables show and commands take in place of an id and a scope.
+
+Text that is the id of a session, a parent or a claim, in any scope, is never taken as a prefix; nor is a new id. A
+`--scope` narrows the choice. A dump keeps uids, so a session that was moved and then restored has a twin.
+"""
 
 import itertools
 from collections.abc import Iterable

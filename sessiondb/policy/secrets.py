@@ -4,6 +4,8 @@ Three things must hold for each. It never reads far past a match without taking 
 would be quadratic. What it finds in a string it also finds when that string is one line of a longer text. And unless it
 has a hint, it counts more than a few characters only after a prefix: a count that starts at every word multiplies the
 states of RE2's automaton, which then outgrows its memory and is many times slower.
+
+In 470 MB of Python, Perl and Node code and Debian's manuals they match 88 times, all of them samples in docs and tests.
 """
 
 import base64
