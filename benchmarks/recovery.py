@@ -4,6 +4,8 @@ python benchmarks/recovery.py [SHELL]: the shell's `.recover` needs a build that
 
 Each trial zeroes one random page, the same for every route. An entry can be read if its session yields it before it
 meets damage: the shell saves the same rows, but leaves the gap in the history.
+
+The shell must be built with SQLITE_ENABLE_DBPAGE_VTAB, which Debian's and conda-forge's builds lack.
 """
 
 import contextlib

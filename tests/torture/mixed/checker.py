@@ -2,6 +2,11 @@
 
 A view is what one snapshot held: a worker's read, a backup, or the store at the end. All that is known of its instant
 is that it lies between the start and the end of its call, so each rule gives the store the benefit of that doubt.
+
+No write may be lost, no batch partial, no name held twice, no live or pinned session pruned and no deleted one back. A
+moved session is under exactly one of its names, with its directory. No secret may be half rewritten, or outlast a
+redaction that did not report it. A search finds a word from its acknowledgement until it is erased, and a follower
+skips nothing.
 """
 
 import bisect
