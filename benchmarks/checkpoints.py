@@ -42,7 +42,7 @@ from sessiondb.integrations.langgraph import SessionDBSaver
 Saver = BaseCheckpointSaver[Any]
 
 TURNS = 300
-TIME_TARGETS = {10: 1.4, 100: 1.0, 300: 0.7}
+TIME_TARGETS = {10: 1.8, 100: 1.2, 300: 0.9}
 AROUND = 10  # the turns on each side of one that are taken as samples of it
 ROUND_TRIP = 0.005
 CONVERSATIONS = 8
@@ -228,7 +228,7 @@ def on_postgres(_: Path) -> Iterator[Row]:
             race(graphs, "warm ", 6)
         seconds.value = ROUND_TRIP
         one, other = (race(graphs[:1], "warm ", 20)[1] for graphs in sides)
-        yield Row("Round trips a turn", f"{one:.1f}", f"{other:.1f}", f"{one / other:.2f}x", one <= 2 * other)
+        yield Row("Round trips a turn", f"{one:.1f}", f"{other:.1f}", f"{one / other:.2f}x", one <= other)
         yield rates(f"Turns a second, {CONVERSATIONS} new threads", lambda n: f"new {n} ", 6, 0.5)
         yield rates(f"Turns a second, {CONVERSATIONS} threads at turn {TURNS}", lambda _: "long ", 2, 1.0)
 

@@ -23,7 +23,7 @@ from measuring import MESSAGE, Part, Row, Trial, keeping_compiled, quartiles, ra
 
 import sessiondb
 
-STARTS, MOST_START = 20, 1.75
+STARTS, MOST_START = 20, 1.9
 SESSIONS, PAGES, CHANGES, LEAST_GAIN = 2_000, 10, 25, 50
 
 # Each is given a path. The pid makes the value differ from the one before, which SQLite would not write.

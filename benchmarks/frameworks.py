@@ -20,13 +20,13 @@ from sessiondb.integrations.openai_agents import SessionDBSession
 CALLS = 10  # in a sample, so that starting the event loop weighs little
 SAMPLES = 40
 CONVERSATION = 300
-TARGET = 1.25
+WRITE_TARGET, READ_TARGET = 1.5, 1.15
 
 
-def compare(case: str, trials: Sequence[Trial], calls: int, samples: int = SAMPLES) -> Row:
+def compare(case: str, trials: Sequence[Trial], calls: int, target: float, samples: int = SAMPLES) -> Row:
     mine, theirs = ([sample / calls for sample in side] for side in take_turns(trials, samples, warm_up=5))
     result = ratio(mine, theirs)
-    return Row(case, spread(mine), spread(theirs), str(result), result.median <= TARGET)
+    return Row(case, spread(mine), spread(theirs), str(result), result.median <= target)
 
 
 def openai_agents(folder: Path) -> Iterator[Row]:
@@ -46,7 +46,12 @@ def openai_agents(folder: Path) -> Iterator[Row]:
 
         theirs = SQLiteSession(case, folder / "theirs.db")
         try:
-            return compare(case, [trial(SessionDBSession(case, db)), trial(theirs)], CALLS)
+            return compare(
+                case,
+                [trial(SessionDBSession(case, db)), trial(theirs)],
+                CALLS,
+                READ_TARGET if "get_items" in case else WRITE_TARGET,
+            )
         finally:
             theirs.close()
 

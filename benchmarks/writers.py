@@ -73,10 +73,10 @@ def durable(folder: Path) -> Iterator[Row]:
         ]
         # A peer's longest wait is the whole round, so its length matters: 2 s is short of the peer's timeout.
         peer, full, group, floor = race(sides, size, ROUNDS, 2.0 if size == 32 else 0.6)
-        yield rate_row(f'`"full"`, {size}, against `SQLiteSession`', peer, full, 1.2)
+        yield rate_row(f'`"full"`, {size}, against `SQLiteSession`', peer, full, 1.2 if size == 1 else 1.0)
         yield rate_row(f'`"group"`, {size}, against `SQLiteSession`', peer, group, None)
         yield rate_row(f'`"full"`, {size}, against bare `sqlite3`', floor, full, None)
-    yield wait_row(f'`"full"`, {size}: longest wait, against `SQLiteSession`', peer, full, 1 / 3)
+    yield wait_row(f'`"full"`, {size}: longest wait, against `SQLiteSession`', peer, full, 1 / 4)
     yield wait_row(f'`"group"`, {size}: longest wait, against `SQLiteSession`', peer, group, None)
 
 
@@ -90,7 +90,7 @@ def unsynced(folder: Path) -> Iterator[Row]:
             partial(insert, folder / f"floor-{size}.db", "NORMAL"),
         ]
         pushes, appends, sets, puts, floor = race(sides, size, ROUNDS, 1.0 if size == 32 else 0.6)
-        yield rate_row(f"Append, {size}, against diskcache's `push`", pushes, appends, None)
+        yield rate_row(f"Append, {size}, against diskcache's `push`", pushes, appends, 1 / 1.5 if size == 1 else None)
         yield rate_row(f"Page write, {size}, against diskcache's `set`", sets, puts, None)
         yield rate_row(f"Append, {size}, against bare `sqlite3`", floor, appends, None)
     yield wait_row(f"Append, {size}: longest wait, against diskcache's `push`", pushes, appends, None)

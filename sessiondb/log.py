@@ -182,11 +182,10 @@ class Log(Handle):
 
     def _admit_names(self, branch: str, kind: str | None) -> Admission:
         admission = self._admission()
-        if admission.changes_values:  # the defaults are the store's own words
-            admission.name(
-                branch, "the branch name", lambda tx: branch == "main" or branches.find(tx, self._key, branch)
-            )
-            admission.name(kind, "the kind", lambda tx: kind == "message")
+        if branch != "main":  # the defaults are the store's own words
+            admission.name(branch, "the branch name", lambda tx: branches.find(tx, self._key, branch))
+        if kind != "message":
+            admission.name(kind, "the kind", lambda tx: False)
         return admission
 
     def _require_entry(self, tx: Transaction, id: str) -> int:
@@ -211,7 +210,7 @@ def _as_entry(parent: str | None, added: NewEntry) -> Entry:
 
 
 def _destination(branch: object, kind: object, if_tip: object) -> tuple[str, str, IfTip]:
-    return _branch_name(branch), arguments.id(kind, "kind"), _condition(if_tip)
+    return arguments.id(branch, "branch name"), arguments.id(kind, "kind"), _condition(if_tip)
 
 
 def _branch_name(value: object) -> str:

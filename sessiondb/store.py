@@ -341,14 +341,17 @@ class Store:
         return self._core.claims.records(self._scope_or_all(scope))
 
     def transaction(
-        self, *, id: str | None = None, scope: Scope = "", touch: bool = True
+        self, *, id: str | None = None, scope: Scope = "", touch: bool = True, as_one: bool = False
     ) -> AbstractContextManager[None]:
         """Make all of this thread's calls on the store one transaction. It nests. Other writers wait for it.
 
         With `id` it concerns that name, so on PostgreSQL the writers of others go on until it uses one of those.
         With `touch=False` its writes move revisions, but neither `updated_at` nor the order.
+        With `as_one` a handle's writes in a row are one, which is quicker: they share a revision, and one that fails
+        halfway fails the whole block, even if its error is caught.
         """
-        return self._core.transaction(self._optional_name(scope, id, "transaction"), touch=bool(touch))
+        name = self._optional_name(scope, id, "transaction")
+        return self._core.transaction(name, touch=bool(touch), as_one=bool(as_one))
 
     def snapshot(self, *, id: str | None = None, scope: Scope = "") -> AbstractContextManager[None]:
         """Make all of this thread's reads see one commit. It cannot write, and while it lasts the WAL grows.

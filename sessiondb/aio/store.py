@@ -269,10 +269,12 @@ class Store:
         return await self._workers.read(lambda: self.sync.claims(scope=scope))
 
     def transaction(
-        self, *, id: str | None = None, scope: Scope = "", touch: bool = True
+        self, *, id: str | None = None, scope: Scope = "", touch: bool = True, as_one: bool = False
     ) -> AbstractAsyncContextManager[None]:
         """Make all of this task's calls one transaction. The writes of other tasks, its own children too, wait."""
-        return self._workers.within(Pool.WRITE, lambda: self.sync.transaction(id=id, scope=scope, touch=touch))
+        return self._workers.within(
+            Pool.WRITE, lambda: self.sync.transaction(id=id, scope=scope, touch=touch, as_one=as_one)
+        )
 
     def snapshot(self, *, id: str | None = None, scope: Scope = "") -> AbstractAsyncContextManager[None]:
         """Make all of this task's reads see one commit."""

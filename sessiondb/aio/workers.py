@@ -240,14 +240,19 @@ def submit(executor: ThreadPoolExecutor, call: Call, work: Callable[[], T]) -> F
 
 async def finished(job: Future[Any]) -> None:
     """Being cancelled here leaves the job alone."""
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    done = loop.create_future()
+
+    def wake() -> None:
+        if not done.done():  # else the wait was cancelled
+            done.set_result(None)
 
     def tell(_: object) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(done.set)
+            loop.call_soon_threadsafe(wake)
 
     job.add_done_callback(tell)
-    await done.wait()
+    await done
 
 
 async def finished_despite_cancellation(job: Future[Any]) -> asyncio.CancelledError | None:

@@ -46,9 +46,10 @@ class _Known(NamedTuple):
 class Write:
     """One write to a session that has passed its checks: its transaction, and the time and revision that it gives."""
 
-    def __init__(self, tx: Transaction, head: sessions.Head) -> None:
+    def __init__(self, tx: Transaction, head: sessions.Head, *, goes_on: bool = False) -> None:
+        """If it `goes_on` from the write before, the two have one revision."""
         self.tx, self.head = tx, head
-        self.now, self.revision = tx.backdated_to or tx.now(), head.revision + 1
+        self.now, self.revision = tx.backdated_to or tx.now(), head.revision + (not goes_on)
         self.appended = 0  # entries
 
     def head_after(self, order: int, moved: str | None) -> sessions.Head:
@@ -202,11 +203,15 @@ class Handle:
             head = self._check_claim(tx, branch)
             if head is None:
                 raise self._deleted()
-            write, changed_before = Write(tx, head), tx.rows_changed
+            goes_on = tx.as_one and tx.last_write == (self, head.revision)
+            write, changed_before = Write(tx, head, goes_on=goes_on), tx.rows_changed
             result = work(write)
             if tx.rows_changed != changed_before:
-                order = self._record(write, write.now if tx.is_activity else None)
+                order = head.write_order if goes_on else self._record(write, write.now if tx.is_activity else None)
+                if goes_on and write.appended:
+                    sessions.touch(tx, head.key, head.revision, None, None, write.appended)
                 if tx.is_block:
+                    tx.last_write = (self, write.revision) if tx.as_one else None
                     sessions.remember_head(tx, self._row, write.head_after(order, branch))
             return result
 

@@ -66,14 +66,16 @@ class Core:
         return result
 
     @contextmanager
-    def transaction(self, name: Name | None = None, *, touch: bool = True) -> Steps[None]:
-        with self.engine.transaction(name, _first_queries(name) if name else ()) as tx:
-            if touch:
-                yield
-            else:
-                with always(functools.partial(setattr, tx, "is_activity", tx.is_activity)):
-                    tx.is_activity = False
-                    yield
+    def transaction(self, name: Name | None = None, *, touch: bool = True, as_one: bool = False) -> Steps[None]:
+        def set_manner(is_activity: bool, as_one: bool) -> None:
+            tx.is_activity, tx.as_one, tx.last_write = is_activity, as_one, None
+
+        with (
+            self.engine.transaction(name, _first_queries(name) if name else ()) as tx,
+            always(functools.partial(set_manner, tx.is_activity, tx.as_one)),
+        ):
+            set_manner(tx.is_activity and touch, as_one)
+            yield
         self._tidy()
 
     def close(self) -> None:

@@ -118,7 +118,7 @@ class Engine(abc.ABC):
         """
         caller = caller or callers.current()
         if tx := self._joined(caller, True, name):
-            return Savepoint(tx).run(work)
+            return tx.run_inside(work)
         return self.transaction_class(self, caller, True, name).run(work, first, timeout)
 
     def read_at_once(self, work: Callable[[Transaction], T]) -> T:

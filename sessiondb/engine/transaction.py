@@ -68,6 +68,8 @@ class Transaction(abc.ABC):
     connection: Connection
     exclusive = True  # no other write runs meanwhile, not even to another name
     is_block = False  # the caller's own code runs inside it
+    as_one = False  # the writes that join it take no savepoints
+    last_write: object = None  # one that the next may be part of, for the layers above
     may_have_landed = False
     rows_changed = 0
     is_activity = True  # whether its writes count as that, for the layers above
@@ -104,6 +106,19 @@ class Transaction(abc.ABC):
             raise
         self.confirm()
         return result
+
+    def run_inside(self, work: Callable[["Transaction"], T]) -> T:
+        """Run a write that joins it. If that fails it is undone alone, or with `as_one` along with its whole block."""
+        if not self.as_one:
+            return Savepoint(self).run(work)
+        before = self.rows_changed, len(self._on_rollback)
+        try:
+            return work(self)
+        except BaseException as error:
+            self._broken = True
+            if isinstance(error, SessionDBError) and before == (self.rows_changed, len(self._on_rollback)):
+                self._broken = False  # it was refused before it did anything
+            raise
 
     def now(self) -> int:
         return self._engine.now()

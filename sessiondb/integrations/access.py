@@ -107,7 +107,7 @@ class StoreAccess:
                 return work(cached)
             except NotFoundError:
                 pass
-        with self.db.transaction(id=id, scope=scope):
+        with self.db.transaction(id=id, scope=scope, as_one=True):
             return work(self.writer(name) or self.create(name))
 
     def change(self, id: str, work: Callable[[Session], T], *, scope: Scope, fresh: bool = True) -> T | None:
@@ -116,7 +116,7 @@ class StoreAccess:
         Unless `fresh`, it may be a cached handle, and `work` is called again if that was stale.
         """
         name = Name(scope, id)
-        with self.db.transaction(id=id, scope=scope):
+        with self.db.transaction(id=id, scope=scope, as_one=True):
             if not fresh and (cached := self._cached_writer(name)):
                 with contextlib.suppress(NotFoundError):
                     return work(cached)

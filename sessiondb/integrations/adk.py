@@ -178,8 +178,8 @@ class SessionDBSessionService(BaseSessionService):
     def _transaction(self, name: Name, changes: _Changes) -> AbstractContextManager[None]:
         """One that will write several names says so at once: two that each began with their own could deadlock."""
         if changes.shared:
-            return self._db.transaction()
-        return self._db.transaction(id=name.id, scope=name.scope) if name.id else contextlib.nullcontext()
+            return self._db.transaction(as_one=True)
+        return self._db.transaction(id=name.id, scope=name.scope, as_one=True) if name.id else contextlib.nullcontext()
 
     def _create(self, name: Name, state: Fields) -> sessiondb.Session:
         if not name.id:  # the store's own ids pass every policy

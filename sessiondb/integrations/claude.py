@@ -87,7 +87,7 @@ class SessionDBStore(SessionStore):
 
         def work() -> None:
             scope, id = self._find(key) or self._new_name(key)
-            with self._db.transaction(id=id, scope=scope):
+            with self._db.transaction(id=id, scope=scope, as_one=True):
                 uid = self._access.write(id, extend, scope=scope)
             self._remember(key, uid)
 

@@ -227,7 +227,7 @@ class SessionDBSession(SessionABC):
                 added = self._access.write(self.session_id, lambda at: extend(at, if_tip=tip), scope=self._scope)
         if not added:
             name = Name(self._scope, self.session_id)
-            with self._access.db.transaction(id=name.id, scope=name.scope):
+            with self._access.db.transaction(id=name.id, scope=name.scope, as_one=True):
                 if not (found := self._access.writer(name)) and not may_create:
                     raise self._deleted()
                 session = _conversation(found) if found else self._access.create(name)

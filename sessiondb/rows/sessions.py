@@ -100,6 +100,7 @@ BATCH = 200
 
 
 def to_row(tx: Transaction, columns: tuple[Any, ...]) -> SessionRow:
+    tx.last_write = None  # whoever has seen a revision must see it move at the next write
     key, scope, id, uid, revision, order, protocol, parent, created, updated, *owner = columns
     return SessionRow(
         key, Name(scope, id), uid, revision, order, protocol, parent, created, updated, to_process(tx, owner)

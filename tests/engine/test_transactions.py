@@ -1,12 +1,23 @@
 import asyncio
 import contextlib
 import dataclasses
+import gc
+import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sessiondb import BusyError, ClaimedError, ConflictError, ExistsError, InvalidInputError, NotFoundError
+from sessiondb import (
+    BusyError,
+    ClaimedError,
+    ConflictError,
+    ExistsError,
+    InvalidInputError,
+    NotFoundError,
+    StorageError,
+)
 from sessiondb.rows import sessions
 from tests.support import WINDOWS, ids
 
@@ -195,6 +206,68 @@ def test_a_transaction_sees_its_own_changes_to_a_session_that_it_has_looked_at(d
             with pytest.raises(NotFoundError):
                 use()
     assert (dict(db.get("b").pages), db.check()) == ({"p": 1, "q": 1}, [])
+
+
+def test_writes_as_one_share_a_revision_and_outlast_a_refusal(db):
+    session = db.create("a")
+    with db.transaction(id="a", as_one=True):
+        session.pages["p"] = 1
+        session.extend([1, 2])
+        with pytest.raises(ConflictError):
+            session.append(0, if_tip=None)
+        session.append(3)
+        session.pages["q"] = 2
+    assert (session.revision, db.get("a").revision, session.pages.read("q").revision) == (2, 2, 2)
+    session.append(4)
+    assert ([entry.data for entry in session.entries(None)], session.revision, db.check()) == ([1, 2, 3, 4], 3, [])
+
+
+def test_in_a_block_as_one_a_stale_delete_still_spares_later_writes(db):
+    session, early = db.create("a"), db.get("a")
+    with db.transaction(as_one=True):
+        session.pages["p"] = 1
+        late = db.get("a")
+        session.pages["p"] = 2
+        assert not late.delete()
+        early.pages["q"] = 1
+        assert not session.delete()
+
+
+def test_a_block_as_one_that_fails_inside_another_is_undone_alone(db):
+    session = db.create("a")
+    with db.transaction():
+        with pytest.raises(StorageError, match="rolled"), db.transaction(as_one=True):
+            session.pages["undone"] = 1
+            with pytest.raises(NotFoundError):
+                db.open("missing")  # which has taken its claim by then
+        with pytest.raises(NotFoundError):
+            db.open("missing")
+        session.pages["kept"] = 1
+    assert (list(session.pages), db.claims()) == (["kept"], [])
+
+
+@pytest.mark.sqlite_only
+def test_a_write_that_is_cut_short_anywhere_in_a_block_as_one_lands_whole_or_fails_the_block(connect, request):
+    db = connect(durability="normal")
+    session = db.create("a")
+    gc.disable()  # or an interrupt could land in a collection's callbacks, which swallow it
+    request.addfinalizer(gc.enable)
+
+    def interrupt(frame, event, _):
+        nonlocal left
+        if event in ("call", "c_return") and (left := left - 1) == 0:
+            raise KeyboardInterrupt
+
+    for step in itertools.count(1):
+        left = step
+        with contextlib.suppress(StorageError), db.transaction(as_one=True), contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            session.pages.update(one=step, other=step)
+            sys.setprofile(None)
+        assert session.pages.get("one") == session.pages.get("other")
+        if left > 0:
+            break
+    assert step > 50 and session.pages["one"] == step
 
 
 def test_readers_never_wait_for_a_writer(db, connect, crew):

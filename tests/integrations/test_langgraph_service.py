@@ -373,6 +373,20 @@ def test_filters_match_what_those_of_sqlite_saver_do(saver):
                 assert ours == expected, (key, value)
 
 
+@pytest.mark.sqlite_only
+def test_each_write_of_a_turn_is_one_operation(db):
+    builder = StateGraph(MessagesState).add_node("reply", lambda _: {"messages": [AIMessage("x" * 1000)]})
+    graph, statements = builder.add_edge(START, "reply").compile(checkpointer=SessionDBSaver(db)), []
+    for _ in range(3):
+        graph.invoke({"messages": [HumanMessage("y" * 1000)]}, on("chat"))
+    before = db.get("chat").revision
+    db._core.engine.writer.connection.driver.set_trace_callback(statements.append)
+    graph.invoke({"messages": [HumanMessage("y" * 1000)]}, on("chat"))
+    heads, savepoints = (sum(word in sql for sql in statements) for word in ("LEFT JOIN claims", "SAVEPOINT"))
+    assert (statements.count("COMMIT"), heads, db.get("chat").revision - before, savepoints) == (5, 5, 5, 0)
+    assert len(statements) <= 45
+
+
 @pytest.mark.postgres_only
 def test_each_call_of_a_turn_takes_two_round_trips(connect, postgres, target, monkeypatch):
     monkeypatch.setattr("sessiondb.engine.postgres.engine._LONGEST_UNASKED", 3600)

@@ -77,6 +77,25 @@ def test_ten_times_the_job_takes_no_more_than_twelve_times_the_queries(costs, tm
     assert counts[1] <= (2 if words == "`scan`" else 12) * counts[0]
 
 
+@pytest.mark.linux_only("each system checks its files in its own way")
+def test_a_write_takes_a_short_path(connect, monkeypatch):
+    monkeypatch.setattr("sessiondb.engine.sqlite.pace._SHORTEST_HEAD_START", 1)  # each queues, which takes more
+    monkeypatch.setattr("sessiondb.engine.transaction._SHORTEST_LOGGED_WAIT", 3600)
+    session, message = connect(auto_prune=True).create("a"), {"role": "user", "content": "hello"}
+
+    def calls(write):
+        """Of the package's own functions."""
+        write()
+        called = []
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame))
+        write()
+        sys.setprofile(None)
+        return [frame.f_code for frame in called if frame.f_globals.get("__name__", "").startswith("sessiondb.")]
+
+    assert len(set(calls(lambda: session.pages.__setitem__("tab", message)))) <= 81
+    assert len(calls(lambda: session.append(message))) <= 120
+
+
 def test_reloading_every_session_compares_each_a_few_times(db, monkeypatch):
     from sessiondb.draft import copies
 

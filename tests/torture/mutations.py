@@ -105,6 +105,12 @@ MUTATIONS = [
     ("an ended transaction runs no statement", "engine/transaction.py", "self._engine.no_connection",
      "self.connection", "callers::a_write_whose_transaction_is_ended_under_it_writes_nothing"),
 
+    # Writes as one
+    ("as one: a write that fails halfway", "engine/transaction.py", "self._broken = True\n            if", "if",
+     "transactions::a_write_that_is_cut_short_anywhere_in_a_block_as_one_lands_whole_or_fails_the_block"),
+    ("as one: a revision that was seen", "rows/sessions.py", "tx.last_write = None", "pass",
+     "transactions::in_a_block_as_one_a_stale_delete_still_spares_later_writes"),
+
     # The second policy check
     ("policy: as the write begins", "core/admission.py", "  unchanged()", "  pass",
      "policy::a_change_between_admit_and_commit_leaves_the_store_unchanged_and_the_draft_dirty"),
@@ -171,10 +177,11 @@ MUTATIONS = [
     ("same file: before a read", "engine/sqlite/file.py", "self.require_in_place()\n        return", "return",
      "durability::a_write_into_a_file_that_is_gone_is_not_acknowledged"),
     ("same file: before a commit", "engine/sqlite/writer.py",
-     "self._require_in_place(connection)\n        try:", "try:",
+     "self._file.require_in_place(connection.wal)\n        try:", "try:",
      "displaced_files::a_write_under_way_adds_nothing_to_the_log_of_a_database_that_has_been_replaced"),
-    ("same file: after a commit", "engine/sqlite/writer.py", "raise\n        self._require_in_place(connection)",
-     "raise", "displaced_files::a_file_displaced_during_the_commit_is_noticed"),
+    ("same file: after a commit", "engine/sqlite/writer.py",
+     "raise\n        self._file.require_in_place(connection.wal)", "raise",
+     "displaced_files::a_file_displaced_during_the_commit_is_noticed"),
     ("same WAL", "engine/sqlite/wal.py", "!= self._inodes", "is None",
      "durability::a_write_into_a_wal_that_is_gone_is_not_acknowledged"),
 

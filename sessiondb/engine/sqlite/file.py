@@ -11,7 +11,7 @@ from typing import TypeVar
 from sessiondb.engine import versions
 from sessiondb.engine.sqlite.connection import not_a_database
 from sessiondb.engine.sqlite.pool import FileConnection, Pool, unusable_here
-from sessiondb.engine.sqlite.wal import pages_in_wal
+from sessiondb.engine.sqlite.wal import Wal, pages_in_wal
 from sessiondb.engine.transaction import inherited_in_use
 from sessiondb.errors import RECOVER, CorruptError, StorageError, log_failure
 from sessiondb.system import atfork, files
@@ -31,11 +31,13 @@ class DatabaseFile:
         self.pool = Pool(path)
         self.inode: int | None = None
 
-    def require_in_place(self) -> None:
-        if sys.platform == "win32" and self.pool.has_any():  # there nobody can displace a file that is open
+    def require_in_place(self, wal: Wal | None = None) -> None:
+        if sys.platform == "win32" and (wal or self.pool.has_any()):  # there nobody can displace a file that is open
             return
         if files.inode(self.path) != self.inode:
             raise StorageError(f"{self.path!r} was deleted or replaced while it was open; connect again")
+        if wal:
+            wal.require_same()
 
     def lend_reader(self, borrower: object, deadline: float) -> FileConnection:
         self.require_in_place()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -57,13 +56,13 @@ class Writer(atfork.Hooks):
 
     def commit(self, connection: FileConnection, action: Callable[[], T]) -> T:
         """Call what commits or checkpoints. If this returns, that went into the files that others will open."""
-        self._require_in_place(connection)
+        self._file.require_in_place(connection.wal)
         try:
             result = action()
         except StorageError as failure:
             connection.wal.note_if_sync_failed(failure)
             raise
-        self._require_in_place(connection)
+        self._file.require_in_place(connection.wal)
         if (size := connection.wal.size()) > CHECKPOINT_BYTES:
             try:
                 checkpoints.run_if_due(connection, size, self._wal_size, self._settings.timeout)
@@ -124,11 +123,6 @@ class Writer(atfork.Hooks):
         if self.connection:
             self.connection.disown()
         self.connection, self._user, self._mutex = None, None, Mutex()
-
-    def _require_in_place(self, connection: FileConnection) -> None:
-        if sys.platform != "win32":  # there nobody can displace a file that is open
-            self._file.require_in_place()
-            connection.wal.require_same()
 
     def _open(self, deadline: float) -> FileConnection:
         connection = self.connection = FileConnection(self._file.path, "rw")

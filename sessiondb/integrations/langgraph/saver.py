@@ -307,7 +307,8 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
 
     def _write(self, name: Name, config: RunnableConfig, work: Callable[[Thread, bool], None], new_id: str = "") -> str:
         """Creates the thread, unless the run's own has been deleted, and tells `work` if so. Returns its uid."""
-        with self._access.under(self._origins.block(name, config)), self._db.transaction(id=name.id, scope=name.scope):
+        block = self._origins.block(name, config)
+        with self._access.under(block), self._db.transaction(id=name.id, scope=name.scope, as_one=True):
             found = self._access.writer(name)
             if any(not found or found.uid != uid for uid in self._origins.expected(name, config, new_id)):
                 raise NotFoundError(

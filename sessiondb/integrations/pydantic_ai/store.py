@@ -136,7 +136,7 @@ class SessionDBConversationStore(ConversationStore):
                 with self._db.transaction(), self._fork(record, start) as fork:  # it concerns two names
                     write(fork, values)
             else:
-                with self._db.transaction(id=name.id, scope=name.scope):
+                with self._db.transaction(id=name.id, scope=name.scope, as_one=True):
                     write(
                         self._create(name) if expected_revision is None else self._at(name, expected_revision), values
                     )

@@ -99,6 +99,12 @@ def in_transaction(db, session, step):
         session.pages["other"] = step
 
 
+def as_one(db, session, step):
+    with db.transaction(id="a", as_one=True):
+        session.pages["one"] = step
+        session.pages["other"] = step
+
+
 def in_snapshot(db, session, step):
     with db.snapshot():
         session.pages.get("one")
@@ -109,8 +115,9 @@ def in_snapshot(db, session, step):
     lambda db, session, step: session.modify(lambda data: None),
     lambda db, session, step: db._core.engine.shrink(),
     in_transaction,
+    as_one,
     in_snapshot,
-], ids=["write", "modify", "shrink", "transaction", "snapshot"])  # fmt: skip
+], ids=["write", "modify", "shrink", "transaction", "as one", "snapshot"])  # fmt: skip
 def test_after_an_interrupt_at_any_point_the_store_is_whole_and_the_handler_can_write(connect, action, request):
     db, other = connect(durability="normal"), connect(durability="normal", timeout=5)
     session, seen = db.create("a"), other.get("a")
