@@ -111,13 +111,14 @@ class Transaction(abc.ABC):
         """Run a write that joins it. If that fails it is undone alone, or with `as_one` along with its whole block."""
         if not self.as_one:
             return Savepoint(self).run(work)
-        before = self.rows_changed, len(self._on_rollback)
+        changed_before, earlier_actions = self.rows_changed, (len(self._on_rollback), len(self._on_commit))
         try:
             return work(self)
         except BaseException as error:
             self._broken = True
-            if isinstance(error, SessionDBError) and before == (self.rows_changed, len(self._on_rollback)):
-                self._broken = False  # it was refused before it did anything
+            if isinstance(error, SessionDBError) and self.rows_changed == changed_before:  # a refusal
+                self._undo(*earlier_actions)
+                self._broken = False
             raise
 
     def now(self) -> int:

@@ -215,7 +215,8 @@ def test_writes_as_one_share_a_revision_and_outlast_a_refusal(db):
         session.extend([1, 2])
         with pytest.raises(ConflictError):
             session.append(0, if_tip=None)
-        session.append(3)
+        with pytest.raises(ExistsError):
+            session.append(0, id=session.append(3).id)
         session.pages["q"] = 2
     assert (session.revision, db.get("a").revision, session.pages.read("q").revision) == (2, 2, 2)
     session.append(4)
