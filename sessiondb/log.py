@@ -1,6 +1,6 @@
 """The log of a `Session`: immutable entries in a tree, and branches that name its tips."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
@@ -12,7 +12,7 @@ from sessiondb.core.history.finding import Finder
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
 from sessiondb.records import ANY, Entry, Unconditional, to_datetime
-from sessiondb.rows import branches, runs
+from sessiondb.rows import branches, runs, sessions
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.sessions import Head
 from sessiondb.system.lazy import cached_property
@@ -170,6 +170,33 @@ class Log(Handle):
     def trim(self) -> int:
         """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
         return self._write(lambda write: changes.trim(write.tx, self._key))
+
+    # For the adapters, whose calls come with every turn: each of these is one transaction, of few statements.
+
+    def _tail(self, last: int | None) -> tuple[list[str], list[Any]]:
+        """The ids and the data of what `entries(last=last)` gives."""
+
+        def work(tx: Transaction) -> list[tuple[str, object]]:
+            if (head := sessions.head(tx, self._row, "main")) is None:
+                raise self._deleted()
+            return reading.tail(tx, head.tip, last)
+
+        rows = self._core.read(work, self._name, [sessions.head_query(self._name, "main")])
+        return [id for id, _ in rows], reading.decoded(rows, self._name)
+
+    def _pop(self, tip: str, may_go: Callable[[Any], bool]) -> Entry | None:
+        """Rewind `main` past that last entry, and trim it. None, with no change, if there would be more to trim."""
+
+        def work(write: Write) -> Entry | None:
+            tx, head = write.tx, write.head
+            if head.tip is None or head.tip_id != tip or sessions.log_state(tx, self._key).loose_tips is not None:
+                return None
+            if not may_go((entry := reading.to_entry(reading.read_one(tx, head.tip), self._name)).data):
+                return None
+            changes.drop_tip(tx, head, "main")
+            return entry
+
+        return self._write(work, branch="main")
 
     @cached_property
     def _finder(self) -> Finder:

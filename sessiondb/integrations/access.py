@@ -102,7 +102,7 @@ class StoreAccess:
         `work` is called again if its handle was stale, so it must be one write or one transaction.
         """
         name = Name(scope, id)
-        if cached := self._cached_writer(name):
+        if cached := self.cached_writer(name):
             try:
                 return work(cached)
             except NotFoundError:
@@ -110,17 +110,10 @@ class StoreAccess:
         with self.db.transaction(id=id, scope=scope, as_one=True):
             return work(self.writer(name) or self.create(name))
 
-    def change(self, id: str, work: Callable[[Session], T], *, scope: Scope, fresh: bool = True) -> T | None:
-        """Call `work` in a transaction, with an up-to-date handle that may write. None if there is no session.
-
-        Unless `fresh`, it may be a cached handle, and `work` is called again if that was stale.
-        """
-        name = Name(scope, id)
+    def change(self, id: str, work: Callable[[Session], T], *, scope: Scope) -> T | None:
+        """Call `work` in a transaction, with an up-to-date handle that may write. None if there is no session."""
         with self.db.transaction(id=id, scope=scope, as_one=True):
-            if not fresh and (cached := self._cached_writer(name)):
-                with contextlib.suppress(NotFoundError):
-                    return work(cached)
-            found = self.writer(name)
+            found = self.writer(Name(scope, id))
             return work(found) if found else None
 
     def delete(self, id: str, *, scope: Scope) -> bool:
@@ -158,7 +151,8 @@ class StoreAccess:
         own = next((block for block in reversed(_begun_under.get()) if block.peers is peers), None)
         return [own] if own and not own.was_held else list(peers)
 
-    def _cached_writer(self, name: Name) -> Session | None:
+    def cached_writer(self, name: Name) -> Session | None:
+        """A handle that may be stale, which its write then finds."""
         if blocks := self._blocks(name):
             cached = None if blocks[0].is_ending else blocks[0].handle
         else:

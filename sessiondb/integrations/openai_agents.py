@@ -88,15 +88,16 @@ class SessionDBSession(SessionABC):
         # Tell the runner of the limit, even through a wrapper, so that it drops outputs whose calls were cut off.
         if _HAS_HOOKS and (window := self._take_history_window()):
             window.limit = limit
-        uid, found = await self._read(lambda session: _item_entries(session, _last(limit)))
-        ids, default = [entry.id for entry in found], _last(resolve_session_limit(None, self.session_settings))
+        found = await self._read(lambda session: _items(session, _last(limit)))
+        uid, (ids, items) = found if found else (None, ([], []))
+        default = _last(resolve_session_limit(None, self.session_settings))
         # Compaction sends all of a read that filled its limit. It reads further only to check what the default gave.
         if len(ids) != limit and default is not None:
             ids = ids[max(len(ids) - default, 0) :]
         # Compaction goes through `clear_session` where it finds no hook, as also behind `EncryptedSession`.
-        is_rollback = limit == _ROLLBACK_LIMIT and (not _HAS_HOOKS or any(_is_encrypted(each.data) for each in found))
+        is_rollback = limit == _ROLLBACK_LIMIT and (not _HAS_HOOKS or any(map(_is_encrypted, items)))
         openai_reads.record(self._reader, uid, ids, is_rollback=is_rollback)
-        return [entry.data for entry in found]
+        return items
 
     _windowed_get_items = get_items
 
@@ -131,7 +132,7 @@ class SessionDBSession(SessionABC):
             summarised, read.is_rollback = read.previous_window, False
 
         def clear(session: Session) -> None:
-            if read and summarised is not None and summarised != [entry.id for entry in _item_entries(session, None)]:
+            if read and summarised is not None and summarised != _items(session, None)[0]:
                 read.refused = True
                 raise ConflictError(
                     "this compaction would remove items that it did not summarise, as a limit hid them or they are "
@@ -154,7 +155,8 @@ class SessionDBSession(SessionABC):
 
         if self._is_customized():
             return None
-        _, found = await self._read(lambda session: list(session.entries(last=limit)))
+        read = await self._read(lambda session: self._entries(session, limit))
+        found = read[1] if read else []
 
         async def replace_suffix(start: int, items: list[Any]) -> bool:
             def replace(session: Session) -> bool:
@@ -190,16 +192,16 @@ class SessionDBSession(SessionABC):
                 return True
 
         def rewind(session: Session) -> bool:
-            suffix = _item_entries(_conversation(session), len(summarised or ()))
-            if [entry.id for entry in suffix] != summarised:
+            ids, _ = _items(_conversation(session), len(summarised or ()))
+            if ids != summarised or not (first := session.entry(ids[0])):
                 return False
-            session.set_branch("main", suffix[0].parent)
+            session.set_branch("main", first.parent)
             session.trim()
             return True
 
         if self._is_customized():
-            _, found = await self._read(lambda session: _item_entries(session, None))
-            if summarised in (None, [entry.id for entry in found]):  # None if the subclass reads from elsewhere
+            found = await self._read(lambda session: _items(session, None)[0])
+            if summarised in (None, found[1] if found else []):  # None if the subclass reads from elsewhere
                 return False
         else:
             self._tip = None
@@ -247,17 +249,24 @@ class SessionDBSession(SessionABC):
         )
 
     async def _pop_if(self, validate: Callable[[Any], None] | None) -> TResponseInputItem | None:
-        return await self._access.aio.run(
-            lambda: self._access.change(
-                self.session_id, lambda session: self._pop(session, validate), scope=self._scope, fresh=False
-            )
-        )
+        def is_plain(item: Any) -> bool:
+            return item is not None and not _is_encrypted(item)
+
+        def pop() -> Any:
+            if self._tip and validate in (None, _require_plain):
+                session = self._access.cached_writer(Name(self._scope, self.session_id))
+                with contextlib.suppress(NotFoundError):
+                    if session and (popped := session._pop(self._tip, is_plain)):
+                        self._tip = popped.parent
+                        return popped.data
+            return self._access.change(self.session_id, lambda session: self._pop(session, validate), scope=self._scope)
+
+        item: TResponseInputItem | None = await self._access.aio.run(pop)
+        return item
 
     def _pop(self, session: Session, validate: Callable[[Any], None] | None) -> Any:
         last = next(session.entries(last=1), None)
-        if not last or last.id != self._tip:
-            session.refresh()
-            _conversation(session)
+        _conversation(session)
         while last:
             if validate and last.data is not None:
                 validate(last.data)
@@ -277,18 +286,20 @@ class SessionDBSession(SessionABC):
             lambda: self._access.change(self.session_id, lambda found: work(_conversation(found)), scope=self._scope)
         )
 
-    async def _read(self, read: Callable[[Session], list[Entry]]) -> tuple[str | None, list[Entry]]:
-        """The session's uid, if there is one, and the entries."""
+    async def _read(self, read: Callable[[Session], T]) -> tuple[str, T] | None:
+        """The session's uid and what `read` gives, or None if there is no session."""
 
-        def checked(session: Session) -> tuple[str, list[Entry]]:
+        def checked(session: Session) -> tuple[str, T]:
             protocols.require_unreserved(session, _KIND)
             return session.uid, read(session)
 
-        def work() -> tuple[str | None, list[Entry]]:
-            with self._access.db.snapshot(id=self.session_id, scope=self._scope):
-                return self._access.read(self.session_id, checked, scope=self._scope) or (None, [])
+        return await self._access.aio.run(
+            lambda: self._access.read(self.session_id, checked, scope=self._scope), writes=False
+        )
 
-        return await self._access.aio.run(work, writes=False)
+    def _entries(self, session: Session, last: int) -> list[Entry]:
+        with self._access.db.snapshot():
+            return list(session.entries(last=last))
 
 
 if not _HAS_HOOKS:
@@ -309,13 +320,14 @@ def _last(limit: int | None) -> int | None:
     return limit if limit is not None and 0 <= limit < _NO_LIMIT else None
 
 
-def _item_entries(session: Session, last: int | None) -> list[Entry]:
-    """As for `SQLiteSession`, a JSON null is no item, and does not count towards `last`."""
-    found = list(session.entries(last=last))
-    if all(entry.data is not None for entry in found):
-        return found
-    newest_first = (entry for entry in session.entries(reverse=True) if entry.data is not None)
-    return list(itertools.islice(newest_first, last))[::-1]
+def _items(session: Session, last: int | None) -> tuple[list[str], list[Any]]:
+    """With their entries' ids. As for `SQLiteSession`, a JSON null is no item, and does not count towards `last`."""
+    ids, items = session._tail(last)
+    if None in items:
+        found = [(id, item) for id, item in zip(*session._tail(None), strict=True) if item is not None]
+        found = found[-last:] if last else found
+        return [id for id, _ in found], [item for _, item in found]
+    return ids, items
 
 
 def _is_encrypted(item: Any) -> bool:

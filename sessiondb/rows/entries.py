@@ -122,6 +122,12 @@ def read_range(tx: Transaction, low: int, high: int, kind: str | None) -> list[S
     return list(zip(range(low, high + 1), ids, parents[:1] + ids[:-1], kinds, times, stored, strict=True))
 
 
+def values_in(tx: Transaction, low: int, high: int) -> list[tuple[str, object]]:
+    """The id and value of each entry in a range of keys, whatever its size."""
+    found = tx.all("SELECT id, value, bytes FROM entries WHERE key BETWEEN ? AND ? ORDER BY key", low, high)
+    return [(id, text if type(text) is str else to_value(text, raw)) for id, text, raw in found]
+
+
 def value(tx: Transaction, key: int) -> tuple[object] | None:
     columns = tx.one("SELECT value, bytes FROM entries WHERE key = ?", key)
     return (to_value(*columns),) if columns else None

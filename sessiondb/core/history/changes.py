@@ -66,6 +66,15 @@ def trim(tx: Transaction, session: int) -> int:
     return forgotten
 
 
+def drop_tip(tx: Transaction, head: sessions.Head, branch: str) -> None:
+    """Move the branch back by one entry, and keep no loose tip for that."""
+    assert head.tip is not None
+    run = runs.run_of(head.tip)
+    parent = tree.parent_of(tx, run)
+    branches.put(tx, head.key, branch, parent if head.tip == runs.first_key(run, parent) else head.tip - 1)
+    families.mark_unswept(tx, head.family)
+
+
 def share_tree(tx: Transaction, source: int, fork: int) -> None:
     sessions.set_log_state(tx, fork, sessions.log_state(tx, source))
     branches.copy_all(tx, source, fork)

@@ -246,6 +246,31 @@ def _oldest_first(ends: "array[int]") -> Iterator[int]:
     return _chained(range(ends[at], ends[at + 1] + 1) for at in range(len(ends) - 2, -1, -2))
 
 
+def tail(tx: Transaction, tip: int | None, last: int | None) -> list[tuple[str, object]]:
+    """The ids and stored values of the last entries on the way to `tip`, oldest first."""
+    lowest = 1 if last is None or tip is None else max(depth_of(tree.whole_key(tip)) - last + 1, 1)
+    parts = []
+    while tip is not None and (wanted := depth_of(tree.whole_key(tip)) - lowest + 1) > 0:
+        parts.append(found := entries.values_in(tx, tip - wanted + 1, tip))
+        if len(found) == wanted:
+            break
+        depth, tip = depth_of(tip) - len(found), tree.parent_of(tx, run_of(tip))
+        if not found or depth_of(tip) != depth:
+            raise tree.broken()
+    return list(_chained(reversed(parts)))
+
+
+def decoded(rows: list[tuple[str, object]], name: Name) -> list[Any]:
+    """The values of what `tail` gave."""
+    found = []
+    for id, stored in rows:
+        try:
+            found.append(values.decode(stored))
+        except ValueError:
+            raise _damaged(name, id) from None
+    return found
+
+
 def read_one(tx: Transaction, key: int) -> EntryRow:
     row = entries.read(tx, [key]).get(key)
     if row is None:
