@@ -80,8 +80,9 @@ def _own_id(key: int, id: str, tool: str) -> str:
     """The tool's. One that is no UUID may have been given by a move, and the lines then tell."""
     if tool == "pi" or _UUID.fullmatch(id):
         return id
-    field = '%"sessionId"%' if tool == "claude-code" else '%"session_meta"%'
-    sql = "SELECT value FROM entries WHERE family = :key AND value LIKE :field ORDER BY seq DESC LIMIT 10"
+    # In a fork of Claude Code's the first lines are the original's. In one of Codex's, the original's header is second.
+    field, order = ('%"sessionId"%', "DESC") if tool == "claude-code" else ('%"session_meta"%', "ASC")
+    sql = f"SELECT value FROM entries WHERE family = :key AND value LIKE :field ORDER BY seq {order} LIMIT 10"
     for (text,) in op.get_bind().execute(sa.text(sql), {"key": key, "field": field}).all():
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             match json.loads(text):

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from sessiondb import arguments, values
 from sessiondb.core import walk
 from sessiondb.core.history import repeats
+from sessiondb.core.importing.ledger import Ledger
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.records import is_time
-from sessiondb.rows import branches, claims, database, entries, housekeeping, labels, runs, sessions
+from sessiondb.rows import branches, claims, database, entries, housekeeping, labels, runs, sessions, sources
 
 
 def find_problems(tx: Transaction) -> list[str]:
     problems: list[str] = []
-    for search in (_structure, _sessions, _claims, _histories, _orphans):
+    for search in (_structure, _sessions, _claims, _histories, _sources, _orphans):
         try:
             search(tx, problems)
         except CorruptError as error:
@@ -71,6 +72,15 @@ def _claims(tx: Transaction, problems: list[str]) -> None:
             arguments.id(claim.token)
             arguments.owner(claim.holder)
             _require_times(claim.claimed_at, 0 if claim.expires_at is None else claim.expires_at)
+
+
+def _sources(tx: Transaction, problems: list[str]) -> None:
+    for source in sources.every(tx):
+        row = sessions.with_key(tx, source.session) if isinstance(source.session, int) else None
+        with _checking(f"the source of {f'session {row.name}' if row else 'a deleted session'}", problems):
+            Ledger.of(tx, source)
+            _require_counts(source.session or 0)
+    sources.rules(tx)
 
 
 def _histories(tx: Transaction, problems: list[str]) -> None:

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from sessiondb import arguments
 from sessiondb.engine import Transaction
+from sessiondb.errors import RECOVER, CorruptError
+from sessiondb.rows.directories import is_digest
 
 EVERY_IMPORT = "all"  # as a rule's target
 
@@ -21,6 +24,10 @@ class SourceRow(NamedTuple):
     session: int | None = None  # a key; if no session has it, that was deleted
     kept_labels: str = ""  # the keys of those that someone else has set or removed, each after a space
 
+    def is_sound(self) -> bool:
+        digests = self.id, self.scope, self.id if self.root is None else self.root
+        return all(map(is_digest, digests)) and bool(self.tool) and _is_text(self.tool) and _is_text(self.kept_labels)
+
 
 class RuleRow(NamedTuple):
     """Where the rules of a redaction can be had, and which imports they apply to."""
@@ -29,20 +36,32 @@ class RuleRow(NamedTuple):
     origin: str  # "secrets", the path of a policy file, or "" for code
     label: str  # for a source, that of a rule which changed it
 
+    def is_sound(self) -> bool:
+        return (
+            (self.target == EVERY_IMPORT or is_digest(self.target)) and _is_text(self.origin) and _is_text(self.label)
+        )
+
+
+def _is_text(value: object) -> bool:
+    try:
+        arguments.text(value, "", 32_767, may_be_empty=True)
+    except ValueError:
+        return False
+    return True
+
 
 _COLUMNS = "id, scope, tool, is_archive, root, session_key, kept_labels"
 _SELECT = f"SELECT {_COLUMNS} FROM sources"
 _ONE = "id = ? AND scope = ?"
 _RULES = "SELECT target, origin, label FROM standing_rules"
-_BATCH = 200
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def _where(tx: Transaction, condition: str, *parameters: object, limit: int = 2**31) -> list[SourceRow]:
-    found = map(SourceRow._make, tx.all(f"{_SELECT} WHERE {condition} ORDER BY id, scope LIMIT ?", *parameters, limit))
+def _where(tx: Transaction, condition: str, *parameters: object) -> list[SourceRow]:
+    found = map(SourceRow._make, tx.all(f"{_SELECT} WHERE {condition} ORDER BY id, scope", *parameters))
     return [row._replace(is_archive=bool(row.is_archive)) for row in found]
 
 
@@ -58,11 +77,12 @@ def of_session(tx: Transaction, session: int) -> SourceRow | None:
     return next(iter(_where(tx, "session_key = ?", session)), None)
 
 
-def without_session(tx: Transaction) -> Iterator[SourceRow]:
-    condition, after = "(id, scope) > (?, ?) AND NOT EXISTS (SELECT 1 FROM sessions WHERE key = session_key)", ("", "")
-    while batch := _where(tx, condition, *after, limit=_BATCH):
-        yield from batch
-        after = batch[-1][:2]
+def every(tx: Transaction) -> list[SourceRow]:
+    return _where(tx, "TRUE")
+
+
+def without_session(tx: Transaction) -> list[SourceRow]:
+    return _where(tx, "NOT EXISTS (SELECT 1 FROM sessions WHERE key = session_key)")
 
 
 def ledger_text(tx: Transaction, row: SourceRow) -> object:
@@ -87,7 +107,7 @@ def keep_label(tx: Transaction, session: int, key: str) -> None:
 
 def rules(tx: Transaction, target: str | None = None) -> list[RuleRow]:
     found = tx.all(_RULES) if target is None else tx.all(f"{_RULES} WHERE target = ?", target)
-    return sorted(map(RuleRow._make, found), key=str)
+    return sorted(_sound(found))
 
 
 def rules_for(tx: Transaction, scope: str, source: SourceRow | None) -> set[RuleRow]:
@@ -96,7 +116,14 @@ def rules_for(tx: Transaction, scope: str, source: SourceRow | None) -> set[Rule
         f"{_RULES} WHERE target IN (?, ?, ?) UNION ALL {_RULES} WHERE target IN (SELECT id FROM sources WHERE root = ?)"
     )
     id, root = (source.id, source.root or "") if source else ("", "")
-    return set(map(RuleRow._make, tx.all(sql, EVERY_IMPORT, digest(scope), id, root)))
+    return _sound(tx.all(sql, EVERY_IMPORT, digest(scope), id, root))
+
+
+def _sound(found: Iterable[Iterable[str]]) -> set[RuleRow]:
+    rows = set(map(RuleRow._make, found))
+    if not all(row.is_sound() for row in rows):
+        raise CorruptError(f"a standing rule is damaged; {RECOVER}")
+    return rows
 
 
 def add_rules(tx: Transaction, rows: Iterable[RuleRow]) -> None:

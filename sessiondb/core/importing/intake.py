@@ -13,8 +13,9 @@ from sessiondb import values
 from sessiondb.core import standing
 from sessiondb.core.importing import markers, sources
 from sessiondb.core.importing.ledger import Ledger
-from sessiondb.core.importing.lines import Given, Lines
+from sessiondb.core.importing.lines import Lines
 from sessiondb.core.importing.loader import Loader, changed_meanwhile
+from sessiondb.core.importing.matching import Given
 from sessiondb.core.importing.sources import Found, Source
 from sessiondb.core.importing.stored import StoredSession, decoded
 from sessiondb.core.lifecycle import has_dead_owner
@@ -59,19 +60,21 @@ class Intake:
         self._core, self._name, self._known, self._may_write = core, name, known, may_write or not row
         self._found, self._row = found, found.row if found else None
         self._source = found.source if found else Source("")
-        self._again, self._loader = again, Loader(core)
+        self._again, self._loader = again, Loader(core, each_batch=self._require_same_rules)
         self._member = self._loader.add_to(row) if row else self._loader.add_session(name)
         self.stored, self.is_archive = StoredSession(core), bool(self._row and self._row.is_archive)
         ledger, self._rules = core.read(lambda tx: self._read(tx, row))
         self.ledger, self._is_first = ledger or Ledger(), ledger is None
         self.has_read_all = self._is_first and not again and self._was_stamped()
+        self._modified = min(self._source.modified, core.engine.now())
+        self.is_current = self._modified >= self.ledger.notes.get("modified", 0)
         self._own_rules = self._loader.admit.in_force(name.scope)
         self._standing = standing.Standing(self._rules, self._own_rules, known)
         self.lines = Lines(self, self._loader, self._member)
         self.kept_pages = 0  # those that differ from the source's, and stay as they are
         self.has_shrunk = False
         self.unknown_rules: set[str] = set()  # the labels of markers that no standing rule accounts for
-        self._has_sought_markers = not (row and self._is_first)
+        self._has_sought_markers = not row or self._has_ledger()
         self._has_grown = False
         self._given: Description | None = None
         self._known_protocol = 0
@@ -175,22 +178,20 @@ class Intake:
         """Write the rest. Returns whether the session has gained anything."""
         given = self._given
         assert given is not None
-        modified = min(self._source.modified, self._core.engine.now())
-        is_current = modified >= self.ledger.notes.get("modified", 0)
         if not self.stored.row:
             self.require_writable()
-            self.lines.settle(is_recorded=False, is_current=True)
+            self.lines.settle(is_recorded=False)
             self._loader.describe(self._member, given._replace(data=self.hide(given.data)))
         elif self.lines or self.is_archive:
-            self._update(given, is_current)
+            self._update(given)
         elif self._pages or not self._has_fields(given.data):
             raise LeftAlone(f"{DIFFERS}, and has no log to add to it; move that away, and import with --again")
         if not self._may_write:
             return False
         if self._labels:
             self._loader.set_labels(self._member, self.hide(self._labels))
-        if is_current:
-            self.ledger.notes["modified"] = modified
+        if self.is_current:
+            self.ledger.notes["modified"] = self._modified
         if self._has_grown:
             self._loader.finish(self._record)
             return True
@@ -212,6 +213,11 @@ class Intake:
             raise InvalidInputError("the record of what was read of it is damaged; import it with --again") from None
         return ledger, source_rows.rules_for(tx, self._name.scope, self._row)
 
+    def _has_ledger(self) -> bool:
+        """Even one that `again` forgets."""
+        source = self._row
+        return not self._is_first or bool(source and self._core.read(lambda tx: source_rows.ledger_text(tx, source)))
+
     def _was_stamped(self) -> bool:
         """Before there were ledgers, a page had the stamps of the files that were read whole."""
         stamps = decoded(self.stored.page(pages.STAMPS))
@@ -229,12 +235,12 @@ class Intake:
                 self._standing = standing.Standing({*self._rules, secrets}, self._own_rules, self._known)
             self.unknown_rules = labels - self._standing.labels
 
-    def _update(self, given: Description, is_current: bool) -> None:
+    def _update(self, given: Description) -> None:
         if self._row:
             self._seek_markers()
         is_behind = self.lines.is_behind() and not self.lines.has_new
         is_recorded = bool(self._found and self._found.session and self._is_first)
-        self.lines.settle(is_recorded=is_recorded, is_current=is_current)
+        self.lines.settle(is_recorded=is_recorded)
         is_behind &= not self.lines.earlier
         self.has_shrunk = is_behind and (self.is_archive or not self._has_fields(given.data))
         self._queue_pages(is_behind)
@@ -273,10 +279,14 @@ class Intake:
         admitted = decoded(self._loader.admit.of_scope(self._name.scope).data(data))
         return all(key in stored and values.same(stored[key], item) for key, item in admitted.items())
 
-    def _record(self, tx: Transaction) -> None:
-        """With the last batch."""
+    def _require_same_rules(self, tx: Transaction) -> None:
+        """Else a batch could land behind the redaction's search."""
         if source_rows.rules_for(tx, self._name.scope, self._row) != self._rules:
             raise ConflictError("the store was redacted while the session was being imported")
+
+    def _record(self, tx: Transaction) -> None:
+        """With the last batch."""
+        self._require_same_rules(tx)
         if self.lines.has_replaced:
             self._loader.expect_unseen_entries(tx)
         if not (self._found and self._row and self._member.row):

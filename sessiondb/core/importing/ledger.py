@@ -48,12 +48,14 @@ class Ledger:
             if line and parent != line - 1:
                 _require(0 <= parent < line)
                 self._jumps[parent].append(line)
-        _require(not len(fields) % _FIELDS and all(map(self.had, self.heads.values())))
+        _require(not len(fields) % _FIELDS and min(self.keys) >= 0 and all(map(self.had, self.heads.values())))
         _require(all(isinstance(numbers, list) and _are_numbers(numbers) for numbers in self.bookmarks.values()))
 
     @classmethod
     def of(cls, tx: Transaction, source: SourceRow) -> "Ledger | None":
         """None if the source has none yet. Raises `ValueError` if it is damaged."""
+        if not source.is_sound():
+            raise ValueError("damaged")
         if (text := sources.ledger_text(tx, source)) is None:
             return None
         if not isinstance(lines := sources.ledger_lines(tx, source), bytes):
@@ -90,6 +92,10 @@ class Ledger:
     def had(self, line: int) -> bool:
         """Whether it was there before this import."""
         return 0 <= line < self._loaded
+
+    def is_last(self, line: int) -> bool:
+        """Whether it had none after that one."""
+        return not self._jumps.get(line) and not (self.had(line + 1) and self.parents[line + 1] == line)
 
     def find(self, parent: int | None, mark: int) -> Iterator[int]:
         """The lines that it had with that mark, newest first: after `parent`, or with None anywhere."""

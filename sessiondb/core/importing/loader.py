@@ -58,8 +58,11 @@ class Loader:
     none. No lock is held between batches, but a copy must be loaded within one transaction.
     """
 
-    def __init__(self, core: Core, *, is_copy: bool = False) -> None:
-        self._core, self._is_copy = core, is_copy
+    def __init__(
+        self, core: Core, *, is_copy: bool = False, each_batch: Callable[[Transaction], object] = lambda tx: None
+    ) -> None:
+        """`each_batch` runs in the transaction of each but the last, which it can stop by raising."""
+        self._core, self._is_copy, self._each_batch = core, is_copy, each_batch
         self.admit = Admissions(core)
         self._members: list[Member] = []
         self._family = self._last_seq = 0  # of a copy
@@ -67,6 +70,7 @@ class Loader:
         self._entries: list[tuple[int, NewEntry]] = []  # each with its parent; "" and 0 for an id and a seq to be made
         self._most_bytes = _COPY_BYTES if is_copy else _BATCH_BYTES
         self._count = self._records = self._bytes = 0
+        self._is_last_batch = False
         self._admit_entry: Callable[[], Admission] | None = None
 
     def add_session(self, name: Name, uid: str | None = None) -> Member:
@@ -156,6 +160,10 @@ class Loader:
         assert row is not None
         families.mark_unswept(tx, self._family or sessions.log_state(tx, row.key).family)
 
+    def begin_last_batch(self) -> None:
+        """What is added from here on waits for `finish`, however much it is."""
+        self._is_last_batch = True
+
     def finish(self, also: Callable[[Transaction], object] = lambda tx: None) -> None:
         """Write the rest, in one transaction with `also`. Until then a new session does not have its name."""
         if self._is_copy:  # no savepoint, which would keep all its pages in memory
@@ -172,7 +180,8 @@ class Loader:
                 staging.discard(self._core, member.row)
 
     def _make_room(self, size: int) -> None:
-        if self._records >= _BATCH_RECORDS or (self._records and self._bytes + size > self._most_bytes):
+        is_full = self._records >= _BATCH_RECORDS or (self._records and self._bytes + size > self._most_bytes)
+        if is_full and not self._is_last_batch:
             self._write_batch()
         self._records += 1
         self._bytes += size
@@ -187,7 +196,8 @@ class Loader:
                 member.row = staging.stage(tx, member.name.scope)
         with self._core.transaction(member.row.name):
             row = self._next_revision(tx := self._tx(), member)
-            self._write_records(tx)
+            self._each_batch(tx)
+            self._write_records(tx, moves_branches=member.is_new)
             sessions.touch(tx, row.key, row.revision, None, None, 0)
 
     def _write_last(self, tx: Transaction, also: Callable[[Transaction], object]) -> None:
@@ -237,7 +247,7 @@ class Loader:
             row = row._replace(updated_at=updated_at, write_order=order)
         sessions.touch(tx, row.key, row.revision, row.updated_at, row.write_order, 0)
 
-    def _write_records(self, tx: Transaction) -> None:
+    def _write_records(self, tx: Transaction, *, moves_branches: bool = True) -> None:
         """Those that wait. One session then sees all its entries, so no prune can take any before the next batch."""
         if not self._is_copy:
             [member] = self._members
@@ -247,9 +257,12 @@ class Loader:
         for member in self._members:
             assert member.row is not None
             key, revision = member.row.key, 1 if member.is_new else member.row.revision
-            for name, tip in member.tips.items():
-                branches.put(tx, key, name, self.key_of(tip) or None)
-            if not self._is_copy and (ends := [*member.left, *tops]):
+            ends = tops
+            if moves_branches:
+                for name, tip in member.tips.items():
+                    branches.put(tx, key, name, self.key_of(tip) or None)
+                ends, member.tips, member.left = [*member.left, *tops], {}, []
+            if not self._is_copy and ends:
                 for tip in sorted(set(ends).difference(branches.tips(tx, key))):
                     member.loose_tips = branches.push_loose(tx, self._family, tip, member.loose_tips)
             sessions.set_log_state(tx, key, LogState(self._family, self._last_seq, member.loose_tips))
@@ -259,7 +272,7 @@ class Loader:
                 else:
                     pages.put(tx, key, name, page.stored, page.revision or revision, page.updated_at)
             self.admit.require_unchanged(tx, member.name.scope)
-            member.pages, member.tips, member.left = {}, {}, []
+            member.pages = {}
         self._records = self._bytes = 0
 
     def _write_entries(self, tx: Transaction) -> list[int]:

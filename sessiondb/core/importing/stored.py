@@ -39,6 +39,7 @@ class StoredSession:
         self.data: Any = None
         self.labels: dict[str, str] = {}
         self.tips: dict[str, int] = {}
+        self.loose_tips: list[int] = []
         self.page_names: set[str] = set()
         self._family = 0
         self._stretches: dict[int, Stretch] = {}  # by run, all that the session sees
@@ -50,10 +51,11 @@ class StoredSession:
     def read(self, tx: Transaction, row: SessionRow) -> None:
         data, self.labels = sessions.read_data_and_labels(tx, row)
         self.row, self.data = row, decoded(data.text)
-        self._family = sessions.log_state(tx, row.key).family
+        self._family, _, loose = sessions.log_state(tx, row.key)
+        self.loose_tips = tree.loose_tips(tx, loose)
         self.tips = {name: tip.key or 0 for name, tip in branches.of_session(tx, row.key).items()}
         self.page_names = set(pages.names(tx, row.key, ""))
-        for stretch in reversed(list(tree.reach(tx, tree.all_tips(tx, row.key)))):
+        for stretch in reversed(list(tree.reach(tx, [*filter(None, self.tips.values()), *self.loose_tips]))):
             self._stretches[run := run_of(stretch.low)] = stretch
             self._parents[run] = tree.parent_of(tx, run) or 0
             self._run_starts[self._parents[run]].append(stretch.low)
@@ -67,6 +69,10 @@ class StoredSession:
 
     def children(self, parent: int) -> list[int]:
         return [parent + 1] * (parent > 0 and self.sees(parent + 1)) + self._run_starts.get(parent, [])
+
+    def is_sole_tip(self, key: int) -> bool:
+        """Whether nothing but one branch, which ends there, keeps the entry in the session."""
+        return not self.children(key) and [*self.tips.values(), *self.loose_tips].count(key) == 1
 
     def is_on_path(self, key: int, tip: int) -> bool:
         while run_of(tip) > run_of(key):

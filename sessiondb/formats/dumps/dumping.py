@@ -63,12 +63,12 @@ def _of_store(tx: Transaction) -> Iterator[bytes]:
         if not all(map(directories.is_digest, record)):
             raise CorruptError(f"the record of a moved session's directory is damaged; {RECOVER}")
         yield dump_records.to_line(record)
+    yield from _rules(sources.rules(tx))
     try:
-        yield from _rules(sources.rules(tx))
         for source in sources.without_session(tx):
             yield dump_records.to_line(_source(tx, source, None, lambda key: None))
     except ValueError:
-        raise CorruptError(f"a standing rule or a deleted session's source is damaged; {RECOVER}") from None
+        raise CorruptError(f"a deleted session's source is damaged; {RECOVER}") from None
 
 
 def _rules(rows: Iterable[sources.RuleRow]) -> Iterator[bytes]:

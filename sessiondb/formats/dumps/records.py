@@ -16,7 +16,7 @@ from sessiondb.formats.importing.parsing import expect, parse_time, required
 from sessiondb.formats.report import BadInput, NewerFormat
 from sessiondb.process import ProcessId
 from sessiondb.rows import directories
-from sessiondb.rows.sources import SourceRow
+from sessiondb.rows.sources import EVERY_IMPORT, SourceRow
 
 NAME = "sessiondb-dump"
 VERSION = 3
@@ -234,6 +234,12 @@ def _time(value: object, what: str) -> datetime:
     return moment
 
 
+def _flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise BadInput(f"{what} must be true or false")
+    return value
+
+
 def _digest(value: object, what: str) -> str:
     if not directories.is_digest(value):
         raise BadInput(f"{what} must be 32 hex digits")
@@ -258,10 +264,11 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("number", "session", "entry", "revision", "seq"), _counter),
     **dict.fromkeys(("follows", "previous", "tip", "loose_tip"), _optional_counter),
     **dict.fromkeys(("protocol", "records"), arguments.count),
-    **dict.fromkeys(("id", "uid", "kind", "target"), arguments.id),
+    **dict.fromkeys(("id", "uid", "kind"), arguments.id),
     **dict.fromkeys(("origin", "label"), lambda value, what: arguments.text(value, what, 32_767, may_be_empty=True)),
     **dict.fromkeys(("created_at", "updated_at", "written_at"), _time),
     **dict.fromkeys(("digest", "folder"), _digest),
+    "target": lambda value, what: value if value == EVERY_IMPORT else _digest(value, what),
     "scope": lambda value, what: arguments.scope(value),
     "name": lambda value, what: arguments.text(value, what, arguments.MAX_PAGE_NAME),
     "parent": arguments.optional_id,
@@ -274,7 +281,7 @@ _SOURCE_READERS: dict[str, Callable[[Any, str], Any]] = {
     "session": _optional_counter,
     **dict.fromkeys(("digest", "scope_digest"), _digest),
     "tool": arguments.id,
-    "is_archive": lambda value, what: value is True,
+    "is_archive": _flag,
     "root": lambda value, what: None if value is None else _digest(value, what),
     "kept_labels": lambda value, what: [arguments.id(key, what) for key in expect(value, list, what)],
     "ledger": lambda value, what: None if value is None else expect(value, dict, what),

@@ -105,11 +105,11 @@ class Job:
         self._run.read.update(map(os.path.abspath, paths))
 
     def transcript(
-        self, tool: str, paths: Collection[str], *more: object, root: object, parent: str | None = None
+        self, tool: str, paths: Collection[str], *more: object, root: object, ancestors: Iterable[str] = ()
     ) -> Source:
         """The source of a session in these files. Call it before reading them. `more` may change while they do not."""
         modified = max(os.stat(path).st_mtime_ns for path in paths) // 1000
-        return Source(tool, None, True, root, parent, stamp(paths, *more), modified)
+        return Source(tool, None, True, root, tuple(ancestors), stamp(paths, *more), modified)
 
     def quote(self, text: str) -> str:
         return f"{self.mask.name(text)!r:.80}"

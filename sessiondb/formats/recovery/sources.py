@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from typing import Any
 
-from sessiondb import arguments, values
+from sessiondb import values
 from sessiondb.core.importing.ledger import Ledger
 from sessiondb.engine import Transaction
 from sessiondb.formats.recovery.remains import Remains
@@ -19,9 +19,9 @@ def copy(tx: Transaction, columns: Any, session: int | None, new_key: Callable[[
     Returns whether the source is whole.
     """
     row, (text, lines) = sources.SourceRow._make(columns[:7])._replace(session=session), columns[7:]
-    if not (is_digest(row.id) and is_digest(row.scope) and _is_text(row.tool) and _is_text(row.kept_labels)):
-        return False
     row = row._replace(is_archive=bool(row.is_archive), root=row.root if is_digest(row.root) else None)
+    if not row.is_sound():
+        return False
     sources.put(tx, row)
     if text is None or new_key is None:
         return text is None
@@ -43,17 +43,9 @@ def copy_the_rest(
         # Its session may have been lost instead, and then must come back.
         if (may_lack_sessions and columns[5] is not None) or not copy(tx, columns, None, lambda key: None):
             lost["an update may bring back sessions that were deleted"] = None
-    for rule in remains.rows("SELECT target, origin, label FROM standing_rules"):
-        if all(map(_is_text, rule)):
-            sources.add_rules(tx, [sources.RuleRow(*rule)])
+    for rule in map(sources.RuleRow._make, remains.rows("SELECT target, origin, label FROM standing_rules")):
+        if rule.is_sound():
+            sources.add_rules(tx, [rule])
         else:
             lost["a standing rule is lost, so redact again"] = None
     return list(lost)
-
-
-def _is_text(value: object) -> bool:
-    try:
-        arguments.text(value, "", 32_767, may_be_empty=True)
-    except ValueError:
-        return False
-    return True

@@ -12,7 +12,7 @@ from typing import Any
 
 from sessiondb.core.importing.intake import Intake
 from sessiondb.core.importing.ledger import mark
-from sessiondb.core.importing.lines import Given
+from sessiondb.core.importing.matching import Given
 from sessiondb.core.importing.sources import Source
 from sessiondb.core.labelling import PINNED
 from sessiondb.core.loading import Description

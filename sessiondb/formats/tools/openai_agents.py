@@ -7,7 +7,7 @@ from typing import Any
 from sessiondb import values
 from sessiondb.core.importing.intake import Intake
 from sessiondb.core.importing.ledger import mark
-from sessiondb.core.importing.lines import Given
+from sessiondb.core.importing.matching import Given
 from sessiondb.core.importing.sources import Source
 from sessiondb.core.loading import Description
 from sessiondb.formats.importing.databases import Database, DatabaseFormat, quoted

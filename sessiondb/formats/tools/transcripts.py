@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from sessiondb.core.importing.intake import Intake
 from sessiondb.core.importing.ledger import mark
-from sessiondb.core.importing.lines import Given
+from sessiondb.core.importing.matching import Given
 from sessiondb.core.loading import Description
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.formats.importing import parsing
@@ -17,6 +17,7 @@ from sessiondb.formats.importing.parsing import Line
 from sessiondb.formats.report import BadInput
 from sessiondb.records import from_datetime, is_time, to_datetime
 
+T = TypeVar("T")
 Record: TypeAlias = dict[str, Any]
 
 UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -33,6 +34,18 @@ def first_records(path: str) -> Iterator[Record]:
             with contextlib.suppress(BadInput):
                 if isinstance(record := line.parse(), dict):
                     yield record
+
+
+def lineage(parent: T | None, parent_of: Callable[[T], T | None]) -> list[T]:
+    """The nearest first. A fork may be imported when its parent has not been, so the files must tell."""
+    found: list[T] = []
+    while parent and parent not in found:
+        found.append(parent)
+        try:
+            parent = parent_of(parent)
+        except (OSError, ValueError):  # it is reported in its own turn
+            break
+    return found
 
 
 def files_in(folder: str) -> Iterator[str]:

@@ -20,7 +20,7 @@ MAIN = "main"
 
 _SUBAGENT = re.compile(r"agent-.+\.jsonl")
 _PROJECT = re.compile(r"(?:-|[A-Za-z]--)[-A-Za-z0-9]*")  # what becomes of an absolute path
-_PLAIN_ID = re.compile(r"[-\w]{1,100}", re.ASCII)  # any other may be no file's name, or lead to another folder
+PLAIN_ID = re.compile(r"[-\w]{1,100}", re.ASCII)  # any other may be no file's name, or lead to another folder
 _LONGEST_KEY = 200
 
 
@@ -51,7 +51,7 @@ def session_of(job: Job) -> SessionFiles:
         stem = first_text(first_records(job.file), "sessionId") or stem
         if above := _above_subagents(folder, stem):
             project, stem = above
-        elif not _PLAIN_ID.fullmatch(stem):
+        elif not PLAIN_ID.fullmatch(stem):
             return SessionFiles(_project_key(job, project), stem, {_branch(name): job.file})
     main = os.path.join(project, f"{stem}.jsonl") if is_subagent else job.file
     transcripts = {MAIN: main} if os.path.isfile(main) else {}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from sessiondb.core.importing.intake import Intake
-from sessiondb.core.importing.lines import Given
+from sessiondb.core.importing.matching import Given
 from sessiondb.core.labelling import DIRECTORY
 from sessiondb.core.titles import cut_again, is_cut_from, last_prompt
 from sessiondb.formats.importing.job import Job

@@ -7,7 +7,7 @@ from collections import Counter
 from sessiondb import values
 from sessiondb.core.importing.intake import Intake
 from sessiondb.core.importing.ledger import mark
-from sessiondb.core.importing.lines import Given
+from sessiondb.core.importing.matching import Given
 from sessiondb.core.labelling import TOOL
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.formats.importing.job import Job, stamp
@@ -15,6 +15,7 @@ from sessiondb.formats.importing.parsing import open_bytes, read_object, time_or
 from sessiondb.formats.report import BadInput
 from sessiondb.formats.titles import set_label
 from sessiondb.formats.tools.claude_code.files import MAIN, SessionFiles, session_of, sidecar
+from sessiondb.formats.tools.claude_code.forks import Ancestry, uuid_of
 from sessiondb.formats.tools.claude_code.naming import Facts, prompt_in
 from sessiondb.formats.tools.claude_code.recognising import require_transcript
 from sessiondb.formats.tools.transcripts import Record, TranscriptWriter, first_records
@@ -29,25 +30,24 @@ def load(job: Job) -> None:
     job.mark_read(paths := session.paths)
     if written := {branch: path for branch, path in session.transcripts.items() if os.path.getsize(path)}:
         job.file = next(iter(written.values()))
-        source = job.transcript("claude-code", paths, root=None)
+        ancestry = Ancestry(job.file)
+        source = job.transcript("claude-code", paths, root=ancestry.root, ancestors=ancestry.sessions)
         if session.results or session.others:
             source = source._replace(stamp=f"{source.stamp} {stamp(session.results.values(), session.others)}")
-        if first := next(filter(_uuid, first_records(job.file)), None):
-            parent, original = _forked_from(first)
-            source = source._replace(root=original or _uuid(first), parent=parent)
         files = session._replace(transcripts=written)
-        job.add(session.project_key, session.id, lambda intake: _Reader(job, files, intake).read(), source)
+        job.add(session.project_key, session.id, lambda intake: _Reader(job, files, ancestry, intake).read(), source)
 
 
 class _Reader:
     """Reads what has changed of one session's files."""
 
-    def __init__(self, job: Job, session: SessionFiles, intake: Intake) -> None:
+    def __init__(self, job: Job, session: SessionFiles, ancestry: Ancestry, intake: Intake) -> None:
         first = (record for path in session.transcripts.values() for record in first_records(path))
         require_transcript(first, session.id)
         times = (time_or_none(record.get("timestamp")) for record in first_records(job.file))
         self._job, self._session, self._intake, self._lines = job, session, intake, intake.lines
         self._writer, self._facts = TranscriptWriter(job, intake, next(filter(None, times), None)), Facts(intake)
+        self._ancestry = ancestry
         self._main: Counter[str] = Counter()  # the uuids that were read of it
         # The SDK's mirror has a subagent's metadata wherever it arrived.
         self._lines.is_note = lambda entry: isinstance(entry, dict) and entry.get("type") == _METADATA
@@ -88,7 +88,7 @@ class _Reader:
             prompt = prompt_in(record) if tells_facts else None
             if prompt or branch != MAIN or not facts.prompt:  # the lines that quote a prompt are read with it
                 writer.may_resume_at(branch, line, anchor, since, versions[""])
-            if uuid := _uuid(record):
+            if uuid := uuid_of(record):
                 anchor, since = (own := mark(uuid)), 0
                 while (
                     is_resumed
@@ -99,7 +99,7 @@ class _Reader:
             else:
                 own = mark(f"{anchor} {(since := since + 1)}")
             versions[uuid] += 1
-            alias = mark(original) if "forkedFrom" in record and (original := _forked_from(record)[1]) else 0
+            alias = mark(original) if "forkedFrom" in record and (original := self._ancestry.original(record)) else 0
             id = entry_id(branch, uuid, versions[uuid])
             given = Given(record, writer.time_of(record), own, id, line.text.strip(), alias)
             if uuid and is_stored:  # the integration leaves out a line that it has
@@ -147,15 +147,3 @@ class _Reader:
 
     def _leave_out(self, path: str, why: str) -> None:
         self._job.warn(None, f"{self._job.mask.path(os.path.basename(path))!r} is left out: {why}")
-
-
-def _uuid(record: Record) -> str:
-    return uuid if isinstance(uuid := record.get("uuid"), str) else ""
-
-
-def _forked_from(record: Record) -> tuple[str | None, str | None]:
-    """The session that a fork copied the line from, and the uuid that it had there."""
-    match record.get("forkedFrom"):
-        case {"sessionId": str(session), "messageUuid": str(uuid)}:
-            return session, uuid
-    return None, None

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from sessiondb.core.importing.intake import Intake
 from sessiondb.core.importing.ledger import mark
-from sessiondb.core.importing.lines import Given, Rewritten
+from sessiondb.core.importing.lines import Rewritten
+from sessiondb.core.importing.matching import Given
 from sessiondb.core.importing.sources import Source
 from sessiondb.core.labelling import DIRECTORY, TOOL
 from sessiondb.formats.importing.job import Job
@@ -14,7 +15,7 @@ from sessiondb.formats.importing.parsing import Line, time_or_none
 from sessiondb.formats.titles import set_label, set_title
 from sessiondb.formats.tools.codex.home import Home, name_of, shelf_of, twin_to_read, twins
 from sessiondb.formats.tools.codex.rollouts import Base, Rollout, open_rollout
-from sessiondb.formats.tools.transcripts import Record, TranscriptWriter
+from sessiondb.formats.tools.transcripts import Record, TranscriptWriter, lineage
 from sessiondb.records import from_datetime
 from sessiondb.tools.codex.view import CodexView
 
@@ -78,8 +79,12 @@ class _Thread:
     def source(self) -> Source:
         bases = (base for rollout in self._own.values() for _, base in self._bases(rollout) if base)
         paths = {rollout.path for rollout in (*self._own.values(), *bases)}
-        root, parent = self.first.parent or self.first.thread, self.first.parent
-        return self._job.transcript("codex", paths, self._live, len(self._names), root=root, parent=parent)
+        root, ancestors = self.first.parent or self.first.thread, lineage(self.first.parent, self._parent_of)
+        return self._job.transcript("codex", paths, self._live, len(self._names), root=root, ancestors=ancestors)
+
+    def _parent_of(self, thread: str) -> str | None:
+        first = next(filter(None, map(self._open, self._home.threads.get(thread, ()))), None)
+        return first.parent if first else None
 
     def fill(self, intake: Intake) -> None:
         job, writer = self._job, TranscriptWriter(self._job, intake, self.first.created_at)

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+from functools import partial
+from pathlib import PureWindowsPath
 
 from sessiondb.core.importing.intake import Intake
 from sessiondb.formats.importing.job import Job
@@ -9,8 +11,9 @@ from sessiondb.formats.importing.parsing import lines
 from sessiondb.formats.report import at_line
 from sessiondb.formats.tools.pi.header import find_header
 from sessiondb.formats.tools.pi.journal import JournalReader
-from sessiondb.formats.tools.pi.layout import Origin
+from sessiondb.formats.tools.pi.layout import Origin, is_header
 from sessiondb.formats.tools.pi.tree import TreeReader
+from sessiondb.formats.tools.transcripts import first_records, lineage
 
 
 def load(job: Job) -> None:
@@ -24,8 +27,17 @@ def load(job: Job) -> None:
             reader(job, intake, header).read(line for line in every if line.number > header.line)
 
     began = header.fields.get("createdAt" if header.version == 4 else "timestamp")
-    source = source._replace(root=(header.id, began), parent=Origin(header.fields).parent)
+    origins = lineage(Origin(header.fields), partial(_origin_of_parent, os.path.dirname(job.file)))
+    source = source._replace(root=(header.id, began), ancestors=tuple(filter(None, (each.parent for each in origins))))
     if not job.file.lower().endswith(".jsonl") and ".jsonl." in os.path.basename(job.file):  # reset or deleted
         source = source._replace(modified=-1)
     with at_line(header.line):
         job.add(header.scope, header.id, fill, source, header.line)
+
+
+def _origin_of_parent(folder: str, origin: Origin) -> Origin | None:
+    """Its file is sought in the same folder, and in its project's beside that, as the path may be another machine's."""
+    named = PureWindowsPath(origin.parent_path or "")  # which takes either kind of slash
+    paths = os.path.join(folder, named.name), os.path.join(folder, os.pardir, named.parent.name, named.name)
+    records = (record for path in filter(os.path.isfile, paths) for record in first_records(path))
+    return next(map(Origin, filter(is_header, records)), None)
