@@ -348,3 +348,26 @@ def test_the_command_takes_both_from_one_file_or_the_one_asked_for(path, old, tm
     assert "tables of no known format" in call(path, "import", tmp_path / "notes.db").error(1)
     os.truncate(old, 6000)
     assert "cannot be read" in call(path, "import", old).error(1)
+
+
+def test_a_frameworks_threads_are_not_spared_and_stay_deleted(db, old):
+    with theirs(old) as saver:
+        chat(saver, "thread", 1)
+    add(SQLiteSession("session", old), "one")
+    import_files(db, old)
+    db.prune(older_than=timedelta(0), keep_latest=0)
+    add(SQLiteSession("session", old), "two")
+    assert (sorted(import_files(db, old, update=True).erased), db.list()) == ([("", "session"), ("", "thread")], [])
+    assert len(import_files(db, old, again=True).imported) == 2
+
+
+def test_a_service_that_went_on_in_the_store_keeps_main(db, old):
+    add(SQLiteSession("s", old), "one", "popped")
+    import_files(db, old)
+    asyncio.run(SessionDBSession("s", db).pop_item())
+    asyncio.run(SessionDBSession("s", db).add_items([item("ours")]))
+    assert import_files(db, old, update=True).imported == []
+    add(SQLiteSession("s", old), "theirs")
+    [warning] = causes(import_files(db, old, update=True).warnings)
+    assert (items(db, "s"), "'main~2'" in warning) == ([item("one"), item("ours")], True)
+    assert [entry.data for entry in db.get("s").entries("main~2")] == [item("one"), item("theirs")]

@@ -9,6 +9,7 @@ from tests.support import ROOT
 # One of each version of the format. Never change them: dumps like them are in people's backups.
 VERSION_1 = ROOT / "tests" / "samples" / "dump" / "version-1.jsonl"
 VERSION_2 = VERSION_1.with_name("version-2.jsonl")
+VERSION_3 = VERSION_1.with_name("version-3.jsonl")
 
 
 def upgraded(sample):

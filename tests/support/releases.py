@@ -7,6 +7,7 @@ import pytest
 from tests.support import ROOT
 
 FIRST_RELEASE = "bdbdc45"  # its stores are of revision 0002, and its dumps of version 1
+SECOND_RELEASE = "2c97d58"  # of revision 0003, and of version 2
 
 
 def output(*command, **options):

@@ -4,4 +4,16 @@ A part is a module with `run(seed, folder, long)`. It works in the empty `folder
 breaks a promise, and returns its figures as a dict. All its choices come from `seed`.
 """
 
-PARTS = ("load", "load_postgres", "power", "disks", "damage", "migration", "gate", "growth", "safeguards", "parsers")
+PARTS = (
+    "load",
+    "load_postgres",
+    "power",
+    "disks",
+    "damage",
+    "migration",
+    "gate",
+    "growth",
+    "safeguards",
+    "parsers",
+    "crossings",
+)

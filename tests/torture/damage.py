@@ -20,6 +20,7 @@ import sessiondb
 from sessiondb import CorruptError, ProcessId, SessionDBError, VersionError, formats
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
 from tests.support import Clock, by_hand
+from tests.support.crossings.files import CLAUDE, SECRETS, Files
 
 DAY, PAGE = 86400, PAGE_BYTES
 RIGHT, ERROR, EARLIER = "right", "our error", "an earlier commit"
@@ -75,6 +76,12 @@ class Original:
             (db.directory(id, temporary=True) / "file").write_text(id)
         (db.directory("lasting") / "file").write_text("lasting")
         db.create("pinned", labels={"pinned": ""}).append("idle, but kept")
+        self.transcripts = Files(path.parent / "tools")
+        kept, deleted = (self.transcripts.begin(CLAUDE, "hello", SECRETS["github-token"]) for _ in range(2))
+        formats.import_files(db, self.transcripts.folder)
+        db.redact(sessiondb.Policy(secrets=True))
+        db.delete(deleted.id, scope=self.transcripts.name(deleted)[0])
+        self.transcripts.grow(kept, "more")
         db.create("before its move")
         (db.directory("before its move") / "file").write_text("moved")
         db.move("before its move", to_id="moved").label({"pinned": "yes"})
@@ -266,6 +273,8 @@ def trial(original, path, harm, tally):
             attempt(db.prune, older_than=timedelta(days=5))
             require_kept(db, path, truth, seen, tally)
             write_all(db)
+            attempt(formats.import_files, db, original.transcripts.folder, update=True)
+            attempt(formats.standing_rules, db)
             attempt(db.prune)
             attempt(db.check)
     tally[harm.kind, outcome] += 1

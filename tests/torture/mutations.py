@@ -27,7 +27,7 @@ MUTATIONS = [
     ("prune: the row that was judged", "core/prune/sweep.py", "sessions.delete(tx, row)",
      "sessions.delete(tx, sessions.find(tx, row.name) or row)", "prune::what_changed_after_it_was_judged_survives"),
     ("prune: a claim outranks a dead owner", "core/prune/sweep.py",
-     "if self._claims.in_force(tx, row.name):", "if False:",
+     "return self._claims.in_force(tx, row.name) is not None", "return False",
      "prune::a_live_claim_outranks_a_dead_owner"),
     ("prune: a directory is judged again", "core/prune/sweep.py", "is_unused(tx, name) and ", "",
      "directories::a_directory_that_comes_into_use_after_it_was_judged_stays"),
@@ -65,10 +65,10 @@ MUTATIONS = [
      "pass", "drafts::a_draft_respects_claims"),
 
     # Pins, moves and redaction
-    ("pin: respected", "core/prune/sweep.py", " or labels.has(tx, row.key, PINNED)", "",
+    ("pin: respected", "core/prune/sparing.py", "if labels.has(tx, row.key, PINNED):", "if False:",
      "organising_races::a_pin_is_respected", "torture::load"),
     # Two checks guard this, the pin's and the revision's, and either is enough. So both are taken out.
-    ("pin: set after the judging", "core/prune/sweep.py", "if self._is_spared(tx, row, newest):",
+    ("pin: set after the judging", "core/prune/sweep.py", "if self._is_spared(tx, row):",
      "if (row := sessions.find(tx, row.name)) is None:", "organising_races::a_pin_set_after_the_judging_wins"),
     ("label: moves the revision", "session.py", "if after != before:", "if False:",
      "organising_races::a_stale_delete_spares_a_session_that_was_pinned"),
@@ -118,8 +118,10 @@ MUTATIONS = [
      "policy::a_change_during_a_write_or_a_transaction_is_noticed"),
 
     # UNKNOWN is kept
-    ("unknown owner: prune", "core/prune/sweep.py", "if verdict is Liveness.UNKNOWN:",
-     "if verdict is Liveness.UNKNOWN and not doomed.append(row):",
+    ("unknown owner: prune", "core/prune/sweep.py", "        self._delete_sessions([row for row, verdict in verdicts",
+     "        self._is_spared = lambda tx, row: False\n"
+     "        verdicts = [(row, Liveness.DEAD if it is Liveness.UNKNOWN else it) for row, it in verdicts]\n"
+     "        self._delete_sessions([row for row, verdict in verdicts",
      "prune::prune_removes_the_dead_and_says_what_it_kept_in_doubt"),
     ("unknown owner: get and create", "core/lifecycle.py", "row.owner.liveness() is Liveness.DEAD",
      "row.owner.liveness() is not Liveness.ALIVE", "prune::an_unknown_owners_session_is_present_and_its_name_taken"),

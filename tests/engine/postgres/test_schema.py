@@ -8,10 +8,11 @@ import sys
 import pytest
 import sqlalchemy as sa
 
-from sessiondb import CorruptError, InvalidInputError, NotFoundError, StorageError, VersionError
+from sessiondb import CorruptError, InvalidInputError, NotFoundError, Policy, StorageError, VersionError
 from sessiondb.engine import schema
-from sessiondb.formats import restore
+from sessiondb.formats import drop_rule, import_files, restore, standing_rules
 from tests.support import ROOT, by_hand, ids
+from tests.support.crossings.files import CLAUDE, SECRETS, Files
 from tests.support.docs import blocks
 from tests.support.dumps import VERSION_1, contents, dumped
 from tests.support.postgres import PASSWORD
@@ -79,7 +80,7 @@ def test_a_store_that_may_not_migrate_creates_nothing(connect, target):
     assert by_hand(target, "SELECT current_schema()") == [(None,)]
 
 
-def test_the_documented_privileges_are_enough(connect, postgres):
+def test_the_documented_privileges_are_enough(connect, postgres, tmp_path):
     def as_role(role):
         return postgres.url.replace("tester", role) + "?schema=agents"
 
@@ -97,6 +98,14 @@ def test_the_documented_privileges_are_enough(connect, postgres):
     assert (ids(reader.list()), reader.check(), reader.stats().entries) == (["a"], [], 1)
     with pytest.raises(StorageError, match="permission denied"):
         connect(as_role("stranger"))
+    writer, files = connect(as_role("writer")), Files(tmp_path / "tools")
+    chat = files.begin(CLAUDE, SECRETS["github-token"])
+    for _ in range(2):
+        assert import_files(writer, files.folder, update=True) == ([files.name(chat)], [], [], [])
+        writer.redact(Policy(secrets=True))
+        files.grow(chat, "more")
+    assert [rule.name for rule in standing_rules(reader)] == ["secrets"]
+    drop_rule(writer, "secrets")
 
 
 def test_the_migrated_database_equals_the_declared_schema(db, postgres, target):
