@@ -94,9 +94,8 @@ MUTATIONS = [
      "organising_races::a_fork_made_during_a_redaction_is_redacted_too"),
 
     # No caller is taken for another
-    ("caller: a thread is not its ident", "system/callers.py",
-     "threads.get(thread) or threads.setdefault(thread, ", "globals().setdefault(str(threading.get_ident()), ",
-     "callers::a_new_thread_does_not_join_what_an_ended_one_left_open", "torture::load"),
+    ("caller: a block keeps to its context", "system/callers.py", "if thread.free is caller:", "if False:",
+     "contexts::another_job_of_the_thread_does_not_join"),
     ("caller: a task is not its id", "aio/workers.py",
      "_by_task.get(task) or _by_task.setdefault(task, ", "globals().setdefault(str(id(task)), ",
      "callers::a_new_task_does_not_join_what_an_ended_one_left_open", "torture::load"),
