@@ -126,7 +126,7 @@ class Session(Log):
 
     def search(self, text: str, *, limit: int | None = 20) -> list[Hit]:
         """As `Store.search`, but every value of this session that matches."""
-        from sessiondb.core.search import finding
+        from sessiondb.search import finding
 
         query, limit = finding.parse(text), arguments.optional_count(limit, "limit")
         return finding.in_session(self._core, query, self._row, limit, self._require_exists)

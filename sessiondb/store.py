@@ -273,7 +273,7 @@ class Store:
 
         It sees every write that has returned. It first indexes what is new, so the first search of a store is slow.
         """
-        from sessiondb.core.search import finding
+        from sessiondb.search import finding
 
         only = self._filter(scope, labels, ANY, since, until)
         return finding.in_store(self._core, finding.parse(text), only, arguments.optional_count(limit, "limit"))
@@ -404,11 +404,11 @@ class Store:
         claim or the label `pinned`, and the `keep_latest` newest of each scope, or of each ADK app.
         With `scrub`, clear deleted content from the file even if it is so large that writers will notice the wait.
         """
-        from sessiondb.core.prune import explicit
+        from sessiondb.core import explicit_prune
 
         if older_than is not None and not (isinstance(older_than, timedelta) and older_than >= timedelta(0)):
             raise InvalidInputError("older_than must be a timedelta, and not a negative one")
-        return explicit.prune(
+        return explicit_prune.prune(
             self._core,
             only=self._filter(scope, labels),
             older_than=None if older_than is None else older_than // timedelta(microseconds=1),

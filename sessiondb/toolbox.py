@@ -2,16 +2,17 @@
 
 import functools
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import NamedTuple
 
 from sessiondb.messages.view import Stored, View
 
-# As the label `tool` has them. A folder's name has _ for -. Of two that recognise an entry, the earlier counts.
+# As the label `tool` has them. A folder's name has _ for -. Of two that recognise something, the earlier counts.
 NAMES = (
+    "pi",
     "claude-code",
     "codex",
-    "pi",
     "langgraph",
     "adk",
     "pydantic-ai",
@@ -45,7 +46,7 @@ class Layout:
     A redaction asks every tool, and not only the session's: a label can be changed, and a wrong rewrite is for good.
     """
 
-    protocols: tuple[int, ...] = ()
+    protocols: Mapping[int, str] = {}  # each with what people call such a session
     first_keys: frozenset[str] = frozenset()  # with no protocol: a session's first entry has one of these
     message_pages: str | None = None  # how the names of pages begin that hold lists of messages
     echo: tuple[str, str] | None = None  # the type of record, and its field, that repeats the latest prompt's start
@@ -57,6 +58,10 @@ class Layout:
 
     def is_name(self, page: str) -> bool:
         """Whether the tool finds a session by that page's value."""
+        return False
+
+    def is_generated(self, page: str) -> bool:
+        """Whether its importer makes up such a name, to which a policy then does not apply."""
         return False
 
     def quotes_entries(self, cache: object) -> bool:
@@ -78,6 +83,11 @@ class Tool(NamedTuple):
     name: str
     view: type[View] = View
     layout: Layout = Layout()
+    has_importer: bool = True  # a module `importer`, whose `FORMAT` is a `Format` or a `DatabaseFormat`
+    exports: tuple[str, ...] = ()  # the keys of `EXPORTERS` in its module `exporter`
+
+    def module(self, name: str) -> ModuleType:
+        return importlib.import_module(f"{_package(self.name)}.{name}")
 
 
 PLAIN = Tool("")  # of a session of no tool
@@ -85,12 +95,26 @@ PLAIN = Tool("")  # of a session of no tool
 
 @functools.cache
 def named(name: str) -> Tool:
-    return importlib.import_module(f"sessiondb.tools.{name.replace('-', '_')}").TOOL if name else PLAIN
+    return importlib.import_module(_package(name)).TOOL if name else PLAIN
+
+
+def _package(name: str) -> str:
+    return f"sessiondb.tools.{name.replace('-', '_')}"
 
 
 @functools.cache
 def every() -> tuple[Tool, ...]:
     return tuple(map(named, NAMES))
+
+
+def importing() -> dict[str, Tool]:
+    """By the name of the format."""
+    return {tool.name: tool for tool in every() if tool.has_importer}
+
+
+def exporting() -> dict[str, Tool]:
+    """By the name of the format."""
+    return {format: tool for tool in every() for format in tool.exports}
 
 
 def of_protocol(protocol: int) -> Tool:

@@ -28,7 +28,7 @@ OF_THE_SYSTEM = (
         "test_marker",
     ),
     *("core/test_directories", "core/test_moving", "search/test_index", "project/test_examples_parallel"),
-    *("formats/test_encodings", "formats/test_claude_code", "formats/test_updating", "formats/test_recovery"),
+    *("transfer/test_encodings", "tools/test_claude_code", "transfer/test_updating", "transfer/test_recovery"),
     *("cli/test_errors", "cli/test_formats", "cli/test_installed", "cli/test_run", "cli/test_upkeep"),
 )
 

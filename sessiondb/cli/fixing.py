@@ -10,7 +10,7 @@ from sessiondb import Policy, PruneReport, SessionDBError, Store
 from sessiondb.cli import output, prune, stores, words
 from sessiondb.cli.exits import Failure, status_of
 from sessiondb.core import scanning
-from sessiondb.core.loading import GENERATED_ID
+from sessiondb.core.generated import GENERATED_ID
 from sessiondb.policy.policies import InForce
 from sessiondb.policy.rules import REDACT
 

@@ -119,7 +119,7 @@ def _columns(
     *,
     with_scope: bool,
 ) -> list[Column]:
-    from sessiondb.core.loading import GENERATED_ID
+    from sessiondb.core.generated import GENERATED_ID
 
     short = uids.shortened(session.uid for session in found)
     other_labels = ({key: value for key, value in s.labels.items() if key != TITLE} for s in found)

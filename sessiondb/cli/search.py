@@ -51,7 +51,7 @@ def search(
     All the words must be in one entry, page or label. 'migrat*' matches a word's start, and '"a phrase"' needs both
     kinds of quotes. Under each result is the command that opens it.
     """
-    from sessiondb.core.search import finding, index
+    from sessiondb.search import finding, index
 
     text, wanted, limit = " ".join(parts), options.wanted_labels(labels), arguments.count(limit, "limit")
     with stores.to_change() as db:  # only the index is changed

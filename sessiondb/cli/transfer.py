@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import click
 
-from sessiondb import InvalidInputError, Session, StorageError, Store
+from sessiondb import InvalidInputError, Session, StorageError, Store, toolbox
 from sessiondb.cli import options, output, reports, stores, words
 from sessiondb.cli.exits import Failure, Status, is_closed_pipe
 
 if TYPE_CHECKING:
     from sessiondb.formats import ImportReport
-    from sessiondb.formats.importing.job import Progress
+    from sessiondb.transfer.importing.job import Progress
 
 _LARGEST_TRIAL = 8 * 1024 * 1024
 
@@ -33,9 +33,7 @@ class _TriedEnough(Exception):
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
 @click.option(
     "--format",
-    type=click.Choice(
-        ["pi", "claude-code", "codex", "chrome-agent", "dure", "lean-ctx", "dump", "langgraph", "openai-agents", "adk"]
-    ),
+    type=click.Choice([*toolbox.importing(), "dump"]),
     help="Read files as this format, and take only such files from folders; with no PATH, only this tool's.",
 )
 @click.option(
@@ -78,7 +76,7 @@ def restore(file: str) -> None:
 
     A name that exists is left as it is, and a truncated dump is refused. The store is created if there is none.
     """
-    from sessiondb.formats.dumps import restoring
+    from sessiondb.transfer.dumps import restoring
 
     verified: restoring.Verified = {}  # kept from the trial, as verifying a dump is much of the work
 
@@ -117,7 +115,7 @@ def _fill(
 
 
 def _finish(report: "ImportReport", did: str, *, lists_skipped: bool = True) -> None:
-    from sessiondb.formats.report import Erased, Updated
+    from sessiondb.transfer.report import Erased, Updated
 
     try:
         for name in report.imported:
@@ -142,7 +140,7 @@ _force = click.option("--force", is_flag=True, help="Replace FILE if it exists."
 @options.one_scope
 @click.option(
     "--format",
-    type=click.Choice(["pi", "pi-v4", "claude-code", "json"]),
+    type=click.Choice([*toolbox.exporting(), "json"]),
     required=True,
     help="pi is version 3, which the pi CLI resumes. json is a dump of the one session.",
 )
@@ -169,13 +167,13 @@ def export(id: str, scope: str, format: str, file: str | None, force: bool) -> N
 
 def _point_to_usual_path(session: Session, format: str) -> None:
     """A session of several files is of no use on a screen."""
-    from sessiondb.formats import tools
+    from sessiondb.transfer.exporting import exporter_of
 
-    if layout := tools.LAYOUTS.get(format):
-        path = layout.usual_path(session)
+    if (exporter := exporter_of(format)) and (folder := exporter.folder):
+        path = folder.usual_path(session)
         quoted = f'"{path}"' if os.name == "nt" else shlex.quote(path)
         raise Failure(
-            f"nothing was exported; add `--output {quoted}` to put it where {layout.tool} looks for it, "
+            f"nothing was exported; add `--output {quoted}` to put it where {folder.tool} looks for it, "
             "or `--output -` to print it",
             Status.USAGE,
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sessiondb import arguments, values
 from sessiondb.core import walk
 from sessiondb.core.history import repeats
-from sessiondb.core.importing.ledger import Ledger
+from sessiondb.core.ledger import Ledger
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.records import is_time

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from sessiondb import arguments, values
 from sessiondb.core import finders, scopes, titles, walk
+from sessiondb.core.generated import GENERATED_ID, GENERATED_UID, is_generated_entry_id, is_generated_page_name
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.labelling import TITLE
-from sessiondb.core.loading import GENERATED_ID, GENERATED_PAGE_NAME, GENERATED_UID, is_generated_entry_id
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, InvalidInputError, RefusedError
@@ -210,12 +210,12 @@ class Scan:
                 yield _too_slow("a label")
 
     def page_name(self, name: str) -> Iterator[_Result]:
-        return self._name(name, "a page name", GENERATED_PAGE_NAME.fullmatch)
+        return self._name(name, "a page name", is_generated_page_name)
 
     def _pages(self, key: int) -> Iterator[_Result]:
         for page in walk.pages_of(self._tx, key):
             yield from self.page_name(page.name)
-            place = partial(self._place, "pages", page.name, GENERATED_PAGE_NAME.fullmatch)
+            place = partial(self._place, "pages", page.name, is_generated_page_name)
             for result in self._value(page.stored, place):
                 if not isinstance(result, str) and result.action == REDACT and finders.is_name_page(page.name):
                     yield _FoundBy(result)

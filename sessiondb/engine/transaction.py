@@ -9,15 +9,13 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from sessiondb.errors import SessionDBError, StorageError, log_event
+from sessiondb.process import ProcessId
 from sessiondb.records import Name
 from sessiondb.system.callers import Caller
 from sessiondb.system.interrupts import ending_with
-
-if TYPE_CHECKING:
-    from sessiondb.engine.base import Engine
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -48,10 +46,30 @@ class Connection(Protocol):
     def structural_faults(self) -> list[str]: ...
 
 
+class Host(Protocol):
+    """What a transaction needs of its engine."""
+
+    @property
+    def location(self) -> str: ...
+    @property
+    def timeout(self) -> float: ...
+    @property
+    def closed(self) -> bool: ...
+    @property
+    def process_id(self) -> type[ProcessId]: ...
+    @property
+    def no_connection(self) -> Connection: ...
+    @property
+    def before_commit(self) -> "Callable[[Transaction], object] | None": ...
+    def now(self) -> int: ...
+    def require_open(self) -> None: ...
+    def forget_block(self, tx: "Transaction") -> None: ...
+
+
 class NoConnection:
     """That of a transaction that has ended, which a generator's clean-up can bring about in the middle of a call."""
 
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Host) -> None:
         self._engine = weakref.proxy(engine)
 
     def __getattr__(self, _: str) -> NoReturn:
@@ -79,7 +97,7 @@ class Transaction(abc.ABC):
     _pending_sync: Action | None = None  # left by a commit that did not wait for the disk
     _savepoints = 0
 
-    def __init__(self, engine: "Engine", caller: Caller, writes: bool, name: Name | None = None) -> None:
+    def __init__(self, engine: Host, caller: Caller, writes: bool, name: Name | None = None) -> None:
         self.caller = caller  # a framework may end it from another thread
         self.writes = writes
         self.name = name  # the only one that it was begun for
@@ -174,7 +192,7 @@ class Transaction(abc.ABC):
 
     def begin(self, first: Sequence[Query] = (), timeout: float | None = None) -> None:
         """`first` are the queries that it will `recall`, which an engine may ask along with its own."""
-        asked_at, limit = time.monotonic(), self._engine.settings.timeout
+        asked_at, limit = time.monotonic(), self._engine.timeout
         self._begin(self.caller.deadline(limit if timeout is None else min(timeout, limit)), first)
         self._waited = time.monotonic() - asked_at
 

@@ -98,7 +98,7 @@ def test_results_fit_the_terminal(path, db, width, encoding):
 
 def test_it_builds_the_index_with_progress_on_a_terminal_only(path, db, monkeypatch):
     monkeypatch.setattr("sessiondb.cli.output._PROGRESS_DELAY", 0)
-    monkeypatch.setattr("sessiondb.core.search.index.BYTES_PER_STEP", 1)
+    monkeypatch.setattr("sessiondb.search.index.BYTES_PER_STEP", 1)
     monkeypatch.setenv("TERM", "xterm")
     for id in "abc":
         chat(db, id, "plum")

@@ -65,7 +65,7 @@ def test_prune_removes_idle_sessions_only_as_told(path, connect, clock, options,
 
 
 def test_a_large_file_is_scrubbed_only_when_asked_and_prune_says_which(path, db, monkeypatch):
-    monkeypatch.setattr("sessiondb.core.prune.explicit._LARGEST_REWRITE", 0)
+    monkeypatch.setattr("sessiondb.core.explicit_prune._LARGEST_REWRITE", 0)
     db.create("a", data={"secret": "swordfish"}).delete()
     assert "with --scrub" in call(path, "prune").out
     assert "Scrubbed:" in call(path, "prune", "--scrub").out

@@ -147,7 +147,7 @@ def test_prune_works_in_batches_and_the_file_shrinks(db, dead, path, monkeypatch
     db.create("kept", data={"filler": "x" * 4000})
     transactions, delete = [], sessions.delete
     monkeypatch.setattr(sessions, "delete", lambda tx, row: transactions.append(tx) or delete(tx, row))
-    monkeypatch.setattr("sessiondb.core.prune.explicit._LARGEST_REWRITE", 0)  # so that the batches alone must shrink it
+    monkeypatch.setattr("sessiondb.core.explicit_prune._LARGEST_REWRITE", 0)  # so that the batches alone must shrink it
     assert db.stats().file_bytes > 6_000_000
     assert len(db.prune().sessions) == 1500
     assert len(set(transactions)) >= 3

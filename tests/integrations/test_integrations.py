@@ -16,13 +16,16 @@ import pytest
 
 import sessiondb
 from sessiondb import ClaimedError, ClaimLostError, InvalidInputError, aio
-from sessiondb.integrations import needs_extra
-from sessiondb.integrations.access import Name, StoreAccess
+from sessiondb.adapting import needs_extra
+from sessiondb.adapting.access import Name, StoreAccess
 from tests.support import ROOT
 from tests.support.aio import on_a_loop
 
 PACKAGE = ROOT / "sessiondb"
-MODULES = sorted((PACKAGE / "integrations").rglob("*.py"))
+ADAPTERS = ("integrations/*.py", "adapting/*.py", "tools/*/adapter.py", "tools/*/adapter/*.py")
+THEIR_HELPERS = ("tools/adk/mapping.py", "tools/claude_code/lines.py", "tools/openai_agents/reads.py")
+MODULES = sorted(file for pattern in ADAPTERS + THEIR_HELPERS for file in PACKAGE.glob(pattern))
+OF_TOOLS = ("sessiondb.adapting", "sessiondb.tools", "sessiondb.toolbox")
 PUBLIC = {"sessiondb": {*sessiondb.__all__, "aio"}, "sessiondb.aio": set(aio.__all__)}
 
 
@@ -37,7 +40,7 @@ def trespasses(source, private):
     def is_public(dotted):
         module, _, name = dotted.rpartition(".")
         ours = dotted.partition(".")[0] in ("sessiondb", "")
-        return not ours or dotted in PUBLIC or name in PUBLIC.get(module, ()) or "sessiondb.integrations" in dotted
+        return not ours or dotted in PUBLIC or name in PUBLIC.get(module, ()) or dotted.startswith(OF_TOOLS)
 
     for node in ast.walk(ast.parse(source)):
         match node:
@@ -56,7 +59,7 @@ def trespasses(source, private):
         yield from (name for name in used if not is_public(name))
 
 
-@pytest.mark.parametrize("module", MODULES, ids=lambda module: str(module.relative_to(PACKAGE / "integrations")))
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: str(module.relative_to(PACKAGE)))
 def test_integrations_use_the_public_api_alone(module, private):
     assert list(trespasses(module.read_text(encoding="utf-8"), private)) == []
 
@@ -87,7 +90,11 @@ def test_the_check_on_the_public_api_sees_each_way_around_it(private):
     ],
 )
 def test_a_missing_extra_is_named(monkeypatch, module, extra, package):
-    for name in [name for name in sys.modules if name.startswith(f"sessiondb.integrations.{module}")]:
+    for name in [
+        name
+        for name in sys.modules
+        if re.match(rf"sessiondb\.(integrations\.{module}|tools\.{module}\w*\.adapter)", name)
+    ]:
         monkeypatch.delitem(sys.modules, name)
     for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
         monkeypatch.setitem(sys.modules, name, None)

@@ -18,7 +18,8 @@ from langgraph.types import Command, Send, interrupt
 
 import sessiondb
 from sessiondb import CorruptError, Policy, RefusedError, formats
-from sessiondb.integrations.langgraph import SessionDBSaver, memory
+from sessiondb.integrations.langgraph import SessionDBSaver
+from sessiondb.tools.langgraph.adapter import memory
 from tests.support import bytes_on_disk
 from tests.support.langgraph import chain, on, put, values_at
 from tests.support.releases import first_release

@@ -12,7 +12,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from sessiondb import ClaimedError, InvalidInputError, NotFoundError, Policy, RefusedError, VersionError
-from sessiondb.integrations.langgraph import SessionDBSaver, origins, pruning
+from sessiondb.integrations.langgraph import SessionDBSaver
+from sessiondb.tools.langgraph.adapter import origins, pruning
 from tests.support import ids
 from tests.support.langgraph import chain, on, put, says, values_at
 from tests.support.proxy import Proxy

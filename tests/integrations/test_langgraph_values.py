@@ -23,7 +23,8 @@ from langgraph.graph import MessagesState
 from langgraph.types import Command, Interrupt, Send, interrupt
 
 from sessiondb import Policy, RefusedError
-from sessiondb.integrations.langgraph import SessionDBSaver, tagged
+from sessiondb.integrations.langgraph import SessionDBSaver
+from sessiondb.tools.langgraph.adapter import tagged
 from tests.support import ROOT, by_hand, bytes_on_disk
 from tests.support.langgraph import chain, on, put, values_at
 

@@ -22,10 +22,10 @@ from langgraph.graph import MessagesState
 from langgraph.types import Command
 
 from sessiondb import Policy
-from sessiondb.core.importing import staging
 from sessiondb.formats import import_files
 from sessiondb.integrations.langgraph import SessionDBSaver
 from sessiondb.integrations.openai_agents import SessionDBSession
+from sessiondb.transfer.landing import staging
 from tests.support import ids
 from tests.support.cli import call
 from tests.support.langgraph import asks, chain, on, put, says

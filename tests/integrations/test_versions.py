@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from sessiondb.integrations import versions
+from sessiondb.adapting import versions
 from tests.support import ROOT
 
 

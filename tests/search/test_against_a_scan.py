@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sessiondb import ANY
-from sessiondb.core.search import candidates, index
+from sessiondb.search import candidates, index
 from tests.support import ROOT
 from tests.support.gardening import SCOPES, Gardener, any_query, as_typed, matching, values_of
 from tests.support.searching import delete_index, index_parts

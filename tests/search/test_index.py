@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sessiondb import formats
-from sessiondb.core.search import index
+from sessiondb.search import index
 from tests.support import KILLED, ROOT, WINDOWS, by_hand, bytes_on_disk, unshare
 from tests.support.searching import (
     WRITES,

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from sessiondb import Policy, RefusedError
-from sessiondb.core.search import index
+from sessiondb.search import index
 from tests.support import ROOT, bytes_on_disk
 from tests.support.searching import WRITES, delete_index, found, index_parts, moments, plant
 

@@ -20,7 +20,7 @@ def run(seed, folder, long):
         while time.monotonic() < deadline:
             machine.run(seeds.getrandbits(32), folder / engine, new_database, reached, histories=5)
 
-    if not long:  # tests/formats/test_crossings.py does more
+    if not long:  # tests/transfer/test_crossings.py does more
         machine.run(seed, folder, machine.new_files(folder), reached, histories=2)
     else:
         run_on("sqlite", machine.new_files(folder))

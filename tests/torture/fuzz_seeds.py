@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sessiondb
 from sessiondb import formats
-from sessiondb.formats.importing import parsing
+from sessiondb.transfer.importing import parsing
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 NOW = 1_800_000_000.0

@@ -4,7 +4,7 @@ It keeps no positions, since a `tsvector` has room for only a few. So it narrows
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 from sessiondb.engine.search_index import (
     ANY_WORD,
@@ -18,9 +18,6 @@ from sessiondb.engine.search_index import (
 from sessiondb.engine.transaction import Savepoint, Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.system.interrupts import ending_with
-
-if TYPE_CHECKING:
-    from sessiondb.engine.postgres.engine import PostgresEngine
 
 T = TypeVar("T")
 
@@ -55,10 +52,17 @@ class _Gin(SearchIndex):
         return sorted(number for (number,) in self.all(sql, f"{query} | '{ANY_WORD}'", limit))
 
 
+class _Host(Protocol):
+    """What the index needs of its engine."""
+
+    def write_beside(self, work: Callable[[Transaction], T], lock: str, isolation: str) -> T: ...
+    def lock_number(self, *name: str) -> int: ...
+
+
 class IndexTables:
     """Where the index is kept. It takes none of the store's locks, so no writer waits for it."""
 
-    def __init__(self, engine: "PostgresEngine") -> None:
+    def __init__(self, engine: _Host) -> None:
         self._engine = engine
 
     def read(self, tx: Transaction, work: Callable[[SearchIndex], T]) -> T:

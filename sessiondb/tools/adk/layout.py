@@ -3,12 +3,13 @@
 from sessiondb.toolbox import Layout
 
 SESSION, STATE = 7110, 7111  # protocols
+KINDS = {SESSION: "an ADK session", STATE: "ADK's shared state"}
 
 
 class AdkLayout(Layout):
     """A session's scope is adk/APP/USER."""
 
-    protocols = SESSION, STATE
+    protocols = KINDS
 
     def group(self, protocol: int, scope: str) -> str | None:
         """To count each user's scope would keep a chat of everyone who ever came."""

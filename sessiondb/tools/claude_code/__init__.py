@@ -4,4 +4,4 @@ from sessiondb.toolbox import Tool
 from sessiondb.tools.claude_code.layout import ClaudeCodeLayout
 from sessiondb.tools.claude_code.view import ClaudeCodeView
 
-TOOL = Tool("claude-code", ClaudeCodeView, ClaudeCodeLayout())
+TOOL = Tool("claude-code", ClaudeCodeView, ClaudeCodeLayout(), exports=("claude-code",))

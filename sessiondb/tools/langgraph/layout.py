@@ -9,7 +9,9 @@ from sessiondb.messages.parts import Fields
 from sessiondb.messages.view import Stored
 from sessiondb.toolbox import Layout, Place, State
 
-THREADS, STORE = (7101, 7102), 7103  # protocols
+# Protocols. Threads of the first have no log, no pages of bytes and no tags that refer to them.
+THREADS, STORE = (7101, 7102), 7103
+KINDS = dict.fromkeys(THREADS, "a LangGraph thread") | {STORE: "a namespace of a LangGraph store"}
 KIND = "langgraph"  # of the saver's entries
 CHANNELS = ("messages", "__root__")  # those that hold the conversation
 
@@ -19,7 +21,7 @@ _CHECKPOINTS = "checkpoint//"  # the pages of the graph itself, not of a subgrap
 class LangGraphLayout(Layout):
     """A thread has pages for each checkpoint. They hold its messages, or from protocol 7102 refer to its entries."""
 
-    protocols = *THREADS, STORE
+    protocols = KINDS
     message_pages = "value/messages/"
 
     def can_load(self, place: Place, old: object, new: object) -> bool:

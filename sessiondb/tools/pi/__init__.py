@@ -1,6 +1,7 @@
 """pi, the coding agent."""
 
 from sessiondb.toolbox import Tool
+from sessiondb.tools.pi.layout import PiLayout
 from sessiondb.tools.pi.view import PiView
 
-TOOL = Tool("pi", PiView)
+TOOL = Tool("pi", PiView, PiLayout(), exports=("pi", "pi-v4"))

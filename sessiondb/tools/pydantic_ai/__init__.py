@@ -4,4 +4,4 @@ from sessiondb.toolbox import Tool
 from sessiondb.tools.pydantic_ai.layout import PydanticAILayout
 from sessiondb.tools.pydantic_ai.view import PydanticAIView
 
-TOOL = Tool("pydantic-ai", PydanticAIView, PydanticAILayout())
+TOOL = Tool("pydantic-ai", PydanticAIView, PydanticAILayout(), has_importer=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sessiondb.toolbox import Layout, Place
 
 PROTOCOL = 7120
+KINDS = {PROTOCOL: "a pydantic-ai conversation"}
 RECORD_PAGE = "conversation/record"
 
 # The fields that may hold any text. So may those whose names end as these do.
@@ -17,7 +18,7 @@ _TEXT_ENDINGS = ("_id", "_name", "_url", "_metadata", "_details", "_args", "_con
 class PydanticAILayout(Layout):
     """Messages and the record are in pydantic-ai's JSON, which it validates as it loads."""
 
-    protocols = (PROTOCOL,)
+    protocols = KINDS
 
     def can_load(self, place: Place, old: object, new: object) -> bool:
         is_validated = place.page == RECORD_PAGE or (place.kind and isinstance(old, dict) and "parts" in old)

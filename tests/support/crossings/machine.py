@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 
 import sessiondb
 from sessiondb import Policy, formats
-from sessiondb.core.importing.loader import Loader
+from sessiondb.transfer.landing.loader import Loader
 from tests.support import bytes_on_disk
 from tests.support.crossings.files import CLAUDE, CODEX, MAIN, PI, SECRETS, SUBAGENT, TOOLS, Files, Item
 from tests.support.crossings.model import Kept, Source, Update, check_again, erased_from
@@ -402,8 +402,8 @@ def run(number, folder, new_database, reached, *, histories):
     )
     with (
         # So that short files are read from a bookmark, and written in several batches, as long ones are.
-        mock.patch("sessiondb.formats.tools.transcripts._SMALL", 900),
-        mock.patch("sessiondb.core.importing.loader._BATCH_RECORDS", 2),
+        mock.patch("sessiondb.transfer.importing.transcripts._SMALL", 900),
+        mock.patch("sessiondb.transfer.landing.loader._BATCH_RECORDS", 2),
         mock.patch("hypothesis.internal.conjecture.engine.MAX_SHRINKING_SECONDS", 45, create=True),
     ):
         run_state_machine_as_test(

@@ -1,0 +1,149 @@
+"""Reads a Claude Code session: each transcript is a branch, each of its lines an entry, and each tool result a page."""
+
+import contextlib
+import os
+from collections import Counter
+
+from sessiondb import values
+from sessiondb.core.labelling import TOOL
+from sessiondb.core.ledger import mark
+from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.records import to_datetime
+from sessiondb.tools.claude_code.importer.files import MAIN, SessionFiles, session_of, sidecar
+from sessiondb.tools.claude_code.importer.forks import Ancestry, uuid_of
+from sessiondb.tools.claude_code.importer.naming import Facts, prompt_in
+from sessiondb.tools.claude_code.importer.recognising import require_transcript
+from sessiondb.tools.claude_code.lines import entry_id
+from sessiondb.transfer.importing.job import Job, stamp
+from sessiondb.transfer.importing.parsing import open_bytes, read_object, time_or_none
+from sessiondb.transfer.importing.titles import set_label
+from sessiondb.transfer.importing.transcripts import Record, TranscriptWriter, first_records
+from sessiondb.transfer.landing.intake import Intake
+from sessiondb.transfer.landing.matching import Given
+from sessiondb.transfer.report import BadInput
+
+_METADATA = "agent_metadata"  # the type of the line in which the SDK keeps a subagent's .meta.json
+
+
+def load(job: Job) -> None:
+    session = session_of(job)
+    job.mark_read(paths := session.paths)
+    if written := {branch: path for branch, path in session.transcripts.items() if os.path.getsize(path)}:
+        job.file = next(iter(written.values()))
+        ancestry = Ancestry(job.file)
+        source = job.transcript("claude-code", paths, root=ancestry.root, ancestors=ancestry.sessions)
+        if session.results or session.others:
+            source = source._replace(stamp=f"{source.stamp} {stamp(session.results.values(), session.others)}")
+        files = session._replace(transcripts=written)
+        job.add(session.project_key, session.id, lambda intake: _Reader(job, files, ancestry, intake).read(), source)
+
+
+class _Reader:
+    """Reads what has changed of one session's files."""
+
+    def __init__(self, job: Job, session: SessionFiles, ancestry: Ancestry, intake: Intake) -> None:
+        first = (record for path in session.transcripts.values() for record in first_records(path))
+        require_transcript(first, session.id)
+        times = (time_or_none(record.get("timestamp")) for record in first_records(job.file))
+        self._job, self._session, self._intake, self._lines = job, session, intake, intake.lines
+        self._writer, self._facts = TranscriptWriter(job, intake, next(filter(None, times), None)), Facts(intake)
+        self._ancestry = ancestry
+        self._main: Counter[str] = Counter()  # the uuids that were read of it
+        # The SDK's mirror has a subagent's metadata wherever it arrived.
+        self._lines.is_note = lambda entry: isinstance(entry, dict) and entry.get("type") == _METADATA
+
+    def read(self) -> None:
+        intake, facts, session = self._intake, self._facts, self._session
+        facts.is_partial = MAIN not in session.transcripts and "title" in intake.ledger.notes
+        for branch, path in session.transcripts.items():
+            self._read_transcript(branch, path)
+        for name, path in session.results.items():
+            self._read_result(name, path)
+        if session.others and session.others != intake.ledger.notes.get("others"):
+            self._job.warn(None, f"files in the session's folder that are not imported: {session.others:,}")
+        intake.ledger.notes["others"] = session.others
+        self._writer.describe()
+        facts.set_labels(
+            self._job,
+            lambda uuid: uuid in self._main or (facts.is_partial and self._lines.has_id(entry_id(MAIN, uuid))),
+        )
+        set_label(self._job, intake, TOOL, "claude-code")
+
+    def _read_transcript(self, branch: str, path: str) -> None:
+        writer, lines, facts = self._writer, self._lines, self._facts
+        sidecars = [sidecar(path)] if branch != MAIN and os.path.isfile(sidecar(path)) else []
+        new, old = writer.bookmark(branch, path, *sidecars)
+        if old and old.stamp == new.stamp:
+            return
+        versions = self._main if branch == MAIN else Counter()
+        anchor, since = mark(f"{self._session.id} {branch}"), 0  # a line with no uuid goes by the last that had one
+        if is_resumed := bool(old and len(old.state) == 3 and writer.resume(branch, path, old)):
+            anchor, since, versions[""] = old.state if old else ()
+            facts.is_partial |= branch == MAIN
+        else:
+            lines.start(branch)
+        tells_facts, is_stored = branch == MAIN or MAIN not in self._session.transcripts, self._intake.stored.row
+        seen: set[int] = set()
+        for line, record in writer.records(path):
+            prompt = prompt_in(record) if tells_facts else None
+            if prompt or branch != MAIN or not facts.prompt:  # the lines that quote a prompt are read with it
+                writer.may_resume_at(branch, line, anchor, since, versions[""])
+            if uuid := uuid_of(record):
+                anchor, since = (own := mark(uuid)), 0
+                while (
+                    is_resumed
+                    and lines.is_past_head(branch)
+                    and lines.has_id(entry_id(branch, uuid, versions[uuid] + 1))
+                ):
+                    versions[uuid] += 1
+            else:
+                own = mark(f"{anchor} {(since := since + 1)}")
+            versions[uuid] += 1
+            alias = mark(original) if "forkedFrom" in record and (original := self._ancestry.original(record)) else 0
+            id = entry_id(branch, uuid, versions[uuid])
+            given = Given(record, writer.time_of(record), own, id, line.text.strip(), alias)
+            if uuid and is_stored:  # the integration leaves out a line that it has
+                given = given._replace(is_repeat=hash(line.text) in seen)
+                seen.add(hash(line.text))
+            has_it = writer.append(branch, given if uuid else facts.guarded(given), line)
+            if tells_facts:
+                facts.note(record, prompt, is_erased=not has_it)
+        if sidecars and (metadata := self._metadata(sidecars[0])):
+            id = entry_id(branch, "", versions[""] + 1)
+            lines.end_with(branch, Given(metadata, writer.time_of(metadata), mark(f"{branch} {_METADATA}"), id))
+        writer.keep(branch, new)
+
+    def _metadata(self, path: str) -> Record | None:
+        try:
+            values.encode(metadata := read_object(path) | {"type": _METADATA}, "it")
+        except InvalidInputError as error:
+            self._leave_out(path, str(error))
+            return None
+        return metadata
+
+    def _read_result(self, name: str, path: str) -> None:
+        """Once, unless it was still being written. A page that someone has deleted stays away."""
+        notes, note = self._intake.ledger.notes, str(mark(name))
+        try:
+            status = os.stat(path)
+            if note in notes and (status.st_size <= notes[note] or name not in self._intake.stored.page_names):
+                return
+            if status.st_size > values.MAX_BYTES:
+                raise BadInput("it is larger than 64 MiB")
+            with open_bytes(path) as file:
+                content: bytes | str = file.read()
+        except (OSError, BadInput) as error:
+            self._leave_out(path, getattr(error, "strerror", None) or str(error))
+            return
+        notes[note] = len(content)
+        with contextlib.suppress(UnicodeDecodeError):
+            content = content.decode() if isinstance(content, bytes) else content
+        self._intake.require_writable()
+        try:
+            self._intake.replace_page(name, content, to_datetime(status.st_mtime_ns // 1000))
+        except (InvalidInputError, RefusedError) as error:
+            del notes[note]
+            self._leave_out(path, str(error).partition(";")[0])
+
+    def _leave_out(self, path: str, why: str) -> None:
+        self._job.warn(None, f"{self._job.mask.path(os.path.basename(path))!r} is left out: {why}")

@@ -1,0 +1,59 @@
+"""Writes one session in some format."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
+
+from sessiondb import arguments, toolbox
+from sessiondb.errors import InvalidInputError, NotFoundError
+from sessiondb.session import Session
+from sessiondb.store import Store
+from sessiondb.transfer import beside
+from sessiondb.transfer.dumps import dumping
+from sessiondb.transfer.output import Target, require_outside_store, writing
+
+FORMATS = (*toolbox.exporting(), "json")
+
+
+class Exporter(NamedTuple):
+    """What a tool's module `exporter` has for each of its formats."""
+
+    write: Callable[[Session, BinaryIO], list[str]]  # returns a line for each kind of thing that was lost
+    folder: beside.Folder | None = None  # if a session is more than one file
+
+
+def exporter_of(format: str) -> Exporter | None:
+    """None for our own."""
+    tool = toolbox.exporting().get(format)
+    return tool.module("exporter").EXPORTERS[format] if tool else None
+
+
+def export_session(
+    db: Store, id: str, target: Target, *, format: str, scope: arguments.Scope = "", overwrite: bool = False
+) -> list[str]:
+    """Write a session, from one snapshot, to a path or a binary stream.
+
+    A path also gets its missing folders, and the files that the tool keeps beside it. Returns a line for each kind of
+    thing that the format could not hold as it was. Raises `NotFoundError` if there is no such session, and, with
+    nothing written, `ExistsError` if any of the paths is taken and `overwrite` is false.
+    """
+    if format not in FORMATS:
+        raise InvalidInputError(f"format must be one of {', '.join(FORMATS)}")
+    require_outside_store(db, target)
+    with db.snapshot():
+        session = db.get(id, scope=scope, dead=True)
+        if session is None:
+            raise NotFoundError(f"there is no session {arguments.name(scope, id)}; check its id and scope")
+        lost: Counter[str] = Counter()
+        exporter = exporter_of(format)
+        parts = exporter.folder.parts(session, lost) if exporter and exporter.folder else ()
+        # The main file gets its name last, so a tool that finds it finds the rest.
+        with writing(target, overwrite=overwrite, make_folders=True) as file:
+            if not exporter:
+                dumping.write_session(db, session, file)
+                return []
+            losses = exporter.write(session, file)
+            for path, write in beside.place(db, parts, target, lost, overwrite=overwrite).items():
+                with writing(path, overwrite=overwrite, make_folders=True) as other:
+                    write(other)
+        return losses + [f"{what}: {count:,}" for what, count in lost.items()]

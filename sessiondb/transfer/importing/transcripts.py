@@ -1,0 +1,172 @@
+"""What the readers of Claude Code's and Codex's transcripts share: files of JSON lines, each kept as it is."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from sessiondb.core.ledger import mark
+from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.records import from_datetime, is_time, to_datetime
+from sessiondb.transfer.importing import parsing
+from sessiondb.transfer.importing.job import Job, stamp
+from sessiondb.transfer.importing.parsing import Line
+from sessiondb.transfer.landing.intake import Intake
+from sessiondb.transfer.landing.matching import Given
+from sessiondb.transfer.loading import Description
+from sessiondb.transfer.report import BadInput
+
+T = TypeVar("T")
+Record: TypeAlias = dict[str, Any]
+
+UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+
+_MOST_WARNINGS = 100  # about the lines of one session
+_FIRST_LINES = 100
+_SMALL = 256 * 1024  # bytes. So much is soon read again, and any rewrite is then noticed.
+
+
+def first_records(path: str) -> Iterator[Record]:
+    """The objects among a file's first lines."""
+    with contextlib.closing(parsing.lines(path)) as lines, contextlib.suppress(parsing.Truncated):
+        for _, line in zip(range(_FIRST_LINES), lines, strict=False):
+            with contextlib.suppress(BadInput):
+                if isinstance(record := line.parse(), dict):
+                    yield record
+
+
+def lineage(parent: T | None, parent_of: Callable[[T], T | None]) -> list[T]:
+    """The nearest first. A fork may be imported when its parent has not been, so the files must tell."""
+    found: list[T] = []
+    while parent and parent not in found:
+        found.append(parent)
+        try:
+            parent = parent_of(parent)
+        except (OSError, ValueError):  # it is reported in its own turn
+            break
+    return found
+
+
+def files_in(folder: str) -> Iterator[str]:
+    """At any depth. None if there is no such folder."""
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error
+
+    for parent, _, names in os.walk(folder, onerror=fail):
+        yield from (os.path.join(parent, name) for name in names)
+
+
+class Bookmark(NamedTuple):
+    """A file as it was when it was last read, and a line near its end from which to read on."""
+
+    stamp: int
+    inode: int
+    size: int
+    number: int = 1
+    offset: int = 0
+    after: int = 0  # the ledger's line before it
+    time: int = 0  # of that line
+    state: tuple[int, ...] = ()  # the reader's, before that line
+
+
+class TranscriptWriter:
+    """Passes the lines of one session's files to its intake, and keeps its times and bookmarks."""
+
+    def __init__(self, job: Job, intake: Intake, started: datetime | None = None) -> None:
+        """`started` is the time of the lines before the first that has one."""
+        self._job, self._intake, self._lines = job, intake, intake.lines
+        self.time = started or job.modified_at()
+        self._first = self._last = started
+        self._left_out = 0
+        self._read_from: dict[str, Bookmark] = {}  # by path
+        self._place: tuple[Line, int, datetime, tuple[int, ...]] | None = None
+
+    def bookmark(self, name: str, path: str, *others: str, context: object = None) -> tuple[Bookmark, Bookmark | None]:
+        """A new one for the file as it is now, and the one that it had if it is unchanged or has only grown.
+
+        If `others` change, the file counts as changed. A bookmark holds only in the same `context`.
+        """
+        status = os.stat(path)
+        new = Bookmark(mark(stamp([path, *others], context)), mark(ascii((status.st_ino, context))), status.st_size)
+        numbers = self._intake.ledger.bookmarks.get(str(mark(name)), []) if self._job.may_resume else []
+        if len(numbers) < len(Bookmark._fields) - 1:
+            return new, None
+        old = Bookmark._make((*numbers[:7], tuple(numbers[7:])))
+        has_grown = old.inode == new.inode and _SMALL < old.size < new.size and not parsing.is_compressed(path)
+        return new, old if old.stamp == new.stamp or (has_grown and is_time(old.time)) else None
+
+    def resume(self, branch: str, path: str, bookmark: Bookmark | None) -> bool:
+        """Have the file read from its bookmark, if that can be done."""
+        if not (bookmark and self._lines.resume(branch, bookmark.after)):
+            return False
+        self._read_from[path], self.time = bookmark, to_datetime(bookmark.time)
+        return True
+
+    def may_resume_at(self, branch: str, line: Line, *state: int) -> None:
+        """Call it before the line is appended."""
+        self._place = line, self._lines.last_line(branch), self.time, state
+
+    def keep(self, name: str, new: Bookmark) -> None:
+        """The bookmark, once its file has been read."""
+        if self._place:
+            (line, after, time, state), self._place = self._place, None
+            new = Bookmark(*new[:3], line.number, line.offset, after, from_datetime(time), state)
+        self._intake.ledger.bookmarks[str(mark(name))] = [*new[:-1], *new.state]
+
+    def records(self, path: str) -> Iterator[tuple[Line, Record]]:
+        """A line that is no JSON object costs that line only. Until the file ends, problems are reported as its."""
+        job, outer, start = self._job, self._job.file, self._read_from.pop(path, Bookmark(0, 0, 0))
+        job.file, on_read = path, job.on_read if path == outer else None
+        try:
+            with contextlib.closing(parsing.lines(path, on_read, start.number, start.offset)) as lines:
+                for line in lines:
+                    try:
+                        record = line.parse()
+                    except BadInput as error:
+                        self._leave_out(line.number, str(error) if line.finished else "the last line is unfinished")
+                        continue
+                    if isinstance(record, dict):
+                        yield line, record
+                    else:
+                        self._leave_out(line.number, "not a JSON object")
+        except parsing.Truncated as error:
+            job.warn(None, f"{error}; the rest is left out")
+        job.file = outer
+
+    def time_of(self, record: Record) -> datetime:
+        """Its own, or else that of the one before. Call it for each in turn."""
+        if time := parsing.time_or_none(record.get("timestamp")):
+            self.time = time
+            if self._last is None or time > self._last:
+                self._last = time
+            if self._first is None or time < self._first:
+                self._first = time
+        return self.time
+
+    def append(self, branch: str, given: Given, line: Line | None) -> bool:
+        """Returns whether the session has the line."""
+        try:
+            return self._lines.append(branch, given)
+        except RefusedError as error:
+            raise BadInput(str(error), line and line.number) from None
+        except InvalidInputError as error:
+            self._leave_out(line and line.number, str(error).partition(";")[0])
+            return False
+
+    def describe(self, *, parent: str | None = None, created_at: datetime | None = None) -> None:
+        created = created_at or self._first or self.time
+        self._intake.describe(Description({}, created, max(self._last or created, created), parent=parent))
+
+    def _leave_out(self, line: int | None, cause: str) -> None:
+        self._left_out += 1
+        if self._left_out <= _MOST_WARNINGS:
+            self._job.warn(line, f"{cause}; left out")
+        elif self._left_out == _MOST_WARNINGS + 1:
+            self._job.warn(line, "this and any further damaged lines of the session are left out too")
+
+
+def first_text(records: Iterable[Record], field: str) -> str | None:
+    return next((text for record in records if isinstance(text := record.get(field), str) and text), None)
