@@ -33,7 +33,7 @@ def change(tx: Transaction, session: int, before: Mapping[str, str], changes: Ch
 
 def keep_from_imports(tx: Transaction, session: int, before: Mapping[str, str], changes: Changes) -> None:
     """An import sets these labels, but never again once someone else has."""
-    for key in (TITLE, TOOL, DIRECTORY) if TOOL in before else ():
+    for key in (TITLE, TOOL, DIRECTORY, ASIDE) if TOOL in before else ():
         if key in changes:
             from sessiondb.rows import sources  # which imports hashlib, as no short command should
 

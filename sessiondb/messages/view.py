@@ -8,6 +8,8 @@ from sessiondb.messages.parts import ASKED, Said, Title
 from sessiondb.messages.text import plainly
 from sessiondb.records import Entry, Message, Part
 
+EMPTY = "empty"  # the label `aside` of a transcript with no conversation
+
 Record = tuple[Entry | None, object]  # a value, with the entry that it comes from
 
 
@@ -53,6 +55,11 @@ class View:
         """The conversation, where it is not simply the branch's entries. It is called inside a snapshot."""
         return None
 
+    @classmethod
+    def is_routine(cls, value: object, kind: str = "message") -> bool:
+        """Whether a glance shows it to be the model's or a tool's turn. An import need not read each of those."""
+        return False
+
     def in_context(self, said: Said, value: object) -> Said:
         """What `read` gave, in the light of the records before it. Here a second copy becomes an aside."""
         return said
@@ -76,7 +83,7 @@ class View:
     @property
     def aside(self) -> str | None:
         """The label `aside` of a transcript with these records: why nobody will want it listed, or None."""
-        return None if self.has_conversation else "empty"
+        return None if self.has_conversation else EMPTY
 
 
 def to_message(said: Said, entry: Entry | None) -> Message:

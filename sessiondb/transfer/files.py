@@ -41,6 +41,7 @@ _OTHER_FILES = {name for format in FORMATS.values() for name in format.other_fil
 _OTHER_LOGS = {name for format in FORMATS.values() for name in format.other_logs}
 _OTHER_NAMES = re.compile("|".join(filter(None, (format.other_names for format in FORMATS.values()))))
 _LINES_BEFORE_A_LATE_HEADER = 100
+_MOST_TYPES_NAMED = 5
 
 
 class _Found(NamedTuple):
@@ -106,7 +107,17 @@ def import_files(
     if run.update and (report.imported or report.existing):  # one list of folders serves whichever tools someone has
         report.errors[:] = [problem for problem in report.errors if problem not in empty]
         report.warnings.extend(empty)
+    if run.unknown:
+        report.warnings.append(_drift(run))
     return report
+
+
+def _drift(run: Run) -> Problem:
+    """One line for the whole import, which shows that a tool's format has moved on."""
+    types = [f"{type} ({count:,})" for type, count in run.unknown.most_common(_MOST_TYPES_NAMED)]
+    more = f" and {len(run.unknown) - len(types):,} more" if len(run.unknown) > len(types) else ""
+    cause = f"records of unknown types, here or in later files, are kept as asides: {', '.join(types)}{more}"
+    return Problem(run.first_unknown, None, cause)
 
 
 def _outcomes(report: ImportReport) -> int:

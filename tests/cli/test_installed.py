@@ -121,5 +121,5 @@ def test_format_chooses_a_tool_and_scope_and_policy_apply(path, home, tmp_path):
     assert stored(path) == [codex_id(1)]
     (policy := tmp_path / "policy.toml").write_text('[redact]\npassword = "hunter2"\n')
     assert call(path, "import", "--policy", policy, "--format", "claude-code").err == ""
-    assert sorted(session["scope"] for session in call(path, "list", "--json").json) == [PROJECT, "mine"]
+    assert sorted(session["scope"] for session in call(path, "list", "--all", "--json").json) == [PROJECT, "mine"]
     assert b"hunter2" not in bytes_on_disk(path.parent)

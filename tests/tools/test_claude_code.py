@@ -146,7 +146,7 @@ def test_a_line_that_no_store_can_hold_costs_only_itself(db, project, value):
 def test_a_policy_redacts_lines_and_titles(connect, path, project):
     db = connect(policy=Policy(redact={"crop": "(?i)beans"}))
     import_files(db, project)
-    assert db.get(B, scope=PROJECT).labels["title"] == "Plan the winter storage of [REDACTED:crop]."
+    assert db.get(B, scope=PROJECT).labels["title"] == "Title of the [REDACTED:crop] session"  # from another file
     assert b"beans" not in bytes_on_disk(path.parent)
 
 

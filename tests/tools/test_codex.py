@@ -47,7 +47,7 @@ def test_every_generation_lands_in_its_working_directory(db, home):
     }
     assert said(thread(db, 6).entries()) == lines_of(rollout(home, 6))
     assert thread(db, 2).labels.items() >= {"tool": "codex", "directory": DIRECTORY}.items()
-    assert thread(db, 3).updated_at == datetime(2026, 2, 23, 9, 0, 36, tzinfo=UTC)
+    assert thread(db, 3).updated_at == datetime(2026, 2, 23, 9, 0, 34, tzinfo=UTC)  # bookkeeping follows
     assert db.check() == []
 
 

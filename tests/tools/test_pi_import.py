@@ -244,6 +244,7 @@ def test_a_line_that_lacks_every_known_field_is_kept(load):
         "no parentId",
         "no usable id",
         "no usable timestamp",
+        "records of unknown types, here or in later files, are kept as asides: 'unknown' (1)",
     ]
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support import pi
 from tests.support.pi import (
     V3_HEADER,
     V4_HEADER,
@@ -13,7 +14,6 @@ from tests.support.pi import (
     entries_of,
     entry,
     exported,
-    imported,
     node,
     replayed,
     store,  # noqa: F401
@@ -57,6 +57,12 @@ def db(store):  # noqa: F811 - the imported fixture
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     return tmp_path_factory.mktemp("pi") / "session.jsonl"
+
+
+def imported(db, path):
+    """Without the count of unknown types, which these files have on purpose."""
+    session, warnings = pi.imported(db, path)
+    return session, [(line, cause) for line, cause in warnings if not cause.startswith("records of unknown types")]
 
 
 def through(db, path, format):

@@ -54,8 +54,8 @@ def load(connect, tmp_path):
 
 
 def titled(session):
-    """Its labels, less those that every transcript has."""
-    return {key: text for key, text in session.labels.items() if key not in ("tool", "directory")}
+    """Its labels, less those that an import gives besides."""
+    return {key: text for key, text in session.labels.items() if key not in ("tool", "directory", "aside")}
 
 
 def name_in(lines):
@@ -181,4 +181,4 @@ def test_a_last_prompt_that_claude_code_cut_through_a_secret(connect, tmp_path, 
     import_files(db, file, update=True)
     [session] = db.list()
     cuts = [entry.data["lastPrompt"] for entry in session.entries(None) if "lastPrompt" in entry.data]
-    assert cuts == [session.labels["title"]] == [f"{start}[REDACTED:x]…"]
+    assert (cuts, session.labels["title"]) == ([f"{start}[REDACTED:x]…"], f"{start}[REDACTED:x] please")

@@ -62,6 +62,10 @@ class ClaudeCodeView(View):
         is_ours = "sessionId" in value or is_line(value, type)
         return bookkeeping(type, is_known=False) if is_ours and not shapes.read(value) else super().read(value)
 
+    @classmethod
+    def is_routine(cls, value: object, kind: str = "message") -> bool:
+        return isinstance(value, dict) and (value.get("type") == "assistant" or "toolUseResult" in value)
+
     def in_context(self, said: Said, value: object) -> Said:
         line = value if isinstance(value, dict) else {}
         if line.get("type") == "summary" and (summary := string(line, "summary")):

@@ -61,6 +61,10 @@ class CodexView(View):
         said = None if type in _BOOKKEEPING or type == "session_meta" else shapes.read(payload)
         return said or bookkeeping(type, is_known=type in _BOOKKEEPING or type == "session_meta")
 
+    @classmethod
+    def is_routine(cls, value: object, kind: str = "message") -> bool:
+        return isinstance(value, dict) and string(inner(value, "payload"), "type").endswith(("_call", "_call_output"))
+
     def in_context(self, said: Said, value: object) -> Said:
         line = value if isinstance(value, dict) else {}
         payload = inner(line, "payload")

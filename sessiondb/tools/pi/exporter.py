@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
-from sessiondb.core.labelling import DIRECTORY, TITLE, TOOL
+from sessiondb.core.labelling import ASIDE, DIRECTORY, TITLE, TOOL
 from sessiondb.core.titles import as_title
+from sessiondb.messages.view import EMPTY
 from sessiondb.records import Entry, Page
 from sessiondb.rows.pages import STAMPS
 from sessiondb.session import Session
@@ -355,7 +356,8 @@ def _inherited(session: Session, losses: Losses) -> Origin:
         losses.note("the session's owner is left out")
     if session.protocol:
         losses.note("the session's protocol is left out")
-    for _ in session.labels.items() - {(TITLE, session.labels.get(TITLE)), (TOOL, "pi"), (DIRECTORY, session.scope)}:
+    derived = {(TITLE, session.labels.get(TITLE)), (TOOL, "pi"), (DIRECTORY, session.scope), (ASIDE, EMPTY)}
+    for _ in session.labels.items() - derived:
         losses.count("the session's labels other than its title left out")
     if origin.parent == session.parent:
         return origin

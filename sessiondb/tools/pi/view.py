@@ -43,6 +43,10 @@ class PiView(View):
         said = super().read(value)
         return said if said.role or kind == "message" else bookkeeping(kind, is_known=kind in _BOOKKEEPING)
 
+    @classmethod
+    def is_routine(cls, value: object, kind: str = "message") -> bool:
+        return isinstance(value, dict) and inner(value, "message").get("role") in ("assistant", "toolResult")
+
 
 def _message(fields: Fields) -> Said | None:
     role = fields.get("role")

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -74,6 +75,8 @@ class Run:
     again: bool = False
     read: set[str] = dataclasses.field(default_factory=set)  # the files that were part of an earlier one's session
     known: dict[object, Any] = dataclasses.field(default_factory=dict)  # what holds for all its sessions
+    unknown: Counter[str] = dataclasses.field(default_factory=Counter)  # the types of record that no view knows, quoted
+    first_unknown: str = ""  # the first file that had one, as it may be shown
 
 
 class Job:
@@ -88,6 +91,7 @@ class Job:
         self.scope, self.update, self.local_pids = run.scope, run.update, run.local_pids
         self.known = run.known
         self.may_resume = True  # whether a reader may go on from a bookmark
+        self.unknown: Counter[str] = Counter()  # the types of record that are new to us, in the session being read
         self.mask = Mask(db)
 
     def once(self, survey: Callable[[str], T], folder: str) -> T:
@@ -222,6 +226,9 @@ class Job:
         for note in self._notes(intake):
             self.warn(None, f"session {Name(*shown)}: {note}")
         if has_gained:
+            for type, count in self.unknown.items():
+                self._run.unknown[self.quote(type)] += count
+                self._run.first_unknown = self._run.first_unknown or self.mask.path(self.file)
             self.report.imported.append(Updated(shown) if row else shown)
         else:
             self.skip(shown)

@@ -5,20 +5,15 @@ blank, is not text, is one word of that length, or is withheld. The policy sees 
 """
 
 from collections.abc import Iterable
-from functools import partial
 
 from sessiondb.core.labelling import TITLE
-from sessiondb.core.titles import as_title, cut_again
+from sessiondb.core.titles import as_title
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.transfer.importing.job import Job
 from sessiondb.transfer.landing.intake import Intake
 
 
-def set_title(job: Job, session: Intake, name: object, earlier: Iterable[object] = (), whole: str = "") -> None:
-    """`whole` is the text that the tool cut the name from, if it did."""
-    if whole and isinstance(name, str):
-        admit = partial(session.allowed_text, TITLE)
-        name = (cut_again(name, whole, admit) or name) if admit(whole) else None
+def set_title(job: Job, session: Intake, name: object, earlier: Iterable[object] = ()) -> None:
     set_label(job, session, TITLE, name, earlier)
 
 

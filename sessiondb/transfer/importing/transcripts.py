@@ -79,7 +79,8 @@ class TranscriptWriter:
         """`started` is the time of the lines before the first that has one."""
         self._job, self._intake, self._lines = job, intake, intake.lines
         self.time = started or job.modified_at()
-        self._first = self._last = started
+        self._first = self._last = started  # of any line, and of the conversation
+        self._is_active = False
         self._left_out = 0
         self._read_from: dict[str, Bookmark] = {}  # by path
         self._place: tuple[Line, int, datetime, tuple[int, ...]] | None = None
@@ -140,11 +141,15 @@ class TranscriptWriter:
         """Its own, or else that of the one before. Call it for each in turn."""
         if time := parsing.time_or_none(record.get("timestamp")):
             self.time = time
-            if self._last is None or time > self._last:
-                self._last = time
             if self._first is None or time < self._first:
                 self._first = time
         return self.time
+
+    def count_as_activity(self) -> None:
+        """The line that `time_of` was last given. Bookkeeping does not make a session recent."""
+        self._is_active = True
+        if self._first and (self._last is None or self.time > self._last):
+            self._last = self.time
 
     def append(self, branch: str, given: Given, line: Line | None) -> bool:
         """Returns whether the session has the line."""
@@ -157,8 +162,10 @@ class TranscriptWriter:
             return False
 
     def describe(self, *, parent: str | None = None, created_at: datetime | None = None) -> None:
+        """A session that has only its file's time, and nothing said, goes last in the order of writes."""
         created = created_at or self._first or self.time
-        self._intake.describe(Description({}, created, max(self._last or created, created), parent=parent))
+        given = Description({}, created, max(self._last or created, created), parent=parent)
+        self._intake.describe(given if self._first or self._is_active else given._replace(written_at=to_datetime(1)))
 
     def _leave_out(self, line: int | None, cause: str) -> None:
         self._left_out += 1

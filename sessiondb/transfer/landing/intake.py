@@ -64,8 +64,8 @@ class Intake:
         self._member = self._loader.add_to(row) if row else self._loader.add_session(name)
         self.stored, self.is_archive = StoredSession(core), bool(self._row and self._row.is_archive)
         ledger, self._rules = core.read(lambda tx: self._read(tx, row))
-        self.ledger, self._is_first = ledger or Ledger(), ledger is None
-        self.has_read_all = self._is_first and not again and self._was_stamped()
+        self.ledger, self.is_first = ledger or Ledger(), ledger is None  # no read of it was recorded
+        self.has_read_all = self.is_first and not again and self._was_stamped()
         self._modified = min(self._source.modified, core.engine.now())
         self.is_current = self._modified >= self.ledger.notes.get("modified", 0)
         self._own_rules = self._loader.admit.in_force(name.scope)
@@ -105,11 +105,16 @@ class Intake:
             return
         if markers.resembles(stored, value) and not self._standing.labels.issuperset(markers.labels_in(stored)):
             return  # it may be the same, with what no rule of this import hides
-        if stored is not None and self._is_first and not any(markers.resembles(stored, old) for old in earlier):
+        if stored is not None and self.is_first and not any(markers.resembles(stored, old) for old in earlier):
             self._row = self._row and self._row._replace(kept_labels=f"{self._row.kept_labels} {key}")
         else:
             self._loader.admit.labels(self._name.scope, {key: value})  # so that its reader hears of a refusal
             self._labels[key] = value
+
+    def remove_label(self, key: str, value: str) -> None:
+        """If it has that value, and an import gave it."""
+        if self.stored.labels.get(key) == value and self._row and f" {key}" not in self._row.kept_labels:
+            self._member.labels[key] = None
 
     def put_page(self, name: str, value: Any, updated_at: datetime, *, is_new: bool = True) -> None:
         """Unless it `is_new`, the source had this value when it was last read."""
@@ -216,7 +221,7 @@ class Intake:
     def _has_ledger(self) -> bool:
         """Even one that `again` forgets."""
         source = self._row
-        return not self._is_first or bool(source and self._core.read(lambda tx: source_rows.ledger_text(tx, source)))
+        return not self.is_first or bool(source and self._core.read(lambda tx: source_rows.ledger_text(tx, source)))
 
     def _was_stamped(self) -> bool:
         """Before there were ledgers, a page had the stamps of the files that were read whole."""
@@ -239,7 +244,7 @@ class Intake:
         if self._row:
             self._seek_markers()
         is_behind = self.lines.is_behind() and not self.lines.has_new
-        is_recorded = bool(self._found and self._found.session and self._is_first)
+        is_recorded = bool(self._found and self._found.session and self.is_first)
         self.lines.settle(is_recorded=is_recorded)
         is_behind &= not self.lines.earlier
         self.has_shrunk = is_behind and (self.is_archive or not self._has_fields(given.data))

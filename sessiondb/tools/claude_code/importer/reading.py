@@ -8,13 +8,16 @@ from sessiondb import values
 from sessiondb.core.labelling import TOOL
 from sessiondb.core.ledger import mark
 from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.messages.parts import SUMMARY, Title
 from sessiondb.records import to_datetime
 from sessiondb.tools.claude_code.importer.files import MAIN, SessionFiles, session_of, sidecar
 from sessiondb.tools.claude_code.importer.forks import Ancestry, uuid_of
-from sessiondb.tools.claude_code.importer.naming import Facts, prompt_in
+from sessiondb.tools.claude_code.importer.naming import Facts, prompt_in, summaries_in
 from sessiondb.tools.claude_code.importer.recognising import require_transcript
 from sessiondb.tools.claude_code.lines import entry_id
+from sessiondb.tools.claude_code.view import ClaudeCodeView
 from sessiondb.transfer.importing.job import Job, stamp
+from sessiondb.transfer.importing.overview import Overview
 from sessiondb.transfer.importing.parsing import open_bytes, read_object, time_or_none
 from sessiondb.transfer.importing.titles import set_label
 from sessiondb.transfer.importing.transcripts import Record, TranscriptWriter, first_records
@@ -34,8 +37,15 @@ def load(job: Job) -> None:
         source = job.transcript("claude-code", paths, root=ancestry.root, ancestors=ancestry.sessions)
         if session.results or session.others:
             source = source._replace(stamp=f"{source.stamp} {stamp(session.results.values(), session.others)}")
+        if count := len(_summaries_beside(job, session)):  # a new one may be of this session
+            source = source._replace(stamp=f"{source.stamp} {stamp([], count)}")
         files = session._replace(transcripts=written)
         job.add(session.project_key, session.id, lambda intake: _Reader(job, files, ancestry, intake).read(), source)
+
+
+def _summaries_beside(job: Job, session: SessionFiles) -> dict[int, tuple[str, str]]:
+    main = session.transcripts.get(MAIN)
+    return job.once(summaries_in, os.path.dirname(main)) if main else {}
 
 
 class _Reader:
@@ -48,7 +58,8 @@ class _Reader:
         self._job, self._session, self._intake, self._lines = job, session, intake, intake.lines
         self._writer, self._facts = TranscriptWriter(job, intake, next(filter(None, times), None)), Facts(intake)
         self._ancestry = ancestry
-        self._main: Counter[str] = Counter()  # the uuids that were read of it
+        self._overview = Overview(job, intake)
+        self._naming: list[ClaudeCodeView] = []  # the views of the branches that may give the title
         # The SDK's mirror has a subagent's metadata wherever it arrived.
         self._lines.is_note = lambda entry: isinstance(entry, dict) and entry.get("type") == _METADATA
 
@@ -63,26 +74,43 @@ class _Reader:
             self._job.warn(None, f"files in the session's folder that are not imported: {session.others:,}")
         intake.ledger.notes["others"] = session.others
         self._writer.describe()
-        facts.set_labels(
-            self._job,
-            lambda uuid: uuid in self._main or (facts.is_partial and self._lines.has_id(entry_id(MAIN, uuid))),
-        )
+        self._set_title_and_aside()
+        facts.set_directory(self._job)
         set_label(self._job, intake, TOOL, "claude-code")
 
+    def _set_title_and_aside(self) -> None:
+        overview, ledger, stored = self._overview, self._intake.ledger, self._intake.stored
+        if self._facts.is_partial:
+            overview.keep_title()
+        for view in self._naming:
+            overview.offer(view.title)
+        own = {mark(leaf): summary for view in self._naming for leaf, summary in view.summaries.items()}
+        beside, file = _summaries_beside(self._job, self._session), os.path.basename(self._job.file)
+        for line, key in zip(ledger.marks, ledger.keys, strict=True) if own or beside else ():
+            summary = own.get(line) or (line in beside and beside[line][1] != file and beside[line][0])
+            if summary and (key < 0 or stored.sees(key)):
+                overview.offer(Title(SUMMARY, summary))
+        overview.set_labels()
+
     def _read_transcript(self, branch: str, path: str) -> None:
-        writer, lines, facts = self._writer, self._lines, self._facts
+        writer, lines, facts, overview = self._writer, self._lines, self._facts, self._overview
         sidecars = [sidecar(path)] if branch != MAIN and os.path.isfile(sidecar(path)) else []
         new, old = writer.bookmark(branch, path, *sidecars)
         if old and old.stamp == new.stamp:
+            facts.is_partial |= branch == MAIN
+            overview.miss()
             return
-        versions = self._main if branch == MAIN else Counter()
+        versions: Counter[str] = Counter()
         anchor, since = mark(f"{self._session.id} {branch}"), 0  # a line with no uuid goes by the last that had one
         if is_resumed := bool(old and len(old.state) == 3 and writer.resume(branch, path, old)):
             anchor, since, versions[""] = old.state if old else ()
             facts.is_partial |= branch == MAIN
+            overview.miss()
         else:
             lines.start(branch)
         tells_facts, is_stored = branch == MAIN or MAIN not in self._session.transcripts, self._intake.stored.row
+        overview.add(view := ClaudeCodeView())
+        self._naming += [view] if tells_facts else []
         seen: set[int] = set()
         for line, record in writer.records(path):
             prompt = prompt_in(record) if tells_facts else None
@@ -106,6 +134,12 @@ class _Reader:
                 given = given._replace(is_repeat=hash(line.text) in seen)
                 seen.add(hash(line.text))
             has_it = writer.append(branch, given if uuid else facts.guarded(given), line)
+            if not has_it:
+                overview.miss()
+            elif overview.see(view, record):
+                writer.count_as_activity()
+            elif not uuid:  # an earlier release took these for titles
+                overview.may_have_been(record.get("lastPrompt"), record.get("summary"))
             if tells_facts:
                 facts.note(record, prompt, is_erased=not has_it)
         if sidecars and (metadata := self._metadata(sidecars[0])):

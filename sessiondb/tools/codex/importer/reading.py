@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 from sessiondb.core.labelling import DIRECTORY, TOOL
 from sessiondb.core.ledger import mark
+from sessiondb.messages.parts import NAMED_BY_USER, NICKNAME, Title
 from sessiondb.records import from_datetime
 from sessiondb.tools.codex.importer.home import Home, name_of, shelf_of, twin_to_read, twins
 from sessiondb.tools.codex.importer.rollouts import Base, Rollout, open_rollout
 from sessiondb.tools.codex.view import CodexView
 from sessiondb.transfer.importing.job import Job
+from sessiondb.transfer.importing.overview import Overview
 from sessiondb.transfer.importing.parsing import Line, time_or_none
-from sessiondb.transfer.importing.titles import set_label, set_title
-from sessiondb.transfer.importing.transcripts import Record, TranscriptWriter, lineage
+from sessiondb.transfer.importing.titles import set_label
+from sessiondb.transfer.importing.transcripts import Record, TranscriptWriter, first_records, lineage
 from sessiondb.transfer.landing.intake import Intake
 from sessiondb.transfer.landing.lines import Rewritten
 from sessiondb.transfer.landing.matching import Given
@@ -97,7 +99,11 @@ class _Thread:
         }
         is_partial = all(old and len(old.state) == 3 for _, old in bookmarks.values())
         loaded: dict[str, list[tuple[_Place, int]]] = {}  # each line's number, for a later rollout to begin at
-        prompts: list[str] = []  # the first of each rollout
+        overview = Overview(job, intake)
+        if is_partial or any(base is None for rollout in self._own.values() for _, base in self._bases(rollout)):
+            overview.keep_title()
+        if is_partial or any(rollout.base for rollout in self._own.values()):
+            overview.miss()
         for id, rollout in self._own.items():
             branch, (new, old), marks = branches[id], bookmarks[id], _Marks(rollout)
             if not (is_partial and old):
@@ -108,22 +114,24 @@ class _Thread:
                 marks.state = old.state
             else:
                 raise Rewritten
-            loaded[id], prompt, view = [], None, CodexView()
+            loaded[id], view = [], _after_headers(rollout) if is_partial else CodexView()
+            overview.add(view)
             for place, (line, record) in _placed(writer, rollout):
                 if line:
                     writer.may_resume_at(branch, line, *marks.state)
-                if writer.append(branch, marks.given(writer, record, line), line):
-                    prompt = prompt or view.see(record).prompt
+                if not writer.append(branch, marks.given(writer, record, line), line):
+                    overview.miss()
+                elif overview.see(view, record):
+                    writer.count_as_activity()
                 if len(self._own) > 1:
                     loaded[id].append((place, intake.lines.last_line(branch)))
             writer.keep(id, new)
-            prompts += [prompt] if prompt else []
+            overview.offer(view.title)
         writer.describe(parent=self.first.parent, created_at=self.first.created_at)
-        titles = [*reversed(self._names), *prompts, self.first.nickname]
-        is_partial |= any(base is None for rollout in self._own.values() for _, base in self._bases(rollout))
-        if self._names or not (is_partial and intake.ledger.notes.get("prompted")):
-            set_title(job, intake, next(filter(None, titles), None), titles)
-        intake.ledger.notes |= {"prompted": 1} if prompts else {}
+        overview.offer(Title(NICKNAME, self.first.nickname) if self.first.nickname else None)
+        for name in filter(None, self._names):
+            overview.offer(Title(NAMED_BY_USER, name))
+        overview.set_labels()
         set_label(job, intake, TOOL, "codex")
         set_label(job, intake, DIRECTORY, self.first.directory)
 
@@ -184,6 +192,15 @@ class _Thread:
             except (KeyError, OSError, ValueError):
                 self._opened[id] = None
         return self._opened[id]
+
+
+def _after_headers(rollout: Rollout) -> CodexView:
+    """A view with which to read on. The headers tell whether the prompts are a parent's."""
+    view = CodexView()
+    for record in first_records(rollout.path):
+        if record.get("type") == "session_meta":
+            view.see(record)
+    return view
 
 
 def _placed(writer: TranscriptWriter, rollout: Rollout) -> Iterator[tuple[_Place, tuple[Line | None, Any]]]:

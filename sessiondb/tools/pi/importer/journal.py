@@ -7,8 +7,10 @@ from sessiondb import arguments
 from sessiondb.tools.pi import mapping, wire
 from sessiondb.tools.pi.importer.header import Header, finish
 from sessiondb.tools.pi.mapping import Origin
+from sessiondb.tools.pi.view import PiView
 from sessiondb.tools.pi.wire import Record, usable_id
 from sessiondb.transfer.importing.job import Job
+from sessiondb.transfer.importing.overview import Overview
 from sessiondb.transfer.importing.parsing import Line, required, without
 from sessiondb.transfer.landing.intake import Intake
 from sessiondb.transfer.loading import Description
@@ -21,6 +23,8 @@ class JournalReader:
     def __init__(self, job: Job, intake: Intake, header: Header) -> None:
         self._job, self._intake, self._header = job, intake, header
         self._created = self._updated = wire.from_millis(header.fields.get("createdAt"), "the header's createdAt")
+        self._overview, self._view = Overview(job, intake), PiView()
+        self._overview.add(self._view)
         self._line = header.line
         self._seq, self._read = 0, intake.ledger.notes.get("seq", 0)  # up to which the file was read before
         self._names: list[object] = []
@@ -50,6 +54,7 @@ class JournalReader:
         next_seq = max(promised, self._seq + 1)
         if self._ends_in_delete:  # which leaves no record to show that its seq was used
             kept["nextSeq"] = next_seq
+        self._overview.set_labels()
         data = finish(self._job, self._intake, self._header, self._names, Origin(kept, next_seq))
         self._intake.describe(Description(data, self._created, self._updated, parent=parent))
 
@@ -84,10 +89,11 @@ class JournalReader:
             raise BadInput(f"the id {self._job.quote(id)} is used twice")
         parent = arguments.optional_id(write["parentId"], "parentId")
         time = wire.from_millis(write.get("timestamp"), "timestamp")
-        self._intake.lines.add_entry(
-            id, parent, kind, without(write, "kind", "id", "parentId", "type", "timestamp"), time
-        )
-        self._updated = max(self._updated, time)
+        data = without(write, "kind", "id", "parentId", "type", "timestamp")
+        if not self._intake.lines.add_entry(id, parent, kind, data, time):
+            self._overview.miss()
+        elif self._overview.see(self._view, data, kind):
+            self._updated = max(self._updated, time)
 
     def _usage(self, write: Record) -> None:
         id = required(write, "id", str)

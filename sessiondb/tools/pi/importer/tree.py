@@ -23,8 +23,10 @@ from sessiondb.system.text import BAD_BYTES
 from sessiondb.tools.pi import wire
 from sessiondb.tools.pi.importer.header import Header, finish
 from sessiondb.tools.pi.mapping import Origin
+from sessiondb.tools.pi.view import PiView
 from sessiondb.tools.pi.wire import Record, usable_id
 from sessiondb.transfer.importing.job import Job
+from sessiondb.transfer.importing.overview import Overview
 from sessiondb.transfer.importing.parsing import Line, parse_time, without
 from sessiondb.transfer.landing.intake import Intake
 from sessiondb.transfer.loading import Description
@@ -38,6 +40,8 @@ class TreeReader:
 
     def __init__(self, job: Job, intake: Intake, header: Header) -> None:
         self._job, self._intake, self._header = job, intake, header
+        self._overview, self._view = Overview(job, intake), PiView()
+        self._overview.add(self._view)
         self._line = header.line
         self._index = 0  # counts the lines that pi parses, the header being 0
         self._leaf: str | None = None
@@ -63,6 +67,7 @@ class TreeReader:
         self._intake.lines.set_branch("main", self._leaf)
         origin = Origin(without(self._header.fields, "id", "cwd", "timestamp"), last_entry=self._leaf)
         created = self._created or self._job.modified_at()
+        self._overview.set_labels()
         data = finish(self._job, self._intake, self._header, self._names, origin)
         self._intake.describe(Description(data, created, self._updated or created, parent=origin.parent))
 
@@ -105,10 +110,14 @@ class TreeReader:
             message["role"] = "custom"
         time = self._time(node.pop("timestamp", None), "that of the line before")
         time = time or self._previous_time or self._job.modified_at()
-        if self._intake.lines.add_entry(id, parent, kind or "unknown", node, time) and kind == "session_info":
+        if not self._intake.lines.add_entry(id, parent, kind := kind or "unknown", node, time):
+            self._overview.miss()
+        elif self._overview.see(self._view, node, kind):
+            self._updated = max(self._updated or time, time)
+        elif kind == "session_info":
             self._names.append(node.get("name"))
         self._leaf, self._previous_time = id, time
-        self._created, self._updated = self._created or time, max(self._updated or time, time)
+        self._created = self._created or time
 
     def _name_first_kept(self, compaction: Record) -> None:
         index = wire.integer(compaction.get("firstKeptEntryIndex"))
