@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
-from sessiondb.core import following
+from sessiondb.core import following, tool_rules
 from sessiondb.core.admission import Admission
 from sessiondb.core.handle import Handle, Write
 from sessiondb.core.history import changes, reading, tree
@@ -47,6 +47,8 @@ class Log(Handle):
             id = new_id = arguments.id(id, "entry id")
             admission.name(id, "the entry id", lambda tx: self._finder.find(tx, new_id))
         batch = [(id, admission.value(data, "data"))]
+        if self._row.protocol:
+            tool_rules.require_appendable(self._row, branch, (data,))
 
         def work(write: Write) -> Entry | tuple[str | None, NewEntry]:
             if id is not None and (key := self._finder.find(write.tx, id)):
@@ -67,7 +69,9 @@ class Log(Handle):
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise InvalidInputError(f"items must be a list of values, not {type(items).__name__}; append() takes one")
         admission = self._admit_names(branch, kind)
+        items = list(items)
         batch = [(None, admission.value(item, f"items[{index}]")) for index, item in enumerate(items)]
+        tool_rules.require_appendable(self._row, branch, items)
 
         def work(write: Write) -> tuple[str | None, list[NewEntry]]:
             return write.head.tip_id, self._append(write, branch, kind, batch, if_tip)

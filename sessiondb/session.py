@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
-from sessiondb.core import labelling
+from sessiondb.core import labelling, tool_rules
 from sessiondb.core.admission import Admission
 from sessiondb.core.handle import Write
 from sessiondb.core.history import changes, tree
@@ -175,10 +175,12 @@ class Session(Log):
             inherited = {**label_rows.of_session(tx, self._key), **label_changes}
             kept = {name: value for name, value in inherited.items() if value is not None}
             labelling.change(tx, row.key, {}, admission.labels(kept))
+            tool_rules.relabel(tx, row, name.id)
             if branch is None and at is None:
                 changes.share_tree(tx, self._key, row.key)
                 self._copy_pages(tx, row.key, admission)
             else:
+                tool_rules.require_cuttable(source)
                 changes.share_path(tx, self._key, row.key, branch or "main", self._fork_point(tx, branch, at))
             return Session(core, tx, row, claim=core.claims.take(tx, name, None), owns_claim=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import NamedTuple
 
+from sessiondb import arguments
 from sessiondb.messages.view import Stored, View
 
 # As the label `tool` has them. A folder's name has _ for -. Of two that recognise something, the earlier counts.
@@ -21,7 +22,7 @@ NAMES = (
     "dure",
     "lean-ctx",
 )
-PROTOCOLS = range(7101, 7200)  # reserved for tools
+PROTOCOLS = arguments.TOOL_PROTOCOLS
 
 
 class State(NamedTuple):
@@ -55,6 +56,18 @@ class Layout:
     def can_load(self, place: Place, old: object, new: object) -> bool:
         """Whether the tool can do with `new` in the place of `old`."""
         return True
+
+    def why_not_append(self, protocol: int, branch: str, value: object) -> str | None:
+        """If the tool could not read the session with that entry: why, and what to do instead."""
+        return None
+
+    def why_not_cut(self, protocol: int) -> str | None:
+        """The same for a fork that has only one path of entries, and no pages."""
+        return None
+
+    def relabel(self, protocol: int, id: str, labels: Mapping[str, str]) -> dict[str, str | None]:
+        """The changes to the labels of a session that gets that id, by a move or as a fork."""
+        return {}
 
     def is_name(self, page: str) -> bool:
         """Whether the tool finds a session by that page's value."""
@@ -117,6 +130,7 @@ def exporting() -> dict[str, Tool]:
     return {format: tool for tool in every() for format in tool.exports}
 
 
+@functools.lru_cache
 def of_protocol(protocol: int) -> Tool:
     found = (tool for tool in every() if protocol in tool.layout.protocols) if protocol in PROTOCOLS else iter(())
     return next(found, PLAIN)

@@ -34,6 +34,8 @@ OF_THE_SYSTEM = (
 
 IS_THIS_SYSTEM = {"posix_only": not WINDOWS, "linux_only": sys.platform == "linux", "windows_only": WINDOWS}
 
+pytest.register_assert_rewrite("tests.support.contract")
+
 # The tests start a thousand processes, and each would otherwise compile the package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

@@ -1,5 +1,6 @@
 """Gives sessions other names. Only their own rows change, so the cost does not depend on what they hold."""
 
+from sessiondb.core import tool_rules
 from sessiondb.core.lifecycle import find_visible, has_dead_owner, record_write, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -46,4 +47,5 @@ def _rename(core: Core, tx: Transaction, row: SessionRow, to: Name) -> None:
     core.directories.move(tx, row.name, to)
     record_write(tx, sessions.require_head(tx, row), None)
     sessions.rename(tx, row.key, to)
+    tool_rules.relabel(tx, row, to.id)
     housekeeping.count_deletion(tx)  # which makes drafts look at every owner again, and `claim` at every number

@@ -202,10 +202,6 @@ class Engine(abc.ABC):
         limit = self.settings.timeout
         return callers.current().deadline(limit if timeout is None else min(timeout, limit))
 
-    @property
-    def timeout(self) -> float:
-        return self.settings.timeout
-
     def require_open(self) -> None:
         if self.closed:
             raise ClosedError(f"the store {self.location!r} is closed; connect again")

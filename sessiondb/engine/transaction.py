@@ -46,13 +46,18 @@ class Connection(Protocol):
     def structural_faults(self) -> list[str]: ...
 
 
+class _Settings(Protocol):
+    @property
+    def timeout(self) -> float: ...
+
+
 class Host(Protocol):
     """What a transaction needs of its engine."""
 
     @property
     def location(self) -> str: ...
     @property
-    def timeout(self) -> float: ...
+    def settings(self) -> _Settings: ...
     @property
     def closed(self) -> bool: ...
     @property
@@ -192,7 +197,7 @@ class Transaction(abc.ABC):
 
     def begin(self, first: Sequence[Query] = (), timeout: float | None = None) -> None:
         """`first` are the queries that it will `recall`, which an engine may ask along with its own."""
-        asked_at, limit = time.monotonic(), self._engine.timeout
+        asked_at, limit = time.monotonic(), self._engine.settings.timeout
         self._begin(self.caller.deadline(limit if timeout is None else min(timeout, limit)), first)
         self._waited = time.monotonic() - asked_at
 

@@ -293,7 +293,7 @@ async def test_what_could_not_be_loaded_is_not_saved_and_damage_is_named(store, 
     assert said(await store.load("chat")) == [[None, "_w=="]]  # as its own JSON has them
     with pytest.raises(InvalidInputError):
         await store.update("chat", title="x" * 1025)
-    stranger = db.get("chat").append({"note": "mine"})
+    stranger = db.get("chat").append({"kind": "of a later version", "parts": []})
     with pytest.raises(CorruptError, match=stranger.id):
         await store.load("chat")
     db.get("chat").set_branch("main", stranger.parent)

@@ -257,7 +257,7 @@ def test_others_write_between_a_threads_transactions_and_never_see_a_part_under_
 KILLED = """
 import os, signal, sys, sessiondb
 from sessiondb import formats
-from sessiondb.core.importing import staging
+from sessiondb.transfer.landing import staging
 staging.StagedSession.publish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 formats.import_files(sessiondb.connect(sys.argv[1]), sys.argv[2])
 """

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.every_engine
 
 STEP = 8_000  # about four steps for what `plant` writes
 IN_SMALL_STEPS = f"""
-    from sessiondb.core.search import index
+    from sessiondb.search import index
     from tests.support.searching import answers, before_statement, found
     index.BYTES_PER_STEP = {STEP}
     db = connect(durability="normal")

@@ -89,7 +89,7 @@ def test_a_build_that_had_read_it_does_not_bring_it_back(db, connect, crew, path
     WRITES["append"](db.create("leaky"), SECRET)
     searcher = crew.start(
         """
-        from sessiondb.core.search import index
+        from sessiondb.search import index
         from tests.support.searching import before_statement
         index.BYTES_PER_STEP, db = 8_000, connect()
         while moment := hear():

@@ -17,7 +17,7 @@ OWNER, MEMBER, GROUP = 61001, 61002, 61003
 # It forks and imports all that it needs first, as the interpreter may lie where other users cannot read.
 AS_USER = """
     import ctypes, hashlib, logging, pathlib, psutil, shutil
-    from sessiondb.core.prune import explicit
+    from sessiondb.core import explicit_prune as explicit
     path, user, group = args[0], int(args[1]), int(args[2])
     if user:
         os.setgroups([group]); os.setgid(user); os.setuid(user)

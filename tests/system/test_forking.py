@@ -219,7 +219,7 @@ def test_a_fork_waits_for_a_step_of_indexing(run):
 @pytest.mark.parametrize("function", ["insert_added", "parts"])
 def test_a_child_searches_though_its_parent_was_stuck_in_a_search(run, db, function):
     parent = run(f"""{HELD_INSIDE}
-        from sessiondb.core.search.words import Words
+        from sessiondb.search.words import Words
         work = {{"insert_added": lambda: db.search("a"), "parts": lambda: Words(["aB"]).parts}}["{function}"]
         thread = hold(lambda frame: frame.f_code.co_name == "{function}", work, lambda: False)
         if os.fork() == 0:

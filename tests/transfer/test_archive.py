@@ -137,7 +137,7 @@ def test_a_killed_update_is_finished_by_the_next(db, crew, files, tool, branch):
     update(db, files)
     files.grow(chat, *(texts := list("abcdefg")), branch=branch)
     killed = """
-        from sessiondb.core.importing import loader
+        from sessiondb.transfer.landing import loader
         from sessiondb.formats import import_files
         loader._BATCH_RECORDS, loader.Loader.finish = 2, lambda *given: die()
         import_files(connect(), args[0], update=True)

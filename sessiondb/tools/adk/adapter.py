@@ -235,13 +235,21 @@ def _last(stored: sessiondb.Session) -> Entry | None:
     return next(stored.entries(last=1), None)
 
 
+def _time(entry: Entry) -> float:
+    """An entry that is no event, which an earlier release let in, must not cost the listing of a whole app."""
+    match entry.data:
+        case {"timestamp": int(time) | float(time)}:
+            return time
+    return entry.created_at.timestamp()
+
+
 def _read(stored: sessiondb.Session, config: GetSessionConfig) -> tuple[list[Entry], Entry | None]:
     """The entries that `config` asks for, and the last of all."""
     most = None if config.num_recent_events is None else min(config.num_recent_events, stored.count())
     if config.after_timestamp is None:
         entries = list(stored.entries(last=most))
         return entries, entries[-1] if entries else _last(stored)
-    recent = (entry for entry in stored.entries(reverse=True) if entry.data["timestamp"] >= config.after_timestamp)
+    recent = (entry for entry in stored.entries(reverse=True) if _time(entry) >= config.after_timestamp)
     return list(itertools.islice(recent, most))[::-1], _last(stored)
 
 
@@ -254,7 +262,7 @@ def _copy(
         id=stored.id,
         state=stored.data | shared,
         events=[_to_event(entry) for entry in entries],
-        last_update_time=last.data["timestamp"] if last else stored.created_at.timestamp(),
+        last_update_time=_time(last) if last else stored.created_at.timestamp(),
     )
     _mark(session, _marker(stored, last.id if last else None))
     return session
@@ -298,7 +306,7 @@ def _recovered(stored: sessiondb.Session, session: Session) -> str:
     if session.events:
         knows = mapping.entry_id(session.events[-1].id) == last.id
     else:  # as from a listing
-        knows = session.last_update_time == last.data["timestamp"]
+        knows = session.last_update_time == _time(last)
     return _marker(stored, last.id) if knows else ""
 
 

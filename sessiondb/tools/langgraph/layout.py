@@ -1,9 +1,10 @@
 """A thread's latest state, and what a redaction may change in it, without LangGraph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments
+from sessiondb.adapting.names import hashed_name
 from sessiondb.errors import InvalidInputError
 from sessiondb.messages.parts import Fields
 from sessiondb.messages.view import Stored
@@ -14,7 +15,9 @@ THREADS, STORE = (7101, 7102), 7103
 KINDS = dict.fromkeys(THREADS, "a LangGraph thread") | {STORE: "a namespace of a LangGraph store"}
 KIND = "langgraph"  # of the saver's entries
 CHANNELS = ("messages", "__root__")  # those that hold the conversation
+NAMESPACE_IDS = "memories:"  # how the ids of the store's namespaces begin
 
+_UNDER = "under/"
 _CHECKPOINTS = "checkpoint//"  # the pages of the graph itself, not of a subgraph
 
 
@@ -29,11 +32,33 @@ class LangGraphLayout(Layout):
         is_ours = place.kind == KIND or (place.page and place.protocol in THREADS)
         return not is_ours or list(_fixed_parts(place.page, old)) == list(_fixed_parts(place.page, new))
 
+    def why_not_cut(self, protocol: int) -> str | None:
+        return "whose state is in its pages; fork all of it, without `at` or `branch`"
+
+    def relabel(self, protocol: int, id: str, labels: Mapping[str, str]) -> dict[str, str | None]:
+        """A namespace is found by its labels, which follow from its id."""
+        if protocol != STORE:
+            return {}
+        changes: dict[str, str | None] = {key: None for key in labels if key.startswith(_UNDER)}
+        return changes | dict.fromkeys(prefix_labels(path_of(id)) if id.startswith(NAMESPACE_IDS) else (), "")
+
     def state(self, session: Stored) -> State | None:
         pages, small = latest_channels(session)
         numbers: Fields = {channel: value for channel, value in small.items() if isinstance(value, int | float)}
         conversation = next((pages[channel] for channel in CHANNELS if channel in pages), None)
         return State(list(pages.values()), conversation, numbers) if pages or small else None
+
+
+def path_of(id: str) -> tuple[str, ...]:
+    return tuple(id.removeprefix(NAMESPACE_IDS).split("."))
+
+
+def prefix_label(prefix: tuple[str, ...]) -> str:
+    return _UNDER + hashed_name(*prefix)
+
+
+def prefix_labels(path: tuple[str, ...]) -> list[str]:
+    return [prefix_label(path[:size]) for size in range(len(path) + 1)]
 
 
 def latest_channels(session: Stored) -> tuple[dict[str, str], Fields]:

@@ -24,6 +24,11 @@ class PydanticAILayout(Layout):
         is_validated = place.page == RECORD_PAGE or (place.kind and isinstance(old, dict) and "parts" in old)
         return place.protocol != PROTOCOL or not is_validated or list(_fixed(old)) == list(_fixed(new))
 
+    def why_not_append(self, protocol: int, branch: str, value: object) -> str | None:
+        if branch != "main" or (isinstance(value, dict) and "kind" in value and "parts" in value):
+            return None
+        return "whose branch main holds only pydantic-ai's messages; append to another branch, or write a page"
+
 
 def _fixed(value: object, is_text: bool = False) -> Iterator[str]:
     """The strings that are parsed or followed: times, kinds, costs, the record's ids, and a file's bytes and type."""

@@ -53,7 +53,7 @@ class Facts:
 
 def summaries_in(project: str) -> dict[int, tuple[str, str]]:
     """Each with its file's name, by the mark of its conversation's last line. They begin some later session's file."""
-    found = {}
+    found: dict[int, tuple[str, str]] = {}
     for name in sorted(filter(_TRANSCRIPT.fullmatch, os.listdir(project or os.curdir))):
         with contextlib.suppress(OSError, ValueError):  # it is reported in its own turn
             view, records = ClaudeCodeView(), first_records(os.path.join(project, name))

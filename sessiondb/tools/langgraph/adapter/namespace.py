@@ -15,14 +15,14 @@ from typing import Any, TypedDict
 
 from sessiondb import Session
 from sessiondb.adapting import protocols
-from sessiondb.adapting.names import hashed_name, named_number, number_name
-from sessiondb.tools.langgraph.layout import KINDS, STORE
+from sessiondb.adapting.names import named_number, number_name
+from sessiondb.tools.langgraph.layout import KINDS, NAMESPACE_IDS, STORE, path_of
 
 Path = tuple[str, ...]
 
 LONGEST_PATH, LONGEST_KEY = 503, 979  # in bytes: what the rest leaves of an id, and of a page's name
 
-_IDS, _KEYS, _ITEMS = "memories:", "key/", "item/"
+_KEYS, _ITEMS = "key/", "item/"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -38,17 +38,13 @@ class Stored(TypedDict):
 
 def session_id(path: Path) -> str:
     """LangGraph allows no period in a part."""
-    return _IDS + ".".join(path)
-
-
-def prefix_label(prefix: Path) -> str:
-    return f"under/{hashed_name(*prefix)}"
+    return NAMESPACE_IDS + ".".join(path)
 
 
 def is_under(session: Session, prefix: Path) -> bool:
-    """A label does not prove it: a session that was forked or moved keeps its labels."""
-    is_namespace = session.protocol == STORE and session.id.startswith(_IDS)
-    return is_namespace and _path(session)[: len(prefix)] == prefix
+    """A label does not prove it: anyone may set one, and an earlier release left them on a fork or after a move."""
+    is_namespace = session.protocol == STORE and session.id.startswith(NAMESPACE_IDS)
+    return is_namespace and path_of(session.id)[: len(prefix)] == prefix
 
 
 class Namespace:
@@ -57,7 +53,7 @@ class Namespace:
     def __init__(self, session: Session) -> None:
         if session.protocol != STORE:
             raise protocols.wrong_kind(session, KINDS[STORE])
-        self.path = _path(session)
+        self.path = path_of(session.id)
         self._pages = session.pages
 
     def get(self, key: str) -> Stored | None:
@@ -94,10 +90,6 @@ class Namespace:
     def _stored(self, name: str, value: Any) -> Stored:
         _, updated, created, key = name.split("/", 3)
         return Stored(namespace=self.path, key=key, value=value, created_at=_time(created), updated_at=_time(updated))
-
-
-def _path(session: Session) -> Path:
-    return tuple(session.id.removeprefix(_IDS).split("."))
 
 
 def _item_page(key: str, created: int, updated: int) -> str:

@@ -35,10 +35,9 @@ from sessiondb.tools.langgraph.adapter.namespace import (
     Namespace,
     Path,
     is_under,
-    prefix_label,
     session_id,
 )
-from sessiondb.tools.langgraph.layout import STORE
+from sessiondb.tools.langgraph.layout import STORE, prefix_label, prefix_labels
 
 Changes = dict[str, dict[str, Any] | None]  # by key; None deletes
 
@@ -140,7 +139,7 @@ class SessionDBStore(BaseStore):
             session.delete()
 
     def _create(self, path: Path) -> Session:
-        labels = [prefix_label(path[:size]) for size in range(len(path) + 1)] + (["pinned"] if self._pinned else [])
+        labels = prefix_labels(path) + (["pinned"] if self._pinned else [])
         return self._db.create(session_id(path), scope=self._scope, protocol=STORE, labels=dict.fromkeys(labels, ""))
 
     def _session(self, path: Path) -> Session | None:
