@@ -34,7 +34,7 @@ _OF_TOOLS = {name: tool.module("importer").FORMAT for name, tool in toolbox.impo
 FORMATS = {name: each for name, each in _OF_TOOLS.items() if isinstance(each, Format)} | {"dump": restoring.FORMAT}
 # SQLite files. A folder is not searched for them.
 DATABASES = {name: each for name, each in _OF_TOOLS.items() if isinstance(each, DatabaseFormat)}
-NAMES = [*FORMATS, *DATABASES]
+NAMES = [*_OF_TOOLS, "dump"]
 
 _SUFFIXES = tuple(format.suffix for format in FORMATS.values())
 _OTHER_FILES = {name for format in FORMATS.values() for name in format.other_files}
