@@ -35,7 +35,8 @@ def test_a_project_is_a_folder_and_all_in_it(db, path, tmp_path, monkeypatch):
 
 
 def test_a_tool_is_told_by_protocol_label_or_first_entries(db, path):
-    db.create("protocol", protocol=7110, labels={"tool": "codex"})
+    event = SAID | {"id": "e", "author": "user", "timestamp": 0}
+    db.create("protocol", protocol=7110, labels={"tool": "codex"}).append(event)
     db.create("label", labels={"tool": "codex"}).append(SAID)
     db.create("entries").append({"type": "user", "uuid": "u", "message": SAID})
     found = [chosen(path, "--tool", tool) for tool in ("adk", "codex", "claude-code", "openai-agents")]
