@@ -184,6 +184,7 @@ CASES: dict[str, Case] = {
     "`entry`, among forks": each(lambda w, id: w.forked.entry(id)),
     "`set_branch`, making branches": branch,
     "`branches`, `delete_branch`": after(branch, once(lambda w: list(map(w.chat.delete_branch, w.chat.branches())))),
+    "`tail`, `pop`": each(lambda w, _: (w.chat.tail(5), w.chat.pop())),
     "`trim`": once(lambda w: w.chat.trim()),
     "`fork`": each(lambda w, id: w.forked.fork().close()),
     "Pages: `put`, `read`, `delete`": each(

@@ -175,32 +175,34 @@ class Log(Handle):
         """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
         return self._write(lambda write: changes.trim(write.tx, self._key))
 
-    # For the adapters, whose calls come with every turn: each of these is one transaction, of few statements.
-
-    def _tail(self, last: int | None) -> tuple[list[str], list[Any]]:
-        """The ids and the data of what `entries(last=last)` gives."""
+    def tail(self, last: int | None = None, *, branch: str = "main") -> dict[str, Any]:
+        """The data of a branch's last entries by their ids, oldest first. It is quicker than `entries`, and one read."""
+        branch, last = _branch_name(branch), arguments.optional_count(last, "last")
 
         def work(tx: Transaction) -> list[tuple[str, object]]:
-            if (head := sessions.head(tx, self._row, "main")) is None:
+            if (head := sessions.head(tx, self._row, branch)) is None:
                 raise self._deleted()
             return reading.tail(tx, head.tip, last)
 
-        rows = self._core.read(work, self._name, [sessions.head_query(self._name, "main")])
-        return [id for id, _ in rows], reading.decoded(rows, self._name)
+        return reading.decoded(self._core.read(work, self._name, [sessions.head_query(self._name, branch)]), self._name)
 
-    def _pop(self, tip: str, may_go: Callable[[Any], bool]) -> Entry | None:
-        """Rewind `main` past that last entry, and trim it. None, with no change, if there would be more to trim."""
+    def pop(self, *, branch: str = "main", only_if: Callable[[Entry], object] | None = None) -> Entry | None:
+        """Take a branch's last entry off it, and forget that unless something else leads to it.
+
+        None, with no change, if the branch is empty or `only_if` is false of the entry. Other writers wait for that.
+        """
+        branch = _branch_name(branch)
 
         def work(write: Write) -> Entry | None:
-            tx, head = write.tx, write.head
-            if head.tip is None or head.tip_id != tip or sessions.log_state(tx, self._key).loose_tips is not None:
+            if write.head.tip is None:
                 return None
-            if not may_go((entry := reading.to_entry(reading.read_one(tx, head.tip), self._name)).data):
+            entry = reading.to_entry(reading.read_one(write.tx, write.head.tip), self._name)
+            if only_if and not only_if(entry):
                 return None
-            changes.drop_tip(tx, head, "main")
+            changes.drop_tip(write.tx, write.head, branch)
             return entry
 
-        return self._write(work, branch="main")
+        return self._write(work, branch=branch)
 
     @cached_property
     def _finder(self) -> Finder:

@@ -225,20 +225,26 @@ def test_a_stream_does_not_take_later_entries_for_those_that_were_pruned(db):
 
 
 @pytest.mark.every_engine
-def test_the_adapters_short_paths_agree_with_the_long_ones(db):
+def test_tail_and_pop_agree_with_entries(db):
     session = db.create()
     for start in range(0, 9, 3):  # a run for each rewind
         *_, kept, _ = session.extend([start, "x" * 40_000, start + 1, "dropped"])
         session.set_branch("main", kept.id)
-    assert session._pop(kept.id, lambda data: True) is None  # which would also trim what was dropped
     session.trim()
     while entries := list(session.entries()):
         for last in (None, 0, 1, 4, 100):
-            expected = list(session.entries(last=last))
-            assert session._tail(last) == ([entry.id for entry in expected], [entry.data for entry in expected])
-        assert [session._pop("other", lambda data: True), session._pop(entries[-1].id, lambda data: False)] == [
-            None
-        ] * 2
-        assert session._pop(entries[-1].id, lambda data: True) == entries[-1]
+            assert list(session.tail(last).items()) == [(entry.id, entry.data) for entry in session.entries(last=last)]
+        assert session.pop(only_if=lambda entry: entry != entries[-1]) is None
+        assert session.pop() == entries[-1]
         assert list(session.entries(None)) == entries[:-1]
-    assert (session._tail(None), db.prune().entries, db.check()) == (([], []), 12, [])
+    assert (session.tail(), session.pop(), db.prune().entries, db.check()) == ({}, None, 12, [])
+
+
+@pytest.mark.every_engine
+def test_pop_leaves_the_entry_to_a_fork_or_another_branch(db):
+    session = db.create()
+    first, second = session.extend(["a", "b"])
+    session.set_branch("side", first.id)
+    with session.fork() as fork:
+        assert [session.pop(), session.pop(), db.prune().entries] == [second, first, 0]
+        assert (session.tail(branch="side"), list(fork.tail().values())) == ({first.id: "a"}, ["a", "b"])

@@ -166,6 +166,12 @@ class Session:
     async def delete_branch(self, name: str) -> bool:
         return await self._lock.run(Pool.WRITE, lambda: self.sync.delete_branch(name))
 
+    async def tail(self, last: int | None = None, *, branch: str = "main") -> dict[str, Any]:
+        return await self._workers.read(lambda: self.sync.tail(last, branch=branch))
+
+    async def pop(self, *, branch: str = "main", only_if: Callable[[Entry], object] | None = None) -> Entry | None:
+        return await self._lock.run(Pool.WRITE, lambda: self.sync.pop(branch=branch, only_if=only_if))
+
     async def trim(self) -> int:
         return await self._lock.run(Pool.WRITE, self.sync.trim)
 

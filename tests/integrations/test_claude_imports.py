@@ -66,3 +66,12 @@ async def test_an_update_and_the_integration_write_one_session_and_repeat_nothin
     assert await store.load(key) == lines_of(file)
     assert [name for id in (A, B) for name in db.get(id, scope=PROJECT).branches() if "~" in name] == []
     assert "Renamed" in [info.summary for info in await sdk.list_sessions_from_store(store, DIRECTORY)]
+
+
+@on_a_loop
+async def test_an_empty_transcript_that_the_sdk_goes_on_with_is_no_aside(db, tmp_path):
+    import_files(db, write_lines(tmp_path / PROJECT / f"{A}.jsonl", [{"type": "mode", "sessionId": A, "mode": "plan"}]))
+    assert db.get(A, scope=PROJECT).labels["aside"] == "empty"
+    reply = prompt("Yes.") | {"type": "assistant", "message": {"role": "assistant", "content": "Yes."}}
+    await SessionDBStore(db).append({"project_key": PROJECT, "session_id": A}, [prompt("Beans?"), reply])
+    assert "aside" not in db.get(A, scope=PROJECT).labels

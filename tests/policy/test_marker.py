@@ -37,7 +37,7 @@ STORES_NO_TEXT = {
     "scopes redact search",
     "Claim": "session release __enter__ __exit__",
     "Session": "refresh mutation close delete entries entry branches delete_branch trim count size __enter__ __exit__ "
-    "search wait follow set_protocol messages",
+    "search wait follow set_protocol messages tail pop",
     "Pages": "read scan names get keys items values delete pop popitem clear __delitem__",
     "Draft": "reload edit get keys items values pop popitem clear __delitem__ __enter__",
     "Policy": "from_file",

@@ -260,12 +260,12 @@ def tail(tx: Transaction, tip: int | None, last: int | None) -> list[tuple[str, 
     return list(_chained(reversed(parts)))
 
 
-def decoded(rows: list[tuple[str, object]], name: Name) -> list[Any]:
+def decoded(rows: list[tuple[str, object]], name: Name) -> dict[str, Any]:
     """The values of what `tail` gave."""
-    found = []
+    found = {}
     for id, stored in rows:
         try:
-            found.append(values.decode(stored))
+            found[id] = values.decode(stored)
         except ValueError:
             raise _damaged(name, id) from None
     return found

@@ -204,6 +204,8 @@ def _append(db: Store, session: Session, key: SessionKey, entries: list[SessionS
         _keep_original(session, key["session_id"], "sessionId")
     summary = _summary(session, tips.get(branch)) if subpath is None else None
     added = append_lines(db, session, branch, entries)
+    if session.labels.get("aside") == "empty" and any(line.get("type") == "assistant" for line in entries):
+        session.label({"aside": None})  # it was imported before it had a conversation
     if summary is not None and added:
         # Folding joins lines, which can make a match that no entry has. The page is only a cache, so do without it.
         with contextlib.suppress(RefusedError):

@@ -250,14 +250,14 @@ class SessionDBSession(SessionABC):
         )
 
     async def _pop_if(self, validate: Callable[[Any], None] | None) -> TResponseInputItem | None:
-        def is_plain(item: Any) -> bool:
-            return item is not None and not _is_encrypted(item)
+        def is_our_plain_item(last: Entry) -> bool:
+            return last.id == self._tip and last.data is not None and not _is_encrypted(last.data)
 
         def pop() -> Any:
             if self._tip and validate in (None, _require_plain):
                 session = self._access.cached_writer(Name(self._scope, self.session_id))
                 with contextlib.suppress(NotFoundError):
-                    if session and (popped := session._pop(self._tip, is_plain)):
+                    if session and (popped := session.pop(only_if=is_our_plain_item)):
                         self._tip = popped.parent
                         return popped.data
             return self._access.change(self.session_id, lambda session: self._pop(session, validate), scope=self._scope)
@@ -269,13 +269,14 @@ class SessionDBSession(SessionABC):
         last = next(session.entries(last=1), None)
         _conversation(session)
         while last:
+            self._tip = None
             if validate and last.data is not None:
                 validate(last.data)
             session.set_branch("main", last.parent)
             # Where `EncryptedSession` does not check its key, a wrong one pops every item, plain ones included.
             if validate or not any(_is_encrypted(each.data) for each in (last, *session.entries(None, last=1))):
                 session.trim()
-            self._tip = last.parent if session.uid == self._labelled else None  # else `_add` has labels to set
+                self._tip = last.parent if session.uid == self._labelled else None  # else `_add` has labels to set
             if last.data is not None:
                 return last.data
             last = next(session.entries(last=1), None)
@@ -323,12 +324,11 @@ def _last(limit: int | None) -> int | None:
 
 def _items(session: Session, last: int | None) -> tuple[list[str], list[Any]]:
     """With their entries' ids. As for `SQLiteSession`, a JSON null is no item, and does not count towards `last`."""
-    ids, items = session._tail(last)
-    if None in items:
-        found = [(id, item) for id, item in zip(*session._tail(None), strict=True) if item is not None]
-        found = found[-last:] if last else found
-        return [id for id, _ in found], [item for _, item in found]
-    return ids, items
+    found = session.tail(last)
+    if None in found.values():
+        items = [(id, item) for id, item in session.tail().items() if item is not None]
+        found = dict(items[-last:] if last else items)
+    return list(found), list(found.values())
 
 
 def _is_encrypted(item: Any) -> bool:
