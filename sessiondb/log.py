@@ -9,6 +9,7 @@ from sessiondb.core.admission import Admission
 from sessiondb.core.handle import Handle, Write
 from sessiondb.core.history import changes, reading, tree
 from sessiondb.core.history.finding import Finder
+from sessiondb.core.labelling import TOOL
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, ExistsError, InvalidInputError
 from sessiondb.records import ANY, Entry, Unconditional, to_datetime
@@ -173,10 +174,15 @@ class Log(Handle):
 
     def trim(self) -> int:
         """Forget the entries that are on no branch, and return how many. Forks keep theirs; prune frees the rest."""
-        return self._write(lambda write: changes.trim(write.tx, self._key))
+
+        def work(write: Write) -> int:
+            self._note_unread(write)
+            return changes.trim(write.tx, self._key)
+
+        return self._write(work)
 
     def tail(self, last: int | None = None, *, branch: str = "main") -> dict[str, Any]:
-        """The data of a branch's last entries by their ids, oldest first. It is quicker than `entries`, and one read."""
+        """The data of a branch's last entries by their ids, oldest first. It is one quick read."""
         branch, last = _branch_name(branch), arguments.optional_count(last, "last")
 
         def work(tx: Transaction) -> list[tuple[str, object]]:
@@ -199,6 +205,7 @@ class Log(Handle):
             entry = reading.to_entry(reading.read_one(write.tx, write.head.tip), self._name)
             if only_if and not only_if(entry):
                 return None
+            self._note_unread(write, write.head.tip)
             changes.drop_tip(write.tx, write.head, branch)
             return entry
 
@@ -207,6 +214,10 @@ class Log(Handle):
     @cached_property
     def _finder(self) -> Finder:
         return Finder(self._key)
+
+    def _note_unread(self, write: Write, tip: int | None = None) -> None:
+        if TOOL in self._known.labels:
+            changes.note_unread(write.tx, write.head, write.revision, write.now, tip)
 
     def _append(self, write: Write, branch: str, kind: str, batch: changes.Batch, if_tip: IfTip) -> list[NewEntry]:
         self._require_tip(branch, write.head, if_tip)

@@ -50,6 +50,10 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.bulk_insert(sources, list(_sources()))
+    op.execute(
+        "INSERT INTO labels (session_key, name, value) SELECT session_key, 'tool', tool FROM sources WHERE tool = 'pi' "
+        "AND NOT EXISTS (SELECT 1 FROM labels l WHERE l.session_key = sources.session_key AND l.name = 'tool')"
+    )
     # The index of a store that had this path before must not pass for this one's.
     op.execute(f"UPDATE housekeeping SET scrubbed_state = 'new {os.urandom(8).hex()}'")
     if op.get_bind().dialect.name == "postgresql":

@@ -6,6 +6,7 @@ only if it is still as it was read. So a kill loses nothing, and running it agai
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from array import array
 from collections.abc import Iterable, Iterator
@@ -21,7 +22,7 @@ from sessiondb.errors import CorruptError, InvalidInputError, RefusedError
 from sessiondb.policy import Policy, ProjectPolicy
 from sessiondb.policy.policies import InForce
 from sessiondb.policy.review import Review
-from sessiondb.policy.rules import REDACT, Rules
+from sessiondb.policy.rules import REDACT, Rules, marker
 from sessiondb.records import Name, RedactReport
 from sessiondb.rows import claims, entries, housekeeping, labels, pages, sessions, sources
 from sessiondb.rows.sessions import SessionRow
@@ -61,6 +62,7 @@ class _Matches:
     entries: "array[int]" = dataclasses.field(default_factory=lambda: array("q"))  # compact, as there may be millions
     holders: dict[int, Name] = dataclasses.field(default_factory=dict)  # the sessions that have or see any of those
     labels: set[str] = dataclasses.field(default_factory=set)  # of the rules that change anything
+    marked: set[int] = dataclasses.field(default_factory=set)  # the sessions that these rules have changed before
     stuck: set[Name] = dataclasses.field(default_factory=set)  # those with a match that cannot be rewritten
 
 
@@ -77,6 +79,9 @@ def redact(core: Core, policy: Policy | ProjectPolicy, scope: str | None, *, dry
         for matches in found:
             skipped |= matches.stuck
             if not matches.holders:
+                rules = core.read(functools.partial(_standing_rules, policy=policy, matches=matches))
+                if rules and not dry_run:
+                    core.engine.write(functools.partial(sources.add_rules, rows=rules))
                 continue
             if not rounds_left:
                 skipped.update(matches.holders.values())
@@ -126,7 +131,7 @@ class _Finder:
                     _search(tx, walk.Family(tx, family.key, family.members), rows, matches)
                 except CorruptError:
                     matches.stuck.update(matches.members)
-                if matches.holders or matches.stuck:
+                if matches.holders or matches.stuck or matches.marked:
                     yield matches
 
     def _rules_for(self, scope: str) -> InForce:
@@ -139,7 +144,7 @@ class _Finder:
 
 def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matches: _Matches) -> None:
     names = scanning.Scan(tx, matches.rules, None)
-    stuck_entries = array("q")
+    stuck_entries, own_labels = array("q"), {rule.label for rule in matches.rules.rules.rules}
     cuts = scanning.cuts_in(tx, matches.rules, family.members)
     matches.mended = cuts.mended
     for row in rows:
@@ -158,6 +163,9 @@ def _search(tx: Transaction, family: walk.Family, rows: list[SessionRow], matche
             for entry in walk.entries_in(tx, stretch, past_damage=True):
                 place = _Place("entry", entry.key, "", entry.kind, row.protocol)
                 new, is_stuck = _redacted(matches, place, entry.stored, cuts)
+                if isinstance(entry.stored, str) and values.MARKER_START in entry.stored:
+                    matches.labels.update(found := [label for label in own_labels if marker(label) in entry.stored])
+                    matches.marked.update([row.key] if found else ())
                 if new != entry.stored:
                     matches.entries.append(entry.key)
                     if cuts.mended and titles.last_prompt(values.decode(entry.stored)) in cuts.mended:
@@ -226,7 +234,7 @@ def _rewrite_all(core: Core, policy: Policy | ProjectPolicy, matches: _Matches, 
     viewers = (place for place in matches.places if place.part == "revision")
     # A cut goes before the text that shows what it is a piece of.
     places = itertools.chain(viewers, matches.cuts, (_Place("entry", key) for key in matches.entries), matches.places)
-    rules = core.read(lambda tx: list(_standing_rules(tx, policy, matches)))
+    rules = core.read(lambda tx: _standing_rules(tx, policy, matches))
 
     def store(tx: Transaction) -> bool:
         if _is_claimed(core, tx, matches.family):
@@ -246,12 +254,14 @@ def _rewrite_all(core: Core, policy: Policy | ProjectPolicy, matches: _Matches, 
     return True
 
 
-def _standing_rules(tx: Transaction, policy: Policy | ProjectPolicy, matches: _Matches) -> Iterator[sources.RuleRow]:
+def _standing_rules(tx: Transaction, policy: Policy | ProjectPolicy, matches: _Matches) -> set[sources.RuleRow]:
+    if not (changed := {*matches.holders, *matches.marked}):
+        return set()
     scope = matches.members[0].scope
-    if isinstance(policy, ProjectPolicy):
-        yield from standing.for_later(policy, scope, sources.digest(scope))
-    for source in filter(None, (sources.of_session(tx, key) for key in matches.holders)):
-        yield from standing.for_changed(policy, scope, source.id, matches.labels)
+    rules = standing.for_later(policy, scope, sources.digest(scope)) if isinstance(policy, ProjectPolicy) else set()
+    for source in filter(None, (sources.of_session(tx, key) for key in changed)):
+        rules |= standing.for_changed(policy, scope, source.id, matches.labels)
+    return rules
 
 
 def _next_batch(tx: Transaction, matches: _Matches, places: Iterator[_Place]) -> list[_Rewrite]:

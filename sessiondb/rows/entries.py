@@ -128,6 +128,10 @@ def values_in(tx: Transaction, low: int, high: int) -> list[tuple[str, object]]:
     return [(id, text if type(text) is str else to_value(text, raw)) for id, text, raw in found]
 
 
+def times_in(tx: Transaction, low: int, high: int) -> list[int]:
+    return [time for (time,) in tx.all("SELECT created_at FROM entries WHERE key BETWEEN ? AND ?", low, high)]
+
+
 def value(tx: Transaction, key: int) -> tuple[object] | None:
     columns = tx.one("SELECT value, bytes FROM entries WHERE key = ?", key)
     return (to_value(*columns),) if columns else None

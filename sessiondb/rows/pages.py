@@ -6,6 +6,7 @@ from sessiondb.engine import Transaction
 from sessiondb.rows.columns import for_json_and_bytes, to_value
 
 # The page in which an import notes each state of a source that the session is known to hold.
+TRIMMED = "/import/trimmed"  # the times of the entries that were erased before the source had a ledger
 STAMPS = "/import/stamps"
 
 _PUT_JSON, _PUT_BYTES = for_json_and_bytes(

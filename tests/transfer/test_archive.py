@@ -202,6 +202,17 @@ def test_a_fork_of_a_fork_that_was_never_imported_leaves_out_what_was_erased(db,
     assert "1 of its lines repeat erased ones" in warning.cause
 
 
+@every_tool
+def test_a_deleted_fork_costs_its_sibling_no_line_of_the_same_length(db, files, tool):
+    chat = files.begin(tool, "beans")
+    files.grow(first := files.fork(chat), "leeks")
+    update(db, files)
+    stored(db, first).delete()
+    files.grow(second := files.fork(chat), "maize")
+    update(db, files)
+    assert said(stored(db, second)) == ["beans", "maize"]
+
+
 def test_a_line_that_the_original_has_is_not_erased_with_a_fork(db, files):
     fork = files.fork(files.begin(CLAUDE, "beans"), has_new_uuids=True)
     update(db, files)

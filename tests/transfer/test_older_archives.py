@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from sessiondb import formats
+from sessiondb import Policy, formats
 from tests.support import releases
 from tests.support.crossings.files import CLAUDE, CODEX, MAIN, SECRETS, SUBAGENT, TOOLS, Files
 from tests.support.crossings.model import Kept, hidden
@@ -116,6 +116,32 @@ def test_what_was_trimmed_stays_away_if_the_file_has_not_changed_since(old, upgr
         files.grow(chat, "leeks")
     update(db, files)
     assert texts(db) == {chat.id: written(chat)[::2] for chat in chats}
+
+
+def test_what_is_erased_before_the_first_update_stays_away(old, upgrade, files):
+    chats = [files.begin(tool, "beans", "oops", "no") for tool in TOOLS]
+    old.ask("update()")
+    db = upgrade()
+    for chat in chats:
+        [session] = [session for session in db.list(labels={"tool": chat.tool}) if session.id == chat.id]
+        session.pop()
+        session.set_branch("main", next(session.entries(last=1)).parent)
+        session.trim()
+        files.grow(chat, "leeks")
+    update(db, files)
+    assert texts(db) == {chat.id: written(chat)[::3] for chat in chats}
+    assert [name for session in db.list() for name in session.pages.names("/import")] == []
+
+
+def test_redacting_again_ties_a_rule_to_the_sessions_that_have_its_markers(old, upgrade, files):
+    chats = [files.begin(tool, DOOR) for tool in TOOLS]
+    old.ask("update(); db.redact(Policy(redact={'door': 'DOOR-[0-9]+'}))")
+    db = upgrade()
+    assert db.redact(Policy(redact={"door": "DOOR-[0-9]+"})).changed == []
+    for chat in chats:
+        files.grow(chat, DOOR)
+    assert len(formats.import_files(db, files.folder, update=True).errors) == 3
+    assert texts(db) == {chat.id: written(chat, labels=["door"])[:1] for chat in chats}
 
 
 def test_a_rule_that_is_not_known_is_asked_for(old, upgrade, files):

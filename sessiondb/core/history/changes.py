@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 
+from sessiondb import values
 from sessiondb.core.history import tree
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
-from sessiondb.rows import branches, entries, families, runs, sessions
+from sessiondb.rows import branches, entries, families, pages, runs, sessions, sources
 from sessiondb.rows.entries import NewEntry
 
 Batch = Sequence[tuple[str | None, str | bytes]]  # each an id, or None for a new one, and a stored value
@@ -73,6 +74,19 @@ def drop_tip(tx: Transaction, head: sessions.Head, branch: str) -> None:
     parent = tree.parent_of(tx, run)
     branches.put(tx, head.key, branch, parent if head.tip == runs.first_key(run, parent) else head.tip - 1)
     families.mark_unswept(tx, head.family)
+
+
+def note_unread(tx: Transaction, head: sessions.Head, revision: int, now: int, tip: int | None = None) -> None:
+    """Before a trim, or the drop of `tip`. A source with no ledger yet would bring those entries back."""
+    source = sources.of_session(tx, head.key)
+    if source is None or sources.ledger_text(tx, source) is not None:
+        return
+    loose = tree.loose_tips(tx, sessions.log_state(tx, head.key).loose_tips)
+    going = [(tip, tip)] if tip else tree.reach(tx, loose, but_not=branches.tips(tx, head.key))
+    if times := [time for low, high in going for time in entries.times_in(tx, low, high)]:
+        page = pages.find(tx, head.key, pages.TRIMMED)
+        before = values.decode(page.stored) if page else []
+        pages.put(tx, head.key, pages.TRIMMED, values.encode([*before, *times], "times"), revision, now)
 
 
 def share_tree(tx: Transaction, source: int, fork: int) -> None:

@@ -5,6 +5,7 @@ One rule decides for branches, pages and labels alike: the source replaces only 
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -17,7 +18,7 @@ from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import ClaimedError, ConflictError, InvalidInputError
 from sessiondb.policy.rules import WITHHOLD
-from sessiondb.records import Name
+from sessiondb.records import Name, from_datetime
 from sessiondb.rows import pages
 from sessiondb.rows import sources as source_rows
 from sessiondb.rows.sessions import SessionRow
@@ -66,6 +67,8 @@ class Intake:
         ledger, self._rules = core.read(lambda tx: self._read(tx, row))
         self.ledger, self.is_first = ledger or Ledger(), ledger is None  # no read of it was recorded
         self.has_read_all = self.is_first and not again and self._was_stamped()
+        trimmed = decoded(self.stored.page(pages.TRIMMED))
+        self._trimmed = Counter(map(str, trimmed) if isinstance(trimmed, list) else ())
         self._modified = min(self._source.modified, core.engine.now())
         self.is_current = self._modified >= self.ledger.notes.get("modified", 0)
         self._own_rules = self._loader.admit.in_force(name.scope)
@@ -143,8 +146,12 @@ class Intake:
     def is_erased(self, line: Given) -> bool:
         if (source := self._row) is None or self._again:
             return False
-        if (key := ("erased", source.root or source[:2])) not in self._known:
-            self._known[key] = self._core.read(lambda tx: sources.erased_marks(tx, source))
+        if self._trimmed and self._trimmed[time := str(from_datetime(line.created_at))]:
+            self._trimmed[time] -= 1
+            return True
+        originals = self._source.originals
+        if (key := ("erased", source.root or source[:2], originals)) not in self._known:
+            self._known[key] = self._core.read(lambda tx: sources.erased_marks(tx, source, originals))
         erased: set[int] = self._known[key]
         return line.mark in erased or line.alias in erased
 
@@ -258,8 +265,8 @@ class Intake:
                 data = stored | self.hide(markers.merged(stored, given.data))
             is_same = data is stored or data == stored
             self._loader.describe(self._member, given._replace(data={} if is_same else data), keeps_data=is_same)
-        if self._row and pages.STAMPS in self.stored.page_names:
-            self._loader.delete_page(self._member, pages.STAMPS)
+        for name in self.stored.page_names & {pages.STAMPS, pages.TRIMMED} if self._row else ():
+            self._loader.delete_page(self._member, name)
 
     def _queue_pages(self, is_behind: bool) -> None:
         stored = self.stored.page_names - self._passed_pages

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from array import array
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Source(NamedTuple):
     ancestors: tuple[str, ...] = ()  # the tool's ids for the one that it was forked from, for that one's, and so on
     stamp: str = ""  # changes when any of its files does
     modified: int = 0  # when the last of them did; -1 for a file that its tool has put aside
+    originals: tuple[str, ...] | None = None  # if aliases can be equal by chance, the only sources whose aliases count
 
 
 class Found(NamedTuple):
@@ -60,7 +62,7 @@ def find(tx: Transaction, name: Name, source: Source) -> Found:
     return Found(name, source, row, True, None if row.session is None else sessions.with_key(tx, row.session))
 
 
-def erased_marks(tx: Transaction, source: SourceRow) -> set[int]:
+def erased_marks(tx: Transaction, source: SourceRow, originals: tuple[str, ...] | None) -> set[int]:
     """Of the lines that are gone from it or from one of its forks, and are in none of them."""
     read: list[tuple[Ledger, list[bool]]] = []  # with whether its session has each line
     for row in {row[:2]: row for row in (source, *sources.with_root(tx, source.root or ""))}.values():
@@ -71,6 +73,8 @@ def erased_marks(tx: Transaction, source: SourceRow) -> set[int]:
             seen = set(itertools.chain.from_iterable(range(low, high + 1) for low, high in stretches))
         except (ValueError, CorruptError):  # its own import reports that
             continue
+        if originals is not None and row.id not in (digest(row.tool, id) for id in originals):
+            ledger.aliases = array("q", [0]) * len(ledger.aliases)
         read.append((ledger, [key in seen for key in ledger.keys]))
     copies: defaultdict[int, list[int]] = defaultdict(list)  # by mark, those of the same line in another file
     gone: set[int] = set()
@@ -100,6 +104,8 @@ def record_by_name(tx: Transaction, row: SessionRow) -> None:
         found = SourceRow(digest(tool, _own_id(tx, row, tool)), digest(row.name.scope), tool, True, session=row.key)
         if may_restore(tx, found):
             sources.put(tx, found)
+            if not labels.has(tx, row.key, "tool"):
+                labels.put(tx, row.key, "tool", tool)
 
 
 def _own_id(tx: Transaction, row: SessionRow, tool: str) -> str:

@@ -82,7 +82,8 @@ class _Thread:
         bases = (base for rollout in self._own.values() for _, base in self._bases(rollout) if base)
         paths = {rollout.path for rollout in (*self._own.values(), *bases)}
         root, ancestors = self.first.parent or self.first.thread, lineage(self.first.parent, self._parent_of)
-        return self._job.transcript("codex", paths, self._live, len(self._names), root=root, ancestors=ancestors)
+        source = self._job.transcript("codex", paths, self._live, len(self._names), root=root, ancestors=ancestors)
+        return source._replace(originals=tuple(ancestors))
 
     def _parent_of(self, thread: str) -> str | None:
         first = next(filter(None, map(self._open, self._home.threads.get(thread, ()))), None)
