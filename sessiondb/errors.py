@@ -40,7 +40,7 @@ class ConflictError(SessionDBError):
     `expected` and `found` are the two entry ids or revisions, where one comparison failed. Else both are None.
     """
 
-    def __init__(self, message: str, expected: str | int | None = None, found: str | int | None = None) -> None:
+    def __init__(self, message: str = "", expected: str | int | None = None, found: str | int | None = None) -> None:
         super().__init__(message)
         self.expected, self.found = expected, found
 

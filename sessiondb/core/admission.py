@@ -145,10 +145,13 @@ class PolicyAdmission(Admission):
             raise
 
     def scrub(self, error: SessionDBError) -> None:
-        """Take what the policy stops out of a message."""
+        """Take what the policy stops out of an error's message and attributes."""
         if not isinstance(error, RefusedError):
             with contextlib.suppress(RefusedError):  # no policy can be had, and this write needed none
                 error.args = (self._review().scrubbed(str(error)),)
+                for name, value in vars(error).items():
+                    if isinstance(value, str):
+                        setattr(error, name, self._review().scrubbed(value))
 
     def _review(self) -> "Review":
         if self._made_review is None:

@@ -229,6 +229,7 @@ def test_no_finalizer_assumes_that_its_object_was_initialised():
         "__main__",
         "postgres",
         "integrations",
+        "adapter",
         "langgraph",
         "adk",
         *(("posix", "linux") if WINDOWS else ("windows",)),

@@ -7,7 +7,6 @@ from collections import Counter
 from unittest import mock
 
 from tests.support.crossings import machine
-from tests.support.postgres import Server
 
 SECONDS = 240  # on each engine
 
@@ -25,6 +24,8 @@ def run(seed, folder, long):
     else:
         run_on("sqlite", machine.new_files(folder))
         # A server's store keeps its search index in the user's state directory.
+        from tests.support.postgres import Server  # which needs the extra
+
         with Server() as server, mock.patch.dict(os.environ, XDG_STATE_HOME=str(folder / "state")):
             run_on("postgres", server.new_url)
     return {

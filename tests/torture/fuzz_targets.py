@@ -180,7 +180,7 @@ def empty(db):
     for session in db.list(dead=True):
         assert session.delete()
     db.prune()
-    with db._core.engine.write() as tx:  # or the next input would be passed over, as one that was deleted
+    with db._core.engine.transaction() as tx:  # or the next input would be passed over, as one that was deleted
         tx.execute("DELETE FROM sources")
         tx.execute("DELETE FROM standing_rules")
 
