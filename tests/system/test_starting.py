@@ -8,8 +8,11 @@ sys.setswitchinterval(1)  # so that a start has to wait for its thread
 def sweep(prepare, action, check):
     for step in itertools.count(1):
         left, given = step, prepare()
-        def interrupt(frame, event, _):
+        def interrupt(frame, event, called):
             nonlocal left
+            # From 3.14 on, an interrupt here leaves `threading`'s own lock held, and no thread starts again.
+            if frame.f_code is threading.Thread.start.__code__ and getattr(called, "__name__", "") == "__enter__":
+                return
             while frame and event in ("call", "c_return"):
                 if frame.f_code is threading.Thread.start.__code__:
                     if (left := left - 1) == 0:
