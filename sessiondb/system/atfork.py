@@ -1,6 +1,7 @@
 """Lets objects put themselves in order around `os.fork`, which copies descriptors and locks but not threads."""
 
 import os
+import sys
 import time
 import weakref
 from collections.abc import Callable
@@ -68,7 +69,7 @@ def _in_child() -> None:
         member.after_fork()
 
 
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
 
     def _hold(lock: Mutex) -> None:
         # The lock's own methods, since Ctrl-C can cut short any function of ours.

@@ -1,5 +1,6 @@
 """Refuses network file systems: WAL needs every process to share one kernel's memory and locks."""
 
+import contextlib
 import os
 import re
 import sys
@@ -61,9 +62,7 @@ def _is_on_own_disk(path: str) -> bool:
     """Whether it is, or will be, on a device, under a kernel that can share none. False proves nothing."""
     while not os.path.exists(path) and path != (folder := os.path.dirname(path)):
         path = folder
-    assert sys.platform != "win32"
-    try:
-        with open("/proc/filesystems", encoding="utf-8") as known:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), open("/proc/filesystems", encoding="utf-8") as known:
             return os.major(os.stat(path).st_dev) != 0 and _ON_SHARED_DISKS.isdisjoint(known.read().split())
-    except OSError:
-        return False
+    return False
