@@ -6,7 +6,7 @@ from typing import TypeAlias
 from sessiondb import arguments
 from sessiondb.engine import Transaction
 from sessiondb.errors import InvalidInputError
-from sessiondb.rows import labels
+from sessiondb.rows import labels, sources
 
 Changes: TypeAlias = Mapping[str, str | None]  # None removes
 
@@ -35,6 +35,4 @@ def keep_from_imports(tx: Transaction, session: int, before: Mapping[str, str], 
     """An import sets these labels, but never again once someone else has."""
     for key in (TITLE, TOOL, DIRECTORY, ASIDE) if TOOL in before else ():
         if key in changes:
-            from sessiondb.rows import sources  # which imports hashlib, as no short command should
-
             sources.keep_label(tx, session, key)

@@ -1,6 +1,5 @@
 """The `sources` table, which has where each imported session came from, and `standing_rules`."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -57,6 +56,8 @@ _RULES = "SELECT target, origin, label FROM standing_rules"
 
 
 def digest(*parts: object) -> str:
+    import hashlib  # which a short command should not wait for
+
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 

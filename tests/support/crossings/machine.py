@@ -245,6 +245,8 @@ class Crossings(RuleBasedStateMachine):
                 self.expected[name] = kept.redacted([label])
                 self.source_of(name).needs.add(label)
                 self.reached["redact", label] += 1
+            elif any(f"[REDACTED:{label}]" in item.text for item in kept.entries.values()):  # so it stands again
+                self.source_of(name).needs.add(label)
 
     @precondition(lambda self: "door" in self.standing)
     @rule()
