@@ -17,6 +17,7 @@ NAMES = (
     "history",
     "organising",
     "searching",
+    "relevance",
     "following",
     "importing",
     "policy",

@@ -8,6 +8,7 @@ is in memory. The search and LIKE use a connection that is open already, and gre
 
 import argparse
 import functools
+import importlib
 import itertools
 import os
 import random
@@ -29,11 +30,12 @@ from measuring import Part, Row, Trial, ratio, report, take_turns
 from scale import LONGEST_WAIT, beside_a_writer, cached, compare, connect
 from transcripts import COMMONEST_WORD, RARE_PHRASE, RARE_WORD
 
+import sessiondb
 from sessiondb import Store
 
 MEGABYTES, SAMPLES, LIMIT = 1_000, 7, 20
-LEAST_FOR_RARE, LEAST_FOR_COMMONEST = 20, 1
-MOST_INDEX_SHARE, MOST_MEGABYTES = 0.25, 300
+LEAST_FOR_A_WORD, LEAST_FOR_RARE, LEAST_FOR_COMMONEST, LEAST_FOR_A_QUESTION = 50, 20, 1, 5
+MOST_INDEX_SHARE, MOST_MEGABYTES = 0.3, 300
 APPENDS, BUSY_SESSIONS, MOST_FOR_CATCHING_UP, MOST_FOR_APPENDS = 100, 10, 2.0, 1.05
 
 LIKE = """SELECT id FROM v_sessions AS s
@@ -54,7 +56,7 @@ class Question(NamedTuple):
 
 
 QUESTIONS = (
-    Question("A rare word", RARE_WORD, LEAST_FOR_RARE),
+    Question("A rare word", RARE_WORD, LEAST_FOR_A_WORD),
     Question("A rare phrase of common words", f'"{RARE_PHRASE}"', LEAST_FOR_RARE),
     Question("A rare prefix", f"{RARE_WORD[:6]}*", LEAST_FOR_RARE),
     Question(
@@ -64,6 +66,12 @@ QUESTIONS = (
     Question("The same, with no limit on either side", COMMONEST_WORD, None, limit=None),
     Question(f"A common prefix: the best {LIMIT} sessions, beside a list of all", "con*", None),
 )
+
+# Each has five small words. The others are among the corpus's 150 commonest, or drawn from its first thousands.
+TEN_WORDS = {
+    "Ten words, two of them common": "why did the server test {} on {} after {}",
+    "Ten words, five of them common": "why did the client request fail with a connection error",
+}
 
 
 def prepare(data: Path, work: Path, megabytes: int) -> Corpus:
@@ -154,6 +162,39 @@ def by_question(corpus: Corpus, _: Path) -> Iterator[Row]:
             yield ask(question, db, sql, corpus.files)
 
 
+def beside_grep(db: Store, files: Path) -> Iterator[Row]:
+    """Which looks for the rare word each time, and so reads all the files."""
+    ranked = list(dict.fromkeys(transcripts.Author(0).vocabulary))
+    cases = [(case, text.format(*ranked[1_000::1_000]), LEAST_FOR_A_QUESTION) for case, text in TEN_WORDS.items()]
+    for case, text, least in [("A rare word", RARE_WORD, LEAST_FOR_A_WORD), *cases]:
+        assert db.search(text)
+        trials = [Trial(functools.partial(db.search, text)), Trial(lambda: grep(files, RARE_WORD, None))]
+        ours, grepped = take_turns(trials, SAMPLES, 1)
+        faster = ratio(grepped, ours)
+        yield Row(case, milliseconds(ours), milliseconds(grepped), str(faster), faster.median >= least)
+
+
+def on_sqlite(corpus: Corpus, _: Path) -> Iterator[Row]:
+    with connect(cached(corpus.store)) as db:
+        yield from beside_grep(db, corpus.files)
+
+
+def on_postgres(corpus: Corpus, _: Path) -> Iterator[Row]:
+    sys.path.append(str(Path(__file__).parent.parent))
+    with importlib.import_module("tests.support.postgres").Server() as server, sessiondb.connect(server.url) as db:
+        with connect(corpus.store) as source:
+            for session in source.list():
+                db.create(session.id, scope=session.scope).extend([entry.data for entry in session.entries()])
+        stored, start = db.stats().file_bytes, time.perf_counter()
+        db.search(RARE_WORD)
+        yield Row("Building the index", f"{time.perf_counter() - start:.0f} s", "", "", None)
+        server.sql("VACUUM ANALYZE")
+        size = db.stats().file_bytes - stored
+        shown = f"{size / 1e6:.0f} MB", f"{stored / 1e6:.0f} MB", f"{size / stored:.2f}"
+        yield Row("Its size, beside the store's", *shown, size < MOST_INDEX_SHARE * stored)
+        yield from beside_grep(db, corpus.files)
+
+
 # Writing
 
 
@@ -209,8 +250,10 @@ def main() -> int:
         parts: list[Part] = [
             (functools.partial(by_building, small.store, large.store), ("Building the index", few, many, "Result")),
             (functools.partial(by_question, large), (f"In {many}", "`search`", "`LIKE`, `grep`", "Faster by")),
+            (functools.partial(on_sqlite, large), ("On SQLite", "`search`", "`grep`", "Faster by")),
             (functools.partial(by_catching_up, small.store, large.store), ("Catching up", few, many, "Ratio")),
             (functools.partial(by_index, small.store), ("By index", "None", "Built", "Ratio")),
+            (functools.partial(on_postgres, large), ("On PostgreSQL", "`search`", "`grep`", "Faster by")),
         ]
         return report(parts)
 

@@ -82,13 +82,14 @@ class Message(NamedTuple):
 
 
 class Hit(NamedTuple):
-    """A value that a search found: an entry, a page, or with neither the session's data or a label."""
+    """A value that a search found: an entry, a page, or with neither something else, such as data or a label."""
 
     scope: str
     id: str
     entry: str | None
     page: str | None
     snippet: str
+    complete: bool = True  # False if the session lacks some of the words
 
 
 class ClaimRecord(NamedTuple):

@@ -124,11 +124,12 @@ class Session(Log):
             records = ((entry, entry.data) for entry in self.entries(branch)) if current is None else current
         return viewing.messages(view(), records, asides=asides)
 
-    def search(self, text: str, *, limit: int | None = 20) -> list[Hit]:
+    def search(self, text: str, *, limit: int | None = 20, exact: bool = False) -> list[Hit]:
         """As `Store.search`, but every value of this session that matches."""
         from sessiondb.search import finding
+        from sessiondb.search.query import Query
 
-        query, limit = finding.parse(text), arguments.optional_count(limit, "limit")
+        query, limit = Query(text, exact=exact), arguments.optional_count(limit, "limit")
         return finding.in_session(self._core, query, self._row, limit, self._require_exists)
 
     def delete(self) -> bool:

@@ -268,15 +268,19 @@ class Store:
         limit: int | None = 20,
         since: datetime | None = None,
         until: datetime | None = None,
+        exact: bool = False,
     ) -> builtins.list[Hit]:
-        """Each session's best value that has all the words, "phrases" and prefixes* of `text`, the best first.
+        """The best value of each session that has the words of `text`, and then of those that have some of them.
 
+        A "phrase" or a prefix* is required. With `exact`, all the words are, as typed and in one value.
         It sees every write that has returned. It first indexes what is new, so the first search of a store is slow.
         """
-        from sessiondb.search import finding
+        from sessiondb.search import finding, query
 
         only = self._filter(scope, labels, ANY, since, until)
-        return finding.in_store(self._core, finding.parse(text), only, arguments.optional_count(limit, "limit"))
+        return finding.in_store(
+            self._core, query.Query(text, exact=exact), only, arguments.optional_count(limit, "limit")
+        )
 
     def move(self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None) -> Session:
         """Give a session another id or scope. It keeps everything else, its directory too. Returns it, unclaimed.

@@ -69,6 +69,14 @@ class Layout:
         """The changes to the labels of a session that gets that id, by a move or as a fork."""
         return {}
 
+    def is_own_page(self, page: str) -> bool:
+        """Whether the tool keeps that page for itself, so that search leaves it out."""
+        return False
+
+    def is_own_branch(self, branch: str) -> bool:
+        """The same for a branch."""
+        return False
+
     def is_name(self, page: str) -> bool:
         """Whether the tool finds a session by that page's value."""
         return False

@@ -17,6 +17,7 @@ down_revision = "0003"
 Integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
+_OLD_INDEX = "search_state, search_blocks, search_sessions, search_runs, search_values, search_words"
 _UUID = re.compile("[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 # Not the forks that were made in the store, which have the same labels and data.
 _TRANSCRIPTS = """
@@ -58,6 +59,8 @@ def upgrade() -> None:
     op.execute(f"UPDATE housekeeping SET scrubbed_state = 'new {os.urandom(8).hex()}'")
     if op.get_bind().dialect.name == "postgresql":
         _copy_grants("pages", to="sources, standing_rules")
+        # The search index has other columns now, and only its owner could drop it later.
+        op.execute(f"DROP TABLE IF EXISTS {_OLD_INDEX}")
 
 
 def downgrade() -> None:

@@ -94,8 +94,8 @@ class Session:
     async def size(self) -> int:
         return await self._workers.read(self.sync.size)
 
-    async def search(self, text: str, *, limit: int | None = 20) -> list[Hit]:
-        return await self._workers.read(lambda: self.sync.search(text, limit=limit))
+    async def search(self, text: str, *, limit: int | None = 20, exact: bool = False) -> list[Hit]:
+        return await self._workers.read(lambda: self.sync.search(text, limit=limit, exact=exact))
 
     async def count(self, branch: str = "main") -> int:
         return await self._workers.read(lambda: self.sync.count(branch))

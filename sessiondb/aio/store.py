@@ -230,9 +230,12 @@ class Store:
         limit: int | None = 20,
         since: datetime | None = None,
         until: datetime | None = None,
+        exact: bool = False,
     ) -> builtins.list[Hit]:
         return await self._workers.read(
-            lambda: self.sync.search(text, scope=scope, labels=labels, limit=limit, since=since, until=until)
+            lambda: self.sync.search(
+                text, scope=scope, labels=labels, limit=limit, since=since, until=until, exact=exact
+            )
         )
 
     async def move(

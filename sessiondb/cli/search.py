@@ -41,23 +41,32 @@ class _Result(NamedTuple):
     metavar="N",
     help=f"At most this many sessions. Default: {_LIMIT}.",
 )
+@click.option("--exact", is_flag=True, help="Only where all the words, as typed, are in one message, page or label.")
 @selecting.selection
 @options.as_json
 def search(
-    parts: tuple[str, ...], scope: str | None, labels: tuple[str, ...], limit: int, chosen: Selection, as_json: bool
+    parts: tuple[str, ...],
+    scope: str | None,
+    labels: tuple[str, ...],
+    limit: int,
+    exact: bool,
+    chosen: Selection,
+    as_json: bool,
 ) -> None:
     """Find sessions by what was said in them, the best first.
 
-    All the words must be in one entry, page or label. 'migrat*' matches a word's start, and '"a phrase"' needs both
-    kinds of quotes. Under each result is the command that opens it.
+    Type what you remember: some words, a question, an error. Sessions with all the words come first. 'migrat*' (a
+    word's start) and '"a phrase"' (with both kinds of quotes) must be there. Under each result is the command that
+    opens it.
     """
-    from sessiondb.search import finding, index
+    from sessiondb.search import finding, index, snippets
+    from sessiondb.search.query import Query
 
     text, wanted, limit = " ".join(parts), options.wanted_labels(labels), arguments.count(limit, "limit")
     with stores.to_change() as db:  # only the index is changed
-        query, only = finding.parse(text), chosen.filter(db, scope, wanted)  # their errors need not wait for the index
+        query, only = Query(text, exact=exact), chosen.filter(db, scope, wanted)  # errors need not wait for the index
         with output.progress("Indexing sessions", in_bytes=False) as tell:
-            is_indexed = index.catch_up(db._core, tell)
+            is_indexed = index.catch_up(db._core, finding.selected_by(only), tell)
         with contextlib.nullcontext() if is_indexed else db.snapshot():  # in which it does not try to index again
             hits = finding.in_store(db._core, query, only, limit, chosen.accepts)
         with db.snapshot():
@@ -72,9 +81,10 @@ def search(
     short = uids.shortened(result.uid for result in results)
     for result in results:
         _say_heading(result, short[result.uid])
-        output.say_styled(_highlighted(result.hit.snippet, query.spans(result.hit.snippet)), indent=_INDENT, wrap=True)
-        if result.place:
-            output.say_styled([(f"({result.place})", "dim")], indent=_INDENT, wrap=True)
+        spans = [place[:2] for place in snippets.places(query, result.hit.snippet)]
+        output.say_styled(_highlighted(result.hit.snippet, spans), indent=_INDENT, wrap=True)
+        if notes := "; ".join(filter(None, [result.place, None if result.hit.complete else "lacks some of the words"])):
+            output.say_styled([(f"({notes})", "dim")], indent=_INDENT, wrap=True)
         around = [f"--around={result.hit.entry}"] if result.hit.entry else []
         output.say_styled([(_command("sessiondb", "show", short[result.uid], *around, *store), "dim")], indent=_INDENT)
     if not results and sys.stdout.isatty():

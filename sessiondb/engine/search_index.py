@@ -5,8 +5,10 @@ It is derived from the store, so it is outside the schema's revisions: it is mad
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
+
+import msgspec
 
 from sessiondb.engine.transaction import Connection, Row, Transaction
 from sessiondb.errors import CorruptError, SessionDBError
@@ -15,28 +17,41 @@ T = TypeVar("T")
 
 # The record of what the index holds; rows/search.py explains it. Each engine adds `search_words`.
 TABLES = {
-    "search_state": "(made_for TEXT NOT NULL, generation TEXT NOT NULL, last_number BIGINT, size BIGINT, waste BIGINT)",
+    "search_state": "(made_for TEXT NOT NULL, generation TEXT NOT NULL, shelves BIGINT, size BIGINT, waste BIGINT)",
     "search_blocks": "(number {key}, summary TEXT NOT NULL)",
-    "search_sessions": "(key {key}, uid TEXT, revision BIGINT, updated_at BIGINT, family BIGINT)",
-    "search_runs": "(run {key}, family BIGINT, top BIGINT, top_stamp TEXT, size BIGINT)",
-    "search_values": "(number {key}, session_key BIGINT, page TEXT, stamp TEXT, size BIGINT)",
+    "search_sessions": "(key {key}, uid TEXT, revision BIGINT, updated_at BIGINT, family BIGINT, covered TEXT)",
+    "search_runs": "(shelf {key}, family BIGINT, run BIGINT, tool TEXT, parent BIGINT, top BIGINT, top_stamp TEXT, "
+    "size BIGINT)",
+    "search_values": "(shelf {key}, session_key BIGINT, name TEXT, stamp TEXT, size BIGINT)",
 }
 INDEXES = (
+    "CREATE INDEX search_sessions_by_family ON search_sessions (family)",
     "CREATE INDEX search_runs_by_family ON search_runs (family)",
     "CREATE INDEX search_values_by_session ON search_values (session_key)",
 )
-# Stands for all the words of a value that could not be indexed. The tokenizer makes no word of this character.
-ANY_WORD = "\ufffd"
+# Besides letters and digits, the words of a value have these: between two texts, and ahead of a stem or a family's key.
+MARKS = BREAK, STEM, FAMILY = "|", "~", "#"
 
 
 class Phrase(NamedTuple):
     """Consecutive words, of which the last may be only the start of one."""
 
-    words: tuple[str, ...]
-    is_prefix: bool
+    text: str  # as it stands among the words of a value: after a space, and unless it is a prefix before one
+
+    @classmethod
+    def of(cls, words: Iterable[str], *, is_prefix: bool = False) -> "Phrase":
+        return cls(f" {' '.join(words)}{'' if is_prefix else ' '}")
+
+    @property
+    def words(self) -> list[str]:
+        return self.text.split()
+
+    @property
+    def is_prefix(self) -> bool:
+        return not self.text.endswith(" ")
 
 
-Terms = Sequence[Sequence[Phrase]]  # a value must have, of each term, any one phrase
+Need = tuple[Phrase, ...]  # any one of them
 
 
 class UnusableIndex(Exception):
@@ -70,8 +85,8 @@ class SearchIndex(abc.ABC):
         """Remove the words of those numbers. False if they stay, as waste."""
 
     @abc.abstractmethod
-    def matching(self, terms: Terms, limit: int) -> list[int]:
-        """In order, the numbers whose values have the terms, and perhaps others. Any `limit` of them."""
+    def matching(self, needs: Sequence[Need]) -> list[int]:
+        """In order, the numbers of exactly those values that meet all the needs."""
 
 
 class IndexHome(Protocol):
@@ -84,6 +99,11 @@ class IndexHome(Protocol):
         """One at a time, each on a later snapshot of the store than the last. It makes the index if there is none."""
 
     def remove(self) -> None: ...
+
+
+def numbers_in(text: str | None) -> list[int]:
+    """In order. They have commas between them."""
+    return sorted(msgspec.json.decode(f"[{text or ''}]"))
 
 
 @contextlib.contextmanager

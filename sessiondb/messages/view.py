@@ -51,6 +51,11 @@ class View:
         return plainly(value)
 
     @classmethod
+    def read_data(cls, data: object) -> Said:
+        """What search covers of the session's `data`."""
+        return plainly(data)
+
+    @classmethod
     def current(cls, session: Stored, branch: str) -> list[Record] | None:
         """The conversation, where it is not simply the branch's entries. It is called inside a snapshot."""
         return None

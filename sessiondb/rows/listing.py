@@ -45,6 +45,15 @@ def among(tx: Transaction, wanted: Filter, keys: Iterable[int]) -> Iterator[Sess
     return filter(None, (sessions.with_key(tx, key) for _, key in sorted(found, reverse=True)))
 
 
+def keys_of(tx: Transaction, wanted: Filter) -> set[int]:
+    if rarest := _rarest(tx, wanted):
+        where = _conditions(wanted, None, " || ''")
+        where = _Sql(f"key IN ({rarest.text}) AND {where.text}", rarest.parameters + where.parameters)
+    else:
+        where = _conditions(wanted, None, "")
+    return {key for (key,) in tx.all(f"SELECT key FROM sessions WHERE {where.text}", *where.parameters)}
+
+
 def under(tx: Transaction, wanted: Filter, top: str, protocol: int) -> Iterator[SessionRow]:
     """As `newest_first`, of the sessions with that protocol whose scope begins with `top` and a slash."""
     sql = "SELECT key FROM sessions WHERE scope > ? AND scope < ? AND protocol = ?"

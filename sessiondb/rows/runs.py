@@ -56,6 +56,10 @@ def family_of(tx: Transaction, run: int) -> int | None:
     return columns[0] if columns else None
 
 
+def is_sealed(tx: Transaction, run: int) -> bool:
+    return tx.one("SELECT 1 FROM runs WHERE key = ? AND sealed", run) is not None
+
+
 def seal(tx: Transaction, run: int) -> None:
     tx.execute("UPDATE runs SET sealed = true WHERE key = ?", run)
 

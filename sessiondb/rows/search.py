@@ -3,21 +3,29 @@
 search_state      one row: what the index was made for, and how much of it is waste
 search_sessions   each session as it was when all its values were indexed
 search_blocks     a summary of those rows for each range of keys, so that few need comparing
-search_runs       the last indexed entry of each run. An entry's words are under its key.
-search_values     each page, and as the page "" a session's data and labels. Their words are under -`number`.
+search_runs       each run of entries as a tool reads it, and how far it is indexed
+search_values     each value that is no entry: a page, a label, a session's data
+
+Each row of the last two is a *shelf*, whose number is in those under which its values' words are kept.
 """
 
-from collections.abc import Collection, Iterator
+import json
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from sessiondb.engine import Transaction
 from sessiondb.engine.search_index import SearchIndex
+from sessiondb.engine.transaction import Row
 from sessiondb.rows.columns import in_batches
 
 BLOCK_BITS = 8
+_VALUES_PER_INSERT = 128
 # Keys and revisions only grow, so no write leaves the first three as they were. The rest tell of a replaced store.
 _SUMMARY = "count(*), sum(key), sum(revision % 1000000007), sum(updated_at % 1000000007), min(uid)"
-_STAMPS = "SELECT key, uid, revision, updated_at FROM {} WHERE key BETWEEN ? AND ?"
+_STAMPS = "SELECT key, uid, revision, updated_at FROM"
+_RUNS = "SELECT shelf, family, run, tool, parent, top, top_stamp, size FROM search_runs"
+_VALUES = "SELECT shelf, session_key, name, stamp, size FROM search_values"
+_SESSIONS = "SELECT key, updated_at, family, covered FROM search_sessions"
 
 Stamp = tuple[str, int, int]  # a session's uid, revision and time
 
@@ -27,30 +35,54 @@ class State(NamedTuple):
 
     made_for: str
     generation: str  # differs each time that the index is made
-    last_number: int
+    shelves: int  # how many there have been
     size: int
     waste: int  # the part of `size` whose values are gone
 
 
-class Run(NamedTuple):
-    """How far a run is indexed."""
+class Covered(NamedTuple):
+    """Which of the indexed values are a session's."""
 
+    tool: str
+    tip: int | None  # the entries on the way to this one
+    stretches: list[tuple[int, int]]  # and these
+    length: int  # how many values it has, of any kind
+
+
+class Session(NamedTuple):
+    """An indexed session."""
+
+    key: int
+    updated_at: int
+    family: int
+    covered: Covered
+
+
+class Run(NamedTuple):
+    """A row of `search_runs`. Its shelf is positive."""
+
+    shelf: int
+    family: int
+    run: int
+    tool: str
+    parent: int | None
     top: int
     top_stamp: str
     size: int
-    tools: list[str]  # through whose views. They are stored ahead of the stamp.
 
 
 class Value(NamedTuple):
-    """An indexed page."""
+    """A row of `search_values`. Its shelf is negative."""
 
-    number: int
+    shelf: int
+    session: int
+    name: str
     stamp: str
     size: int
 
 
 def state(index: SearchIndex) -> State | None:
-    found = index.all("SELECT made_for, generation, last_number, size, waste FROM search_state")
+    found = index.all("SELECT made_for, generation, shelves, size, waste FROM search_state")
     return State(*found[0]) if found else None
 
 
@@ -80,59 +112,98 @@ def _as_text(summary: Collection[object]) -> str:
     return " ".join(map(str, summary))
 
 
-def stored_stamps(tx: Transaction, low: int, high: int) -> dict[int, Stamp]:
-    return {row[0]: row[1:] for row in tx.all(_STAMPS.format("sessions"), low, high)}
+def _where_in(source: Transaction | SearchIndex, sql: str, keys: Iterable[int]) -> Iterator[Row]:
+    """`{}` stands for the keys."""
+    for marks, batch in in_batches(keys):
+        yield from source.all(sql.format(marks), *batch)
 
 
-def indexed_stamps(index: SearchIndex, low: int, high: int) -> dict[int, Stamp]:
-    return {row[0]: row[1:] for row in index.all(_STAMPS.format("search_sessions"), low, high)}
+def differing_in_block(tx: Transaction, index: SearchIndex, block: int) -> set[int]:
+    stored = tx.all(f"{_STAMPS} sessions WHERE key BETWEEN ? AND ?", *keys_of_block(block))
+    indexed = index.all(f"{_STAMPS} search_sessions WHERE key BETWEEN ? AND ?", *keys_of_block(block))
+    return {row[0] for row in set(stored) ^ set(indexed)}
 
 
-def put_session(index: SearchIndex, key: int, stamp: Stamp, family: int) -> None:
-    index.execute("INSERT INTO search_sessions VALUES (?, ?, ?, ?, ?)", key, *stamp, family)
+def differing_among(tx: Transaction, index: SearchIndex, keys: Collection[int]) -> set[int]:
+    stored = _where_in(tx, f"{_STAMPS} sessions WHERE key IN ({{}})", keys)
+    indexed = _where_in(index, f"{_STAMPS} search_sessions WHERE key IN ({{}})", keys)
+    return {row[0] for row in set(stored) ^ set(indexed)}
 
 
-def pop_session(index: SearchIndex, key: int) -> int | None:
-    """Returns its family."""
-    found = index.all("SELECT family FROM search_sessions WHERE key = ?", key)
-    if found:
-        index.execute("DELETE FROM search_sessions WHERE key = ?", key)
-    return found[0][0] if found else None
+def stored_stamp(tx: Transaction, key: int) -> Stamp | None:
+    found = tx.one(f"{_STAMPS} sessions WHERE key = ?", key)
+    return found[1:] if found else None
 
 
-def runs_of(index: SearchIndex, family: int) -> dict[int, Run]:
-    found = index.all("SELECT run, top, top_stamp, size FROM search_runs WHERE family = ?", family)
-    parted = ((run, top, str(stamp).partition(" "), size) for run, top, stamp, size in found)
-    return {run: Run(top, stamp, size, tools.split(",")) for run, top, (tools, _, stamp), size in parted}
+def indexed_stamp(index: SearchIndex, key: int) -> tuple[Stamp, int] | tuple[None, None]:
+    """With its family."""
+    found = index.all("SELECT uid, revision, updated_at, family FROM search_sessions WHERE key = ?", key)
+    return (found[0][:3], found[0][3]) if found else (None, None)
 
 
-def put_run(index: SearchIndex, run: int, family: int, indexed: Run) -> None:
-    delete_run(index, run)
-    stamp = f"{','.join(indexed.tools)} {indexed.top_stamp}"
-    index.execute("INSERT INTO search_runs VALUES (?, ?, ?, ?, ?)", run, family, indexed.top, stamp, indexed.size)
+def add_session(index: SearchIndex, key: int, stamp: Stamp, family: int, covered: Covered) -> None:
+    index.execute("INSERT INTO search_sessions VALUES (?, ?, ?, ?, ?, ?)", key, *stamp, family, json.dumps(covered))
 
 
-def delete_run(index: SearchIndex, run: int) -> None:
-    index.execute("DELETE FROM search_runs WHERE run = ?", run)
+def delete_session(index: SearchIndex, key: int) -> None:
+    index.execute("DELETE FROM search_sessions WHERE key = ?", key)
 
 
-def values_of(index: SearchIndex, session: int) -> dict[str, Value]:
-    found = index.all("SELECT page, number, stamp, size FROM search_values WHERE session_key = ?", session)
-    return {page: Value(*rest) for page, *rest in found}
+def has_family(index: SearchIndex, family: int) -> bool:
+    return bool(index.all("SELECT 1 FROM search_sessions WHERE family = ? LIMIT 1", family))
 
 
-def values_numbered(index: SearchIndex, numbers: Collection[int]) -> Iterator[tuple[int, str]]:
-    """The session and the page of each that is still there."""
-    for marks, batch in in_batches(numbers):
-        yield from index.all(f"SELECT session_key, page FROM search_values WHERE number IN ({marks})", *batch)
+def sessions_with_keys(index: SearchIndex, keys: Iterable[int]) -> list[Session]:
+    return _sessions(_where_in(index, f"{_SESSIONS} WHERE key IN ({{}})", keys))
 
 
-def add_value(index: SearchIndex, session: int, page: str, value: Value) -> None:
-    index.execute("INSERT INTO search_values VALUES (?, ?, ?, ?, ?)", value.number, session, page, *value[1:])
+def sessions_of(index: SearchIndex, families: Iterable[int]) -> list[Session]:
+    return _sessions(_where_in(index, f"{_SESSIONS} WHERE family IN ({{}})", families))
 
 
-def delete_value(index: SearchIndex, number: int) -> None:
-    index.execute("DELETE FROM search_values WHERE number = ?", number)
+def _sessions(rows: Iterable[Row]) -> list[Session]:
+    found = list(rows)
+    covered = json.loads(f"[{','.join(row[3] for row in found)}]")
+    return [Session(row[0], row[1], row[2], Covered(*its)) for row, its in zip(found, covered, strict=True)]
+
+
+def families_on(index: SearchIndex, shelves: Iterable[int]) -> set[int]:
+    return {family for (family,) in _where_in(index, "SELECT family FROM search_runs WHERE shelf IN ({})", shelves)}
+
+
+def runs_of(index: SearchIndex, families: Iterable[int]) -> dict[tuple[int, str], Run]:
+    """By run and tool."""
+    return {row[2:4]: Run._make(row) for row in _where_in(index, f"{_RUNS} WHERE family IN ({{}})", families)}
+
+
+def put_run(index: SearchIndex, run: Run) -> None:
+    changed = "top = excluded.top, top_stamp = excluded.top_stamp, size = excluded.size"
+    sql = f"INSERT INTO search_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (shelf) DO UPDATE SET {changed}"
+    index.execute(sql, *run)
+
+
+def delete_runs(index: SearchIndex, family: int) -> None:
+    index.execute("DELETE FROM search_runs WHERE family = ?", family)
+
+
+def values_of(index: SearchIndex, sessions: Iterable[int]) -> list[Value]:
+    return list(map(Value._make, _where_in(index, f"{_VALUES} WHERE session_key IN ({{}})", sessions)))
+
+
+def values_on(index: SearchIndex, shelves: Iterable[int]) -> list[Value]:
+    """Those that are still there."""
+    return list(map(Value._make, _where_in(index, f"{_VALUES} WHERE shelf IN ({{}})", shelves)))
+
+
+def add_values(index: SearchIndex, values: list[Value]) -> None:
+    for start in range(0, len(values), _VALUES_PER_INSERT):
+        batch = values[start : start + _VALUES_PER_INSERT]
+        marks = ", ".join(["(?, ?, ?, ?, ?)"] * len(batch))
+        index.execute(f"INSERT INTO search_values VALUES {marks}", *(field for value in batch for field in value))
+
+
+def delete_value(index: SearchIndex, shelf: int) -> None:
+    index.execute("DELETE FROM search_values WHERE shelf = ?", shelf)
 
 
 def page_stamps(tx: Transaction, session: int) -> dict[str, str]:
@@ -143,10 +214,3 @@ def page_stamps(tx: Transaction, session: int) -> dict[str, str]:
 def entry_stamp(tx: Transaction, key: int) -> str | None:
     found = tx.one("SELECT id, created_at, size FROM entries WHERE key = ?", key)
     return _as_text(found) if found else None
-
-
-def sessions_of_runs(tx: Transaction, runs: Collection[int]) -> Iterator[int]:
-    """The keys of their families' members, and perhaps of some that are gone."""
-    for marks, batch in in_batches(runs):
-        sql = f"SELECT r.family, s.key FROM runs r LEFT JOIN sessions s ON s.family = r.family WHERE r.key IN ({marks})"
-        yield from (key for keys in tx.all(sql, *batch) for key in keys if key is not None)

@@ -1,7 +1,7 @@
 """The `sources` table, which has where each imported session came from, and `standing_rules`."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sessiondb import arguments
@@ -68,6 +68,10 @@ def _where(tx: Transaction, condition: str, *parameters: object) -> list[SourceR
 
 def with_id(tx: Transaction, id: str) -> list[SourceRow]:
     return _where(tx, "id = ?", id)
+
+
+def with_ids(tx: Transaction, ids: Sequence[str]) -> list[SourceRow]:
+    return _where(tx, f"id IN ({', '.join('?' * len(ids))})", *ids)
 
 
 def with_root(tx: Transaction, root: str) -> list[SourceRow]:

@@ -1,4 +1,5 @@
-"""Search. `words` decides what matches, `finding` reads and ranks, and `index` says where it is worth looking.
+"""Search. `query` says what is asked for, `matches` which values have it, `ranking` which of those are best, and
+`finding` reads them.
 
-The index only narrows: every hit is read from the store, and what the index lacks is scanned.
+The index only saves work: what it lacks is scanned, with the same answer, and every hit is read from the store.
 """

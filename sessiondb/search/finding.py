@@ -1,163 +1,121 @@
-"""Reads the candidates of a search, and ranks those that match.
+"""Reads the best matches from the store, as hits."""
 
-Ranking means reading, so only the newest matches are ranked: that bounds what a common word costs. They are taken in
-the same order with and without the index, so the answer is the same too.
-"""
-
-import functools
+import collections
+import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from sessiondb import values
-from sessiondb.core import labelling, viewing
-from sessiondb.core.history import reading, tree
+from sessiondb import arguments, toolbox, values
+from sessiondb.core import viewing
+from sessiondb.core.history import reading
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
-from sessiondb.errors import CorruptError, InvalidInputError, log_failure
+from sessiondb.errors import CorruptError, InvalidInputError
 from sessiondb.messages.view import View
 from sessiondb.process import Judge
-from sessiondb.records import Hit, Name
-from sessiondb.rows import entries, listing
-from sessiondb.rows.entries import EntryRow
+from sessiondb.records import Hit
+from sessiondb.rows import listing, sessions, sources
 from sessiondb.rows.sessions import SessionRow
-from sessiondb.search import candidates, contents, index
-from sessiondb.search.candidates import Everything
-from sessiondb.search.words import Query
-
-_LONGEST_QUERY = 1000
-_RANKED, _RANKED_IN_A_SESSION = 200, 25
-_WEIGHT_OF_A_TITLE, _WEIGHT_OF_A_LABEL = 2, 0.001  # many sessions share a label, and nobody said it
-_LARGEST_KEPT = 20_000
+from sessiondb.search import contents, index, matches, snippets, words
+from sessiondb.search.contents import Contents
+from sessiondb.search.matches import Matches
+from sessiondb.search.query import Query
+from sessiondb.search.ranking import Ranked, Ranking, Scored
 
 Check = Callable[[Transaction], object]
 Accept = Callable[[Transaction, SessionRow], bool]
 
-_score = operator.attrgetter("score")
 
-
-class _Text(NamedTuple):
-    """The texts of one value, and where that is."""
-
-    texts: list[str] | None  # None if it is damaged
-    entry: str | None = None
-    page: str | None = None
-    weight: float = 1
-    key: int = 0  # of the entry
-
-
-class _Match(NamedTuple):
-    """A value that matches."""
-
-    score: float
-    name: Name
-    value: _Text
-
-
-def parse(text: object) -> Query:
-    if not isinstance(text, str):
-        raise InvalidInputError(f"the text to search for must be a str, not {type(text).__name__}")
-    if len(text) > _LONGEST_QUERY:
-        raise InvalidInputError(f"the text to search for is longer than {_LONGEST_QUERY:,} characters; use a part")
-    return Query(text)
+def selected_by(only: listing.Filter) -> index.Wanted:
+    return lambda tx: None if only == listing.EVERY else listing.keys_of(tx, only)
 
 
 def in_store(
-    core: Core, query: Query, wanted: listing.Filter, limit: int | None, accept: Accept | None = None
+    core: Core, query: Query, only: listing.Filter, limit: int | None, accept: Accept | None = None
 ) -> list[Hit]:
     """The best match of each session. `accept` narrows them further than SQL can."""
+    judge = Judge()
 
-    def work(tx: Transaction, where: Everything) -> list[Hit]:
-        keys, judge, best, ranked = where.sessions(tx), Judge(), [], 0
-        for row in listing.newest_first(tx, wanted) if keys is None else listing.among(tx, wanted, keys):
-            if not judge.is_dead(row.owner) and (accept is None or accept(tx, row)):
-                most = _RANKED_IN_A_SESSION if ranked < _RANKED else 1
-                if found := list(itertools.islice(_matches(tx, query, row, where), most)):
-                    best.append(_shortened(query, max(_each_once(tx, row, found), key=_score, default=found[0])))
-                    ranked += len(found)
-                if limit is not None and len(best) >= limit and ranked >= _RANKED:
-                    break
-        return _best_first(query, best, limit)
+    def shown(tx: Transaction, row: SessionRow) -> bool:
+        return not judge.is_dead(row.owner) and (accept is None or accept(tx, row))
 
-    return candidates.read_with(core, query, None, work) if query.terms and limit != 0 else core.read(lambda _: [])
+    def hits(tx: Transaction, found: Matches) -> Iterator[Hit]:
+        named = [row for row in listing.among(tx, only, _named(tx, query.text)) if shown(tx, row)]
+        yield from (Hit(*row.name, None, None, query.text, True) for row in named)
+        ranking, given = Ranking(found), {row.key for row in named}
+        for ranked, _ in ranking.sessions:
+            if (key := ranked.candidate.key) not in given and (row := sessions.with_key(tx, key)) and shown(tx, row):
+                yield from itertools.islice(_hits(Contents(tx, row), query, ranking, ranked), 1)
+
+    if not query.terms or limit == 0:
+        return core.read(lambda _: [])
+    return matches.read_with(core, query, selected_by(only), None, lambda *work: _first(hits(*work), limit))
 
 
 def in_session(core: Core, query: Query, row: SessionRow, limit: int | None, check: Check) -> list[Hit]:
     """`check` raises if the session has gone."""
 
-    def work(tx: Transaction, where: Everything) -> list[Hit]:
+    def work(tx: Transaction, found: Matches) -> list[Hit]:
         check(tx)
-        found = itertools.islice(_matches(tx, query, row, where), None if limit is None else max(limit, _RANKED))
-        return _best_first(query, _each_once(tx, row, [_shortened(query, match) for match in found]), limit)
+        ranking = Ranking(found)
+        return _first(
+            (hit for each, _ in ranking.sessions for hit in _hits(Contents(tx, row), query, ranking, each)), limit
+        )
 
     core.read(check, row.name)
-    return candidates.read_with(core, query, row, work) if query.terms and limit != 0 else []
+    return matches.read_with(core, query, lambda _: [row.key], row.name, work) if query.terms and limit != 0 else []
 
 
-def _each_once(tx: Transaction, row: SessionRow, found: list[_Match]) -> list[_Match]:
-    """Without second copies. They have the words of the first, so the view needs to see only the matches."""
-    keys = sorted(match.value.key for match in found if match.value.key)
-    if len(keys) < 2 or (view := viewing.tool_of(tx, row.key).view).in_context is View.in_context:
-        return found
-    seeing, copies = view(), set()
-    for entry in _entries(tx, iter(keys)):
-        said = seeing.see(values.decode(entry.stored), entry.kind)
-        if said.is_aside and not said.title:
-            copies.add(entry.key)
-    return [match for match in found if match.value.key not in copies]
+def _first(hits: Iterable[Hit], limit: int | None) -> list[Hit]:
+    return list(itertools.islice(hits, limit))
 
 
-def _best_first(query: Query, found: list[_Match], limit: int | None) -> list[Hit]:
-    """Of equals, the newest."""
-    best = sorted(found, key=_score, reverse=True)[:limit]
-    return [Hit(*name, value.entry, value.page, query.snippet(value.texts or ())) for _, name, value in best]
-
-
-def _shortened(query: Query, match: _Match) -> _Match:
-    """Many are kept until the best are known. Only those need a snippet, but a large text makes way for its own."""
-    texts = match.value.texts or []
-    if sum(map(len, texts)) < _LARGEST_KEPT:
-        return match
-    return match._replace(value=match.value._replace(texts=[query.snippet(texts)]))
-
-
-def _matches(tx: Transaction, query: Query, row: SessionRow, where: Everything) -> Iterator[_Match]:
+def _named(tx: Transaction, text: str) -> Collection[int]:
+    """The keys of the sessions for which that is their tool's own id."""
     try:
-        for value in _values(tx, row.key, where):
-            if value.texts is None:
-                place = (
-                    f"entry {value.entry!r}" if value.entry else f"page {value.page!r}" if value.page else "the data"
-                )
-                log_failure(f"{place} of {row.name} was left out of a search", CorruptError("it is damaged"))
-            elif score := query.score(value.texts):
-                yield _Match(score * value.weight, row.name, value)
-    except CorruptError as error:
-        log_failure(f"part of {row.name} was left out of a search", error)
+        id = arguments.id(text)
+    except InvalidInputError:
+        return ()
+    imported = {row.session for row in sources.with_ids(tx, [sources.digest(tool, id) for tool in toolbox.NAMES])}
+    kept = {key for key in sessions.with_id(tx, id) if viewing.tool_of(tx, key) is not toolbox.PLAIN}
+    return {key for key in imported | kept if key is not None}
 
 
-def _values(tx: Transaction, session: int, where: Everything) -> Iterator[_Text]:
-    """Labels, data, entries from the newest, and pages."""
-    pages, tool = where.pages(tx, session), functools.cache(lambda: viewing.tool_of(tx, session))
-    if contents.OWN in pages:
-        for name, label in contents.label_texts(tx, session).items():
-            yield _Text([label], weight=_WEIGHT_OF_A_TITLE if name == labelling.TITLE else _WEIGHT_OF_A_LABEL)
-        yield _Text(contents.of_page(tool(), contents.OWN, contents.stored(tx, session, contents.OWN)))
-    stretches = where.stretches(tx, session)
-    for entry in _entries(tx, itertools.chain.from_iterable(where.entries(session, part) for part in stretches)):
-        yield _Text(contents.of_entry(tool(), entry), entry=entry.id, key=entry.key)
-    for page in pages:
-        if page != contents.OWN:
-            index.stop_if_cancelled()
-            yield _Text(contents.of_page(tool(), page, contents.stored(tx, session, page)), page=page)
-
-
-def _entries(tx: Transaction, keys: Iterator[int]) -> Iterator[EntryRow]:
-    size = 2  # the first may be enough
-    while batch := list(itertools.islice(keys, size)):
+def _hits(session: Contents, query: Query, ranking: Ranking, ranked: Ranked) -> Iterator[Hit]:
+    scored, alike, copies = sorted(ranking.values(ranked.candidate)), collections.defaultdict(list), dict[int, bool]()
+    for value in filter(operator.attrgetter("key"), scored):
+        alike[value.likeness].append(value)
+    for value in scored:
         index.stop_if_cancelled()
-        found = entries.read(tx, batch)
-        yield from (reading.whole(tx, found[key]) for key in batch if key in found)
-        if len(found) < len(batch):
-            raise tree.broken()
-        size = min(size * 2, reading.ENTRIES_PER_STEP)
+        if value.key and _is_copy(session, value, alike[value.likeness], copies):
+            continue
+        with matches.reporting_damage(session):
+            texts, entry, page = _read(session, value)
+            its_words = words.of(texts)  # it may have been changed by hand
+            if any(term.is_in(its_words) for term in query.terms):
+                yield Hit(*session.row.name, entry, page, snippets.snippet(query, texts), ranked.is_complete)
+
+
+def _read(session: Contents, value: Scored) -> tuple[list[str], str | None, str | None]:
+    """Its texts, and the entry or the page that it is."""
+    if name := value.name:
+        page = name.removeprefix(contents.PAGE) if name.startswith(contents.PAGE) else None
+        return session.of_value(name).texts, None, page
+    entry = reading.read_one(session.tx, value.key)
+    return session.of_entry(entry).texts, entry.id, None
+
+
+def _is_copy(session: Contents, value: Scored, alike: list[Scored], known: dict[int, bool]) -> bool:
+    """A second copy is as long as its first, and has its terms. So the view needs to see only those that are alike."""
+    if (view := session.tool.view).in_context is View.in_context or len(alike) < 2:
+        return False
+    if value.key not in known:
+        seeing = view()
+        for key in sorted(each.key for each in alike):
+            known[key] = False
+            with contextlib.suppress(CorruptError, ValueError):
+                entry = reading.read_one(session.tx, key)
+                said = seeing.see(values.decode(entry.stored), entry.kind)
+                known[key] = said.is_aside and not said.title
+    return known[value.key]

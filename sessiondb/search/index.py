@@ -3,44 +3,39 @@
 Every write moves a session's revision, so comparing revisions shows which sessions to look at. Entries never change
 and their keys are not reused, so of those only the new ones are read. Redaction is the exception, and ends the index.
 
-An entry's words depend on its session's tool, which a label can change, and in which forks can differ. So a run is
-indexed through each tool that has read it.
+An entry's words depend on its session's tool, which a label can change, and in which forks can differ. So a run has a
+shelf for each tool that has read it.
 """
 
 import collections
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Collection
 
-from sessiondb import messages, toolbox
-from sessiondb.core import viewing, walk
+from sessiondb import messages
+from sessiondb.core import walk
 from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
-from sessiondb.engine.search_index import ANY_WORD, BadIndex, SearchIndex, UnusableIndex
+from sessiondb.engine.search_index import FAMILY, BadIndex, SearchIndex, UnusableIndex
 from sessiondb.errors import BusyError, CorruptError, log_failure
-from sessiondb.rows import branches, housekeeping, runs, search, sessions
-from sessiondb.rows.search import Run, State, Value
-from sessiondb.search import contents, words
+from sessiondb.rows import housekeeping, runs, search, sessions
+from sessiondb.rows.search import Covered, Run, Stamp, State, Value
+from sessiondb.search import shelves, words
+from sessiondb.search.contents import Contents, Text
 from sessiondb.system import callers
-from sessiondb.toolbox import Tool
 
 BYTES_PER_STEP = 2 * 1024 * 1024  # of stored values. A writer may wait for a step's snapshot, and other searches do.
+FEW = 256  # so many sessions are looked up one by one, so that the others cost nothing
 _LEAST_SIZE, _SESSION_SIZE = 100, 2000  # what the smallest value, and a session itself, count as
 _HARMLESS_WASTE = 4 * 1024 * 1024
-_UNFINISHED = ("", 0, 0)  # the stamp of a session that is partly indexed
+_UNFINISHED, _NOTHING = ("", 0, 0), Covered("", None, [], 0)  # of a session that is partly indexed
 
 Progress = Callable[[int, int], object]  # sessions done, and in all
-
-
-class Lack(NamedTuple):
-    """What a session has, and the index has not."""
-
-    pages: dict[str, str]  # with their stamps
-    stretches: list[Stretch]
+Wanted = Callable[[Transaction], Collection[int] | None]  # the keys of the sessions to search, or None for all
+Runs = dict[tuple[int, str], Run]  # by run and tool
 
 
 def may_update(core: Core) -> bool:
@@ -49,12 +44,12 @@ def may_update(core: Core) -> bool:
     return engine.search_index() is not None and not (engine.settings.readonly or engine.in_block())
 
 
-def catch_up(core: Core, progress: Progress | None = None, session: int | None = None) -> bool:
-    """Index what is new, in all sessions or in one. Returns whether it could."""
+def catch_up(core: Core, wanted: Wanted, progress: Progress | None = None) -> bool:
+    """Index what is new in those sessions. Returns whether it could."""
     home = core.engine.search_index()
     if home is None or not may_update(core):
         return False
-    build = _Build(session)
+    build = _Build(wanted)
     for tries_left in (2, 1, 0):
         try:
             try:
@@ -90,172 +85,211 @@ def _purpose(tx: Transaction) -> str:
     return f"{words.VERSION} {messages.VERSION} {housekeeping.last_erasure(tx)}"
 
 
-def changed_sessions(tx: Transaction, index: SearchIndex, session: int | None) -> list[int]:
-    """The keys of those that are new, written or gone since they were indexed."""
-    ranges = [(session, session)] if session else map(search.keys_of_block, search.differing_blocks(tx, index))
-    changed = []
-    for keys in ranges:
-        differing = search.stored_stamps(tx, *keys).items() ^ search.indexed_stamps(index, *keys).items()
-        changed += sorted({key for key, _ in differing})
-    return changed
+def changed_sessions(tx: Transaction, index: SearchIndex, keys: Collection[int] | None) -> set[int]:
+    """Of those keys, or of all, the ones whose sessions are new, written or gone since they were indexed."""
+    if keys is not None and len(keys) <= FEW:
+        return search.differing_among(tx, index, keys)
+    changed = {
+        key for block in search.differing_blocks(tx, index) for key in search.differing_in_block(tx, index, block)
+    }
+    return changed if keys is None else changed.intersection(keys)
 
 
-def lack(tx: Transaction, index: SearchIndex, session: int) -> Lack:
-    known = search.runs_of(index, sessions.log_state(tx, session).family)
-    tool, stretches = viewing.tool_of(tx, session), contents.on_branches(tx, session)
-    return Lack(_lacking_pages(tx, index, session, tool), _lacking_entries(tx, known, stretches, tool))
+def is_of_this_store(tx: Transaction, run: Run) -> bool:
+    """A store that was replaced by an older copy gives the same keys to other entries. A prune's cut seals the run."""
+    stamp = search.entry_stamp(tx, run.top)
+    return runs.is_sealed(tx, run.run) if stamp is None else stamp == run.top_stamp
 
 
-def _lacking_pages(tx: Transaction, index: SearchIndex, session: int, tool: Tool) -> dict[str, str]:
-    indexed = {page: value.stamp for page, value in search.values_of(index, session).items()}
-    return {page: stamp for page, stamp in contents.stamps(tx, session, tool).items() if indexed.get(page) != stamp}
+def lacking_entries(
+    tx: Transaction, covered: Covered, known: Callable[[int], Run | None]
+) -> list[tuple[Stretch, int | None]]:
+    """Each stretch that no shelf has, with its run's parent. The oldest come first, so no shelf lacks its ancestors."""
+    tops: dict[int, tuple[int, int, int | None]] = {}
+    tip: int | None
+    for tip in sorted({covered.tip or 0, *(high for _, high in covered.stretches)} - {0}, reverse=True):
+        while tip is not None:
+            if (run := runs.run_of(tip)) in tops:
+                tops[run] = tops[run][0], max(tip, tops[run][1]), tops[run][2]
+                break
+            if shelved := known(run):
+                tops[run] = shelved.top + 1, tip, shelved.parent
+                break
+            parent = tree.parent_of(tx, run)
+            tops[run], tip = (runs.first_key(run, parent), tip, parent), parent
+    return [(Stretch(low, high), parent) for low, high, parent in sorted(tops.values()) if low <= high]
 
 
-def _lacking_entries(tx: Transaction, known: dict[int, Run], stretches: Iterable[Stretch], tool: Tool) -> list[Stretch]:
-    lacking = []
-    for low, high in stretches:
-        run = known.get(runs.run_of(low))
-        # The stamp, since a store that was replaced by its backup gives the same keys to other entries.
-        if run and tool.name in run.tools and search.entry_stamp(tx, run.top) == run.top_stamp:
-            low = max(low, run.top + 1)
-        if low <= high:
-            lacking.append(Stretch(low, high))
-    return lacking
+def numbered(shelf: int, depth: int, text: Text) -> tuple[int, str]:
+    """A value's number and its words."""
+    found = words.of(text.texts)
+    return shelves.number(shelf, depth, len(found), is_printed=text.is_printed), found
 
 
 class _Build:
     """The sessions that are yet to be indexed. Other searches may do some of them, or drop the index meanwhile."""
 
-    def __init__(self, session: int | None) -> None:
-        self._session = session
-        self._generation: str | None = None
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted
+        self._left_as: State | None = None
+        self._plans: dict[tuple[int, Stamp], _Plan] = {}
         self.waiting: collections.deque[int] = collections.deque()
         self.total = 0
 
     def step(self, tx: Transaction, index: SearchIndex) -> bool:
         """Returns whether there is more to do."""
         state = require_current(tx, index) or State(_purpose(tx), os.urandom(8).hex(), 0, 0, 0)
-        if state.generation != self._generation:
-            self._generation = state.generation
-            self.waiting = collections.deque(changed_sessions(tx, index, self._session))
+        if not self._left_as or state.generation != self._left_as.generation:
+            self.waiting = collections.deque(sorted(changed_sessions(tx, index, self._wanted(tx))))
             self.total = len(self.waiting)
-        step = _Step(tx, index, state)
+        step = _Step(tx, index, state, self._plans if state == self._left_as else {})
+        self._plans = {}  # unless this step ends well
         while self.waiting and step.room > 0 and step.update(self.waiting[0]):
             self.waiting.popleft()
-        step.finish()
+        self._left_as, self._plans = step.finish(), step.plans
         return bool(self.waiting)
+
+
+class _Plan:
+    """What is left of a session's values that are no entries. It is kept between steps, as listing them all is slow."""
+
+    def __init__(self, contents: Contents, indexed: list[Value]) -> None:
+        stamps = contents.stamps()
+        self.covered, self.is_damaged = contents.covered(len(stamps)), False
+        self.gone = [value for value in indexed if stamps.get(value.name) != value.stamp]
+        self.lacking = sorted(stamps.items() - {(value.name, value.stamp) for value in indexed})
 
 
 class _Step:
     """One transaction's changes to the index."""
 
-    def __init__(self, tx: Transaction, index: SearchIndex, state: State) -> None:
-        self._tx, self._index, self._state = tx, index, state
-        self._last_number, self._size, self._waste = state.last_number, state.size, state.waste
-        self._new: dict[int, str] = {}
+    def __init__(
+        self, tx: Transaction, index: SearchIndex, state: State, plans: dict[tuple[int, Stamp], _Plan]
+    ) -> None:
+        self._tx, self._index, self._state, self.plans = tx, index, state, plans
+        self._shelves, self._size, self._waste = state.shelves, state.size, state.waste
+        self._new: list[tuple[int, str]] = []
+        self._values: list[Value] = []
         self._blocks: set[int] = set()
-        # So that forks do not each go over all that they share.
-        self._walked: dict[str, dict[int, int]] = collections.defaultdict(dict)  # by tool
-        self._runs_of = functools.cache(lambda family: search.runs_of(index, family))
+        self._runs_of = functools.cache(lambda family: search.runs_of(index, [family]))
         self.room = BYTES_PER_STEP
 
     def update(self, session: int) -> bool:
         """False if the step had no room for all of it."""
         tx, index = self._tx, self._index
-        stamp = search.stored_stamps(tx, session, session).get(session)
-        if stamp == search.indexed_stamps(index, session, session).get(session):
+        stamp, (indexed, family) = search.stored_stamp(tx, session), search.indexed_stamp(index, session)
+        if stamp == indexed:
             return True
         self._blocks.add(session >> search.BLOCK_BITS)
         self.room -= _SESSION_SIZE
-        family = search.pop_session(index, session)
+        if indexed:
+            search.delete_session(index, session)
         if stamp is None:
-            self._remove_pages(session, keep=())
+            self._remove_values(search.values_of(index, [session]))
             self._remove_runs(family)
             return True
-        family = sessions.log_state(tx, session).family
+        family, is_done, is_whole = sessions.log_state(tx, session).family, True, False
         try:
-            tool = viewing.tool_of(tx, session)
-            pages = _lacking_pages(tx, index, session, tool)
-            new = tree.reach_further(
-                tx, sorted(map(tree.whole_key, branches.tips(tx, session)), reverse=True), self._walked[tool.name]
-            )
-            stretches = _lacking_entries(tx, self._runs_of(family), new, tool)
-            self._remove_pages(session, keep={contents.OWN, *search.page_stamps(tx, session)}.difference(pages))
-            is_done = self._add_pages(session, pages, tool) and self._add_entries(family, stretches, tool)
-        except CorruptError:  # each search then scans what the index lacks of it, and reports the damage
-            is_done, stamp = True, _UNFINISHED
-            self._walked.clear()
-        search.put_session(index, session, stamp if is_done else _UNFINISHED, family)
+            contents = Contents.of(tx, session)
+            plan = self.plans.pop((session, stamp), None)
+            plan = plan or _Plan(contents, search.values_of(index, [session]) if indexed else [])
+            is_done = self._add_values(contents, family, plan) and self._add_entries(contents, family, plan.covered)
+            is_whole = is_done and not plan.is_damaged
+            if not is_done:
+                self.plans = {(session, stamp): plan}
+        except CorruptError:
+            pass  # each search then scans what the index lacks of it, and reports the damage
+        if is_whole:
+            assert plan
+            search.add_session(index, session, stamp, family, plan.covered)
+        else:
+            search.add_session(index, session, _UNFINISHED, family, _NOTHING)
         return is_done
 
-    def finish(self) -> None:
-        if self._waste > max(self._size // 2, _HARMLESS_WASTE):
+    def finish(self) -> State:
+        if self._waste > max(self._size // 2, _HARMLESS_WASTE) or self._shelves > shelves.MOST // 2:
             raise BadIndex("most of the index is of values that are gone")
         if self._new:
-            self._index.add(sorted(self._new.items()))
+            self._index.add(sorted(self._new))
+        search.add_values(self._index, self._values)
         for block in self._blocks:
             search.summarise(self._index, block)
-        search.put_state(self._index, State(*self._state[:2], self._last_number, self._size, self._waste))
+        search.put_state(self._index, state := State(*self._state[:2], self._shelves, self._size, self._waste))
+        return state
 
-    def _add_pages(self, session: int, pages: dict[str, str], tool: Tool) -> bool:
-        for done, (page, stamp) in enumerate(pages.items()):
-            if done and self.room <= 0:
+    def _add_values(self, contents: Contents, family: int, plan: _Plan) -> bool:
+        self._remove_values(plan.gone)
+        plan.gone = []
+        while plan.lacking:
+            name, stamp = plan.lacking.pop()
+            try:
+                text = contents.of_value(name)
+            except CorruptError:
+                plan.is_damaged = True
+                continue
+            shelf = -self._new_shelf()
+            self._values.append(Value(shelf, contents.row.key, name, stamp, self._add(shelf, 0, text, family)))
+            if self.room <= 0:
+                break
+        return not plan.lacking
+
+    def _add_entries(self, contents: Contents, family: int, covered: Covered) -> bool:
+        def known(run: int) -> Run | None:
+            if (found := shelved.get((run, covered.tool))) and not is_of_this_store(self._tx, found):
+                raise BadIndex("the store has been replaced by another")
+            return found
+
+        shelved = self._runs_of(family)
+        for stretch, parent in lacking_entries(self._tx, covered, known):
+            name = runs.run_of(stretch.low), covered.tool
+            run = shelved.get(name) or Run(self._new_shelf(), family, *name, parent, 0, "", 0)
+            top, size, damage = run.top, run.size, None
+            try:
+                for entry in walk.entries_in(self._tx, stretch):
+                    size += self._add(run.shelf, runs.depth_of(entry.key), contents.of_entry(entry), family)
+                    top = entry.key
+                    if self.room <= 0:
+                        break
+            except CorruptError as error:
+                damage = error
+            if top > run.top:
+                shelved[name] = run._replace(top=top, top_stamp=str(search.entry_stamp(self._tx, top)), size=size)
+                search.put_run(self._index, shelved[name])
+            if damage:
+                raise damage
+            if self.room <= 0:
                 return False
-            self._last_number += 1
-            labels = contents.label_texts(self._tx, session).values() if page == contents.OWN else ()
-            stored = contents.stored(self._tx, session, page)
-            size = self._add(-self._last_number, stored, [contents.of_page(tool, page, stored), list(labels)])
-            search.add_value(self._index, session, page, Value(self._last_number, stamp, size))
         return True
 
-    def _add_entries(self, family: int, stretches: list[Stretch], tool: Tool) -> bool:
-        known = self._runs_of(family)
-        for stretch in stretches:
-            run, size = runs.run_of(stretch.low), 0
-            if (before := known.get(run)) and before.top + 1 == stretch.low:
-                size = before.size
-            elif before:
-                self._waste += before.size  # it is indexed afresh
-            names = sorted({tool.name, *(before.tools if before else ())})
-            if before and names != before.tools:
-                self._walked.clear()  # the run's top may now go down
-            for entry in walk.entries_in(self._tx, stretch):
-                read = [contents.of_entry(toolbox.named(name), entry) for name in names]
-                size += self._add(entry.key, entry.stored, read)
-                if self.room <= 0:
-                    break
-            known[run] = Run(entry.key, str(search.entry_stamp(self._tx, entry.key)), size, names)
-            search.put_run(self._index, run, family, known[run])
-            if entry.key < stretch.high or (self.room <= 0 and stretch != stretches[-1]):
-                return False
-        return True
+    def _new_shelf(self) -> int:
+        self._shelves += 1
+        return self._shelves
 
-    def _add(self, number: int, stored: object, read: list[list[str] | None]) -> int:
-        """`read` has the value's texts, or None if it is damaged. Returns its size."""
-        texts = [text for texts in read for text in texts or ()]
-        found = ANY_WORD if None in read else words.Words(texts).for_index()
+    def _add(self, shelf: int, depth: int, text: Text, family: int) -> int:
+        """Returns its size."""
+        number, found = numbered(shelf, depth, text)
         if not found.isspace():
-            self._new[number] = found
-        size = max(len(stored) if isinstance(stored, str | bytes) else 0, _LEAST_SIZE)
+            self._new.append((number, f"{found}{FAMILY}{family} "))
+        size = max(text.size, _LEAST_SIZE)
         self.room -= size
         self._size += size
         return size
 
-    def _remove_pages(self, session: int, keep: Iterable[str]) -> None:
-        indexed = search.values_of(self._index, session)
-        for value in map(indexed.__getitem__, indexed.keys() - keep):
-            search.delete_value(self._index, value.number)
-            self._forget(-value.number, -value.number, value.size)
+    def _remove_values(self, values: list[Value]) -> None:
+        for value in values:
+            search.delete_value(self._index, value.shelf)
+            self._forget(value.shelf, value.size)
 
     def _remove_runs(self, family: int | None) -> None:
         """Once its last session has gone."""
-        if family is not None and not sessions.any_in_family(self._tx, family):
-            for run, indexed in search.runs_of(self._index, family).items():
-                search.delete_run(self._index, run)
-                self._forget(runs.key_at(run, 0), runs.key_at(run, runs.MAX_DEPTH), indexed.size)
+        if family is None or sessions.any_in_family(self._tx, family) or search.has_family(self._index, family):
+            return
+        for run in self._runs_of(family).values():
+            self._forget(run.shelf, run.size)
+        search.delete_runs(self._index, family)
 
-    def _forget(self, low: int, high: int, size: int) -> None:
-        if self._index.forget(low, high):
+    def _forget(self, shelf: int, size: int) -> None:
+        if self._index.forget(shelves.first(shelf), shelves.first(shelf + 1) - 1):
             self._size -= size
         else:
             self._waste += size

@@ -39,9 +39,19 @@ def test_a_result_has_the_uid_that_show_takes_a_title_an_age_and_a_snippet(path,
         "entry": session.branches()["main"],
         "page": None,
         "snippet": "A plum, please.",
+        "complete": True,
         "uid": session.uid,
         "title": "Which tomato?",
     }
+
+
+def test_a_result_says_if_it_lacks_some_words_and_exact_leaves_it_out(path, db):
+    chat(db, "both", "plums", "are ripe"), chat(db, "one", "a plum")
+    lines = call(path, "search", "is the plum ripe?").out.splitlines()
+    assert [at for at, line in enumerate(lines) if "(lacks some of the words)" in line] == [5]
+    assert [hit["complete"] for hit in call(path, "search", "plum", "ripe", "--json").json] == [True, False]
+    assert call(path, "search", "--exact", "plum", "ripe", "--json").json == []
+    assert [hit["id"] for hit in call(path, "search", "--exact", "plum", "--json").json] == ["one"]
 
 
 def test_arguments_are_words_and_a_phrase_needs_its_own_quotes(path, db):

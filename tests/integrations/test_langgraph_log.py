@@ -134,7 +134,7 @@ def test_the_log_is_the_conversation_and_time_travel_adds_only_what_is_new(db, s
     ask(chain(SessionDBSaver(db), MessagesState, reply=reply), 3, first)
     assert texts(graph) == ["<1>", "<re 1>", "<3>", "<re 3>"]
     assert said(db.get("t")) == ["<1>", "<re 1>", "<2>", "<re 2>", "<3>", "<re 3>"]
-    assert [(hit.id, bool(hit.entry)) for hit in db.get("t").search('"re 2"')] == [("t", True)]
+    assert [len(db.get("t").search(f'"re {turn}"')) for turn in (1, 2, 3)] == [1, 0, 1]
 
 
 @pytest.mark.parametrize("content", [long(1), [{"type": "image", "base64": long(1) * 9}]], ids=["text", "an image"])
@@ -495,7 +495,7 @@ def lines_run(work):
     def trace(frame, event, argument):
         nonlocal count
         count += 1
-        return trace if frame.f_globals["__name__"].startswith("sessiondb.integrations") else None
+        return trace if frame.f_globals["__name__"].startswith("sessiondb.tools") else None
 
     sys.settrace(trace)
     try:

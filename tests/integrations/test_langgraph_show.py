@@ -4,6 +4,7 @@ import operator
 import re
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph import MessagesState
 
@@ -58,3 +59,24 @@ def test_a_thread_gives_its_current_messages(db, path):
     assert [message["text"] for message in call(path, "show", "t", "--json").json["messages"]] == [m.text for m in read]
     removed = next(entry.id for entry in db.get("t").entries() if "peas" in str(entry.data))
     assert "peas" in call(path, "show", "t", "--around", removed).out
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("indexed", [True, False])
+def test_a_search_covers_the_current_conversation_only(db, connect, indexed):
+    finder = db if indexed else connect(readonly=True)
+    graph = chain(SessionDBSaver(db, labels=["user_id"]), State, answer=answer)
+    config = {"configurable": {"thread_id": "t", "user_id": "gardener", "upstream_token": "madeup"}}
+    for crop in ("beans", "peas", "kale"):
+        graph.invoke({"messages": [HumanMessage(crop, id=crop)]}, config)
+    db.get("t").pages["notes"] = "mulch"
+    assert len(finder.get("t").search("peas")) == 1
+    graph.update_state(config, {"messages": [RemoveMessage("peas"), HumanMessage("okra", id="beans")]})
+    for hidden in ("peas", "beans", "madeup", "gardener", "wait", "loop", "input"):
+        assert finder.search(hidden) == [], hidden
+    current = {message.entry for message in db.get("t").messages()}
+    for word, count in [("okra", 1), ("kale", 1), ("frost", 3)]:
+        hits = finder.get("t").search(word)
+        assert len(hits) == count and {hit.entry for hit in hits} <= current
+    assert [hit.page for hit in finder.search("mulch")] == ["notes"]
+    assert [hit.id for hit in finder.search("t")] == ["t"]

@@ -142,7 +142,7 @@ def test_values_are_converted_as_by_sqlitestore(store):
         for each in (store, sqlite):
             each.put(ADA, "k", value)
         assert store.get(ADA, "k").value == sqlite.get(ADA, "k").value
-    assert keys(store.search(ADA, filter={"id": value["id"], "at": {"$lte": value["at"]}}, query="ignored")) == ["k"]
+    assert keys(store.search(ADA, filter={"id": value["id"], "at": {"$lte": value["at"]}}, query="other")) == ["k"]
 
 
 def test_an_update_keeps_the_creation_time_and_moves_the_other_even_if_the_clock_steps_back(store, monkeypatch):
@@ -362,3 +362,16 @@ def test_the_longest_names_and_the_deepest_namespace_fit(store):
     for namespace in [("x" * 503,), ("x",) * 252]:
         store.put(namespace, "k" * 979, {})
         assert store.get(namespace, "k" * 979) == store.search(namespace, limit=10**30)[0]
+
+
+def test_a_query_ranks_by_its_words_and_leaves_the_rest_newest_first(db):
+    store = SessionDBStore(db)
+    for key, text in [("both", "grows climbing beans"), ("one", "likes beans"), ("old", "a cat"), ("new", "a dog")]:
+        store.put(ADA, key, {"said": text, "is_pet": key in ("old", "new")})
+    store.put(("users", "other"), "theirs", {"said": "grows beans"})
+    found = store.search(ADA, query='Which "bean" do I grow?' + " " * 2_000)
+    assert keys(found) == ["both", "one", "new", "old"]
+    assert 1 >= found[0].score > found[1].score > 0 and found[2].score is None
+    assert keys(store.search(ADA, query="beans grow", offset=1, limit=2)) == ["one", "new"]
+    assert keys(store.search(ADA, query="cats and beans", filter={"is_pet": True})) == ["old", "new"]
+    assert keys(store.search(ADA, query="?")) == keys(store.search(ADA))

@@ -1,5 +1,8 @@
 """Channels' versions: LangGraph's own savers can use them, whichever release stored them."""
 
+import subprocess
+import sys
+
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
@@ -10,6 +13,7 @@ from langgraph.types import Command
 
 from sessiondb import Policy
 from sessiondb.integrations.langgraph import SessionDBSaver
+from tests.support import ROOT
 from tests.support.langgraph import Steps, asks, chain, copy_by_hand, on, says
 from tests.support.releases import FIRST_RELEASE, unpack
 
@@ -71,11 +75,13 @@ def test_so_does_one_that_a_release_stored_with_bare_counts(connect, run_release
     assert_goes_on_in_every_saver(SessionDBSaver(connect()))
 
 
-def test_workers_of_two_releases_may_take_turns(connect, run_release):
+def test_a_thread_goes_on_after_an_upgrade_a_downgrade_and_another_upgrade(connect, path, run_release):
     run_release("2c97d58", 'graph.invoke({"steps": [1]}, config)')
-    graph = chain(SessionDBSaver(connect()), ask=asks)
-    graph.invoke(Command(resume=2), on())
+    with connect() as db:
+        chain(SessionDBSaver(db), ask=asks).invoke(Command(resume=2), on())
+    subprocess.run([sys.executable, "-m", "alembic", "-x", f"db={path}", "downgrade", "0003"], cwd=ROOT, check=True)
     run_release("2c97d58", 'graph.invoke({"steps": [3]}, config)')
+    graph = chain(SessionDBSaver(connect()), ask=asks)
     assert graph.invoke(Command(resume=4), on())["steps"] == [1, 2, 3, 4]
 
 

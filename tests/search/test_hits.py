@@ -52,6 +52,11 @@ def test_a_snippet_has_the_match_and_whole_words(db, said, query):
     assert set(hit.snippet.strip("…").split()) == {said.removeprefix("\x1b[31m"), *FILLER.split()}
 
 
+def test_a_snippet_is_where_most_of_the_words_are_in_any_form(db):
+    db.create().append(f"One seed. {FILLER * 9} The seeds were sprouting. {FILLER * 9}")
+    assert "seeds were sprouting" in db.search("sprouted seed")[0].snippet
+
+
 def test_the_start_of_a_longer_word_is_not_taken_for_the_match(db):
     for length in range(1990, 2000):
         db.create().append(f"{'. ' * 1000}"[:length] + f" seedling {FILLER * 9} seed")
@@ -293,7 +298,7 @@ def test_bad_arguments_and_a_closed_store_are_refused(db):
         ]:
             with pytest.raises(InvalidInputError):
                 searched.search(text, limit=limit)
-    for options in ({"scope": 1}, {"labels": {"user": 1}}):
+    for options in ({"scope": 1}, {"labels": {"user": 1}}, {"exact": "yes"}):
         with pytest.raises(InvalidInputError):
             db.search("tomato", **options)
     db.close()
@@ -314,7 +319,14 @@ async def test_asyncio_gives_the_same_hits(db, target):
     plant(db)
     db.create("other", scope="farm", labels={"user": "u1"}).append("sown")
     async with aio.connect(target) as awaited:
-        for options in ({}, {"limit": 2}, {"limit": None}, {"scope": "farm"}, {"labels": {"user": None}}):
+        for options in (
+            {},
+            {"limit": 2},
+            {"exact": True},
+            {"scope": "farm"},
+            {"labels": {"user": None}},
+            {"limit": None},
+        ):
             assert await awaited.search("sown", **options) == db.search("sown", **options) != []
         session = await awaited.get("bed0")
         assert await session.search("sown", limit=3) == db.get("bed0").search("sown", limit=3) != []

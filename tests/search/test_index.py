@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sessiondb import formats
-from sessiondb.search import index
+from sessiondb.rows import search as rows
+from sessiondb.search import index, shelves, words
 from tests.support import KILLED, ROOT, WINDOWS, by_hand, bytes_on_disk, unshare
 from tests.support.searching import (
     WRITES,
@@ -71,6 +72,54 @@ def test_catching_up_does_not_read_old_entries_again(db, connect, target, expect
     assert (found(other, "turnip"), found(other, "swede"), found(other, "smuggled")) == (["moved"], ["moved"], [])
     delete_index(target)
     assert found(connect(), "smuggled") == ["fork", "moved"]
+
+
+@pytest.mark.parametrize("few", [0, 256])
+@pytest.mark.parametrize("narrowed", [{"scope": "acme"}, {"labels": {"user": "u1"}}])
+def test_a_narrowed_search_reads_no_other_session_even_after_a_scrub(db, expected, monkeypatch, narrowed, few):
+    read, of = [], words.of
+    monkeypatch.setattr(index, "FEW", few)
+    monkeypatch.setattr(words, "of", lambda texts: (read.extend(texts), of(texts))[1])
+    db.create("mine", scope="acme", labels={"user": "u1"}).append("sown by me")
+    for _ in range(2):
+        read.clear()
+        assert found(db, "sown", **narrowed) == ["mine"] and set(read) == {"sown by me", "u1"}
+        assert found(db, "sown") == [*expected["sown"], "mine"]
+        db.delete("bed0")
+        db.create("bed0").append("sown")
+        db.prune(scrub=True)
+
+
+def test_a_few_sessions_are_looked_up_without_the_others_matches(db, expected, monkeypatch):
+    db.create("mine", scope="acme").append("sown by me")
+    db.search("sown")
+    seen = []
+    monkeypatch.setattr(
+        shelves, "among", lambda numbers, among=shelves.among: (seen.extend(numbers), among(numbers))[1]
+    )
+    assert found(db, "sown", scope="acme") == ["mine"] and len(set(seen)) == 1
+
+
+def test_a_sessions_pages_are_listed_once_however_many_steps_they_take(db, monkeypatch):
+    monkeypatch.setattr(index, "BYTES_PER_STEP", STEP)
+    db.create("a").pages.update({f"p{number}": f"hello w{number} " * 50 for number in range(200)})
+    listed, steps = [], []
+    monkeypatch.setattr(rows, "page_stamps", lambda *given, of=rows.page_stamps: (listed.append(1), of(*given))[1])
+    assert index.catch_up(db._core, lambda _: None, lambda *progress: steps.append(progress))
+    assert len(listed) == 1 and len(steps) > 10
+    assert [hit.page for hit in db.search("w7")] == ["p7"]
+
+
+def test_a_damaged_value_hides_no_other_and_is_reported_by_each_search(db, connect, target, caplog):
+    session = db.create("a")
+    session.extend(["barley", "spoilt", "tomato"])
+    session.pages.update(bad="spoilt", good="radish")
+    for table in ("entries", "pages"):
+        by_hand(target, f"UPDATE {table} SET value = '{{' WHERE value = ?", '"spoilt"')
+    for finder in (connect(readonly=True), db, db):
+        caplog.clear()
+        assert [found(finder, word) for word in ("barley", "tomato", "radish")] == [["a"]] * 3
+        assert "left out of a search" in caplog.text
 
 
 def test_the_index_does_not_keep_growing_with_what_is_gone(db, path, monkeypatch):

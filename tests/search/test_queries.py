@@ -2,6 +2,7 @@
 
 import base64
 import random
+import unicodedata
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.support.searching import found
 
 pytestmark = pytest.mark.every_engine
 
-# A text, the queries that find it, and some that do not.
+# A text, the queries that find it, and some that do not if they are exact.
 MEANINGS = [
     ("red ripe tomato", ["tomato", "tomato red", " red\n tomato ", "red red"], ["tom", "mato", "red radish"]),
     ("red ripe tomato", ['"ripe tomato"', 'tomato "red ripe"', '"red"'], ['"tomato ripe"', '"red tomato"', '"red ri"']),
@@ -62,9 +63,64 @@ def test_what_a_query_finds(db, finder):
         (text, query)
         for number, (text, finding, missing) in enumerate(MEANINGS)
         for query in finding + missing
-        if bool(finder.search(query, scope=str(number))) != (query in finding)
+        if bool(finder.search(query, scope=str(number), exact=True)) != (query in finding)
+        or (query in finding and [hit.complete for hit in finder.search(query, scope=str(number))] != [True])
     ]
     assert wrong == []
+
+
+# The values of a session, and the queries of which it has all the words, some of them, and too few.
+LOOSELY = [
+    (["the migrations failed"], ["migration fail", "Migrating", "failing"], ["failed deploy"], ["migr", '"migration"']),
+    (["retry it", "a timeout"], ["why did we retry the timeouts?", "retries, timeout"], ["retry never"], ["try"]),
+    (["we wrote it and ran it"], ["write", "written", "running", "who writes"], [], ["writer", "rant"]),
+    (["the dog's lead"], ["dog", "dog\u2019s lead", "why didn't the dog's lead"], ["dog leash"], ["cat's"]),
+    (["to be or not"], ["to be", "not"], ["be it"], ["the", "be gone"]),
+    (["ask about salt"], ["Will salt", "will it salt"], ["ask Will", "IT salt"], ["IT"]),
+    (
+        ["sea salt", "pepper"],
+        ['"sea salt" pepper', "pep* sea"],
+        ['"sea salt" sugar'],
+        ['"salt sea" pepper', "sug* sea"],
+    ),
+    (["a migration"], ["migrati*", "migration*"], [], ["migrations*", '"a migrate"']),
+    (["happy"], ["happiness", "happ*"], [], ["happi*"]),
+    (["parseSeedLots()"], ["parsing seeds", "lot", "parseSeedLot", "parse_seed_lots"], ["lots.py seed"], ["lots.py"]),
+    (["repo.findByIdOrNull(7)"], ["findById", "findByIdOrNull", "OrNull"], [], ["findByName"]),
+    (["seed", "lot"], ["seed lot"], ["seed seed_lot"], ["seed_lot", '"seed lot"']),
+]
+
+
+def test_words_are_found_in_any_form_and_any_value(db, finder):
+    with db.transaction():
+        for number, (values, *_) in enumerate(LOOSELY):
+            db.create("s", scope=str(number)).extend(values)
+    wrong = [
+        (values, query)
+        for number, (values, *groups) in enumerate(LOOSELY)
+        for queries, expected in zip(groups, ([True], [False], []), strict=True)
+        for query in queries
+        if [hit.complete for hit in finder.search(query, scope=str(number))] != expected
+    ]
+    assert wrong == []
+
+
+def test_exact_takes_no_other_form_and_passes_over_no_word(db, finder):
+    db.create("a").append("the migrations failed")
+    assert [found(finder, query, exact=True) for query in ("failed the", "migration", "a migrations")] == [
+        ["a"],
+        [],
+        [],
+    ]
+
+
+def test_a_long_run_of_combining_marks_is_normalized_in_short_pieces(db, monkeypatch):
+    lengths, normalize = [], unicodedata.normalize
+    monkeypatch.setattr(
+        unicodedata, "normalize", lambda form, text: (lengths.append(len(text)), normalize(form, text))[1]
+    )
+    db.create("a").append("a" + "\u0301\u0316" * 50_000 + " tomato")
+    assert found(db, "tomato") == ["a"] and max(lengths) < 300
 
 
 def test_any_input_is_a_query(db, finder):
@@ -72,34 +128,37 @@ def test_any_input_is_a_query(db, finder):
     chance, pieces = random.Random(0), [*'""**  ()\'\\:-^&|!<>_%\0\ud800\u0301发ßİ', "salt", "NEAR", "AND", "sugar"]
     for _ in range(200):
         query = "".join(chance.choices(pieces, k=chance.randint(1, 8)))
-        assert found(finder, f"turnip {query}") == []
+        assert found(finder, f"turnip {query}", exact=True) == []
         assert found(finder, query) in ([], ["a"])
 
 
 def test_long_words_and_long_queries(db, finder):
     long, many = "tomato" * 20, [f"w{number}" for number in range(200)]
-    db.create("long").append(f"a {long} {'ü' * 5_000} after")
+    db.create("long").append(f"a {long} {'ü' * 5_000} {'ж' * 5_000} after")
     db.create("many").append(" ".join(many))
     assert found(finder, long) == found(finder, f"{long[:-3]}*") == found(finder, "after") == ["long"]
-    assert found(finder, long[:-3]) == found(finder, f"{long}s") == []
+    assert found(finder, long[:-3]) == found(finder, f"{long}s", exact=True) == []
     assert found(finder, " ".join(many)) == found(finder, f'"{" ".join(many)}"') == ["many"]
-    assert found(finder, " ".join([*many, "turnip"])) == []
+    assert found(finder, " ".join([*many, "turnip"]), exact=True) == []
+    assert found(finder, "ж" * 1_000) == []
 
 
 def test_the_end_of_a_large_value_is_found(db, finder):
     # PostgreSQL's tsvector holds 1 MB, and positions up to 16,383.
     db.create("a").append(" ".join(["first", *(f"word{number}" for number in range(150_000)), "very last"]))
     assert found(finder, "first last") == found(finder, '"very last"') == found(finder, "word149999") == ["a"]
+    assert found(finder, "turnip") == found(finder, '"last very"') == []
 
 
-def test_all_the_words_must_be_in_one_value(db, finder):
+def test_only_exact_words_must_be_in_one_value(db, finder):
     db.create("entries").extend(["salt", "pepper"])
     db.create("pages").pages.update(a="salt", b="pepper")
     db.create("labels", labels={"a": "salt", "b": "pepper"})
     db.create("mixed", data={"a": "salt"}, labels={"b": "pepper"})
     db.create("one entry").append({"a": "salt", "b": [{"c": "pepper"}]})
     db.create("one data", data={"a": "salt", "b": "pepper"})
-    assert found(finder, "salt pepper") == ["one data", "one entry"]
+    assert found(finder, "salt pepper", exact=True) == ["one data", "one entry"]
+    assert [hit.complete for hit in finder.search("salt pepper")] == [True] * 6
 
 
 def test_a_phrase_does_not_run_from_one_string_into_the_next(db, finder):

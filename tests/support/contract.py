@@ -26,7 +26,8 @@ class Contract:
         return [session.data, *(entry.data for entry in session.entries())]
 
     @pytest.fixture
-    def session(self, db, tmp_path):
+    def session(self, db, target, tmp_path):
+        self.location = lambda store: target if store is db else store.location  # which has no password
         self.make(db, tmp_path / "files")
         [session] = db.list()
         return session
@@ -36,7 +37,7 @@ class Contract:
         assert asked in repr(self.read(db, session))
         spoken = [(message.role, message.text) for message in session.messages()]
         assert spoken[:2] == [("user", asked), ("assistant", ANSWERED)] * self.has_log
-        shown = call(db.location, "show", "--full", session.id, f"--scope={session.scope}")
+        shown = call(self.location(db), "show", "--full", session.id, f"--scope={session.scope}")
         assert (shown.status, asked in shown.out, ANSWERED in shown.out) == (0, True, self.has_log)
         assert (session.scope, session.id) in [(hit.scope, hit.id) for hit in db.search("which keeps")]
         assert db.check() == []
@@ -44,7 +45,15 @@ class Contract:
     def test_it_reads_the_same_everywhere(self, db, session):
         self.check(db, session)
         if self.is_told_apart:
-            assert len(call(db.location, "list", "--json", "--tool", self.tool).json) == 1
+            assert len(call(self.location(db), "list", "--json", "--tool", self.tool).json) == 1
+
+    def test_its_own_id_finds_it(self, db, session):
+        """An import remembers that through a move."""
+        if self.is_told_apart:
+            assert [hit.id for hit in db.search(session.id)] == [session.id]
+        if "tool" in session.labels:
+            db.move(session.id, scope=session.scope, to_id="moved")
+            assert [hit.id for hit in db.search(session.id)] == ["moved"]
 
     def test_append(self, db, session):
         session.append({"note": "reviewed"}, branch="notes")

@@ -114,7 +114,8 @@ def any_query(chance):
     """A list of terms. Each is a word, a prefix with its star, or a tuple that is a phrase."""
     word, other = chance.choices(PLAIN, k=2)
     special = chance.choice([form for forms in FOUND_BY.values() for form in forms])
-    return chance.choice([[word], [special], [word, other], [word, special], [f"{word[:4]}*"], [(word, other)]])
+    terms = [word], [special], [word, other], [word, special], [f"{word[:4]}*"], [(word, other)]
+    return chance.choice([*terms, [special, f"{word[:4]}*"], [(word, other), special]])
 
 
 def as_typed(terms):
@@ -148,5 +149,14 @@ def values_of(session):
     ]
 
 
-def matching(values, terms):
-    return [place for place, value in values if all(any(has(each, term) for each in strings(value)) for term in terms)]
+def matching(values, terms, *, exact):
+    """The places of the session's hits, and whether they are complete."""
+    had = [
+        (place, {term for term in terms if any(has(each, term) for each in strings(value))}) for place, value in values
+    ]
+    if exact:
+        return [place for place, its in had if its == set(terms)], True
+    required, anywhere = {term for term in terms if term[-1] == "*" or isinstance(term, tuple)}, set()
+    anywhere.update(*(its for _, its in had))
+    places = [place for place, its in had if its & (required or anywhere)]
+    return places if required <= anywhere else [], anywhere == set(terms)

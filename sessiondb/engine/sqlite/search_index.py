@@ -5,7 +5,6 @@ its snapshot of the store inside that gate too, no step brings back what was del
 """
 
 import contextlib
-import json
 import os
 import pathlib
 from collections.abc import Callable, Sequence
@@ -13,15 +12,16 @@ from typing import TypeVar
 
 from sessiondb.engine.base import Engine
 from sessiondb.engine.search_index import (
-    ANY_WORD,
     INDEXES,
+    MARKS,
     TABLES,
     BadIndex,
+    Need,
     Phrase,
     SearchIndex,
-    Terms,
     UnusableIndex,
     failing_as_index,
+    numbers_in,
 )
 from sessiondb.engine.sqlite.connection import Driver, SqliteConnection, file_uri
 from sessiondb.engine.sqlite.gate import Gate
@@ -35,7 +35,8 @@ from sessiondb.system.unpooled import UnpooledDriver
 T = TypeVar("T")
 
 # No copy of the text, which would make it five times the size. `ascii` only splits at the spaces that we put in.
-_WORDS = "CREATE VIRTUAL TABLE search_words USING fts5(words, content='', columnsize=0, tokenize='ascii')"
+_WORDS = f"""CREATE VIRTUAL TABLE search_words
+    USING fts5(words, content='', columnsize=0, tokenize="ascii tokenchars '{"".join(MARKS)}'")"""
 
 _unusable_here: set[str] = set()
 
@@ -85,12 +86,11 @@ class _Fts5(SearchIndex):
     def forget(self, low: int, high: int) -> bool:
         return False  # without the text, FTS5 can do that only from SQLite 3.43
 
-    def matching(self, terms: Terms, limit: int) -> list[int]:
-        query = " AND ".join(f"({' OR '.join(map(_phrase, set(term)))})" for term in terms)
+    def matching(self, needs: Sequence[Need]) -> list[int]:
+        query = " AND ".join(f"({' OR '.join(map(_phrase, need))})" for need in needs)
         # As one text, in a third of the time that rows take.
-        sql = "SELECT group_concat(rowid) FROM (SELECT rowid FROM search_words WHERE search_words MATCH ? LIMIT ?)"
-        [(numbers,)] = self.all(sql, f'{query} OR "{ANY_WORD}"', limit)
-        return sorted(json.loads(f"[{numbers or ''}]"))
+        [(numbers,)] = self.all("SELECT group_concat(rowid) FROM search_words WHERE search_words MATCH ?", query)
+        return numbers_in(numbers)
 
 
 class IndexFile:

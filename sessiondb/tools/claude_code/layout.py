@@ -14,6 +14,9 @@ class ClaudeCodeLayout(Layout):
     echo = "last-prompt", "lastPrompt"
     cache = "summary"
 
+    def is_own_page(self, page: str) -> bool:
+        return page == self.cache or self.is_name(page)
+
     def is_name(self, page: str) -> bool:
         """The store lists from such a page a session or a subagent that has a digest for a name."""
         return _NAME.fullmatch(page) is not None

@@ -32,6 +32,12 @@ class LangGraphLayout(Layout):
         is_ours = place.kind == KIND or (place.page and place.protocol in THREADS)
         return not is_ours or list(_fixed_parts(place.page, old)) == list(_fixed_parts(place.page, new))
 
+    def is_own_page(self, page: str) -> bool:
+        return page.startswith(("checkpoint/", "value/", "writes/", "bytes/", "key/"))
+
+    def is_own_branch(self, branch: str) -> bool:
+        return branch == "state"
+
     def why_not_cut(self, protocol: int) -> str | None:
         return "whose state is in its pages; fork all of it, without `at` or `branch`"
 

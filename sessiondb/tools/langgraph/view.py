@@ -5,9 +5,7 @@ from collections import deque
 
 from sessiondb.messages import shapes
 from sessiondb.messages.parts import Said, rest
-from sessiondb.messages.text import texts
 from sessiondb.messages.view import Record, Stored, View
-from sessiondb.records import Part
 from sessiondb.tools.langgraph.layout import CHANNELS, KIND, latest_channels
 
 _TAGS = ("$class", "$ext", "$method")
@@ -20,15 +18,6 @@ class LangGraphView(View):
     def read(cls, value: object, kind: str = "message") -> Said:
         said = shapes.read(value)
         return said._replace(extra=rest(said.extra, _TAGS)) if said else super().read(value)
-
-    @classmethod
-    def read_page(cls, name: str, value: object) -> Said:
-        match name.partition("/")[0], value:
-            case "checkpoint", {"metadata": metadata, "checkpoint": _}:
-                value = metadata
-            case "writes", list(writes):
-                value = [write.get("value") if isinstance(write, dict) else write for write in writes]
-        return Said("", [Part("other", _without_bookkeeping(value))])
 
     @classmethod
     def current(cls, session: Stored, branch: str) -> list[Record] | None:
@@ -45,17 +34,6 @@ class LangGraphView(View):
         if ranges := _ranges(listed):
             return _from_the_log(session, listed, ranges)
         return [*((None, message) for message in listed), *_appended(session)]
-
-
-def _without_bookkeeping(value: object) -> object:
-    """With each message reduced to what it says."""
-    if isinstance(value, list):
-        return list(map(_without_bookkeeping, value))
-    if not isinstance(value, dict):
-        return value
-    if "$class" in value and (said := LangGraphView.read(value)).role:
-        return texts(said)
-    return {key: _without_bookkeeping(item) for key, item in value.items()}
 
 
 def _ranges(listed: object) -> list[range]:

@@ -12,3 +12,7 @@ class PiLayout(Layout):
 
     def is_generated(self, page: str) -> bool:
         return _GENERATED.fullmatch(page) is not None
+
+    def is_own_page(self, page: str) -> bool:
+        """Not a value that an application has set, or the name or a label that someone gave."""
+        return page.startswith(("/pi/records/", "pi.")) and not page.startswith(("pi.session.name", "pi.entry.label"))

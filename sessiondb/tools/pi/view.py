@@ -27,6 +27,11 @@ class PiView(View):
         return {"role", "api", "provider", "stopReason"} <= inner(value, "message").keys()
 
     @classmethod
+    def read_data(cls, data: object) -> Said:
+        """Without the file's header."""
+        return super().read_data(rest(data, ["pi"]) if isinstance(data, dict) else data)
+
+    @classmethod
     def read(cls, value: object, kind: str = "message") -> Said:
         if not isinstance(value, dict) or kind == "custom":
             return super().read(value)

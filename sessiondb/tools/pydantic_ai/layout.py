@@ -24,6 +24,9 @@ class PydanticAILayout(Layout):
         is_validated = place.page == RECORD_PAGE or (place.kind and isinstance(old, dict) and "parts" in old)
         return place.protocol != PROTOCOL or not is_validated or list(_fixed(old)) == list(_fixed(new))
 
+    def is_own_page(self, page: str) -> bool:
+        return page == RECORD_PAGE
+
     def why_not_append(self, protocol: int, branch: str, value: object) -> str | None:
         if branch != "main" or (isinstance(value, dict) and "kind" in value and "parts" in value):
             return None

@@ -36,7 +36,7 @@ OUTCOMES = {
     "store": "move fork append drop-rule scrub",
     "prune": "spared removed",
     "copy": "restore backup recover",
-    "search": "found nothing",
+    "search": "found nothing incomplete narrowed by-id",
 }
 
 GATE = Policy(redact={"gate": r"GATE-\d+"})
@@ -381,13 +381,43 @@ class Crossings(RuleBasedStateMachine):
             assert formats.restore(self.db, file)[1:] == ([], [], [])
         self.reached["copy", how] += 1
 
-    @rule(which=picks, line=picks)
-    def search(self, which, line):
-        word = pick(pick(self.files.conversations, which).lines[MAIN], line).text.split()[0]
-        found = {(hit.scope, hit.id) for hit in self.db.search(word)}
+    def word(self, which, line):
+        return pick(pick(self.files.conversations, which).lines[MAIN], line).text.split()[0]
+
+    def having(self, word):
+        """The sessions that must be found for it, and those that may."""
         said = {name for name, kept in self.expected.items() if word in repr(kept.branches.get(MAIN))}
-        assert said <= found <= {name for name, kept in self.expected.items() if kept.has(word)}
+        return said, {name for name, kept in self.expected.items() if kept.has(word)}
+
+    @rule(which=picks, line=picks, exact=st.booleans())
+    def search(self, which, line, exact):
+        must, may = self.having(word := self.word(which, line))
+        found = {(hit.scope, hit.id) for hit in self.db.search(word, exact=exact)}
+        assert must <= found <= may
         self.reached["search", "found" if found else "nothing"] += 1
+
+    @precondition(lambda self: self.expected)
+    @rule(one=st.tuples(picks, picks), other=st.tuples(picks, picks), within=st.none() | picks)
+    def ask(self, one, other, within):
+        """What is indexed, whether all, a scope or an older state, changes no answer."""
+        words, scope = (self.word(*one), self.word(*other)), None if within is None else self.session(within)[0][0]
+        question = "where was {} or {}?".format(*words)
+        with self.db.snapshot():
+            behind = self.db.search(question, scope=scope, limit=None)
+        assert self.db.search(question, scope=scope, limit=None) == behind
+        names = {name for name in self.expected if scope in (None, name[0])}
+        (must, may), (must_too, may_too) = map(self.having, words)
+        assert (must | must_too) & names <= {hit[:2] for hit in behind} <= (may | may_too) & names
+        assert must & must_too & names <= {hit[:2] for hit in behind if hit.complete} <= may & may_too
+        self.reached["search", "incomplete"] += not all(hit.complete for hit in behind)
+        self.reached["search", "narrowed"] += names != self.expected.keys()
+
+    @rule(which=picks)
+    def search_by_id(self, which):
+        conversation = pick(self.files.conversations, which)
+        if (source := self.sources.get(conversation)) and source.name:
+            assert self.db.search(conversation.id)[0][:2] == source.name
+            self.reached["search", "by-id"] += 1
 
 
 def run(number, folder, new_database, reached, *, histories):

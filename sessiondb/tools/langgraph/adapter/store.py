@@ -6,6 +6,7 @@ import enum
 import heapq
 import itertools
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterable, Mapping
@@ -28,6 +29,7 @@ from langgraph.store.base import (
 
 from sessiondb import ANY, InvalidInputError, Session, Store, aio
 from sessiondb.adapting.access import StoreAccess, fixed_scope
+from sessiondb.messages.text import plainly, texts
 from sessiondb.tools.langgraph.adapter import matching
 from sessiondb.tools.langgraph.adapter.namespace import (
     LONGEST_KEY,
@@ -107,13 +109,13 @@ class SessionDBStore(BaseStore):
         return None
 
     def _search(self, op: SearchOp) -> list[SearchItem]:
-        """Newest first. `query` is ignored, as in LangGraph's own stores when they have no index."""
+        """Newest first, but those with words of the `query` before all others, the best first."""
         is_wanted, window = matching.fields_test(_as_json(op.filter or {}, "filter")), _window(op)
         namespaces = self._under(tuple(op.namespace_prefix))
         streams = (namespace.newest_first(window.stop // len(namespaces) or 1) for namespace in namespaces)
         items = heapq.merge(*streams, key=lambda item: item["updated_at"], reverse=True)
-        wanted = itertools.islice((item for item in items if is_wanted(item["value"])), window.start, window.stop)
-        return [SearchItem(**item) for item in wanted]
+        wanted = (SearchItem(**item) for item in items if is_wanted(item["value"]))
+        return list(itertools.islice(_by_words(op.query, wanted) if op.query else wanted, window.start, window.stop))
 
     def _list_namespaces(self, op: ListNamespacesOp) -> list[Path]:
         conditions = op.match_conditions or ()
@@ -152,6 +154,19 @@ class SessionDBStore(BaseStore):
 
     def _transaction(self, path: Path) -> AbstractContextManager[None]:
         return self._db.transaction(id=session_id(path), scope=self._scope)
+
+
+def _by_words(text: str, items: Iterable[SearchItem]) -> Iterable[SearchItem]:
+    """A query is mostly a user's message, of any length, in which a quotation mark or a star demands nothing."""
+    from sessiondb.search import query, ranking
+
+    if not isinstance(text, str):
+        raise InvalidInputError(f"a query must be a str, not {type(text).__name__}")
+    asked, rest = query.Query(re.sub('["*]', " ", text[: query.LONGEST])), dict(enumerate(items))
+    for at, score in ranking.of_texts(asked, [texts(plainly(item.value)) for item in rest.values()]):
+        (item := rest.pop(at)).score = score
+        yield item
+    yield from rest.values()
 
 
 def _checked(op: Op) -> Op:
