@@ -82,7 +82,7 @@ class Ranking:
 
     def _ranked(self) -> list[Ranked]:
         found, wanted, candidates = self._found, self._wanted, self._found.candidates
-        counts = [self._counts(numbers) for numbers in found.numbers]
+        counts = [self._counts(numbers) if numbers else [0.0] * len(candidates) for numbers in found.numbers]
         terms, whole = [0] * len(candidates), [0.0] * len(candidates)
         for term, its in enumerate(counts):
             terms = [bits | 1 << term if count else bits for bits, count in zip(terms, its, strict=True)]

@@ -11,6 +11,7 @@ from sessiondb.search import words
 from sessiondb.search.query import Query
 
 _WINDOW, _SNIPPET, _LEAD = 2000, 160, 40
+_COMPOUND = re.compile(r"(?<!\S)\S[^\sA-Z]*+[A-Z]\S*")
 
 
 class Place(NamedTuple):
@@ -43,26 +44,25 @@ def snippet(query: Query, texts: Iterable[str]) -> str:
 
 def places(query: Query, text: str) -> list[Place]:
     """In a short text, in order. They may overlap."""
-    plain, offsets = words.plain_with_offsets(text)
-    lower, found, compounds = plain.lower(), set(), []
-    for word in re.finditer(r"(?<!\S)\S+[A-Z]\S*", plain):
-        compounds.append((word.start(), " ".join(words.parts(word[0]))))
-    vocabulary = {*lower.split(), *(part for _, parts in compounds for part in parts.split())}
+    plain, starts, ends = words.plain_with_offsets(text)
+    lower, found = plain.lower(), set()
+    compounds = [(word.start(), " ".join(words.parts(word[0]))) for word in _COMPOUND.finditer(plain)]
+    every = " ".join(["", *lower.split(), *(parts for _, parts in compounds), ""])
     for need in _needs(query):
-        for pattern in map(_pattern, _spelled_out(need, vocabulary)):
+        for pattern in (_pattern(phrase) for phrase in _spelled_out(need, every) if phrase.text in every):
             found |= {(*match.span(), need) for match in pattern.finditer(lower)}
             for offset, parts in compounds:
                 for match in pattern.finditer(parts):
                     start, end = (offset + at - parts.count(" ", 0, at) for at in match.span())
                     found.add((start, end, need))
-    return sorted(Place(offsets[start][0], offsets[end - 1][1], need) for start, end, need in found)
+    return sorted(Place(starts[start], ends[end - 1], need) for start, end, need in found)
 
 
 def _needs(query: Query) -> list[Need]:
     return [need for term in query.terms for need in term.needs]
 
 
-def _spelled_out(need: Need, vocabulary: set[str]) -> Iterator[Phrase]:
+def _spelled_out(need: Need, its_words: str) -> Iterator[Phrase]:
     """With each stem replaced by the words that have it."""
     for phrase in need:
         if not phrase.text.startswith(f" {STEM}"):
@@ -70,7 +70,9 @@ def _spelled_out(need: Need, vocabulary: set[str]) -> Iterator[Phrase]:
         else:
             stem = phrase.words[0].removeprefix(STEM)
             start = stem[: max(len(stem) - 2, 1)]  # a stemmer changes no more than that
-            yield from (Phrase.of([word]) for word in vocabulary if word.startswith(start) and words.stem(word) == stem)
+            yield from (
+                Phrase.of([word]) for word in set(re.findall(rf" ({start}\S*)", its_words)) if words.stem(word) == stem
+            )
 
 
 def _densest(found: list[Place]) -> tuple[int, int]:

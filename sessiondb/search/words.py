@@ -1,8 +1,9 @@
 """The one tokenizer. Change `VERSION` with anything that changes the words."""
 
-import functools
+import itertools
 import re
 import string
+import threading
 import unicodedata
 from collections.abc import Iterable
 
@@ -29,6 +30,7 @@ _UNSPACED = re.compile(
 _IGNORED = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\xad\ufe00-\ufe0f]")
 _STROKED = str.maketrans("ØøŁłĐđĦħı", "OoLlDdHhi")
 
+_MOST_CACHED = 400_000  # words, in about 60 MB
 _SHORTEST_BASE64, LONGEST_WORD = 60, 128
 _BASE64 = (string.ascii_letters + string.digits + "+/_-").encode()
 _BASE64_TO_X = bytes(ord("x" if byte in _BASE64 else " ") for byte in range(256))
@@ -49,11 +51,11 @@ def of(texts: Iterable[str]) -> str:
     # In slices, since a list of all the words of a large text would be ten times its size.
     for piece in _SLICE.finditer(plain(_END.join(texts)).replace(_END, f" {BREAK} ")):
         found = piece[0].split()
-        distinct.update(found)
+        distinct.update(itertools.filterfalse(str.isdigit, found))
         if not piece[0].isascii() and len(max(found, key=len, default="")) > LONGEST_WORD:
             found = [word for word in found if len(word) <= LONGEST_WORD]
         pieces.append(" ".join(found).lower())
-    return " ".join(["", *filter(None, pieces), *filter(None, map(_other_forms, distinct)), ""])
+    return " ".join(["", *filter(None, pieces), *filter(None, map(_OTHER_FORMS.__getitem__, distinct)), ""])
 
 
 def parts(word: str) -> list[str]:
@@ -65,14 +67,24 @@ def parts(word: str) -> list[str]:
     return [word.lower()] if is_random else [part.lower() for part in found]
 
 
+class _Stemmers(threading.local):
+    """One for each thread, as it keeps its work in itself."""
+
+    def __init__(self) -> None:
+        self.stemmer = snowballstemmer.stemmer("english")
+        self.stemmer.maxCacheSize = 0  # PyStemmer's cache costs more than it saves behind ours
+
+
+_OF_THIS_THREAD = _Stemmers()
+
+
 def stem(word: str) -> str:
     """Of a word in lower case."""
     if word.isascii() and word.isalpha():
-        return str(snowballstemmer.stemmer("english").stemWord(word))  # a new one, as threads cannot share it
+        return str(_OF_THIS_THREAD.stemmer.stemWord(word))
     return word
 
 
-@functools.lru_cache(maxsize=100_000)
 def _other_forms(word: str) -> str:
     """Its parts, and the stems that differ from their words."""
     if len(word) > LONGEST_WORD:
@@ -80,8 +92,23 @@ def _other_forms(word: str) -> str:
     if word.islower():
         return "" if (short := stem(word)) == word else STEM + short
     forms = [BREAK, *found] if len(found := parts(word)) > 1 else []
-    forms += (_other_forms(each) for each in (word.lower(), *forms[1:]) if each.islower())
+    forms += [_OTHER_FORMS[each] for each in (word.lower(), *forms[1:]) if each.islower()]
     return " ".join(filter(None, forms))
+
+
+class _OtherForms(dict[str, str]):
+    """A cache of those. `lru_cache` would take a third of the time of indexing to keep its order."""
+
+    def __missing__(self, word: str) -> str:
+        forms = _other_forms(word)
+        if len(self) > _MOST_CACHED:
+            self.clear()
+        if word.isalpha():  # numbers and ids seldom come again
+            self[word] = forms
+        return forms
+
+
+_OTHER_FORMS = _OtherForms()
 
 
 class _Folding(dict[int, str]):
@@ -124,11 +151,12 @@ def _without_base64(run: re.Match[str]) -> str:
     return _OVERLONG_WORD.sub(lambda word: " " * len(word[0]), text)
 
 
-def plain_with_offsets(text: str) -> tuple[str, list[tuple[int, int]]]:
-    """Also, for each character of the result, the span of the text that it came from."""
-    pieces, offsets = [], []
+def plain_with_offsets(text: str) -> tuple[str, list[int], list[int]]:
+    """Also, for each character of the result, the start and the end of the text that it came from."""
+    pieces, starts, ends = [], list[int](), list[int]()
     for unit in _UNIT.finditer(text):
         pieces.append(piece := plain(unit[0]))
         start, end = unit.span()
-        offsets += [(at, at + 1) for at in range(start, end)] if unit[0].isascii() else [(start, end)] * len(piece)
-    return "".join(pieces), offsets
+        starts += range(start, end) if unit[0].isascii() else [start] * len(piece)
+        ends += range(start + 1, end + 1) if unit[0].isascii() else [end] * len(piece)
+    return "".join(pieces), starts, ends

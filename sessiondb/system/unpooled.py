@@ -3,6 +3,7 @@
 SQLite has locks that all connections share. A child that is forked while a thread holds one hangs in its first call.
 """
 
+import contextlib
 import sqlite3
 from collections.abc import Callable
 from typing import Any
@@ -18,14 +19,29 @@ def _between_forks(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _closing_on_failure(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The error's traceback holds the cursor, whose statement would keep the file open after a `close`."""
+
+    def call(cursor: sqlite3.Cursor, *args: Any) -> Any:
+        with atfork.in_sqlite:
+            try:
+                return method(cursor, *args)
+            except sqlite3.Error:
+                with contextlib.suppress(sqlite3.Error):
+                    cursor.close()
+                raise
+
+    return call
+
+
 class _Cursor(sqlite3.Cursor):
     """The cursor of an `UnpooledDriver`."""
 
-    execute = _between_forks(sqlite3.Cursor.execute)
-    executescript = _between_forks(sqlite3.Cursor.executescript)
-    fetchone = _between_forks(sqlite3.Cursor.fetchone)
-    fetchall = _between_forks(sqlite3.Cursor.fetchall)
-    __next__ = _between_forks(sqlite3.Cursor.__next__)
+    execute = _closing_on_failure(sqlite3.Cursor.execute)
+    executescript = _closing_on_failure(sqlite3.Cursor.executescript)
+    fetchone = _closing_on_failure(sqlite3.Cursor.fetchone)
+    fetchall = _closing_on_failure(sqlite3.Cursor.fetchall)
+    __next__ = _closing_on_failure(sqlite3.Cursor.__next__)
 
 
 class UnpooledDriver(sqlite3.Connection):

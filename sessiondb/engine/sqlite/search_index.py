@@ -37,6 +37,8 @@ T = TypeVar("T")
 # No copy of the text, which would make it five times the size. `ascii` only splits at the spaces that we put in.
 _WORDS = f"""CREATE VIRTUAL TABLE search_words
     USING fts5(words, content='', columnsize=0, tokenize="ascii tokenchars '{"".join(MARKS)}'")"""
+# Each step adds a segment, and merging them four at a time would rewrite every word five times.
+_FEWER_MERGES = "INSERT INTO search_words (search_words, rank) VALUES ('automerge', 8)"
 
 _unusable_here: set[str] = set()
 
@@ -179,7 +181,7 @@ def _create_tables(index: SearchIndex) -> None:
         raise UnusableIndex("this Python's SQLite was built without FTS5")
     for name, columns in TABLES.items():
         index.execute(f"CREATE TABLE {name} {columns.format(key='INTEGER PRIMARY KEY')}")
-    for statement in (*INDEXES, _WORDS):
+    for statement in (*INDEXES, _WORDS, _FEWER_MERGES):
         index.execute(statement)
 
 
