@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import NamedTuple
@@ -140,8 +141,9 @@ def exporting() -> dict[str, Tool]:
 
 @functools.lru_cache
 def of_protocol(protocol: int) -> Tool:
-    found = (tool for tool in every() if protocol in tool.layout.protocols) if protocol in PROTOCOLS else iter(())
-    return next(found, PLAIN)
+    """An adapter's own tool is imported already, and its first write should not wait for the others."""
+    names = sorted(NAMES, key=lambda name: _package(name) not in sys.modules) if protocol in PROTOCOLS else ()
+    return next((tool for tool in map(named, names) if protocol in tool.layout.protocols), PLAIN)
 
 
 def choose(protocol: int, label: object, first: Iterable[tuple[object, str]]) -> Tool:

@@ -47,7 +47,7 @@ def of(texts: Iterable[str]) -> str:
 
     So "Sow parseSeedLots" gives " sow parseseedlots | parse seed lots ~parseseedlot ~pars ~lot ".
     """
-    pieces, distinct = [], set()
+    pieces, distinct = [], set[str]()
     # In slices, since a list of all the words of a large text would be ten times its size.
     for piece in _SLICE.finditer(plain(_END.join(texts)).replace(_END, f" {BREAK} ")):
         found = piece[0].split()
