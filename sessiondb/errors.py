@@ -53,6 +53,10 @@ class RefusedError(SessionDBError):
     """The store's policy forbids the write. Nothing was written."""
 
 
+class ForbiddenError(SessionDBError):
+    """An adapter's labels say that the session is someone else's. Nothing was read or written."""
+
+
 class PolicyChangedError(SessionDBError):
     """The policy changed between admitting a write and committing it. Nothing was written."""
 

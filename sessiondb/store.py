@@ -3,6 +3,7 @@
 import builtins
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
@@ -206,7 +207,7 @@ class Store:
         scope: Scope | None = None,
         where: dict[str, Any] | None = None,
         limit: int | None = None,
-        after: Session | None = None,
+        after: Session | str | None = None,
         dead: bool = False,
         labels: LabelFilter | None = None,
         parent: str | Unconditional | None = ANY,
@@ -216,20 +217,19 @@ class Store:
         """Sessions, the last written first; with `dead`, also those whose owner has died.
 
         `where` compares top-level keys of `data`, and scans. `labels` and `parent` are indexed: a str must be equal,
-        None absent, and a label given as `ANY` present. For the next page, pass this one's last session as `after`.
-        `since` and `until` keep those last written at or after one time, and before another.
+        None absent, and a label given as `ANY` present. For the next page, pass this one's last session, or its
+        `cursor`, as `after`. `since` and `until` keep those last written at or after one time, and before another.
         """
         limit = arguments.optional_count(limit, "limit")
         only = self._filter(
             scope, labels, ANY if parent is ANY else arguments.optional_id(parent, "parent"), since, until
         )
         wanted = {} if where is None else values.decode_object(values.encode_object(where, "where"))
-        if after is not None and not isinstance(after, Session):
-            raise InvalidInputError("after must be the last Session of the previous page")
+        position = after._row.position if isinstance(after, Session) else _position(after)
 
         def matching(tx: Transaction) -> Iterator[Session]:
             judge = Judge()
-            for row in listing.newest_first(tx, only, after._row.position if after else None):
+            for row in listing.newest_first(tx, only, position):
                 if dead or not judge.is_dead(row.owner):
                     session = Session(self._core, tx, row)
                     if _matches(session, wanted):
@@ -507,6 +507,14 @@ class Store:
             return self._core.write(lambda tx: work(tx, admission), admission, name)
 
         return self._core.claims.when_unclaimed(attempt, wait)
+
+
+def _position(cursor: object) -> sessions.Position | None:
+    if cursor is None:
+        return None
+    if isinstance(cursor, str) and (found := re.fullmatch(r"(-?[0-9a-f]{1,15})\.([0-9a-f]{1,15})", cursor)):
+        return int(found[1], 16), int(found[2], 16)
+    raise InvalidInputError("after must be the last Session of the previous page, or its cursor")
 
 
 def _require_protocol(row: SessionRow, protocol: int | None) -> None:

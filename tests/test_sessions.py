@@ -246,6 +246,19 @@ def test_the_next_page_starts_where_its_predecessor_was_listed(db):
     assert ids(db.list(after=last)) == ["b", "a"]
 
 
+def test_a_cursor_keeps_its_place_for_a_client_with_no_handle(db, connect):
+    for name in "abcd":
+        db.create(name)
+    cursor = db.list(limit=2)[-1].cursor
+    db.get("c").append("moves it to the front")
+    assert ids(connect().list(after=cursor)) == ["b", "a"]
+    db.delete("c")
+    assert ids(connect().list(after=cursor, limit=1)) == ["b"]
+    for bad in ("", "c", "1.", f"{'f' * 16}.1", f"{cursor}\n", 7):
+        with pytest.raises(InvalidInputError, match="cursor"):
+            db.list(after=bad)
+
+
 def test_another_protocol_is_listed_and_deleted_but_not_opened(db):
     with db.open("a", create=True, protocol=2) as session:
         assert session.protocol == 2

@@ -37,6 +37,10 @@ class Session:
         return self.sync.uid
 
     @property
+    def cursor(self) -> str:
+        return self.sync.cursor
+
+    @property
     def data(self) -> dict[str, Any]:
         return self.sync.data
 

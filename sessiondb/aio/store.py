@@ -182,7 +182,7 @@ class Store:
         scope: Scope | None = None,
         where: dict[str, Any] | None = None,
         limit: int | None = None,
-        after: Session | None = None,
+        after: Session | str | None = None,
         dead: bool = False,
         labels: store.LabelFilter | None = None,
         parent: str | Unconditional | None = ANY,

@@ -180,17 +180,19 @@ def _point_to_usual_path(session: Session, format: str) -> None:
 
 
 @click.command()
+@options.label_filter
 @_output
 @_force
-def dump(file: str | None, force: bool) -> None:
-    """Write the whole store as JSON Lines, for restore.
+def dump(labels: tuple[str, ...], file: str | None, force: bool) -> None:
+    """Write the store as JSON Lines, for restore.
 
     It is one commit's state, without claims or directories. Writers go on meanwhile.
     """
     from sessiondb import formats
 
+    wanted = options.wanted_labels(labels)
     with stores.to_read() as db, _destination(file, force, db) as target:
-        formats.dump(db, target, overwrite=force)
+        formats.dump(db, target, overwrite=force, labels=wanted)
     options.warn_of_unfiltered_copy()
 
 

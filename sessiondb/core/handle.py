@@ -100,6 +100,11 @@ class Handle:
         return self._row.uid
 
     @property
+    def cursor(self) -> str:
+        """Its place in `Store.list` when this handle was fetched, as text that a client can send back as `after`."""
+        return "{:x}.{:x}".format(*self._row.position)
+
+    @property
     def owner(self) -> ProcessId | None:
         return self._known.owner
 

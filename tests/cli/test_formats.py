@@ -138,6 +138,12 @@ def test_a_dump_that_is_cut_after_its_trial_is_checked_again(path, db, connect, 
     assert connect(other).list() == []
 
 
+def test_a_dump_takes_labels(path, db):
+    db.create("hers", labels={"user": "ada"}), db.create("his", labels={"user": "ben"})
+    dumped = call(path, "dump", "--label", "user=ada").out
+    assert ('"hers"' in dumped, '"his"' in dumped) == (True, False)
+
+
 def test_an_empty_dump_restores_to_an_empty_store(path, db, connect, tmp_path):
     call(path, "dump", "-o", file := tmp_path / "dump")
     assert call(other := tmp_path / "other.db", "restore", file).status == 0

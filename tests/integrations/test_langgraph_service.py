@@ -11,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from sessiondb import ClaimedError, InvalidInputError, NotFoundError, Policy, RefusedError, VersionError
+from sessiondb import ClaimedError, ForbiddenError, InvalidInputError, NotFoundError, Policy, RefusedError, VersionError
 from sessiondb.integrations.langgraph import SessionDBSaver
 from sessiondb.tools.langgraph.adapter import origins, pruning
 from tests.support import ids
@@ -271,10 +271,38 @@ def test_labels_come_from_the_config_and_leave_the_others(db):
     graph = chain(SessionDBSaver(db, labels=["user_id", "team", "absent"]), a=says("a"))
     graph.invoke({"steps": []}, {**on(user_id=7, other="x"), "metadata": {"team": "blue"}})
     db.get("t").label({"title": "Beans"})
-    graph.invoke({"steps": []}, on(team="red"))
-    assert db.get("t").labels == {"user_id": "7", "team": "red", "title": "Beans"}
+    graph.invoke({"steps": []}, on(absent="now"))
+    assert db.get("t").labels == {"user_id": "7", "team": "blue", "absent": "now", "title": "Beans"}
     with pytest.raises(InvalidInputError):
         SessionDBSaver(db, labels="user_id")
+
+
+@pytest.mark.every_engine
+def test_another_user_can_neither_read_change_nor_take_a_thread(db):
+    seen, saver = [], SessionDBSaver(db, labels=["user_id", "title"])
+    graph = chain(saver, a=lambda state: seen.append(state) or {})
+    graph.invoke({"steps": ["ada's"]}, on(user_id="ada", title="One"))
+    graph.invoke({"steps": ["ben's"]}, on("his", user_id="ben"))
+    latest, revision, theirs = saver.get_tuple(on()), db.get("t").revision, on(user_id="ben")
+    at_latest = on(user_id="ben", checkpoint_id=latest.checkpoint["id"])
+    for call in (
+        lambda: graph.invoke({"steps": []}, theirs),
+        lambda: graph.invoke(None, {**on(), "metadata": {"user_id": "ben"}}),
+        lambda: asyncio.run(graph.ainvoke({"steps": []}, theirs)),
+        lambda: graph.get_state(theirs),
+        lambda: list(graph.get_state_history(theirs)),
+        lambda: graph.update_state(theirs, {"steps": ["x"]}),
+        lambda: saver.put(at_latest, latest.checkpoint, {}, {}),
+        lambda: saver.put_writes(at_latest, [("steps", ["x"])], "task"),
+    ):
+        with pytest.raises(ForbiddenError, match="another 'user_id'") as error:
+            call()
+        assert "ada" not in str(error.value)
+    assert (len(seen), db.get("t").revision) == (2, revision)
+    listed = saver.list({"configurable": {"user_id": "ben"}})
+    assert {each.config["configurable"]["thread_id"] for each in listed} == {"his"}
+    graph.invoke({"steps": []}, on(title="Two"))
+    assert db.get("t").labels == {"user_id": "ada", "title": "Two"}
 
 
 def test_a_label_that_the_policy_would_alter_is_refused(connect):

@@ -16,7 +16,16 @@ from cryptography.fernet import InvalidToken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sessiondb import ClaimedError, ConflictError, InvalidInputError, NotFoundError, Policy, RefusedError, aio
+from sessiondb import (
+    ClaimedError,
+    ConflictError,
+    ForbiddenError,
+    InvalidInputError,
+    NotFoundError,
+    Policy,
+    RefusedError,
+    aio,
+)
 from sessiondb.integrations.openai_agents import SessionDBSession
 from tests.support import ROOT, bytes_on_disk
 from tests.support.aio import on_a_loop
@@ -146,12 +155,30 @@ async def test_labels_land_with_an_objects_first_items(connect):
         await later.add_items([{"content": object()}])
     assert db.get("chat").labels == {"user": "ada", "title": "Renamed"}
     await later.add_items([USER])
-    assert db.get("chat").labels == {"tag": "x", "title": "Renamed"}
+    assert db.get("chat").labels == {"user": "ada", "tag": "x", "title": "Renamed"}
 
     db.delete("chat")
     assert await later.get_items() == []
     await later.add_items([USER])
     assert db.get("chat").labels == {"tag": "x"}
+
+
+@pytest.mark.every_engine
+@on_a_loop
+async def test_another_user_can_neither_read_change_nor_take_a_chat(db):
+    db.create("chat")
+    other = SessionDBSession("chat", db, labels={"user": "ben", "title": "Mine"})
+    assert await other.get_items() == []  # it is nobody's yet
+    await SessionDBSession("chat", db, labels={"user": "ada"}).add_items([USER])
+    revision = db.get("chat").revision
+    for call in (other.get_items, lambda: other.add_items([REPLY]), other.pop_item, other.clear_session):
+        with pytest.raises(ForbiddenError, match="another 'user'") as error:
+            await call()
+        assert "ada" not in str(error.value)
+    assert (db.get("chat").revision, db.get("chat").labels) == (revision, {"user": "ada"})
+    assert await SessionDBSession("chat", db).get_items() == [USER]
+    db.get("chat").label({"user": "ben"})
+    assert await other.get_items() == [USER]
 
 
 @pytest.mark.parametrize("action", ["redact", "withhold"])

@@ -12,7 +12,7 @@ import sessiondb
 from sessiondb import Liveness, ProcessId
 from sessiondb.formats import dump, export_session, import_files, restore
 from sessiondb.transfer.dumps.dumping import write_session
-from tests.support import by_hand, has_mode, ids
+from tests.support import ROOT, by_hand, has_mode, ids
 from tests.support.dumps import VERSION_1, VERSION_2, contents, dumped, upgraded
 
 TEXT = VERSION_1.read_text(encoding="utf-8")
@@ -473,3 +473,23 @@ def test_sessions_from_the_future_keep_their_order_and_push_no_later_write_forwa
     restore(db, file)
     assert [(s.id, s.updated_at) for s in db.list()] == [(s.id, s.updated_at) for s in source.list()]
     assert by_hand(path, "SELECT max(write_order) FROM sessions") == [(now * 1e6,)]
+
+
+@pytest.mark.every_engine
+def test_a_dump_by_label_has_nothing_of_other_sessions(db, connect, file, tmp_path):
+    import_files(db, ROOT / "tests/samples/pi/linear/session.jsonl")
+    db.delete("linear")  # which leaves its source
+    theirs = db.create("theirs", labels={"user": "ben"})
+    theirs.append("shared")
+    for id in ("mine", "also"):
+        with theirs.fork(id) as fork:
+            fork.label({"user": "ada"})
+            fork.append(id)
+    theirs.append("private")
+    theirs.pages["note"] = "private"
+    dump(db, file, labels={"user": "ada"})
+    assert not any(text in file.read_text(encoding="utf-8") for text in ("private", "ben", '"source"'))
+    copy = connect(tmp_path / "copy.db")
+    assert restore(copy, file).errors == [] == copy.check()
+    said = {session.id: [entry.data for entry in session.entries()] for session in copy.list()}
+    assert said == {"mine": ["shared", "mine"], "also": ["shared", "also"]}

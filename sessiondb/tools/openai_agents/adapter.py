@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sessiondb import ConflictError, Entry, InvalidInputError, NotFoundError, Session, Store, VersionError, aio
 from sessiondb.adapting import needs_extra, protocols, versions
 from sessiondb.adapting.access import ClaimContext, Name, StoreAccess, fixed_scope
-from sessiondb.adapting.labels import set_labels
+from sessiondb.adapting.labels import require_own, set_labels, whose
 from sessiondb.adapting.protocols import has_transcript
 from sessiondb.tools.openai_agents import reads
 
@@ -46,8 +46,8 @@ _HOOKS = (
 class SessionDBSession(SessionABC):
     """For `Runner.run(agent, text, session=...)`. The session is created by its first item.
 
-    `labels` are set, as by `Session.label`, along with the first items that this object adds. That raises
-    `RefusedError` if the policy would alter one that the conversation is found by.
+    `labels` are set along with the first items that this object adds. But for `title` and `pinned` they say whose the
+    conversation is: if it has another value, each call raises `ForbiddenError`.
     """
 
     def __init__(
@@ -193,7 +193,7 @@ class SessionDBSession(SessionABC):
                 return True
 
         def rewind(session: Session) -> bool:
-            ids, _ = _items(_conversation(session), len(summarised or ()))
+            ids, _ = _items(self._own(session), len(summarised or ()))
             if ids != summarised or not (first := session.entry(ids[0])):
                 return False
             session.set_branch("main", first.parent)
@@ -233,7 +233,7 @@ class SessionDBSession(SessionABC):
             with self._access.db.transaction(id=name.id, scope=name.scope, as_one=True):
                 if not (found := self._access.writer(name)) and not may_create:
                     raise self._deleted()
-                session = _conversation(found) if found else self._access.create(name)
+                session = self._own(found) if found else self._access.create(name)
                 if self._labels and session.uid != self._labelled:
                     set_labels(session, self._labels)
                 added = extend(session)
@@ -267,7 +267,7 @@ class SessionDBSession(SessionABC):
 
     def _pop(self, session: Session, validate: Callable[[Any], None] | None) -> Any:
         last = next(session.entries(last=1), None)
-        _conversation(session)
+        self._own(session)
         while last:
             self._tip = None
             if validate and last.data is not None:
@@ -285,7 +285,7 @@ class SessionDBSession(SessionABC):
     async def _change(self, work: Callable[[Session], T]) -> T | None:
         self._tip = None
         return await self._access.aio.run(
-            lambda: self._access.change(self.session_id, lambda found: work(_conversation(found)), scope=self._scope)
+            lambda: self._access.change(self.session_id, lambda found: work(self._own(found)), scope=self._scope)
         )
 
     async def _read(self, read: Callable[[Session], T]) -> tuple[str, T] | None:
@@ -295,9 +295,20 @@ class SessionDBSession(SessionABC):
             protocols.require_unreserved(session, _KIND)
             return session.uid, read(session)
 
-        return await self._access.aio.run(
-            lambda: self._access.read(self.session_id, checked, scope=self._scope), writes=False
-        )
+        def work() -> tuple[str, T] | None:
+            if not whose(self._labels):
+                return self._access.read(self.session_id, checked, scope=self._scope)
+            with self._access.db.snapshot(id=self.session_id, scope=self._scope):  # a cached handle's labels may be old
+                if found := self._access.db.get(self.session_id, scope=self._scope):
+                    require_own(found, self._labels)
+                return checked(found) if found else None
+
+        return await self._access.aio.run(work, writes=False)
+
+    def _own(self, session: Session) -> Session:
+        """Given a handle that is up to date."""
+        require_own(session, self._labels)
+        return _conversation(session)
 
     def _entries(self, session: Session, last: int) -> list[Entry]:
         with self._access.db.snapshot():

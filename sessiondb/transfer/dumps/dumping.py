@@ -1,5 +1,6 @@
 """Writes a dump, from one snapshot."""
 
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
@@ -12,23 +13,29 @@ from sessiondb.core.ledger import Ledger
 from sessiondb.engine import Transaction
 from sessiondb.errors import RECOVER, CorruptError, NotFoundError
 from sessiondb.records import to_datetime
-from sessiondb.rows import branches, directories, labels, runs, sessions, sources
+from sessiondb.rows import branches, directories, listing, runs, sessions, sources
+from sessiondb.rows import labels as label_rows
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.session import Session
-from sessiondb.store import Store
+from sessiondb.store import LabelFilter, Store
 from sessiondb.transfer import output
 from sessiondb.transfer.dumps import records as dump_records
 from sessiondb.transfer.dumps.records import Record
 
 
-def dump(db: Store, target: output.Target, *, overwrite: bool = False) -> None:
+def dump(db: Store, target: output.Target, *, overwrite: bool = False, labels: LabelFilter | None = None) -> None:
     """Write every session as of one commit, while writers go on. Claims and files are left out.
 
-    `target` is a binary stream, or the path of a file that appears whole or not at all.
+    `target` is a binary stream, or the path of a file that appears whole or not at all. With `labels`, a filter as
+    for `list`, it has only those sessions, and nothing about any other.
     """
+    only = db._filter(None, labels)
 
     def work(tx: Transaction) -> None:
-        _write(itertools.chain(_of_store(tx), _of_families(tx, walk.every_family(tx))), file)
+        if only.labels:
+            _write(_of_sessions(tx, listing.newest_first(tx, only)), file)
+        else:
+            _write(itertools.chain(_of_store(tx), _of_families(tx, walk.every_family(tx))), file)
 
     output.require_outside_store(db, target)
     with output.writing(target, overwrite=overwrite) as file:
@@ -42,9 +49,7 @@ def write_session(db: Store, session: Session, file: BinaryIO) -> None:
         row = sessions.find_again(tx, session._row)
         if row is None:
             raise NotFoundError(f"session {session._row.name} has been deleted")
-        source, family = sources.of_session(tx, row.key), walk.Family(tx, sessions.log_state(tx, row.key).family, [row])
-        rules = _rules(sources.rules(tx, source.id) if source else ())
-        _write(itertools.chain(rules, _of_families(tx, [family])), file)
+        _write(_of_sessions(tx, [row]), file)
 
     db._core.read(work)
 
@@ -69,6 +74,17 @@ def _of_store(tx: Transaction) -> Iterator[bytes]:
             yield dump_records.to_line(_source(tx, source, None, lambda key: None))
     except ValueError:
         raise CorruptError(f"a deleted session's source is damaged; {RECOVER}") from None
+
+
+def _of_sessions(tx: Transaction, rows: Iterable[SessionRow]) -> Iterator[bytes]:
+    """With the entries that they see, and the rules that stand for them."""
+    members, ids = collections.defaultdict(list), set()
+    for row in sorted(rows, key=lambda row: row.key):
+        members[sessions.log_state(tx, row.key).family].append(row)
+        if source := sources.of_session(tx, row.key):
+            ids.add(source.id)
+    yield from _rules(rule for id in sorted(ids) for rule in sources.rules(tx, id))
+    yield from _of_families(tx, (walk.Family(tx, family, its) for family, its in members.items()))
 
 
 def _rules(rows: Iterable[sources.RuleRow]) -> Iterator[bytes]:
@@ -131,7 +147,7 @@ def _session(tx: Transaction, number: int, row: SessionRow, loose_tip: int | Non
         updated_at=to_datetime(row.updated_at),
         written_at=to_datetime(row.write_order),
         loose_tip=loose_tip,
-        labels=dump_records.checked_labels(labels.of_session(tx, row.key), "labels"),
+        labels=dump_records.checked_labels(label_rows.of_session(tx, row.key), "labels"),
         data=values.decode_object(sessions.read_data(tx, row.key).text),
     )
 

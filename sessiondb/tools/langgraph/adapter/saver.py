@@ -24,6 +24,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sessiondb import ClaimedError, ExistsError, InvalidInputError, NotFoundError, Session, Store, aio
 from sessiondb.adapting.access import ClaimContext, Name, StoreAccess, fixed_scope
+from sessiondb.adapting.labels import differing_label, require_own
 from sessiondb.tools.langgraph.adapter import layout, pruning, tagged, upkeep, versions
 from sessiondb.tools.langgraph.adapter.early import early_writes
 from sessiondb.tools.langgraph.adapter.layout import Header, Write
@@ -44,7 +45,8 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     """For `graph.compile(checkpointer=...)`, sync and async. Each thread is the session of that id in `scope`.
 
     `serde` is as for LangGraph's own savers. The store's policy cannot read what an encrypting one writes. `labels`
-    names the keys of a run's `configurable`, or else of its `metadata`, that become labels of its thread.
+    names the keys of a run's `configurable`, or else of its `metadata`, that become labels of its thread. They
+    say whose it is: a call that names another value raises `ForbiddenError`.
     """
 
     def __init__(
@@ -100,7 +102,10 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                     yield thread, header
 
         with self._db.snapshot():
-            threads = self._threads(named.get("thread_id"))
+            threads, labels = self._threads(named.get("thread_id")), self._labels(config or {})
+            if threads and named.get("thread_id") is not None:
+                require_own(threads[0].session, labels)
+            threads = [thread for thread in threads if differing_label(thread.session, labels) is None]
             found = heapq.merge(*map(matching, threads), key=lambda pair: pair[1]["id"], reverse=True)
             wanted = builtins.list(itertools.islice(found, limit))
             for thread, header in reversed(wanted):
@@ -286,7 +291,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         return pruning.Pruning(self._db, Name(self._scope, id), self._thread, self._to_change)
 
     def _labels(self, config: RunnableConfig) -> dict[str, str]:
-        given = {**config.get("metadata", {}), **config["configurable"]} if self._label_keys else {}
+        given = {**config.get("metadata", {}), **config.get("configurable", {})} if self._label_keys else {}
         return {key: str(given[key]) for key in self._label_keys if given.get(key) is not None}
 
     def _read(self, config: RunnableConfig, work: Callable[[Thread, Header], T]) -> T | None:
@@ -294,7 +299,8 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         (thread_id, namespace), id = _thread_and_namespace(config), get_checkpoint_id(config)
         name = Name(self._scope, thread_id)
         with self._db.snapshot(id=thread_id, scope=self._scope):
-            session = self._db.get(thread_id, scope=self._scope)
+            if session := self._db.get(thread_id, scope=self._scope):
+                require_own(session, self._labels(config))
             self._origins.note_read(name, config, session.uid if session else None, self._access.block(name))
             if not session:
                 return None
@@ -315,7 +321,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
                     f"LangGraph thread {name.id!r} was deleted or moved, so nothing more is stored; "
                     "a new run starts it afresh"
                 )
-            session = found or self._create(name)
+            require_own(session := found or self._create(name), self._labels(config))
             work(self._open(session, memory := self._memories.to_write(session)), not found)
             self._memories.keep(session, memory)
         self._origins.note_write(name, config, session.uid)
