@@ -8,7 +8,7 @@ from sessiondb.core import labelling, tool_rules
 from sessiondb.core.admission import Admission
 from sessiondb.core.handle import Write
 from sessiondb.core.history import changes, tree
-from sessiondb.core.lifecycle import find_visible, insert_session, new_name, taken
+from sessiondb.core.lifecycle import find_visible, insert_session, name_to_lock, new_name, taken
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.log import Log
@@ -185,7 +185,7 @@ class Session(Log):
                 changes.share_path(tx, self._key, row.key, branch or "main", self._fork_point(tx, branch, at))
             return Session(core, tx, row, claim=core.claims.take(tx, name, None), owns_claim=True)
 
-        return core.write(work, admission)
+        return core.write(work, admission, frozenset([self._name, name_to_lock(self.scope, id)]))
 
     def _require_exists(self, tx: Transaction) -> None:
         if not sessions.exists(tx, self._row):

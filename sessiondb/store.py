@@ -4,7 +4,7 @@ import builtins
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -19,6 +19,7 @@ from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction, versions
 from sessiondb.engine.base import Settings
 from sessiondb.engine.target import open_engine, resolve_target
+from sessiondb.engine.transaction import MOST_NAMES, Names
 from sessiondb.errors import (
     CorruptError,
     InvalidInputError,
@@ -345,16 +346,21 @@ class Store:
         return self._core.claims.records(self._scope_or_all(scope))
 
     def transaction(
-        self, *, id: str | None = None, scope: Scope = "", touch: bool = True, as_one: bool = False
+        self, *, id: str | Collection[str] | None = None, scope: Scope = "", touch: bool = True, as_one: bool = False
     ) -> AbstractContextManager[None]:
         """Make all of this thread's calls on the store one transaction. It nests. Other writers wait for it.
 
-        With `id` it concerns that name, so on PostgreSQL the writers of others go on until it uses one of those.
+        With an `id`, or a list of them, on PostgreSQL the writers of other names go on until it uses one of those.
         With `touch=False` its writes move revisions, but neither `updated_at` nor the order.
         With `as_one` a handle's writes in a row are one, which is quicker: they share a revision, and one that fails
         halfway fails the whole block, even if its error is caught.
         """
-        name = self._optional_name(scope, id, "transaction")
+        name: Names
+        if id is None or isinstance(id, str) or not isinstance(id, Collection):
+            name = self._optional_name(scope, id, "transaction")
+        else:
+            names = frozenset(self._name(scope, one) for one in id)
+            name = names if len(names) <= MOST_NAMES else None
         return self._core.transaction(name, touch=bool(touch), as_one=bool(as_one))
 
     def snapshot(self, *, id: str | None = None, scope: Scope = "") -> AbstractContextManager[None]:
@@ -451,7 +457,8 @@ class Store:
 
     def stats(self) -> Stats:
         engine = self._core.engine
-        return Stats(engine.location, versions.HEAD, **engine.read(database.counts), **engine.sizes()._asdict())
+        schema, counts = engine.read(lambda tx: (tx.all(versions.READ_VERSION)[0][0], database.counts(tx)))
+        return Stats(engine.location, schema, **counts, **engine.sizes()._asdict())
 
     def close(self) -> None:
         """Save the drafts that autosave, end this store's claims and close it. Its handles then raise `ClosedError`."""

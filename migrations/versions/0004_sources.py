@@ -1,4 +1,4 @@
-"""Sources, standing rules, and a mark by which a search index knows its store."""
+"""Sources, standing rules, which releases a schema admits, and a mark by which a search index knows its store."""
 
 import contextlib
 import hashlib
@@ -50,6 +50,13 @@ def upgrade() -> None:
         sa.Column("label", Name, primary_key=True),
         sqlite_with_rowid=False,
     )
+    compatibility = op.create_table(
+        "compatibility",
+        sa.Column("revision", Name, primary_key=True),
+        sa.Column("oldest", sa.Text, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.bulk_insert(compatibility, [{"revision": "0004", "oldest": "0004"}])
     op.bulk_insert(sources, list(_sources()))
     op.execute(
         "INSERT INTO labels (session_key, name, value) SELECT session_key, 'tool', tool FROM sources WHERE tool = 'pi' "
@@ -58,14 +65,14 @@ def upgrade() -> None:
     # The index of a store that had this path before must not pass for this one's.
     op.execute(f"UPDATE housekeeping SET scrubbed_state = 'new {os.urandom(8).hex()}'")
     if op.get_bind().dialect.name == "postgresql":
-        _copy_grants("pages", to="sources, standing_rules")
+        _copy_grants("pages", to="sources, standing_rules, compatibility")
         # The search index has other columns now, and only its owner could drop it later.
         op.execute(f"DROP TABLE IF EXISTS {_OLD_INDEX}")
 
 
 def downgrade() -> None:
     """An update can then bring back what was erased."""
-    for table in ("standing_rules", "sources"):
+    for table in ("compatibility", "standing_rules", "sources"):
         op.drop_table(table)
 
 

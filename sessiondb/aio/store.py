@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime, timedelta
@@ -272,7 +272,7 @@ class Store:
         return await self._workers.read(lambda: self.sync.claims(scope=scope))
 
     def transaction(
-        self, *, id: str | None = None, scope: Scope = "", touch: bool = True, as_one: bool = False
+        self, *, id: str | Collection[str] | None = None, scope: Scope = "", touch: bool = True, as_one: bool = False
     ) -> AbstractAsyncContextManager[None]:
         """Make all of this task's calls one transaction. The writes of other tasks, its own children too, wait."""
         return self._workers.within(

@@ -89,6 +89,8 @@ def search(
         output.say_styled([(_command("sessiondb", "show", short[result.uid], *around, *store), "dim")], indent=_INDENT)
     if not results and sys.stdout.isatty():
         output.say("Nothing found.")
+    if not results and not exact and len(query.terms) > 1 and any(term.is_required for term in query.terms):
+        output.complain('a "phrase" or a prefix* must be there as typed; try without the quotation marks and stars')
     if hint:
         output.complain(hint)
 

@@ -2,11 +2,12 @@
 
 import click
 
-import sessiondb
 from sessiondb import NotFoundError, VersionError
 from sessiondb.cli import options, output, stores, words
 from sessiondb.cli.exits import Failure, Status
 from sessiondb.engine import target
+from sessiondb.engine.base import Settings
+from sessiondb.engine.target import open_engine, resolve_target
 from sessiondb.errors import RECOVER
 
 
@@ -81,7 +82,7 @@ def recover(new: str) -> None:
 def migrate(create: bool) -> None:
     """Bring the store's schema up to date.
 
-    A backup of the old schema is left beside the store.
+    A backup of the old schema is left beside a SQLite store. Older releases may then be unable to use the store.
     """
     try:
         stores.to_read().close()
@@ -92,6 +93,7 @@ def migrate(create: bool) -> None:
         outcome = "was created with"
     except VersionError:  # a newer schema is refused again below
         outcome = "was migrated to"
-    with sessiondb.connect(options.target(), auto_prune=False) as db:
+    open_engine(resolve_target(options.target()), Settings(may_lock_out=True)).close()
+    with stores.to_read() as db:
         now = db.stats()
     output.say(f"{now.location} {outcome} schema {now.schema}.")

@@ -13,7 +13,7 @@ from sessiondb.core.directories import Directories
 from sessiondb.core.numbering import Numbering
 from sessiondb.core.prune.automatic import Pruner
 from sessiondb.engine import Engine, Transaction
-from sessiondb.engine.transaction import Query
+from sessiondb.engine.transaction import Names, Query
 from sessiondb.records import Name
 from sessiondb.rows import claims as claim_rows
 from sessiondb.rows import sessions
@@ -49,7 +49,7 @@ class Core:
         self,
         work: Callable[[Transaction], T],
         admission: Admission | None = None,
-        name: Name | None = None,
+        name: Names = None,
         first: Sequence[Query] = (),
         caller: Caller | None = None,
     ) -> T:
@@ -66,12 +66,12 @@ class Core:
         return result
 
     @contextmanager
-    def transaction(self, name: Name | None = None, *, touch: bool = True, as_one: bool = False) -> Steps[None]:
+    def transaction(self, name: Names = None, *, touch: bool = True, as_one: bool = False) -> Steps[None]:
         def set_manner(is_activity: bool, as_one: bool) -> None:
             tx.is_activity, tx.as_one, tx.last_write = is_activity, as_one, None
 
         with (
-            self.engine.transaction(name, _first_queries(name) if name else ()) as tx,
+            self.engine.transaction(name, _first_queries(name) if isinstance(name, Name) else ()) as tx,
             always(functools.partial(set_manner, tx.is_activity, tx.as_one)),
         ):
             set_manner(tx.is_activity and touch, as_one)

@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, cast
 
-from sessiondb.engine.transaction import Connection, NoConnection, Query, Row, Savepoint, Transaction
+from sessiondb.engine.transaction import Connection, Names, NoConnection, Query, Row, Savepoint, Transaction
 from sessiondb.errors import BusyError, ClosedError, InvalidInputError, StorageError, log_failure
 from sessiondb.process import ProcessId
-from sessiondb.records import SECOND, Name, is_time
+from sessiondb.records import SECOND, is_time
 from sessiondb.system import callers
 from sessiondb.system.callers import Caller
 from sessiondb.system.interrupts import Steps, always, contextmanager
@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     readonly: bool = False
     migrate: bool = True
     clock: Callable[[], float] | None = None
+    may_lock_out: bool = False  # whether to migrate a server's store though older releases then cannot use it
 
 
 class Sizes(NamedTuple):
@@ -82,6 +83,7 @@ class Engine(abc.ABC):
 
     transaction_class: type[Transaction]
     default_lease: float | None = None
+    locks_names = False  # whether writes to different names run at once
     presence: Presence | None = None
     process_id = ProcessId  # the class of the owners and holders that are read from it
 
@@ -96,7 +98,7 @@ class Engine(abc.ABC):
         self._is_closing = False
         _engines.add(self)
 
-    def read(self, work: Callable[[Transaction], T], name: Name | None = None, first: Sequence[Query] = ()) -> T:
+    def read(self, work: Callable[[Transaction], T], name: Names = None, first: Sequence[Query] = ()) -> T:
         """Run `work` on one snapshot. Give `name` if it concerns no other, and as `first` what it will `recall`."""
         caller = callers.current()
         if tx := self._joined(caller, False, name, first):
@@ -106,7 +108,7 @@ class Engine(abc.ABC):
     def write(
         self,
         work: Callable[[Transaction], T],
-        name: Name | None = None,
+        name: Names = None,
         first: Sequence[Query] = (),
         *,
         timeout: float | None = None,
@@ -114,7 +116,7 @@ class Engine(abc.ABC):
     ) -> T:
         """Run `work` in the exclusive section. It lands whole, or if it raises not at all.
 
-        If it concerns one `name` only, an engine may let writes to other names run meanwhile.
+        If it concerns only some names, an engine may let writes to others run meanwhile.
         """
         caller = caller or callers.current()
         if tx := self._joined(caller, True, name):
@@ -130,7 +132,7 @@ class Engine(abc.ABC):
         return self.read(lambda tx: tx.all(*query))
 
     @contextmanager
-    def transaction(self, name: Name | None = None, first: Sequence[Query] = ()) -> Steps[Transaction]:
+    def transaction(self, name: Names = None, first: Sequence[Query] = ()) -> Steps[Transaction]:
         """As `write`, for a `with` block that all the caller's reads and writes join."""
         caller = callers.current()
         if tx := self._joined(caller, True, name):
@@ -265,9 +267,7 @@ class Engine(abc.ABC):
     def _on_this_database(self) -> list["Engine"]:
         return [engine for engine in list(_engines) if engine._writers is self._writers]
 
-    def _joined(
-        self, caller: Caller, writes: bool, name: Name | None, first: Sequence[Query] = ()
-    ) -> Transaction | None:
+    def _joined(self, caller: Caller, writes: bool, name: Names, first: Sequence[Query] = ()) -> Transaction | None:
         """The caller's open transaction, or None if it may begin one. Raises if it can do neither."""
         if self.closed or (writes and self.settings.readonly):
             self.require_writable()

@@ -229,6 +229,15 @@ standing_rules = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# Which releases may use a revision that is newer than their own. One with no row here admits none.
+compatibility = sa.Table(
+    "compatibility",
+    metadata,
+    sa.Column("revision", Name, primary_key=True),
+    sa.Column("oldest", sa.Text, nullable=False),  # the revision of the oldest such release
+    sqlite_with_rowid=False,
+)
+
 housekeeping = sa.Table(
     "housekeeping",
     metadata,

@@ -21,7 +21,9 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 Query = tuple[Any, ...]  # a statement, then its parameters
 Action = Callable[[], object]
+Names = Name | frozenset[Name] | None  # those that a call concerns; None for the whole store
 
+MOST_NAMES = 48  # that a write locks one by one. By default PostgreSQL has room for 64 locks a connection.
 _MOST_KNOWN = 32
 _SHORTEST_LOGGED_WAIT = 0.001
 
@@ -102,10 +104,10 @@ class Transaction(abc.ABC):
     _pending_sync: Action | None = None  # left by a commit that did not wait for the disk
     _savepoints = 0
 
-    def __init__(self, engine: Host, caller: Caller, writes: bool, name: Name | None = None) -> None:
+    def __init__(self, engine: Host, caller: Caller, writes: bool, name: Names = None) -> None:
         self.caller = caller  # a framework may end it from another thread
         self.writes = writes
-        self.name = name  # the only one that it was begun for
+        self.name = name  # what it was begun for
         self.known: dict[Query, list[Row]] = {}  # answers that still hold; any change empties it
         self.written: set[Hashable] = set()  # the keys of what has been changed, for the layers above
         self.last_checks: dict[object, Action] = {}  # run just before the commit, and may raise
@@ -201,7 +203,7 @@ class Transaction(abc.ABC):
         self._begin(self.caller.deadline(limit if timeout is None else min(timeout, limit)), first)
         self._waited = time.monotonic() - asked_at
 
-    def join(self, name: Name | None, first: Sequence[Query] = ()) -> None:
+    def join(self, name: Names, first: Sequence[Query] = ()) -> None:
         """Let another call run in it, which concerns only `name` if that is given."""
         self.require_open()
 

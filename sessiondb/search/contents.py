@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sessiondb import values
+from sessiondb import arguments, values
 from sessiondb.core import labelling, viewing, walk
 from sessiondb.core.history import reading, tree
 from sessiondb.core.history.tree import Stretch
@@ -127,7 +127,7 @@ class _Stored:
         found = pages.find(self._tx, self._session, name)
         return found and _decoded(found.stored, f"page {name!r}")
 
-    def scan(self, prefix: str, *, reverse: bool, limit: int) -> Iterator[Page]:
+    def scan(self, prefix: str, *, reverse: bool = False, limit: int = arguments.MAX_INTEGER) -> Iterator[Page]:
         for page in pages.scan(self._tx, self._session, prefix, reverse=reverse, after=None, limit=limit, largest=0):
             yield Page(page.name, self.get(page.name), page.revision)
 

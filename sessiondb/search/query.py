@@ -1,6 +1,7 @@
 """What a query asks for."""
 
 import functools
+import itertools
 import re
 from typing import NamedTuple
 
@@ -10,7 +11,10 @@ from sessiondb.search import words
 
 LONGEST = 1000
 
-_TERM = re.compile(r'"[^"]*"\*?|\S+')
+_MOST_NEAR = 32
+
+_PHRASE = r'[(\[]?["\u201c][^"\u201d]*["\u201d]'
+_TERM = re.compile(rf"{_PHRASE}\*?|\S+")
 _CLITIC = re.compile(r"(?i)(?<=\w)['\u2019](?:s|d|m|ll|re|ve)(?=\W*$)")
 _NEGATION = re.compile(r"(?i)\W*[a-z]+n['\u2019]t\W*")
 _SMALL_WORDS = """a about after again all also am an and any are as at be because been before being both but by can
@@ -43,7 +47,8 @@ class Term(NamedTuple):
 class Query:
     """Words, "phrases" and prefixes*. Nothing else is syntax.
 
-    The first `wanted` of its `terms` are those that a complete match has. Any further one is all the words in a row.
+    A complete match has the first `wanted` of its `terms`. Those up to `scored` come near to one of them, and any last
+    one is all the words in a row.
     """
 
     def __init__(self, text: object, *, exact: bool = False) -> None:
@@ -58,10 +63,16 @@ class Query:
         if exact:
             terms = [Term(tuple(dict.fromkeys(map(_as_typed, typed))), is_required=True)] if typed else []
         else:
-            terms = [_loosely(each) for at, each in enumerate(typed) if not _is_small(each, is_first=not at)]
+            terms = [
+                _loosely(each)
+                for before, each in zip([".", *typed], typed, strict=False)
+                if not _is_small(each, before)
+            ]
         self.terms = list(dict.fromkeys(terms or map(_loosely, typed)))
         self.wanted = len(self.terms)
-        self.in_a_row = 0  # how many words the further term has
+        near = () if exact else (term for each in typed if not _is_required(each) for term in _near(each))
+        self.terms = list(dict.fromkeys([*self.terms, *itertools.islice(near, _MOST_NEAR)]))
+        self.scored, self.in_a_row = len(self.terms), 0  # how many words the last term has
         if len(typed) > 1 and not any(map(_is_prefix, typed)):
             self.terms.append(Term(((Phrase.of(map(str.lower, every := _words(text))),),)))
             self.in_a_row = len(every)
@@ -72,19 +83,20 @@ def _words(typed: str) -> list[str]:
 
 
 def _is_prefix(typed: str) -> bool:
-    return typed.removesuffix('"').endswith("*")
+    """Not Markdown's `**bold**`."""
+    return typed.rstrip('"\u201d').endswith("*") and not typed.startswith("*")
 
 
 def _is_required(typed: str) -> bool:
-    return _is_prefix(typed) or re.fullmatch(r'"[^"]*"', typed) is not None
+    return _is_prefix(typed) or re.fullmatch(_PHRASE, typed) is not None
 
 
-def _is_small(typed: str, *, is_first: bool) -> bool:
+def _is_small(typed: str, before: str) -> bool:
     """Not `IT`, or `Will` inside a sentence."""
     if _is_required(typed):
         return False
     word = " ".join(_words(_CLITIC.sub("", typed)))
-    is_ordinary = word.islower() or word == "I" or (is_first and word.istitle())
+    is_ordinary = word.islower() or word == "I" or (before[-1] in ".?!:" and word.istitle())
     return (is_ordinary and word.lower() in _SMALL) or _NEGATION.fullmatch(typed) is not None
 
 
@@ -108,6 +120,19 @@ def _loosely(typed: str) -> Term:
         stems = _kindred_stems().get(stem, [stem])
         need = (*(Phrase.of([mark + each]) for each in stems for mark in ("", STEM)), *need[1:])
     return Term((need,))
+
+
+def _near(typed: str) -> list[Term]:
+    """For `rate-limiting`, its pieces in any form and order in one value. For unspaced text, each two characters."""
+    pieces = _words(_CLITIC.sub("", typed))
+    unspaced = [len(piece) == 1 and not piece.isascii() for piece in pieces]
+    if any(unspaced):
+        pairs = (pieces[at : at + 2] for at in range(len(pieces) - 1) if unspaced[at] and unspaced[at + 1])
+        names = (piece for piece, is_unspaced in zip(pieces, unspaced, strict=True) if not is_unspaced)
+        return [*map(_loosely, names), *(Term(((Phrase.of(map(str.lower, pair)),),)) for pair in pairs)]
+    if len(pieces) < 2 or _NEGATION.fullmatch(typed):
+        return []
+    return [Term(tuple(dict.fromkeys(_loosely(piece).needs[0] for piece in pieces)))]
 
 
 @functools.cache

@@ -59,7 +59,8 @@ class Ranking:
     """
 
     def __init__(self, found: Matches) -> None:
-        self._found, self._wanted = found, found.query.wanted
+        self._found, self._terms = found, found.query.scored
+        self._wanted = (1 << found.query.wanted) - 1  # a bit for each term, here and below
         self._required = sum(1 << at for at, term in enumerate(found.query.terms) if term.is_required)
         self._bounds = [bound for span in found.spans for bound in _bounds(span)]
         self._weights = list(map(_weight, found.spans))
@@ -81,7 +82,7 @@ class Ranking:
         return self._scored[candidate.key]
 
     def _ranked(self) -> list[Ranked]:
-        found, wanted, candidates = self._found, self._wanted, self._found.candidates
+        found, scored, candidates = self._found, self._terms, self._found.candidates
         counts = [self._counts(numbers) if numbers else [0.0] * len(candidates) for numbers in found.numbers]
         terms, whole = [0] * len(candidates), [0.0] * len(candidates)
         for term, its in enumerate(counts):
@@ -91,16 +92,16 @@ class Ranking:
         # Only the sessions with a term are known here, so the others are taken to be as long.
         usual = sum(lengths := [each.length for each in itertools.compress(candidates, terms)]) / len(lengths)
         norms = [_K1 * (1 - _B + _B * each.length / usual) for each in candidates]
-        for its in counts[:wanted]:
+        for its in counts[:scored]:
             rarity = _rarity(len(its) - its.count(0), found.searched)
             whole = [
                 total + rarity * count / (count + norm) for total, count, norm in zip(whole, its, norms, strict=True)
             ]
-        in_values = [round(math.fsum(its), 6) for its in counts[:wanted]]
+        in_values = [round(math.fsum(its), 6) for its in counts[:scored]]
         self._rarity = [_rarity(count, found.searched * usual) for count in in_values]
-        every, in_a_row = (1 << wanted) - 1, _TWO_IN_A_ROW if found.query.in_a_row == 2 else _MORE_IN_A_ROW
+        every, in_a_row = self._wanted, _TWO_IN_A_ROW if found.query.in_a_row == 2 else _MORE_IN_A_ROW
         return [
-            Ranked(each, bits & every == every, best, total, in_a_row * (bits >> wanted))
+            Ranked(each, bits & every == every, best, total, in_a_row * (bits >> scored))
             for each, bits, best, total in zip(candidates, terms, self._best_values(in_values), whole, strict=True)
             if bits and bits & self._required == self._required
         ]
@@ -117,7 +118,7 @@ class Ranking:
         """For each candidate."""
         sums: dict[int, float] = {}
         so_far = 0.0
-        for term in sorted(filter(in_values.__getitem__, range(self._wanted)), key=in_values.__getitem__):
+        for term in sorted(filter(in_values.__getitem__, range(self._terms)), key=in_values.__getitem__):
             numbers, rarity, so_far = self._found.numbers[term], self._rarity[term], so_far + in_values[term]
             if not sums:
                 sums = dict.fromkeys(numbers, rarity)
@@ -163,8 +164,9 @@ class Ranking:
 
     def _worth_of(self, bits: int, neighbours: int) -> tuple[int, float]:
         """Of a value with those terms: what it lacks, as `Scored` has that, and its score."""
-        shares = (1 if bits >> term & 1 else _OF_A_NEIGHBOUR * (neighbours >> term & 1) for term in range(self._wanted))
-        return min(self._wanted - bits.bit_count(), 1), sum(map(operator.mul, shares, self._rarity))
+        shares = (1 if bits >> term & 1 else _OF_A_NEIGHBOUR * (neighbours >> term & 1) for term in range(self._terms))
+        lacks = -(bits >> self._terms) if bits & self._wanted == self._wanted else 1
+        return lacks, sum(map(operator.mul, shares, self._rarity))
 
 
 def of_texts(query: Query, each: Iterable[list[str]]) -> list[tuple[int, float]]:

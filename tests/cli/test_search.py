@@ -179,3 +179,9 @@ def test_what_was_said_comes_before_labels(db):
     for number in range(30):
         db.create(str(number), labels={"tool": "claude-code"})
     assert db.search("code")[0].id == "said"
+
+
+def test_an_empty_answer_says_that_a_phrase_is_required(path, db):
+    chat(db, "a", 'File "/srv/lots.py", line 12')
+    assert "must be there as typed" in call(path, "search", 'File "/home/lots.py", line 12').err
+    assert call(path, "search", "turnip", "swede").err == ""

@@ -131,10 +131,10 @@ def test_a_claim_taken_after_its_predecessor_was_judged_survives(db, crew, conne
     crew.ready("claim = connect().claim('a'); say(); hear()").kill()
     other, held, delete_each = connect(), [], Sweep.delete_each
 
-    def take_first(self, items, delete):
+    def take_first(self, items, *how):
         monkeypatch.undo()
         held.append(other.claim("a"))
-        return delete_each(self, items, delete)
+        return delete_each(self, items, *how)
 
     monkeypatch.setattr(Sweep, "delete_each", take_first)
     assert db.prune().claims == []
@@ -286,10 +286,10 @@ def test_a_prune_that_fails_midway_names_what_it_had_removed(db, connect, crew, 
     hasty, batches = connect(timeout=0.05), itertools.count()
     write = hasty._core.engine.write
 
-    def write_until_blocked(work, **options):
+    def write_until_blocked(*given, **options):
         if next(batches) == removed:
             writer.ask()
-        return write(work, **options)
+        return write(*given, **options)
 
     monkeypatch.setattr("sessiondb.core.prune.sweep._SECONDS_PER_BATCH", -1)  # a row a batch
     monkeypatch.setattr(hasty._core.engine, "write", write_until_blocked)

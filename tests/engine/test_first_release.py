@@ -1,15 +1,17 @@
 """A store that the first release filled, with its own code from git, opens whole after the migrations."""
 
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
 
 import pytest
 
-from sessiondb import ClaimedError, StorageError, VersionError
+from sessiondb import ClaimedError, VersionError
 from sessiondb.engine.versions import HEAD
 from tests.support import ROOT, by_hand, ids
+from tests.support.cli import call
 from tests.support.releases import first_release
 
 pytestmark = [pytest.mark.every_engine, pytest.mark.posix_only("the first release could not write on Windows")]
@@ -105,6 +107,11 @@ def require_sizes_in_bytes(db):
         assert session.size() == sum(map(size_of, held)), session.id
 
 
+def migrate(target):
+    """A file needs no command."""
+    assert not isinstance(target, str) or call(target, "migrate").status == 0
+
+
 def test_everything_reads_the_same_after_the_migration(old, release, crew, connect, target):
     before, views_before = crew.start(DESCRIBE, cwd=release).hear(), views(target)
     assert (len(before["sessions"]), len(before["visible"]), len(before["claims"])) == (9, 8, 2)
@@ -113,6 +120,7 @@ def test_everything_reads_the_same_after_the_migration(old, release, crew, conne
         with pytest.raises(VersionError):
             connect(**options)
 
+    migrate(target)
     db = connect()
     assert by_hand(target, "SELECT * FROM alembic_version") == [(HEAD,)]
     assert (crew.start(DESCRIBE).hear(), views(target), db.check()) == (before, views_before, [])
@@ -135,10 +143,11 @@ def test_everything_reads_the_same_after_the_migration(old, release, crew, conne
 
 def test_after_a_downgrade_the_first_release_has_it_all_again(old, release, crew, connect, target):
     before, views_before = crew.start(DESCRIBE, cwd=release).hear(), views(target)
-    connect().close()
+    migrate(target)
     subprocess.run([sys.executable, "-m", "alembic", "-x", f"db={target}", "downgrade", "0002"], cwd=ROOT, check=True)
     assert (crew.start(DESCRIBE, cwd=release).hear(), views(target)) == (before, views_before)
     crew.start("connect().create('later').append('é')", cwd=release).finish()
+    migrate(target)
     db = connect()
     require_sizes_in_bytes(db)
     assert (len(db.list(dead=True)), db.check()) == (10, [])
@@ -171,11 +180,10 @@ def test_roles_that_were_let_in_keep_their_access_and_gain_no_more(old, connect,
     """)
     as_reader, as_writer, as_analyst = (target.replace("tester", role) for role in roles)
     before = views(target)
-    with pytest.raises(StorageError, match=r"permission denied|must be owner"):
-        connect(as_writer)
+    assert re.search(r"permission denied|must be owner", call(as_writer, "migrate").error(1))
     assert (by_hand(target, "SELECT * FROM alembic_version"), views(target)) == ([("0002",)], before)
 
-    connect()
+    migrate(target)
     db = connect(as_writer)
     chat = db.move("chat", scope="/src/äpfel", to_id="moved")
     for changes in ({"title": "first", "gone": ""}, {"title": "second", "gone": None}):

@@ -174,3 +174,10 @@ def test_a_store_rebuilt_from_the_shells_dump_opens(db, connect, path, tmp_path)
     rebuilt = connect(tmp_path / "rebuilt.db")
     assert rebuilt.get("a").pages.pop("p") == b"\0"
     assert rebuilt.prune().scrubbed
+
+
+@pytest.mark.every_engine
+def test_the_schema_records_the_oldest_release_that_it_admits(db, target):
+    assert by_hand(target, "SELECT oldest FROM compatibility WHERE revision = ?", versions.HEAD) == [
+        (versions.OLDEST_ADMITTED,)
+    ]

@@ -1,12 +1,16 @@
 """A real LangGraph thread, as `show` reads it without LangGraph."""
 
+import functools
 import operator
 import re
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.channels import DeltaChannel
 from langgraph.graph import MessagesState
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from langgraph.types import Overwrite
 
 from sessiondb.integrations.langgraph import SessionDBSaver
 from tests.support.cli import call
@@ -80,3 +84,32 @@ def test_a_search_covers_the_current_conversation_only(db, connect, indexed):
         assert len(hits) == count and {hit.entry for hit in hits} <= current
     assert [hit.page for hit in finder.search("mulch")] == ["notes"]
     assert [hit.id for hit in finder.search("t")] == ["t"]
+
+
+def test_a_tools_artifact_is_not_searched(db):
+    result = ToolMessage("shipped", tool_call_id="c", artifact={"upstream_token": "madeup"})
+    chain(SessionDBSaver(db), MessagesState, tool=lambda state: {"messages": [result]}).invoke({"messages": []}, on())
+    assert (len(db.search("shipped")), db.search("madeup")) == (1, [])
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("frequency", [2, 100])
+def test_a_delta_channels_removed_and_replaced_messages_are_neither_given_nor_found(db, frequency, durability):
+    channel = DeltaChannel(
+        lambda old, writes: functools.reduce(add_messages, writes, old), snapshot_frequency=frequency
+    )
+    saver = SessionDBSaver(db)
+    graph = chain(saver, TypedDict("Deltas", {"messages": Annotated[list, channel]}), answer=lambda state: {})
+    for written, current in [
+        ([HumanMessage(crop, id=crop) for crop in ("beans", "peas", "kale")], ["beans", "peas", "kale"]),
+        ([RemoveMessage("peas"), HumanMessage("okra", id="beans")], ["okra", "kale"]),
+        ([RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage("peas", id="peas")], ["peas"]),
+        (("user", "kale"), ["peas", "kale"]),
+        (Overwrite([HumanMessage("okra", id="beans")]), ["okra"]),
+    ]:
+        state = graph.invoke({"messages": written}, on(), durability=durability)
+        assert [message.text for message in state["messages"]] == current
+        for _ in range(2):
+            assert [message.text for message in db.get("t").messages()] == current
+            assert {crop for crop in ("beans", "peas", "kale", "okra") if db.search(crop)} == set(current)
+            saver.prune(["t"])

@@ -86,6 +86,10 @@ LOOSELY = [
     (["a migration"], ["migrati*", "migration*"], [], ["migrations*", '"a migrate"']),
     (["happy"], ["happiness", "happ*"], [], ["happi*"]),
     (["parseSeedLots()"], ["parsing seeds", "lot", "parseSeedLot", "parse_seed_lots"], ["lots.py seed"], ["lots.py"]),
+    (["repo.findByIdOrNull(a rate limit)"], ["**Limit:** rate"], ["repo.findById", "rate-limiting"], ["rate-card"]),
+    (["a deadlock"], ["deadlock. What was it?"], [], []),
+    (["lot of seed"], [], [], ['("seed lot")', "\u201cseed lot\u201d"]),
+    (["发芽率为什么丢失"], ["发芽率 丢失"], ["为什么发芽率丢失", "发芽了吗"], ["率发", "失发为"]),
     (["repo.findByIdOrNull(7)"], ["findById", "findByIdOrNull", "OrNull"], [], ["findByName"]),
     (["seed", "lot"], ["seed lot"], ["seed seed_lot"], ["seed_lot", '"seed lot"']),
 ]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sessiondb.core.history import tree
 from sessiondb.engine import Transaction
+from sessiondb.records import Name
 from sessiondb.rows import branches, entries, families, housekeeping, runs, sessions
 
 _ENTRIES_PER_STEP = 200
@@ -21,6 +22,8 @@ class Step(NamedTuple):
 
     entries: int  # how many it is expected to remove
     run: Callable[[Transaction], int | None]  # returns how many it did
+    family: int = 0
+    members: frozenset[Name] = frozenset()  # who must not write meanwhile, or they could take a removed entry's key
 
 
 def plan(
@@ -30,7 +33,7 @@ def plan(
 
     `pointers` are the sessions with a tip in the family, from an earlier `families.pointers_into_unswept`.
     """
-    members = {row.key for row in sessions.in_family(tx, family)}
+    members = {row.key: row.name for row in sessions.in_family(tx, family)}
     if any(key is None or sessions.has_key(tx, key) for key in pointers if key not in members):
         raise tree.broken()
     alive = tree.survey(tx, family, [key for key in members if key not in without])
@@ -45,7 +48,8 @@ def plan(
         steps += _cut(tx, family, run, tops.get(run))
     if stamp is not None:
         steps.append(Step(0, partial(families.mark_swept, family=family, stamp=stamp)))
-    return steps
+    names = frozenset(members.values())
+    return [step._replace(family=family, members=names) for step in steps]
 
 
 def _require_ends_in(tx: Transaction, family: int, low: int, high: int) -> None:

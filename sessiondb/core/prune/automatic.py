@@ -1,5 +1,6 @@
 """The small pass that writers share. It follows a user's write, so its work must not grow with the store."""
 
+import functools
 import math
 import time
 
@@ -56,7 +57,8 @@ class Pruner:
         # Each pass goes on where the last stopped, so that many living owners do not hide the dead.
         batch = engine.read(lambda tx: sessions.by_key(tx, None, last.pruned_through, _SESSIONS, owned=True))
         through = batch[-1].key if len(batch) == _SESSIONS else 0
-        if not engine.write(lambda tx: housekeeping.begin_pass(tx, last.pruned_at, now, through), timeout=_TIMEOUT):
+        begin = functools.partial(housekeeping.begin_pass, last_began=last.pruned_at, now=now, through=through)
+        if not engine.write(begin, frozenset(), timeout=_TIMEOUT):
             return
         sweep = Sweep(engine, self._claims, self._folders, timeout=_TIMEOUT)
         try:

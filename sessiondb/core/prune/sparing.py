@@ -1,6 +1,5 @@
 """Why a session stays, although a prune by age or by size has come to it."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 
@@ -20,7 +19,7 @@ class Sparing:
     def __init__(self, claims: Claims, judge: Judge, only: listing.Filter, keep_latest: int) -> None:
         self._claims, self._judge, self._only, self._keep_latest = claims, judge, only, keep_latest
         self._oldest_kept: dict[tuple[str, int | None], Position] = {}  # by scope, or by a group's start and protocol
-        self._deletions: object = None
+        self._deletions = -1
 
     def reason(self, tx: Transaction, row: SessionRow) -> str | None:
         """A key of `PruneReport.spared`, or None if the session may go."""
@@ -34,13 +33,16 @@ class Sparing:
             return ARCHIVED
         return "latest" if self._is_latest(tx, row) else None
 
-    @contextlib.contextmanager
-    def remembering(self, tx: Transaction) -> Iterator[None]:
+    def begin(self, tx: Transaction) -> None:
         """For a deleting transaction. The latest are found again only if someone else has deleted or moved any."""
-        if housekeeping.deletions(tx) != self._deletions:
+        if (deletions := housekeeping.read(tx).deletions) != self._deletions:
             self.forget()
-        yield
-        self._deletions = housekeeping.deletions(tx)
+        self._deletions = deletions
+
+    def note_deleted(self, is_deleted: bool) -> bool:
+        """It counts its own, as on PostgreSQL others may delete during its transaction."""
+        self._deletions += is_deleted
+        return is_deleted
 
     def forget(self) -> None:
         self._oldest_kept.clear()

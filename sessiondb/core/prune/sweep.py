@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TypeVar
 
 from sessiondb.core.claims import Claims
@@ -14,6 +14,7 @@ from sessiondb.core.history import garbage
 from sessiondb.core.prune import room
 from sessiondb.core.prune.sparing import Sparing
 from sessiondb.engine import Engine, Transaction
+from sessiondb.engine.transaction import MOST_NAMES, Names
 from sessiondb.errors import CorruptError, StorageError, log_failure
 from sessiondb.process import Judge, Liveness
 from sessiondb.records import Name, PruneReport, is_time
@@ -26,6 +27,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 ROWS_PER_BATCH = 500
+_PRUNING = Name("", "")  # no session has it. It keeps two prunes from deadlocking over rows of no name.
 _TRIES_FOR_ROOM = 3
 _SECONDS_PER_BATCH = 0.03  # inside the gate
 
@@ -75,6 +77,7 @@ class Sweep:
         gone = self.delete_each(
             [row for row, verdict in verdicts if verdict is Liveness.DEAD],
             lambda tx, row: self._dry_run or claim_rows.delete(tx, row.name, row.token),
+            lambda row: [row.name],
         )
         for batch in gone:
             self._found.claims.extend(_pairs(row.name for row, _ in batch))
@@ -105,14 +108,14 @@ class Sweep:
                 return False
             self._spared.pop(row.key, None)
             if not self._dry_run:
-                return sessions.delete(tx, row)
+                return self._sparing.note_deleted(sessions.delete(tx, row))
             self._imagined_gone.add(row.key)
             if (log := sessions.log_state(tx, row.key)).last_seq:
                 self._imagined_unswept.add(log.family)
             return True
 
         before = len(self._found.sessions)
-        for batch in self.delete_each(rows, delete, self._sparing.remembering):
+        for batch in self.delete_each(rows, delete, lambda row: [row.name], self._sparing.begin):
             self._found.sessions.extend(_pairs(row.name for row, _ in batch))
         return len(self._found.sessions) - before
 
@@ -132,7 +135,7 @@ class Sweep:
             self._imagined_unswept.update(self._engine.read(families.with_entries))
         elif keys:
             self._engine.write(families.mark_all_unswept)
-            list(self.delete_each(keys, housekeeping.delete_orphans))
+            list(self.delete_each(keys, housekeeping.delete_orphans, None))
 
     def entries(
         self, *, most_families: int | None = None, most_steps: int | None = None, most_rows: int | None = None
@@ -144,10 +147,14 @@ class Sweep:
         steps = itertools.islice(self._planned(unswept, pointers), most_steps)
 
         def run(tx: Transaction, step: garbage.Step) -> int:
-            return step.entries if self._dry_run else step.run(tx) or 0
+            if self._dry_run:
+                return step.entries
+            if not tx.exclusive:  # it becomes so if the family has gained a name since the plan
+                tx.join(frozenset(row.name for row in sessions.in_family(tx, step.family)))
+            return step.run(tx) or 0
 
         while some := list(itertools.islice(steps, ROWS_PER_BATCH)):
-            for batch in self.delete_each(some, run):
+            for batch in self.delete_each(some, run, lambda step: step.members):
                 self._entries += sum(count for _, count in batch)
 
     def _planned(self, stamps: dict[int, int | None], pointers: dict[int, set[int | None]]) -> Iterator[garbage.Step]:
@@ -192,34 +199,47 @@ class Sweep:
         now = self._engine.now()
         changes = ((name, path, self._folders.last_change(path, now)) for name, path in self._engine.read(unused))
         idle = ((name, path, change) for name, path, change in changes if change is not None)
-        for batch in self.delete_each(list(itertools.islice(idle, most)), delete):
+        for batch in self.delete_each(list(itertools.islice(idle, most)), delete, lambda judged: judged[:1]):
             self._directories += len(batch)
 
     def delete_each(
         self,
         items: list[T],
         delete: Callable[[Transaction, T], R],
-        around: Callable[[Transaction], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+        names_of: Callable[[T], Collection[Name]] | None,
+        begin: Callable[[Transaction], object] = lambda tx: None,
     ) -> Iterator[list[tuple[T, R]]]:
-        """In short transactions. As each commits, yields the items for which `delete` said yes, with its answers."""
+        """In short transactions. As each commits, yields the items for which `delete` said yes, with its answers.
+
+        `names_of` gives those whose writers an item must keep out. With None, that is everyone.
+        """
         pending = items[::-1]
 
         def batch(tx: Transaction) -> list[tuple[T, R]]:
             done, stop = [], None
-            with around(tx):
-                while pending and (stop is None or time.monotonic() < stop):
-                    if answer := delete(tx, item := pending.pop()):
-                        done.append((item, answer))
-                    stop = stop or time.monotonic() + _SECONDS_PER_BATCH  # the first may have cost more than the rest
+            begin(tx)
+            while len(pending) > left and (stop is None or time.monotonic() < stop):
+                if answer := delete(tx, item := pending.pop()):
+                    done.append((item, answer))
+                stop = stop or time.monotonic() + _SECONDS_PER_BATCH  # the first may have cost more than the rest
             return done
 
         while pending:
-            yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, timeout=self._timeout)
+            names, left = _first_names(pending, names_of) if names_of and self._engine.locks_names else (None, 0)
+            yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, names, timeout=self._timeout)
         if items:
             self._after_deleting()
 
     def _is_idle(self, row: SessionRow) -> bool:
         return self._idle_before is not None and is_time(row.updated_at) and row.updated_at < self._idle_before
+
+
+def _first_names(pending: list[T], names_of: Callable[[T], Collection[Name]]) -> tuple[Names, int]:
+    """The names of as many of the last items as one write can lock, and how many items that leaves."""
+    names, left = {_PRUNING}, len(pending)
+    while left and len(more := names.union(names_of(pending[left - 1]))) <= MOST_NAMES:
+        names, left = more, left - 1
+    return (frozenset(names), left) if left < len(pending) else (None, 0)
 
 
 def _busy(row: SessionRow) -> str:

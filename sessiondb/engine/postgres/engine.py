@@ -1,7 +1,7 @@
 """The engine for a PostgreSQL schema that many machines share.
 
-A write to one name takes that name's lock exclusively, then the store's shared; any other write takes the store's
-exclusively. Locks end with their transaction, so a transaction pooler can stand in between. The
+A write to some names takes their locks exclusively, in the order of their numbers, then the store's shared; any other
+write takes the store's exclusively. Locks end with their transaction, so a transaction pooler can stand in between. The
 locks' numbers are part of the format.
 """
 
@@ -19,8 +19,8 @@ from sessiondb.engine.postgres.address import Address
 from sessiondb.engine.postgres.connection import Cancelled, ConnectionLost, PostgresConnection
 from sessiondb.engine.postgres.pool import Pool
 from sessiondb.engine.postgres.search_index import ALL_TABLES, IndexTables
-from sessiondb.engine.transaction import Query, Row, Transaction
-from sessiondb.errors import BusyError, InvalidInputError, StorageError
+from sessiondb.engine.transaction import Names, Query, Row, Transaction
+from sessiondb.errors import BusyError, InvalidInputError, StorageError, VersionError
 from sessiondb.process import SharedProcessId
 from sessiondb.records import SECOND, Name
 from sessiondb.system import atfork, callers, files
@@ -56,7 +56,7 @@ class _PostgresTransaction(Transaction):
     needs_current_schema = True
     clock_offset = 0.0  # of the server's clock from `time.monotonic`
 
-    def __init__(self, engine: "PostgresEngine", caller: Caller, writes: bool, name: Name | None = None) -> None:
+    def __init__(self, engine: "PostgresEngine", caller: Caller, writes: bool, name: Names = None) -> None:
         super().__init__(engine, caller, writes, name)
         self.exclusive = name is None
 
@@ -75,17 +75,19 @@ class _PostgresTransaction(Transaction):
                 self._defer_opening(deadline, locks)
                 self._defer_queries(first)
                 self._wait_for_locks(deadline, locks)
+                if self.needs_current_schema:
+                    versions.require_current(self._stamps, self.connection)
                 return
             except ConnectionLost:
                 if is_new:
                     raise
                 engine.pool.take_back(self)  # it was lost while it lay idle, and nothing has been written yet
 
-    def join(self, name: Name | None, first: Sequence[Query] = ()) -> None:
+    def join(self, name: Names, first: Sequence[Query] = ()) -> None:
         super().join(name)
         if time.monotonic() - self.connection.last_heard > _LONGEST_UNASKED:
             self.known.clear()
-        if not self.exclusive and name != self.name:
+        if not self.exclusive and name != self.name and not (name is not None and _each(name) <= _each(self.name)):
             deadline, locks = self._engine.deadline(), self._engine.locks_for(None)
             self.known.clear()
             self.connection.flush()
@@ -134,8 +136,7 @@ class _PostgresTransaction(Transaction):
     def _receive_clock_and_version(self, rows: list[Row]) -> None:
         [(seconds, stamps)] = rows
         self.clock_offset = self._engine.clock_offset = seconds - time.monotonic()
-        if self.needs_current_schema:
-            versions.require_head([(stamp,) for stamp in stamps], self._engine.location)
+        self._stamps = [(stamp,) for stamp in stamps or ()]
 
     def _defer_locks(self, deadline: float, locks: str) -> None:
         left = deadline - time.monotonic()
@@ -162,6 +163,7 @@ class PostgresEngine(Engine, atfork.Hooks):
 
     transaction_class = _PostgresTransaction
     process_id = SharedProcessId
+    locks_names = True
     default_lease = 30.0  # there is no telling whether a holder on another host lives
 
     def __init__(self, url: str, settings: Settings) -> None:
@@ -183,6 +185,11 @@ class PostgresEngine(Engine, atfork.Hooks):
     def open(self) -> None:
         try:
             revision = self._on_any_schema(self._identify, writes=False)
+            if versions.locks_out(revision) and not self.settings.may_lock_out:
+                raise VersionError(
+                    f"{self.location!r} has schema {revision}, and migrating it to {versions.HEAD} locks out the "
+                    "processes of the release that uses it; stop those, and run `sessiondb migrate`"
+                )
             if versions.needs_change(revision, self.location, self.settings):
                 self.change_schema(None)
         except BaseException:
@@ -193,7 +200,7 @@ class PostgresEngine(Engine, atfork.Hooks):
         """Bring the schema up to date, or let the `alembic` command do as it was told."""
 
         def change(connection: PostgresConnection) -> None:
-            if self._identify(connection) != versions.HEAD or alembic_run:
+            if versions.is_behind(self._identify(connection)) or alembic_run:
                 # Importing Alembic, or waiting for another thread's use of it, is not a client that hangs.
                 connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5min'")
                 from sessiondb.engine.postgres import migrate
@@ -272,13 +279,15 @@ class PostgresEngine(Engine, atfork.Hooks):
     def after_fork(self) -> None:
         self.writers.clear()
 
-    def locks_for(self, name: Name | None) -> str:
+    def locks_for(self, name: Names) -> str:
         """The statement that takes the locks of a write."""
         store = self.lock_number()
         if name is None:
             return f"SELECT pg_advisory_xact_lock({store})"
         # In this order, or those who wait for the name would deadlock with its holder when that takes the store's.
-        return f"SELECT pg_advisory_xact_lock({self.lock_number(*name)}), pg_advisory_xact_lock_shared({store})"
+        numbers = sorted(self.lock_number(*one) for one in _each(name))
+        own = "".join(f"pg_advisory_xact_lock({number}), " for number in numbers)
+        return f"SELECT {own}pg_advisory_xact_lock_shared({store})"
 
     def lock_number(self, *name: str) -> int:
         digest = hashlib.sha256("\0".join(("sessiondb", self._address.schema, *name)).encode()).digest()
@@ -301,6 +310,10 @@ class PostgresEngine(Engine, atfork.Hooks):
             [self._address.schema],
         )
         return versions.identify(connection, {name for (name,) in relations if name not in ALL_TABLES}, marked=False)
+
+
+def _each(names: Names) -> frozenset[Name]:
+    return frozenset([names]) if isinstance(names, Name) else names or frozenset()
 
 
 def _milliseconds(seconds: float) -> int:

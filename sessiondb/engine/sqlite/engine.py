@@ -105,7 +105,7 @@ class SqliteEngine(Engine):
         def change(caller: Caller, deadline: float) -> None:
             self.writer.disconnect()
             before = self.file.identify(deadline, in_gate=True)
-            if before == versions.HEAD and alembic_run is None:
+            if not versions.is_behind(before) and alembic_run is None:
                 return
             if before is None:
                 self.file.create(deadline)

@@ -44,7 +44,7 @@ class FileConnection(SqliteConnection):
 
     def require_current_schema(self, deadline: float) -> None:
         """In every transaction, as another release may have migrated the store since the last."""
-        versions.require_head(self.retrying(versions.READ_VERSION, deadline), self.location)
+        versions.require_current(self.retrying(versions.READ_VERSION, deadline), self)
 
     def check_schema_and_ask(self, tx: Transaction, first: Sequence[Query], deadline: float) -> None:
         """In one statement, if the schema is current and the first of the queries has one row."""

@@ -18,7 +18,7 @@ CHANNELS = ("messages", "__root__")  # those that hold the conversation
 NAMESPACE_IDS = "memories:"  # how the ids of the store's namespaces begin
 
 _UNDER = "under/"
-_CHECKPOINTS = "checkpoint//"  # the pages of the graph itself, not of a subgraph
+CHECKPOINTS, WRITES = "checkpoint//", "writes//"  # the pages of the graph itself, not of a subgraph
 
 
 class LangGraphLayout(Layout):
@@ -69,7 +69,7 @@ def prefix_labels(path: tuple[str, ...]) -> list[str]:
 
 def latest_channels(session: Stored) -> tuple[dict[str, str], Fields]:
     """The latest checkpoint's values by channel: the names of their pages, and the small ones themselves."""
-    header = next(session.pages.scan(_CHECKPOINTS, reverse=True, limit=1), None)
+    header = next(session.pages.scan(CHECKPOINTS, reverse=True, limit=1), None)
     fields = header.value if header and isinstance(header.value, dict) else {}
     pages, small = fields.get("pages"), fields.get("values", {})
     if not (isinstance(pages, dict) and isinstance(small, dict)):

@@ -6,9 +6,10 @@ from collections import deque
 from sessiondb.messages import shapes
 from sessiondb.messages.parts import Said, rest
 from sessiondb.messages.view import Record, Stored, View
+from sessiondb.tools.langgraph import deltas
 from sessiondb.tools.langgraph.layout import CHANNELS, KIND, latest_channels
 
-_TAGS = ("$class", "$ext", "$method")
+_NOT_SAID = ("$class", "$ext", "$method", "artifact")  # an artifact is kept from the model, and from its user
 
 
 class LangGraphView(View):
@@ -17,11 +18,11 @@ class LangGraphView(View):
     @classmethod
     def read(cls, value: object, kind: str = "message") -> Said:
         said = shapes.read(value)
-        return said._replace(extra=rest(said.extra, _TAGS)) if said else super().read(value)
+        return said._replace(extra=rest(said.extra, _NOT_SAID)) if said else super().read(value)
 
     @classmethod
     def current(cls, session: Stored, branch: str) -> list[Record] | None:
-        """None if the checkpoint has no list of them, as with a `DeltaChannel`. Then the log stands for it."""
+        """None if they cannot be told from the checkpoints. Then the log stands for them."""
         if branch != "main":
             return None
         pages, small = latest_channels(session)
@@ -30,7 +31,8 @@ class LangGraphView(View):
         channel = channels[0] if channels else next((name for name in small if _ranges(small[name])), "")
         listed = session.pages.get(pages[channel]) if channel in pages else small.get(channel)
         if not isinstance(listed, list):
-            return None
+            replayed = deltas.replay(session)
+            return None if replayed is None else [*replayed, *_appended(session)]
         if ranges := _ranges(listed):
             return _from_the_log(session, listed, ranges)
         return [*((None, message) for message in listed), *_appended(session)]

@@ -1,14 +1,18 @@
 """Who waits for whom, directly and through a pooler."""
 
 import asyncio
+import contextvars
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import timedelta
 from threading import Barrier
 
 import psycopg
 import pytest
 
 from sessiondb import BusyError, StorageError, aio
+from sessiondb.core.history import garbage
 from sessiondb.engine.postgres import engine
 from tests.support import eventually, ids
 from tests.support.proxy import Proxy, pgbouncer
@@ -210,3 +214,69 @@ def test_dropped_claims_are_removed_while_another_session_is_being_modified(db, 
         eventually(lambda: db.stats().claims == 0)
 
     other.create("busy").modify(drop_them)
+
+
+def fill_and_prune(db):
+    for id in ("idle", "trimmed"):
+        db.create(id, scope="old").extend([1, 2])
+    db.get("trimmed", scope="old").pop()
+    report = db.prune(scope="old", older_than=timedelta(0))
+    assert (report.sessions, report.entries) == ([("old", "idle")], 3)
+
+
+def write_two(db):
+    with db.transaction(id=["b", "c"]):
+        db.create("b").fork("c").close()
+
+
+@pytest.mark.parametrize("job", [fill_and_prune, write_two, lambda db: db.create("b").fork().close()])
+def test_a_paused_writer_holds_up_no_job_on_other_names(db, hasty, job):
+    mine = db.create("mine")
+    with db.transaction(id="mine"):
+        mine.append(1)
+        assert hasty(job)
+
+
+def test_a_transaction_on_several_names_locks_each_and_no_other(db, hasty):
+    with db.transaction(id=["a", "b"]):
+        db.create("a"), db.create("b")
+        assert [hasty(lambda other, id=id: other.create(id)) for id in "abc"] == [False, False, True]
+
+
+def test_names_given_in_any_order_do_not_deadlock(db, threads):
+    def work(ids):
+        for _ in range(20):
+            with db.transaction(id=ids):
+                for id in ids:
+                    db.get(id).append(1)
+
+    for id in "abc":
+        db.create(id)
+    list(threads.map(work, [["a", "b"], ["b", "a"], ["c", "b", "a"], ["a", "c"]]))
+    assert [db.get(id).count() for id in "abc"] == [80, 60, 40]
+
+
+@pytest.mark.parametrize("is_forked_meanwhile", [False, True])
+def test_no_entry_is_removed_while_a_member_of_its_family_writes(db, connect, monkeypatch, is_forked_meanwhile):
+    """The writer could else take the key of one that is being removed."""
+    session, other, plan = db.create("a"), connect(timeout=0.3), garbage.plan
+    session.extend([1, 2])
+    session.pop()
+    with ExitStack() as writing, ThreadPoolExecutor(1) as writer:
+
+        def begin_to_write():
+            if is_forked_meanwhile:
+                session.fork("b").close()
+            writing.enter_context(db.transaction(id="b" if is_forked_meanwhile else "a"))
+
+        def plan_and_write(*given):
+            steps = plan(*given)
+            writer.submit(context.run, begin_to_write).result()
+            return steps
+
+        context = contextvars.Context()
+        with monkeypatch.context() as patch, pytest.raises(BusyError):
+            patch.setattr(garbage, "plan", plan_and_write)
+            other.prune()
+        writer.submit(context.run, writing.close).result()
+    assert other.prune().entries == 1

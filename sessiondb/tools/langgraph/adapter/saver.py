@@ -198,7 +198,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ExistsError` if the target has checkpoints, as two histories would not make one."""
         name = Name(self._scope, _id(target_thread_id))
-        with self._db.transaction():
+        with self._db.transaction(id=[_id(source_thread_id), name.id], scope=self._scope):
             source = self._thread(source_thread_id)
             if source and not self._fork(source, name.id):
                 target = self._to_change(name.id) or self._open(self._access.create(name))

@@ -70,7 +70,7 @@ class SessionDBStore(BaseStore):
             with self._db.snapshot():
                 results = list(map(self._read, ops))
         if changes:
-            with self._transaction(*changes) if len(changes) == 1 else self._db.transaction():
+            with self._transaction(*changes):
                 for path, its in changes.items():
                     self._write(path, its)
         return results
@@ -152,8 +152,9 @@ class SessionDBStore(BaseStore):
         labelled = self._db.list(scope=self._scope, labels={prefix_label(prefix): ANY})
         return [Namespace(found) for found in sorted(labelled, key=lambda found: found.id) if is_under(found, prefix)]
 
-    def _transaction(self, path: Path) -> AbstractContextManager[None]:
-        return self._db.transaction(id=session_id(path), scope=self._scope)
+    def _transaction(self, *paths: Path) -> AbstractContextManager[None]:
+        ids = list(map(session_id, paths))
+        return self._db.transaction(id=ids[0] if len(ids) == 1 else ids, scope=self._scope)
 
 
 def _by_words(text: str, items: Iterable[SearchItem]) -> Iterable[SearchItem]:
