@@ -17,6 +17,7 @@ import click
 from sessiondb import InvalidInputError, Session, StorageError, Store, toolbox
 from sessiondb.cli import options, output, reports, stores, words
 from sessiondb.cli.exits import Failure, Status, is_closed_pipe
+from sessiondb.engine.target import names_a_server
 
 if TYPE_CHECKING:
     from sessiondb.formats import ImportReport
@@ -44,10 +45,21 @@ class _TriedEnough(Exception):
 @click.option(
     "--local-pids", is_flag=True, help="The files' pids are this machine's, so a session ends when its owner does."
 )
+@click.option(
+    "--label-from", metavar="KEY", multiple=True, help="Label each thread by this key of its metadata. May be repeated."
+)
 def import_(
-    paths: tuple[str, ...], format: str | None, scope: str, update: bool, again: bool, local_pids: bool
+    paths: tuple[str, ...],
+    format: str | None,
+    scope: str,
+    update: bool,
+    again: bool,
+    local_pids: bool,
+    label_from: tuple[str, ...],
 ) -> None:
     """Import sessions from other tools' files, folders or databases.
+
+    A PATH may be the postgresql:// URL of a framework's tables, which are only read. Run it again to catch up.
 
     With no PATH, update from the folders of each known tool that is installed, and print a line for each.
 
@@ -60,9 +72,9 @@ def import_(
     load = partial(formats.import_files, scope=scope, update=update or not paths, again=again, local_pids=local_pids)
     if paths:
         _fill(
-            lambda db, tell: load(db, *paths, format=format, progress=tell),
+            lambda db, tell: load(db, *paths, format=format, label_from=label_from, progress=tell),
             "Importing",
-            partial(_finish, did="Imported", lists_skipped=not (update or again)),
+            partial(_finish, did="Imported", lists_skipped=not (update or again or any(map(names_a_server, paths)))),
         )
     else:
         tools = installed.Tools(format)

@@ -1,7 +1,9 @@
 """From what a user names to the engine that serves it."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sessiondb.engine.base import Engine, Settings
@@ -57,15 +59,28 @@ def lasting_engine(target: str, settings: Settings) -> "SqliteEngine | PostgresE
         require_recent_sqlite()
         with files.reporting(f"open {target!r}"):
             return SqliteEngine(target, settings)
+    with needing_psycopg():
+        from sessiondb.engine.postgres.engine import PostgresEngine
+    return PostgresEngine(target, settings)
+
+
+def names_a_server(path: str) -> bool:
+    """Raises for what is meant to and is no URL, since a message about such a file would show the password."""
+    if not re.match(_POSTGRES_URL, path) and re.search(rf"{_MEANT_FOR_POSTGRES}|^postgres(ql)?:/", path):
+        raise InvalidInputError("a PostgreSQL database must be given as a str that begins with postgresql://")
+    return bool(re.match(_POSTGRES_URL, path))
+
+
+@contextlib.contextmanager
+def needing_psycopg() -> Iterator[None]:
     try:
         with files.reporting("load psycopg"):
-            from sessiondb.engine.postgres.engine import PostgresEngine
+            yield
     except ImportError as error:
         cause = " ".join(str(error).split())
         raise files.out_of_descriptors("PostgreSQL") or StorageError(
             f"PostgreSQL needs psycopg 3 ({cause}); install sessiondb with its `postgres` extra"
         ) from error
-    return PostgresEngine(target, settings)
 
 
 def _refuse_other_addresses(target: str) -> None:

@@ -1,5 +1,5 @@
 """LangGraph's checkpointer and store."""
 
-from sessiondb.tools.langgraph.adapter import SessionDBSaver, SessionDBStore
+from sessiondb.tools.langgraph.adapter import SessionDBSaver, SessionDBStore, copy_items, copy_threads
 
-__all__ = ["SessionDBSaver", "SessionDBStore"]
+__all__ = ["SessionDBSaver", "SessionDBStore", "copy_items", "copy_threads"]

@@ -12,21 +12,24 @@ With `update`, a path that holds no session is only a warning, if another holds 
 """
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sessiondb import arguments, toolbox
+from sessiondb.engine import target
 from sessiondb.engine.sqlite.store_files import StoreFiles
 from sessiondb.errors import InvalidInputError
 from sessiondb.store import Store
 from sessiondb.transfer.dumps import restoring
 from sessiondb.transfer.importing import parsing
 from sessiondb.transfer.importing.databases import Database, DatabaseFormat, open_database
-from sessiondb.transfer.importing.job import Format, Job, Mask, Meter, Progress, Run
+from sessiondb.transfer.importing.job import SERVER_SIZE, Format, Job, Mask, Meter, Progress, Run
+from sessiondb.transfer.importing.parsing import OnRead
 from sessiondb.transfer.report import BadInput, ImportReport, NewerFormat, Problem
 
 # By the name that users give. Detection tries them in this order.
@@ -72,6 +75,7 @@ def import_files(
     update: bool = False,
     again: bool = False,
     local_pids: bool = False,
+    label_from: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> ImportReport:
     """Import the sessions in files, or in all that lies under a folder. Sources never change.
@@ -81,14 +85,24 @@ def import_files(
     `again`. What is wrong with a file, or refused by the policy, goes into the report; only a failure of the store
     raises. Owners are UNKNOWN, unless `local_pids` says that the pids are this machine's. `progress` is called with the
     bytes done and their total.
+
+    A path may be the URL of a framework's tables on PostgreSQL, which is always an update. `label_from` names the keys
+    of a thread's metadata that become its labels.
     """
     if format is not None and format not in NAMES:
         raise InvalidInputError(f"format must be one of {', '.join(NAMES)}, or None to detect it")
-    run = Run(db._scope(scope), bool(update or again), local_pids, bool(again))
+    if isinstance(label_from, str):
+        raise InvalidInputError("label_from must be a list of keys, as in ['user_id']")
+    keys = tuple(arguments.labels(dict.fromkeys(label_from)))
+    run = Run(db._scope(scope), bool(update or again), local_pids, bool(again), keys)
     given = [arguments.path(path, "a path to import") for path in paths]
-    plan = [(path, list(_find(path))) for path in given]
-    meter = Meter(progress, sum(found.size for _, files in plan for found in files))
+    urls = [path for path in given if target.names_a_server(path)]
+    plan = [(path, list(_find(path))) for path in given if path not in urls]
+    meter = Meter(progress, sum(found.size for _, files in plan for found in files) + SERVER_SIZE * len(urls))
     report = ImportReport([], [], [], [])
+    for url in urls:
+        with meter.file(SERVER_SIZE) as on_read:
+            _import_server(db, url, report, on_read, dataclasses.replace(run, update=True), format)
     own_files, empty = StoreFiles(db.location), []
     for path, files in plan:
         before, is_read = _outcomes(report), False
@@ -164,6 +178,20 @@ def _import_database(job: Job, database: Database, wanted: str | None) -> None:
     for table in sorted(set(database.columns).difference(*taken.values())):
         if not table.endswith("migrations") and not database.is_empty(table):
             job.warn(None, f"table {job.quote(table)} is not imported")
+
+
+def _import_server(db: Store, url: str, report: ImportReport, on_read: OnRead, run: Run, wanted: str | None) -> None:
+    with target.needing_psycopg():
+        from sessiondb.engine.postgres.address import Address
+        from sessiondb.transfer.importing.servers import Server
+    job = Job(db, (address := Address(url)).location, report, on_read, run)
+    loads = {name: each.load_server for name, each in DATABASES.items() if each.load_server and wanted in (None, name)}
+    try:
+        with contextlib.closing(Server(address)) as server:
+            if not sum(load(job, server) for load in loads.values()):
+                raise BadInput(f"has the tables of no known format ({', '.join(loads)}); is ?schema=NAME missing?")
+    except BadInput as error:
+        job.fail(None, str(error))
 
 
 def _format_in_folder(job: Job, wanted: Format | None) -> Format | None:

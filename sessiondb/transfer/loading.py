@@ -182,6 +182,13 @@ def write_description(tx: Transaction, row: SessionRow, given: Description, data
     return row
 
 
+def backdate(tx: Transaction, name: Name, created_at: datetime, updated_at: datetime) -> None:
+    """Give a session that was just written the times of its original. An earlier time of creation stays."""
+    if row := sessions.find(tx, name):
+        sessions.set_origin(tx, row._replace(created_at=min(row.created_at, stored_time(created_at))))
+        record_write(tx, sessions.require_head(tx, row), stored_time(updated_at), order=place_in_order(tx, updated_at))
+
+
 def place_in_order(tx: Transaction, written_at: datetime) -> int:
     # A place in the future would push every later write of the store beyond it.
     return sessions.free_order(tx, min(stored_time(written_at), tx.now()))

@@ -63,6 +63,10 @@ class BadInput(InvalidInputError):
         self.line = line
 
 
+class Unreadable(BadInput):
+    """The server has failed or refused, so going on with its other sessions would be of no use."""
+
+
 class NewerFormat(VersionError):
     """A file is of a later version than this release reads."""
 

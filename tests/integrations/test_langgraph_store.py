@@ -17,7 +17,7 @@ from langgraph.store.sqlite import SqliteStore
 from sessiondb import ClaimedError, InvalidInputError, Policy, RefusedError, VersionError, aio, formats
 from sessiondb.engine import Transaction
 from sessiondb.integrations.langgraph import SessionDBSaver, SessionDBStore
-from tests.support import bytes_on_disk
+from tests.support import bytes_on_disk, eventually
 from tests.support.aio import on_a_loop
 from tests.support.cli import call as command
 
@@ -330,8 +330,8 @@ def looped():
 @pytest.mark.parametrize(
     ("call", "error", "says"),
     [
-        (lambda store: store.put(ADA, "k", {}, ttl=5), NotImplementedError, "TTL"),
-        (lambda store: store.batch([PutOp(ADA, "k", {}, ttl=5)]), NotImplementedError, "TTL"),
+        (lambda store: store.put(ADA, "k", {}, ttl=-1), InvalidInputError, "ttl"),
+        (lambda store: store.batch([PutOp(ADA, "k", {}, ttl="5")]), InvalidInputError, "ttl"),
         (lambda store: store.batch([PutOp(("users.ada",), "k", {})]), ValueError, "periods"),
         (lambda store: store.batch([PutOp((), "k", {})]), ValueError, "empty"),
         (lambda store: store.batch([PutOp(ADA, 1, {})]), InvalidInputError, "key must be a str"),
@@ -375,3 +375,36 @@ def test_a_query_ranks_by_its_words_and_leaves_the_rest_newest_first(db):
     assert keys(store.search(ADA, query="beans grow", offset=1, limit=2)) == ["one", "new"]
     assert keys(store.search(ADA, query="cats and beans", filter={"is_pet": True})) == ["old", "new"]
     assert keys(store.search(ADA, query="?")) == keys(store.search(ADA))
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("omits", [False, True])
+def test_an_item_expires_after_its_last_use(connect, clock, omits):
+    store = SessionDBStore(db := connect(clock=clock), ttl={"default_ttl": 10, "omit_expired": omits})
+    for key in ("got", "found", "peeked", "lasting"):
+        store.put(ADA, key, {"is": key})
+    store.put(ADA, "lasting", {}, ttl=None)
+    store.put(("users", "ben"), "brief", {}, ttl=0.5)
+    clock.now += 6 * 60
+    before = store.get(ADA, "got"), db.get("memories:users.ada", scope="memories").updated_at
+    store.search(ADA, filter={"is": "found"})
+    store.get(ADA, "peeked", refresh_ttl=False)
+    clock.now += 6 * 60
+    assert (store.get(ADA, "got"), db.get("memories:users.ada", scope="memories").updated_at) == before
+    assert (store.get(ADA, "peeked", refresh_ttl=False) is None) == omits
+    assert (len(store.search((), refresh_ttl=False)), len(store.list_namespaces())) == ((3, 1) if omits else (5, 2))
+    assert (store.sweep_ttl(), store.sweep_ttl(), store.list_namespaces()) == (2, 0, [ADA])
+    assert sorted(keys(store.search(()))) == ["found", "got", "lasting"]
+    clock.now += 11 * 60
+    assert (store.sweep_ttl(), keys(store.search(()))) == (2, ["lasting"])
+    store.delete(ADA, "lasting")
+    assert db.list() == []
+
+
+def test_the_sweeper_runs_until_it_is_stopped(db):
+    assert SessionDBStore(db).start_ttl_sweeper().done()
+    store = SessionDBStore(db, ttl={"default_ttl": 0})
+    running = store.start_ttl_sweeper(0.0001)
+    store.put(ADA, "k", {})
+    eventually(lambda: not db.list())
+    assert store.start_ttl_sweeper() is running and store.stop_ttl_sweeper() and running.done()

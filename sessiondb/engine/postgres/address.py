@@ -42,8 +42,8 @@ class Address:
             raise InvalidInputError(_INVALID)
         if scheme.partition("+")[2] not in ("", "psycopg"):
             rest = _from_sqlalchemy(rest)
-        url, schema = _without_schema("postgresql://" + rest)
-        self.schema = schema
+        url, schema = _without_schema(given := "postgresql://" + rest)
+        self.schema, self.names_a_schema = schema, url != given
         self.parameters = _parse(url)
         shown = {key: value for key, value in self.parameters.items() if key not in _SECRETS}
         if schema != _DEFAULT_SCHEMA:

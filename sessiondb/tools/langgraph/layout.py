@@ -33,7 +33,7 @@ class LangGraphLayout(Layout):
         return not is_ours or list(_fixed_parts(place.page, old)) == list(_fixed_parts(place.page, new))
 
     def is_own_page(self, page: str) -> bool:
-        return page.startswith(("checkpoint/", "value/", "writes/", "bytes/", "key/"))
+        return page.startswith(("checkpoint/", "value/", "writes/", "bytes/", "key/", "expiry/"))
 
     def is_own_branch(self, branch: str) -> bool:
         return branch == "state"

@@ -10,12 +10,15 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sessiondb.errors import InvalidInputError
 from sessiondb.system.unpooled import UnpooledDriver
 from sessiondb.transfer.importing.job import Job
 from sessiondb.transfer.report import BadInput
+
+if TYPE_CHECKING:
+    from sessiondb.transfer.importing.servers import Server
 
 _BUSY_SECONDS = 5
 
@@ -25,6 +28,7 @@ class DatabaseFormat(NamedTuple):
 
     tables: Callable[["Database"], Collection[str]]  # those that it reads; none if the file is not of this kind
     load: Callable[[Job, "Database"], object]
+    load_server: Callable[[Job, "Server"], bool] | None = None  # on PostgreSQL; False if it has none of its tables
 
 
 class Database:

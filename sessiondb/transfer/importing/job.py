@@ -46,6 +46,7 @@ Progress: TypeAlias = Callable[[int, int], object]
 # In seconds. Start times are derived from the boot time, and some file systems round theirs to two seconds.
 _START_TIME_SLACK = 4
 _TRIES = 3
+SERVER_SIZE = 1_000_000  # what a server counts as in an import's progress
 _NO_DIGITS = str.maketrans("0123456789", "ghijklmnop")  # as in the stamps that stores have
 
 
@@ -73,6 +74,7 @@ class Run:
     update: bool = False
     local_pids: bool = False
     again: bool = False
+    label_from: tuple[str, ...] = ()
     read: set[str] = dataclasses.field(default_factory=set)  # the files that were part of an earlier one's session
     known: dict[object, Any] = dataclasses.field(default_factory=dict)  # what holds for all its sessions
     unknown: Counter[str] = dataclasses.field(default_factory=Counter)  # the types of record that no view knows, quoted
@@ -89,7 +91,7 @@ class Job:
         self.db, self.file, self.report, self.on_read = db, file, report, on_read
         self._run = run = run or Run()
         self.scope, self.update, self.local_pids = run.scope, run.update, run.local_pids
-        self.known = run.known
+        self.known, self.label_from = run.known, run.label_from
         self.may_resume = True  # whether a reader may go on from a bookmark
         self.unknown: Counter[str] = Counter()  # the types of record that are new to us, in the session being read
         self.mask = Mask(db)
@@ -177,8 +179,12 @@ class Job:
         protocol: int,
         write: Callable[[StagedSession], object],
         is_stored: Callable[[], bool],
+        catch_up: Callable[[], bool],
     ) -> None:
-        """As `add`, for a session that an integration must write. `write` publishes it, and it is never updated."""
+        """As `add`, for a session that an integration must write. `write` publishes a new one.
+
+        `catch_up` adds to one that was imported before, and returns whether there was anything to add.
+        """
         name = arguments.name(self.scope, id)
         shown, found = self.mask.enter(*name), self.db._core.read(lambda tx: sources.find(tx, name, source))
         if found.is_recorded and not self._run.again and not (found.session and found.session.name == name):
@@ -186,17 +192,34 @@ class Job:
             self.skip(moved or shown, kind=Existing if moved else Erased)
             return
         try:
-            with StagedSession(self.db._core, name, protocol, found.row) as staged:
+            if self.update and found.session and found.session.name == name:
+                self._catch_up(found, shown, catch_up)
+                return
+            with StagedSession(self.db._core, name, protocol, found.row, source.stamp) as staged:
                 write(staged)
         except ExistsError:
             if self.stored(name) is None:
                 self.skip_reserved(shown)
             else:
-                self.skip(shown, None if is_stored() else f"{DIFFERS}; move that away, and import with --again")
+                advice = "--update adds what is new" if found.session else "move that away, and import with --again"
+                self.skip(shown, None if is_stored() else f"{DIFFERS}; {advice}")
         except (RefusedError, PolicyChangedError, ConflictError) as error:
             raise BadInput(str(error)) from None
         else:
             self.report.imported.append(shown)
+
+    def _catch_up(self, found: Found, shown: tuple[str, str], catch_up: Callable[[], bool]) -> None:
+        core, stamp = self.db._core, found.source.stamp
+        if stamp and stamp in ledger.stamps_in(core.read(lambda tx: source_rows.ledger_text(tx, found.row))):
+            return self.skip(shown)
+        try:
+            has_gained = catch_up()
+        except ClaimedError as error:
+            return self.skip(shown, f"it is claimed by process {error.holder.pid}, and was not updated")
+        except LeftAlone as why:
+            return self.skip(shown, str(why))
+        core.write(lambda tx: ledger.Ledger({"stamps": [stamp]}).save(tx, found.row), name=found.name)
+        return self.report.imported.append(Updated(shown)) if has_gained else self.skip(shown)
 
     def _find(self, tx: Transaction, name: Name, source: Source | None) -> tuple[Found | None, SessionRow | None, bool]:
         """The source as it is recorded, the session that it goes into, and whether there is nothing to read."""

@@ -9,13 +9,14 @@ import time
 from datetime import datetime
 from functools import partial
 
+from sessiondb.core.ledger import Ledger
 from sessiondb.core.lifecycle import insert_session, new_name
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, SessionDBError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import sessions, sources
+from sessiondb.rows import sessions
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.rows.sources import SourceRow
 from sessiondb.system.interrupts import always
@@ -45,9 +46,9 @@ def discard(core: Core, staged: SessionRow) -> None:
 class StagedSession:
     """A new session that an integration writes through the public API, under `id`. Use it in a `with` block."""
 
-    def __init__(self, core: Core, name: Name, protocol: int, source: SourceRow) -> None:
+    def __init__(self, core: Core, name: Name, protocol: int, source: SourceRow, stamp: str) -> None:
         self._core, self._name, self._protocol, self._source = core, name, protocol, source
-        self._admit = Admissions(core)
+        self._stamp, self._admit = stamp, Admissions(core)
         self._transaction = contextlib.ExitStack()
         self._tx: Transaction | None = None
         self._commit_due = 0.0
@@ -83,7 +84,7 @@ class StagedSession:
             row = current(tx, self._row)._replace(name=self._name)
             loading.require_free(self._core, tx, self._name)
             sessions.rename(tx, row.key, self._name)
-            sources.put(tx, self._source._replace(session=row.key))
+            Ledger({"stamps": [self._stamp]}).save(tx, self._source._replace(session=row.key))
             given = Description({}, created_at, updated_at, protocol=row.protocol, revision=row.revision + 1)
             loading.write_description(tx, row, given, sessions.read_data(tx, row.key).text or "{}")
             self._admit.require_unchanged(tx, self._name.scope)

@@ -1,9 +1,10 @@
-"""LangGraph's checkpointer and store. `SessionDBSaver` and `SessionDBStore` are public; the modules are private."""
+"""LangGraph's checkpointer and store. What is named here is public; the modules are private."""
 
 from sessiondb.adapting import needs_extra
 
 with needs_extra("langgraph", "langgraph", "langchain_core", "ormsgpack"):
+    from sessiondb.tools.langgraph.adapter.copying import copy_items, copy_threads
     from sessiondb.tools.langgraph.adapter.saver import SessionDBSaver
     from sessiondb.tools.langgraph.adapter.store import SessionDBStore
 
-__all__ = ["SessionDBSaver", "SessionDBStore"]
+__all__ = ["SessionDBSaver", "SessionDBStore", "copy_items", "copy_threads"]

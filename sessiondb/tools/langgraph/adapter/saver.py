@@ -5,7 +5,8 @@ import contextlib
 import heapq
 import itertools
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -191,7 +192,7 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Reads every thread of the scope. Checkpoints that a later one needs for a `DeltaChannel` stay."""
-        if runs := set(_ids(run_ids)):
+        if runs := set(ids_of(run_ids)):
             ids = [found.id for found in self._db.list(scope=self._scope) if found.protocol in layout.PROTOCOLS]
             pruning.each_then_the_claimed(ids, lambda id: self._pruning(id).delete_runs(runs))
 
@@ -212,9 +213,9 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         It does not count as activity. If a thread is claimed, it does the others and then raises `ClaimedError`.
         """
         if strategy == "delete":
-            pruning.each_then_the_claimed(_ids(thread_ids), self.delete_thread)
+            pruning.each_then_the_claimed(ids_of(thread_ids), self.delete_thread)
         elif strategy == "keep_latest":
-            pruning.each_then_the_claimed(_ids(thread_ids), lambda id: self._pruning(id).keep_latest())
+            pruning.each_then_the_claimed(ids_of(thread_ids), lambda id: self._pruning(id).keep_latest())
         else:
             raise InvalidInputError("strategy must be 'keep_latest' or 'delete'")
 
@@ -287,6 +288,13 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
             return [thread] if (thread := self._thread(thread_id)) else []
         return [self._open(found) for found in self._db.list(scope=self._scope) if found.protocol in layout.PROTOCOLS]
 
+    def _set_times(self, id: str, created_at: datetime, updated_at: datetime) -> None:
+        """For a copy, so that retention and the order of a sidebar go on from where they were."""
+        from sessiondb.transfer import loading
+
+        name = self._db._name(self._scope, id)
+        self._db._core.write(lambda tx: loading.backdate(tx, name, created_at, updated_at), name=name)
+
     def _pruning(self, id: str) -> pruning.Pruning:
         return pruning.Pruning(self._db, Name(self._scope, id), self._thread, self._to_change)
 
@@ -353,7 +361,7 @@ def _id(thread_id: object) -> str:
     return str(thread_id)
 
 
-def _ids(ids: Sequence[object]) -> list[str]:
+def ids_of(ids: Iterable[object]) -> list[str]:
     if isinstance(ids, str):  # else each of its letters would be taken for one
         raise InvalidInputError("pass a list of ids, not a str")
     return [str(id) for id in ids]

@@ -1,22 +1,16 @@
 """`SessionDBStore`: LangGraph's interface to long-term memory, with a session for each namespace."""
 
-import dataclasses
-import datetime
-import enum
+import collections
+import contextlib
 import heapq
 import itertools
 import os
 import re
-import sys
-import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
 
 from langgraph.store.base import (
-    BaseStore,
     GetOp,
-    InvalidNamespaceError,
     Item,
     ListNamespacesOp,
     Op,
@@ -24,51 +18,63 @@ from langgraph.store.base import (
     Result,
     SearchItem,
     SearchOp,
-    validate_op_namespace,
+    TTLConfig,
 )
 
-from sessiondb import ANY, InvalidInputError, Session, Store, aio
+from sessiondb import ANY, ClaimedError, InvalidInputError, Session, Store, aio
 from sessiondb.adapting.access import StoreAccess, fixed_scope
 from sessiondb.messages.text import plainly, texts
+from sessiondb.records import from_datetime
 from sessiondb.tools.langgraph.adapter import matching
 from sessiondb.tools.langgraph.adapter.namespace import (
-    LONGEST_KEY,
-    LONGEST_PATH,
+    EXPIRING,
     Namespace,
     Path,
+    Put,
+    Stored,
     is_under,
     session_id,
 )
-from sessiondb.tools.langgraph.layout import STORE, prefix_label, prefix_labels
+from sessiondb.tools.langgraph.adapter.operations import as_json, checked, count, to_put, window_of
+from sessiondb.tools.langgraph.adapter.sweeper import SweepingStore
+from sessiondb.tools.langgraph.layout import STORE, path_of, prefix_label, prefix_labels
 
-Changes = dict[str, dict[str, Any] | None]  # by key; None deletes
+Changes = dict[str, Put | None]  # by key; None deletes
 
 
-class SessionDBStore(BaseStore):
-    """For `graph.compile(store=...)`, sync and async. It has no vector search and no TTL.
+class SessionDBStore(SweepingStore):
+    """For `graph.compile(store=...)`, sync and async. It has no vector search. `ttl` is as for `PostgresStore`.
 
     The sessions that it creates are pinned, so that no prune removes them, unless `pinned` is False.
     """
 
     def __init__(
-        self, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "memories", pinned: bool = True
+        self,
+        db: Store | aio.Store,
+        *,
+        scope: str | os.PathLike[str] = "memories",
+        pinned: bool = True,
+        ttl: TTLConfig | None = None,
     ) -> None:
         self._aio = StoreAccess(db).aio
         self._db = self._aio.sync
         self._scope = fixed_scope(scope)
         self._pinned = pinned
+        self.ttl_config = ttl
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, all the reads come first. The writes then land together, or none does."""
-        ops = list(map(_checked, ops))
+        ops = list(map(checked, ops))
         changes: dict[Path, Changes] = {}
         for op in ops:
             if isinstance(op, PutOp):
-                changes.setdefault(tuple(op.namespace), {})[op.key] = _value_to_put(op)
+                changes.setdefault(tuple(op.namespace), {})[op.key] = to_put(op)
         results: list[Result] = [None] * len(ops)
         if not all(isinstance(op, PutOp) for op in ops):
+            expiring: dict[Path, set[str]] = collections.defaultdict(set)
             with self._db.snapshot():
-                results = list(map(self._read, ops))
+                results = [self._read(op, expiring) for op in ops]
+            self._renew(expiring)
         if changes:
             with self._transaction(*changes):
                 for path, its in changes.items():
@@ -77,7 +83,9 @@ class SessionDBStore(BaseStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         ops = list(ops)
-        return await self._aio.run(lambda: self.batch(ops), writes=any(isinstance(op, PutOp) for op in ops))
+        return await self._aio.run(
+            lambda: self.batch(ops), writes=bool(self.ttl_config) or any(isinstance(op, PutOp) for op in ops)
+        )
 
     def delete_namespace(self, prefix: tuple[str, ...]) -> int:
         """Delete a namespace and all under it, each in a transaction of its own. Returns how many there were.
@@ -86,7 +94,7 @@ class SessionDBStore(BaseStore):
         """
         if not prefix:
             raise InvalidInputError("an empty prefix would delete every memory; name a namespace")
-        _checked(SearchOp(prefix))
+        checked(SearchOp(prefix))
         deleted = 0
         for namespace in self._under(tuple(prefix)):
             with self._transaction(namespace.path):
@@ -97,33 +105,86 @@ class SessionDBStore(BaseStore):
     async def adelete_namespace(self, prefix: tuple[str, ...]) -> int:
         return await self._aio.run(lambda: self.delete_namespace(prefix))
 
-    def _read(self, op: Op) -> Result:
-        match op:
-            case GetOp(path, key):
-                found = (session := self._session(path)) and Namespace(session).get(key)
-                return Item(**found) if found else None
-            case SearchOp():
-                return self._search(op)
-            case ListNamespacesOp():
-                return self._list_namespaces(op)
-        return None
+    def sweep_ttl(self) -> int:
+        """Delete the items that have expired, in a transaction for each namespace. Returns how many there were."""
+        swept = 0
+        for found in self._db.list(scope=self._scope, labels={EXPIRING: ANY}):
+            if is_under(found, ()):
+                with contextlib.suppress(ClaimedError), self._transaction(path := path_of(found.id)):
+                    if (session := self._session(path)) and (keys := Namespace(session).expired(self._now())):
+                        self._write(path, dict.fromkeys(keys))
+                        swept += len(keys)
+        return swept
 
-    def _search(self, op: SearchOp) -> list[SearchItem]:
+    async def asweep_ttl(self) -> int:
+        return await self._aio.run(self.sweep_ttl)
+
+    def _take(self, item: Item, ttl: float | None, expires_at: int | None = None) -> bool:
+        """Put another store's item with its times, unless the one here is as new. Returns whether it did."""
+        checked(op := PutOp(tuple(item.namespace), item.key, item.value, ttl=ttl))
+        put, times = to_put(op), (from_datetime(item.created_at), from_datetime(item.updated_at))
+        assert put is not None
+        with self._transaction(op.namespace):
+            if (session := self._session(op.namespace)) and (ours := Namespace(session).get(op.key)):
+                expiry = Namespace(session).expiry(op.key)  # which a read renews, with no change of time
+                if (ours["updated_at"], expiry[0] if expiry else 0) >= (item.updated_at, expires_at or 0):
+                    return False
+            self._write(op.namespace, {op.key: put._replace(times=times, expires_at=expires_at)})
+        return True
+
+    def _read(self, op: Op, expiring: dict[Path, set[str]]) -> Result:
+        """Adds to `expiring` the keys whose TTLs it is to renew."""
+        if isinstance(op, PutOp | ListNamespacesOp):
+            return None if isinstance(op, PutOp) else self._list_namespaces(op)
+        result: Result
+        if isinstance(op, GetOp):
+            namespaces = [Namespace(session)] if (session := self._session(op.namespace)) else []
+            found = (each.get(op.key) for each in namespaces if not self._is_omitted(each, op.key))
+            items = [Item(**item) for item in found if item]
+            result = items[0] if items else None
+        else:
+            namespaces = self._under(tuple(op.namespace_prefix))
+            items = [*(result := self._search(op, namespaces))]
+        by_path = {each.path: each for each in namespaces}
+        for item in items if op.refresh_ttl else ():
+            if by_path[item.namespace].expiry(item.key):
+                expiring[item.namespace].add(item.key)
+        return result
+
+    def _renew(self, expiring: dict[Path, set[str]]) -> None:
+        for path, keys in expiring.items():
+            with self._db.transaction(id=session_id(path), scope=self._scope, touch=False):
+                if session := self._session(path):
+                    for key in keys:
+                        Namespace(session).renew(key, self._now())
+
+    def _search(self, op: SearchOp, namespaces: list[Namespace]) -> list[SearchItem]:
         """Newest first, but those with words of the `query` before all others, the best first."""
-        is_wanted, window = matching.fields_test(_as_json(op.filter or {}, "filter")), _window(op)
-        namespaces = self._under(tuple(op.namespace_prefix))
-        streams = (namespace.newest_first(window.stop // len(namespaces) or 1) for namespace in namespaces)
+        is_wanted, window = matching.fields_test(as_json(op.filter or {}, "filter")), window_of(op)
+        streams = (self._items(namespace, window.stop // len(namespaces) or 1) for namespace in namespaces)
         items = heapq.merge(*streams, key=lambda item: item["updated_at"], reverse=True)
         wanted = (SearchItem(**item) for item in items if is_wanted(item["value"]))
         return list(itertools.islice(_by_words(op.query, wanted) if op.query else wanted, window.start, window.stop))
+
+    def _items(self, namespace: Namespace, step: int) -> Iterator[Stored]:
+        return (item for item in namespace.newest_first(step) if not self._is_omitted(namespace, item["key"]))
+
+    def _is_omitted(self, namespace: Namespace, key: str) -> bool:
+        expiry = namespace.expiry(key) if self.ttl_config and self.ttl_config.get("omit_expired") else None
+        return expiry is not None and expiry[0] <= self._now()
+
+    def _now(self) -> int:
+        """On PostgreSQL the server's time, so that a host whose clock is ahead sweeps nothing early."""
+        return self._db._core.engine.now()
 
     def _list_namespaces(self, op: ListNamespacesOp) -> list[Path]:
         conditions = op.match_conditions or ()
         if any(condition.match_type not in ("prefix", "suffix") for condition in conditions):
             raise InvalidInputError("a condition's match_type must be 'prefix' or 'suffix'")
-        depth, window = None if op.max_depth is None else _count(op.max_depth, "max_depth"), _window(op)
+        depth, window = None if op.max_depth is None else count(op.max_depth, "max_depth"), window_of(op)
         prefix = next((condition.path for condition in conditions if condition.match_type == "prefix"), ())
-        paths = (namespace.path for namespace in self._under(tuple(itertools.takewhile("*".__ne__, prefix))))
+        found = self._under(tuple(itertools.takewhile("*".__ne__, prefix)))
+        paths = (each.path for each in found if EXPIRING not in each.session.labels or any(self._items(each, 1)))
         return sorted({path[:depth] for path in paths if all(matching.meets(path, c) for c in conditions)})[window]
 
     def _write(self, path: Path, changes: Changes) -> None:
@@ -132,11 +193,11 @@ class SessionDBStore(BaseStore):
         if session is None:
             return
         namespace = Namespace(session)
-        for key, value in changes.items():
-            if value is None:
+        for key, put in changes.items():
+            if put is None:
                 namespace.delete(key)
             else:
-                namespace.put(key, value)
+                namespace.put(key, put, self._now())
         if not has_values and namespace.is_empty():
             session.delete()
 
@@ -168,66 +229,3 @@ def _by_words(text: str, items: Iterable[SearchItem]) -> Iterable[SearchItem]:
         (item := rest.pop(at)).score = score
         yield item
     yield from rest.values()
-
-
-def _checked(op: Op) -> Op:
-    if not isinstance(op, Op):
-        raise InvalidInputError(f"a batch takes GetOp, SearchOp, PutOp and ListNamespacesOp, not {type(op).__name__}")
-    paths = [c.path for c in op.match_conditions or ()] if isinstance(op, ListNamespacesOp) else [op[0]]
-    if not all(isinstance(path, tuple | list) for path in paths):  # each letter of a str would be taken for a part
-        raise InvalidInputError("a namespace must be a tuple of str, such as ('users', 'ada')")
-    validate_op_namespace(op)
-    if isinstance(op, GetOp | PutOp) and not isinstance(op.key, str):
-        raise InvalidInputError(f"a key must be a str, not {type(op.key).__name__}")
-    return op
-
-
-def _value_to_put(op: PutOp) -> dict[str, Any] | None:
-    if op.value is None:
-        return None
-    if op.ttl is not None:
-        raise NotImplementedError("TTL is not supported by SessionDBStore; pass ttl=None")
-    if not op.namespace:
-        raise InvalidNamespaceError("an item's namespace cannot be empty")
-    for what, text, longest in [("namespace", ".".join(op.namespace), LONGEST_PATH), ("key", op.key, LONGEST_KEY)]:
-        if len(text.encode(errors="surrogatepass")) > longest:
-            raise InvalidInputError(f"an item's {what} may have at most {longest} bytes")
-    if not isinstance(op.value, Mapping):
-        raise InvalidInputError(f"an item's value must be a dict, not {type(op.value).__name__}")
-    return dict(_as_json(op.value, "value"))
-
-
-def _as_json(value: Any, what: str) -> Any:
-    """Convert the types that LangGraph's SQL stores do. Writing refuses whatever else is not JSON."""
-
-    def convert(item: Any) -> Any:
-        match item:
-            case enum.Enum():
-                return convert(item.value)
-            case Mapping():
-                return {key: convert(field) for key, field in item.items()}
-            case list() | tuple():
-                return list(map(convert, item))
-            case datetime.date() | datetime.time():
-                return item.isoformat()
-            case uuid.UUID():
-                return str(item)
-        if dataclasses.is_dataclass(type(item)):
-            return {field.name: convert(getattr(item, field.name)) for field in dataclasses.fields(item)}
-        return item
-
-    try:
-        return convert(value)
-    except RecursionError:
-        raise InvalidInputError(f"the {what} contains itself, or is nested too deeply") from None
-
-
-def _window(op: SearchOp | ListNamespacesOp) -> slice:
-    start = _count(op.offset, "offset")
-    return slice(start, min(start + _count(op.limit, "limit"), sys.maxsize))
-
-
-def _count(value: object, what: str) -> int:
-    if not isinstance(value, int) or value < 0:
-        raise InvalidInputError(f"{what} must be a whole number, 0 or more")
-    return min(value, sys.maxsize)

@@ -32,7 +32,7 @@ _MESSAGES = "messages"
 _LONGEST_IN_HEADER = 4096  # bytes of a transient value, which no later checkpoint repeats
 
 
-def config_of(thread_id: str, namespace: str, id: str) -> RunnableConfig:
+def config_of(thread_id: str, namespace: str, id: str | None) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": id}}
 
 
