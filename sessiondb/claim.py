@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from sessiondb import arguments
-from sessiondb.core.claims import OwnClaim
+from sessiondb.core.claims import OwnClaim, lost
 from sessiondb.core.lifecycle import find_visible, insert_session, taken
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -58,6 +58,8 @@ class Claim:
             return Session(self._core, tx, row, claim=self._claim) if row else None
 
         name = self._claim.name
+        if not self._claim.is_held and not self._core.engine.closed:  # then there is no need to ask
+            raise lost(name)
         return self._core.read(work, name, [claims.token_query(name), *sessions.handle_queries(name)])
 
     def release(self) -> None:

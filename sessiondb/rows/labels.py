@@ -22,4 +22,5 @@ def put(tx: Transaction, key: int, name: str, value: str) -> None:
 
 
 def delete(tx: Transaction, key: int, name: str) -> None:
-    tx.execute("DELETE FROM labels WHERE session_key = ? AND name = ?", key, name)
+    """Of one that is there."""
+    tx.change_one("DELETE FROM labels WHERE session_key = ? AND name = ?", key, name)
