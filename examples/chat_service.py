@@ -58,7 +58,7 @@ builder.add_edge(START, "model").add_conditional_edges("model", tools_condition)
 graph = builder.compile(checkpointer=saver)
 
 
-def run(claim: sessiondb.Claim, user: str, text: str | None) -> str:
+def run(claim: sessiondb.Claim, user: str, text: str | None, *, is_last: bool = True) -> str:
     """One turn, or with no text the rest of one. If it fails or is killed, the chat stays labelled `running`."""
     config: RunnableConfig = {"configurable": {"thread_id": claim.id, "user_id": user, "running": "yes"}}
     state = graph.invoke(None if text is None else {"messages": [HumanMessage(text)]}, config)
@@ -66,8 +66,10 @@ def run(claim: sessiondb.Claim, user: str, text: str | None) -> str:
         chat = claim.session()
         assert chat is not None
         # The title is cut from the stored message, which a policy has seen whole.
-        chat.label({"running": None, "title": chat.labels.get("title") or next(chat.messages()).text[:60]})
-        claim.release()
+        title = chat.labels.get("title") or next(chat.messages()).text[:60].replace("\0", "")
+        chat.label({"running": None, "title": title})
+        if is_last:
+            claim.release()  # in the same round trips
     return str(state["messages"][-1].text)
 
 
@@ -112,7 +114,12 @@ app.add_exception_handler(sessiondb.InvalidInputError, answer_with(422, None))
 
 @app.post("/chats/{id}")
 def submit(id: str, user: User, text: Annotated[str, Body(embed=True, min_length=1)]) -> dict[str, str]:
-    with saver.claim(id) as claim:  # so a second submit, to any worker, is refused
+    with contextlib.ExitStack() as stack:
+        with db.transaction(id=id, scope=SCOPE):  # which only saves round trips
+            chat = db.get(id, scope=SCOPE)
+            claim = stack.enter_context(saver.claim(id))  # so a second submit, to any worker, is refused
+        if chat and "running" in chat.labels:  # finish that first, or a tool's call could stay without its result
+            run(claim, user, None, is_last=False)
         return {"answer": run(claim, user, text)}
 
 
@@ -120,7 +127,7 @@ def submit(id: str, user: User, text: Annotated[str, Body(embed=True, min_length
 def sidebar(user: User, after: str | None = None, limit: Annotated[int, Query(ge=1, le=100)] = 20) -> dict[str, Any]:
     chats = db.list(scope=SCOPE, labels={"user_id": user}, after=after, limit=limit)
     return {
-        "chats": [{"id": c.id, "title": c.labels.get("title"), "running": "running" in c.labels} for c in chats],
+        "chats": [{"id": c.id, "title": c.labels.get("title", c.id), "running": "running" in c.labels} for c in chats],
         "after": chats[-1].cursor if len(chats) == limit else None,
     }
 

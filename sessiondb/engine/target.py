@@ -66,7 +66,9 @@ def lasting_engine(target: str, settings: Settings) -> "SqliteEngine | PostgresE
 
 def names_a_server(path: str) -> bool:
     """Raises for what is meant to and is no URL, since a message about such a file would show the password."""
-    if not re.match(_POSTGRES_URL, path) and re.search(rf"{_MEANT_FOR_POSTGRES}|^postgres(ql)?:/", path):
+    if not re.match(_POSTGRES_URL, path) and re.search(
+        rf"{_MEANT_FOR_POSTGRES}|^postgres(ql)?:/|^[^/\\]+:[^/\\]+@[^/]+/", path
+    ):
         raise InvalidInputError("a PostgreSQL database must be given as a str that begins with postgresql://")
     return bool(re.match(_POSTGRES_URL, path))
 

@@ -86,7 +86,7 @@ def load(db, monkeypatch):
         yield load
 
 
-def test_a_chat_that_always_fails_starves_no_other(db, path, load, monkeypatch, caplog):
+def test_a_failing_chat_starves_no_other_and_is_finished_before_its_next_turn(db, path, load, monkeypatch, caplog):
     service, failures = load(path), []
 
     def failing(seconds):
@@ -101,6 +101,14 @@ def test_a_chat_that_always_fails_starves_no_other(db, path, load, monkeypatch, 
     service["resume_crashed"]()
     assert {chat.id: "running" in chat.labels for chat in db.list()} == {"older": False, "newer": True}
     assert "'newer' was not resumed" in caplog.text
+    service["submit"]("newer", "ada", "And\0then?")
+    assert [each["role"] for each in service["read"]("newer", "ada")] == [
+        "user",
+        "assistant",
+        "user",
+        "assistant",
+    ]
+    assert service["submit"]("odd", "ada", "a\0b") == {"answer": "Noted."}
 
 
 @pytest.mark.postgres_only

@@ -6,19 +6,21 @@ import pathlib
 from datetime import datetime
 from typing import Annotated, TypedDict
 
+import psycopg
 import pytest
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.graph import START, StateGraph
 from langgraph.store.base import PutOp
 from langgraph.store.postgres import PostgresStore
 from langgraph.types import Command, interrupt
 
-from sessiondb import ConflictError, InvalidInputError, formats
+from sessiondb import ConflictError, InvalidInputError, Policy, formats
 from sessiondb.integrations.langgraph import SessionDBSaver, SessionDBStore, copy_items, copy_threads
 from tests.support import ids
 from tests.support.cli import call
-from tests.support.langgraph import Steps, asks, chain, on, says
+from tests.support.langgraph import Steps, asks, chain, on, put, says
 from tests.support.postgres import PASSWORD
 
 ADA = ("users", "ada")
@@ -184,6 +186,65 @@ def test_labels_may_be_asked_for_later_and_doubts_are_told(db, stock):
     assert ["'nobodys' names no value" in report.warnings[0].cause, "several" in report.warnings[1].cause] == [True] * 2
 
 
+def test_a_copy_between_two_of_ours_keeps_whose_a_thread_is(db):
+    source, target = (SessionDBSaver(db, scope=scope, labels=["user_id"]) for scope in ("from", "to"))
+    GRAPHS["plain"](source).invoke({"steps": []}, on(user_id="ada"))
+    for labels in ({"user_id": "ben", "title": "Beans", "pinned": ""}, {"user_id": "cy"}):
+        db.get("t", scope="from").label(labels)
+        assert (copy_threads(source, target), copy_threads(source, target)) == (1, 0)
+        assert db.get("t", scope="to").labels == db.get("t", scope="from").labels
+
+
+def test_a_copy_is_labelled_later_and_caught_up_by_an_import(db, stock):
+    url, old, _ = stock()
+    begin(old), copy_threads(old, SessionDBSaver(db))
+    assert (by_copying(db, url, old), len(db.list(labels={"user_id": "ada"}))) == (4, 4)
+    go_on(old)
+    assert by_import(db, url, old) == 4 and histories(SessionDBSaver(db)) == histories(old)
+
+
+@pytest.mark.parametrize("move", [by_import, by_copying])
+def test_a_prune_on_one_side_is_no_divergence(db, stock, move):
+    (url, old, _), ours, steps = stock(), SessionDBSaver(db), []
+    for saver, step in [(old, "one"), (old, "two"), (ours, "three")]:
+        steps = GRAPHS["plain"](saver).invoke({"steps": [step]}, on(user_id="ada"))["steps"]
+        saver.prune(["t"])
+        assert (move(db, url, old), copy_threads(ours, old)) == ((1, 0) if saver is old else (0, 1))
+        assert [GRAPHS["plain"](each).get_state(on()).values["steps"] for each in (old, ours)] == [steps] * 2
+
+
+def test_a_thread_that_is_gone_here_and_goes_on_there_is_a_warning(db, stock):
+    url, old, _ = stock()
+    begin(old), by_import(db, url, old), db.delete("plain"), db.delete("deltas")
+    GRAPHS["plain"](old).invoke({"steps": ["more"]}, on("plain"))
+    [warning] = formats.import_files(db, url).warnings
+    assert "'plain'" in warning.cause and "changed in the source" in warning.cause
+
+
+def test_a_thread_or_an_item_that_cannot_be_copied_is_named_and_stops_no_other(db, stock):
+    (url, old, old_store), ours = stock(), SessionDBSaver(db)
+    for id in "abc":
+        put(ours, {"text": "a\0b" if id == "b" else id}, config=on(id))
+        old_store.put(ADA, id * (1_200 if id == "b" else 1), {})
+    with pytest.raises(psycopg.DataError, match="thread 'b'"):
+        copy_threads(ours, old)
+    assert [bool(old.get_tuple(on(id))) for id in "abc"] == [True, False, True]
+    with pytest.raises(InvalidInputError, match="item 'bbb"):
+        copy_items(old_store, SessionDBStore(db, scope="copied"))
+    assert len(formats.import_files(db, url).errors) == 1
+    assert items(SessionDBStore(db, scope="copied")) == items(SessionDBStore(db)) == {(ADA, "a"): {}, (ADA, "c"): {}}
+
+
+def test_a_catch_up_has_a_subgraphs_edit_and_ends_under_a_policy(connect):
+    source, target = InMemorySaver(), SessionDBSaver(connect(policy=Policy(redact={"word": "first"})))
+    begin(source)
+    inner = StateGraph(Steps).add_node("a", says("a")).add_edge(START, "a").compile(checkpointer=True)
+    (graph := chain(source, inner=inner)).invoke({"steps": []}, on())
+    assert [copy_threads(source, target) for _ in range(2)] == [5, 0]
+    edited = graph.update_state(on(checkpoint_ns="inner"), {"steps": ["edit"]})
+    assert copy_threads(source, target) == 1 and target.get_tuple(edited)
+
+
 def items(store):
     return {(item.namespace, item.key): item.value for item in store.search((), limit=5_000, refresh_ttl=False)}
 
@@ -224,7 +285,12 @@ def test_the_command_only_reads_and_never_shows_the_password(path, stock, postgr
     postgres.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'; GRANT USAGE ON SCHEMA {schema} TO {role}")
     reader = url.replace("tester", role)
     failing = [reader, postgres.new_url(), url.replace("/postgres?", "/absent?"), f"{url}&odd=1", f" {url}"]
-    for given in [*failing, url.replace(PASSWORD, f"{PASSWORD}x"), str(pathlib.PurePosixPath(url))]:
+    for given in [
+        *failing,
+        url.replace(PASSWORD, f"{PASSWORD}x"),
+        str(pathlib.PurePosixPath(url)),
+        url.partition("//")[2],
+    ]:
         failed = call(path, "import", given)
         assert failed.status and failed.err and PASSWORD not in failed.out + failed.err and not path.exists()
     postgres.sql(f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}")

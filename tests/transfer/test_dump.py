@@ -487,6 +487,8 @@ def test_a_dump_by_label_has_nothing_of_other_sessions(db, connect, file, tmp_pa
             fork.append(id)
     theirs.append("private")
     theirs.pages["note"] = "private"
+    with pytest.raises(sessiondb.InvalidInputError, match="None"):
+        dump(db, file, labels={"user": None})
     dump(db, file, labels={"user": "ada"})
     assert not any(text in file.read_text(encoding="utf-8") for text in ("private", "ben", '"source"'))
     copy = connect(tmp_path / "copy.db")

@@ -11,7 +11,7 @@ from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.ledger import Ledger
 from sessiondb.engine import Transaction
-from sessiondb.errors import RECOVER, CorruptError, NotFoundError
+from sessiondb.errors import RECOVER, CorruptError, InvalidInputError, NotFoundError
 from sessiondb.records import to_datetime
 from sessiondb.rows import branches, directories, listing, runs, sessions, sources
 from sessiondb.rows import labels as label_rows
@@ -27,9 +27,11 @@ def dump(db: Store, target: output.Target, *, overwrite: bool = False, labels: L
     """Write every session as of one commit, while writers go on. Claims and files are left out.
 
     `target` is a binary stream, or the path of a file that appears whole or not at all. With `labels`, a filter as
-    for `list`, it has only those sessions, and nothing about any other.
+    for `list`, it has only those sessions, and of others at most a fork's parent's id.
     """
     only = db._filter(None, labels)
+    if None in only.labels.values():  # as from a request with no user
+        raise InvalidInputError("a label of None would dump every session that lacks it; give its value")
 
     def work(tx: Transaction) -> None:
         if only.labels:

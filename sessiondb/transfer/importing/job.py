@@ -183,17 +183,31 @@ class Job:
     ) -> None:
         """As `add`, for a session that an integration must write. `write` publishes a new one.
 
-        `catch_up` adds to one that was imported before, and returns whether there was anything to add.
+        `catch_up` adds to one that is there, and returns whether there was anything to add. In the source's stamp, what
+        follows a semicolon is about the import and not the source.
         """
         name = arguments.name(self.scope, id)
         shown, found = self.mask.enter(*name), self.db._core.read(lambda tx: sources.find(tx, name, source))
-        if found.is_recorded and not self._run.again and not (found.session and found.session.name == name):
+        row, stamps = self.db._core.read(lambda tx: (sessions.find(tx, name), source_rows.ledger_text(tx, found.row)))
+        may_catch_up = self.update and row is not None and row.protocol == protocol
+        if found.is_recorded and not (
+            self._run.again or may_catch_up or (found.session and found.session.name == name)
+        ):
             moved = found.session and self.mask.enter(*found.session.name)
-            self.skip(moved or shown, kind=Existing if moved else Erased)
+            states = {stamp.partition(";")[0] for stamp in (*ledger.stamps_in(stamps), source.stamp) if stamp}
+            why = (
+                "it is gone from here, but has changed in the source since, and is left out"
+                if len(states) > 1
+                else None
+            )
+            self.skip(moved or shown, why, kind=Existing if moved else Erased)
             return
         try:
-            if self.update and found.session and found.session.name == name:
-                self._catch_up(found, shown, catch_up)
+            if row and may_catch_up:
+                if source.stamp and source.stamp in ledger.stamps_in(stamps) and found.session == row:
+                    self.skip(shown)
+                else:
+                    self._catch_up(found._replace(row=found.row._replace(session=row.key)), shown, catch_up)
                 return
             with StagedSession(self.db._core, name, protocol, found.row, source.stamp) as staged:
                 write(staged)
@@ -201,7 +215,8 @@ class Job:
             if self.stored(name) is None:
                 self.skip_reserved(shown)
             else:
-                advice = "--update adds what is new" if found.session else "move that away, and import with --again"
+                is_alike = row and row.protocol == protocol
+                advice = "--update adds what is new" if is_alike else "move that away, and import with --again"
                 self.skip(shown, None if is_stored() else f"{DIFFERS}; {advice}")
         except (RefusedError, PolicyChangedError, ConflictError) as error:
             raise BadInput(str(error)) from None
@@ -210,8 +225,6 @@ class Job:
 
     def _catch_up(self, found: Found, shown: tuple[str, str], catch_up: Callable[[], bool]) -> None:
         core, stamp = self.db._core, found.source.stamp
-        if stamp and stamp in ledger.stamps_in(core.read(lambda tx: source_rows.ledger_text(tx, found.row))):
-            return self.skip(shown)
         try:
             has_gained = catch_up()
         except ClaimedError as error:

@@ -57,7 +57,7 @@ class StagedSession:
     def __enter__(self) -> "StagedSession":
         self._core.read(partial(loading.require_free, self._core, name=self._name))
         self._admit.session_name(self._name)
-        with self._core.engine.transaction() as tx:
+        with self._core.engine.transaction(self._name) as tx:
             self._row = stage(tx, self._name.scope, self._protocol)
         self.id = self._row.name.id
         return self
@@ -80,7 +80,7 @@ class StagedSession:
 
     def publish(self, created_at: datetime, updated_at: datetime) -> None:
         self._transaction.close()
-        with self._core.engine.transaction() as tx:
+        with self._core.engine.transaction(frozenset([self._row.name, self._name])) as tx:
             row = current(tx, self._row)._replace(name=self._name)
             loading.require_free(self._core, tx, self._name)
             sessions.rename(tx, row.key, self._name)

@@ -6,13 +6,17 @@ A copy goes from the oldest checkpoint on, so the target's latest tells how far 
 import itertools
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, Checkpoint, CheckpointTuple
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore, Item
 
-from sessiondb import ConflictError, InvalidInputError, SessionDBError
+from sessiondb import ConflictError, InvalidInputError
+from sessiondb.adapting.access import Name
+from sessiondb.adapting.labels import set_labels
 from sessiondb.tools.langgraph.adapter.saver import SessionDBSaver, ids_of
 from sessiondb.tools.langgraph.adapter.store import SessionDBStore
 from sessiondb.tools.langgraph.adapter.thread import TRANSIENT, config_of
@@ -24,41 +28,63 @@ Saver = BaseCheckpointSaver[Any]
 def copy_threads(source: Saver, target: Saver, ids: Iterable[object] | None = None) -> int:
     """Copy those threads, or all, with their branches and pending writes. Returns how many gained anything.
 
-    Run it again to go on after a stop, or to catch up. It raises `ConflictError` for threads that have gone on in the
-    target another way than in the source, once it has copied the others.
+    Run it again to go on after a stop, or to catch up. It raises the first failure once it has copied the others:
+    `ConflictError` for a thread that has gone on in the target another way than in the source.
     """
     if not (isinstance(source, BaseCheckpointSaver) and isinstance(target, BaseCheckpointSaver)):
         raise InvalidInputError("copy_threads takes two of LangGraph's savers")
-    copied, failures = 0, []
-    for id in _thread_ids(source) if ids is None else ids_of(ids):
-        try:
-            copied += _copy_thread(source, target, id)
-        except SessionDBError as error:
-            error.add_note(f"Thread {id!r} was not copied whole.")
-            failures.append((id, error))
-    if failures:
-        for id, other in failures[1:]:
-            failures[0][1].add_note(f"Nor was {id!r}: {other}")
-        raise failures[0][1]
-    return copied
+    every = _thread_ids(source) if ids is None else ids_of(ids)
+    return _each(every, lambda id: f"thread {id!r}", lambda id: _copy_thread(source, target, id))
 
 
 def copy_items(source: BaseStore, target: BaseStore) -> int:
-    """Copy each item that the target lacks, or has in an older form. Returns how many there were."""
+    """Copy each item that the target lacks, or has in an older form. Returns how many there were.
+
+    It raises the first failure once it has copied the others.
+    """
     if not (isinstance(source, BaseStore) and isinstance(target, BaseStore)):
         raise InvalidInputError("copy_items takes two of LangGraph's stores")
-    copied = 0
-    for path in _all(lambda limit: source.list_namespaces(limit=limit)):
-        items = _all(lambda limit: source.search(path, limit=limit, refresh_ttl=False))  # noqa: B023 - called at once
-        copied += sum(_copy_item(source, target, item) for item in items if tuple(item.namespace) == tuple(path))
-    return copied
+
+    def items_in(path: tuple[str, ...]) -> Iterable[Item]:
+        under = _all(lambda limit: source.search(path, limit=limit, refresh_ttl=False))
+        return (item for item in under if tuple(item.namespace) == tuple(path))
+
+    items = (item for path in _all(lambda limit: source.list_namespaces(limit=limit)) for item in items_in(path))
+    return _each(items, lambda item: f"item {item.key!r:.80} of {item.namespace}", partial(_copy_item, source, target))
+
+
+def continues(earlier: Checkpoint, later: Checkpoint, form: Callable[[Any], object] = lambda value: value) -> bool:
+    """Whether each of the one's lists begins the other's. That shows it where a prune has taken what lay between."""
+    values = later["channel_values"]
+    lists = {name: value for name, value in earlier["channel_values"].items() if isinstance(value, list) and value}
+    return (
+        later["id"] > earlier["id"]
+        and bool(lists)
+        and all(
+            isinstance(values.get(n), list) and form(values[n][: len(its)]) == form(its) for n, its in lists.items()
+        )
+    )
 
 
 def diverged(id: str) -> ConflictError:
     return ConflictError(
         f"thread {id!r} has a latest checkpoint on each side that the other lacks, so it was left as it is; "
-        "delete it in the target to copy it afresh"
+        "to take the source's, delete it in the target and give its id to `copy_threads`"
     )
+
+
+def _each(things: Iterable[T], name: Callable[[T], str], copy: Callable[[T], bool]) -> int:
+    """One that fails must not keep the rest from being copied, whichever library's error it is."""
+    copied, first = 0, None
+    for thing in things:
+        try:
+            copied += copy(thing)
+        except Exception as error:
+            first = first or error
+            first.add_note(f"The {name(thing)} was not copied whole: {type(error).__name__}.")
+    if first:
+        raise first
+    return copied
 
 
 def _thread_ids(saver: Saver) -> list[str]:
@@ -71,12 +97,17 @@ def _copy_thread(source: Saver, target: Saver, id: str) -> bool:
     whole: RunnableConfig = {"configurable": {"thread_id": id}}
     theirs, ours = source.get_tuple(_root(id)), target.get_tuple(_root(id))
     done = ours.checkpoint["id"] if ours else ""
-    if theirs is None or (ours and done == theirs.checkpoint["id"] and _is_over(theirs) and _is_over(ours)):
+    if theirs is None:
         return False
     if ours and done != theirs.checkpoint["id"] and not source.get_tuple(ours.config):
-        if target.get_tuple(theirs.config):
+        if target.get_tuple(theirs.config) or continues(theirs.checkpoint, ours.checkpoint):
             return False
-        raise diverged(id)
+        if not continues(ours.checkpoint, theirs.checkpoint):
+            raise diverged(id)
+    # First, so that a copy which is stopped is never anyone's to take.
+    is_labelled = isinstance(target, SessionDBSaver) and _copy_labels(source, target, id)
+    if ours and _is_over(theirs) and _is_over(ours) and _newest_id(source, whole) == done:
+        return is_labelled
     keys: set[tuple[str, str]] = set()
     times = [_time(theirs)]
     for found in source.list(whole):
@@ -84,7 +115,7 @@ def _copy_thread(source: Saver, target: Saver, id: str) -> bool:
         if found.checkpoint["id"] >= done:  # with its parent, whose writes may have come since
             named = (config["configurable"] for config in (found.config, found.parent_config) if config)
             keys.update((each["checkpoint_id"], each.get("checkpoint_ns", "")) for each in named)
-    has_gained, first_named = False, dict[str, Any]()
+    has_gained = False
     for checkpoint_id, namespace in sorted(keys):
         if not (original := source.get_tuple(config := config_of(id, namespace, checkpoint_id))):
             continue
@@ -92,13 +123,42 @@ def _copy_thread(source: Saver, target: Saver, id: str) -> bool:
         if copy is None and checkpoint_id < done:  # it has been pruned there
             continue
         if copy is None:
-            _put(target, original, first_named)
+            _put(target, original)
         if copy is None or _writes(copy) != _writes(original):
             _put_writes(target, config, original)
-            has_gained = True
+            # A policy may have altered what differs, and will again.
+            has_gained = has_gained or copy is None or _writes(copy) != _writes(target.get_tuple(config) or copy)
     if has_gained and isinstance(target, SessionDBSaver):
         target._set_times(id, min(times), max(times))
-    return has_gained
+    return has_gained or is_labelled
+
+
+def _copy_labels(source: Saver, target: SessionDBSaver, id: str) -> bool:
+    """Those of the source's session, or else for each of the target's keys its first value in the metadata."""
+    session = target._db.get(id, scope=target._scope)
+    has, labels = session.labels if session else {}, {}
+    if isinstance(source, SessionDBSaver) and (thread := source._thread(id)):
+        labels = dict(thread.session.labels)
+    if missing := set(target._label_keys).difference(has, labels):
+        every = {
+            found.checkpoint["id"]: dict(found.metadata) for found in source.list({"configurable": {"thread_id": id}})
+        }
+        for _, metadata in sorted(every.items(), reverse=True):
+            labels |= {key: str(metadata[key]) for key in missing if metadata.get(key) is not None}
+    if labels.items() <= has.items():
+        return False
+    with target._db.transaction(id=id, scope=target._scope, touch=False):
+        session = target._db.get(id, scope=target._scope) or target._create(Name(target._scope, id))
+        session.label(dict.fromkeys(labels))  # as the source's may have been handed over
+        set_labels(session, labels)
+    return True
+
+
+def _newest_id(saver: Saver, thread: RunnableConfig) -> str:
+    """In any namespace. The saver in memory lists those one after another."""
+    return max(
+        found.checkpoint["id"] for found in saver.list(thread, limit=None if isinstance(saver, InMemorySaver) else 1)
+    )
 
 
 def _root(id: str) -> RunnableConfig:
@@ -122,13 +182,9 @@ def _time(found: CheckpointTuple) -> datetime:
     return datetime.fromisoformat(found.checkpoint["ts"]).astimezone()
 
 
-def _put(target: Saver, found: CheckpointTuple, first_named: dict[str, Any]) -> None:
-    """A saver's labels take each key's first value in the checkpoints' metadata."""
+def _put(target: Saver, found: CheckpointTuple) -> None:
     named, parent = found.config["configurable"], (found.parent_config or {}).get("configurable", {})
     config = config_of(named["thread_id"], named.get("checkpoint_ns", ""), parent.get("checkpoint_id"))
-    if isinstance(target, SessionDBSaver):
-        given = ((key, value) for key, value in found.metadata.items() if value is not None)
-        config["metadata"] = {key: first_named.setdefault(key, value) for key, value in given}
     target.put(config, found.checkpoint, found.metadata, found.checkpoint["channel_versions"])
 
 

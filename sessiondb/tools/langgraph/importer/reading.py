@@ -19,7 +19,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from sessiondb.adapting.labels import set_labels
 from sessiondb.errors import SessionDBError, VersionError
-from sessiondb.tools.langgraph.adapter.copying import diverged
+from sessiondb.tools.langgraph.adapter.copying import continues, diverged
 from sessiondb.tools.langgraph.adapter.thread import config_of
 from sessiondb.transfer.importing.job import Job
 from sessiondb.transfer.importing.parsing import time_or_none
@@ -80,7 +80,7 @@ class Rows(Protocol):
 
 def add(job: Job, id: str, rows: Rows, undated: datetime, stamp: str = "") -> None:
     """`undated` is the time of a thread that has none, and `stamp` changes when the thread does."""
-    thread, source = _Thread(job, id, rows, undated), Source("langgraph", stamp=stamp and f"{stamp} {job.label_from}")
+    thread, source = _Thread(job, id, rows, undated), Source("langgraph", stamp=stamp and f"{stamp};{job.label_from}")
     job.add_through_api(source, id, layout.PROTOCOL, thread.copy, thread.is_stored, thread.catch_up)
 
 
@@ -111,9 +111,13 @@ class _Thread:
         ours, keys = self._stored("", None), self._rows.checkpoints()
         done = ours.checkpoint["id"] if ours else ""
         if ours and (done, "") not in keys:
-            if not self.is_stored():
+            latest = next(
+                filter(None, (self._checkpoint("", id) for id, namespace in keys[::-1] if not namespace)), None
+            )
+            if not latest or self.is_stored() or continues(latest.fields, ours.checkpoint, SERDE.dumps_typed):
+                return self._label(self._id)
+            if not continues(ours.checkpoint, latest.fields, SERDE.dumps_typed):
                 raise LeftAlone(str(diverged(self._job.mask.name(self._id))))
-            return self._label(self._id)
         checkpoints, times = {(id, namespace) for id, namespace in keys if id >= done}, []
         for id, namespace in list(checkpoints):  # and their parents, whose writes may have come since
             with self._reporting_damage(id):

@@ -143,5 +143,8 @@ def _load_namespace(job: Job, server: "Server", path: tuple[str, ...], *, has_tt
             for key, created, updated, minutes, expires_at in batch:
                 made = {"created_at": to_datetime(created), "updated_at": to_datetime(updated)}
                 item = Item(value=json.loads(values[key]), key=key, namespace=path, **made)
-                has_gained |= store._take(item, minutes, expires_at)
+                try:
+                    has_gained |= store._take(item, minutes, expires_at)
+                except (InvalidInputError, RefusedError) as error:
+                    job.fail(None, f"item {job.quote(key)} of namespace {job.quote(prefix)}: {error}")
     return has_gained
