@@ -13,7 +13,8 @@ from tests.torture.tracing import WRITES
 
 WORK = """
 db = connect(auto_prune=True, durability=args[0])
-session = db.open(lease=0.05)
+# A thread that renews a lease may hold the gate at any time, and so hide another's write outside it.
+session = db.open(lease=None if args[0] == "full" else 0.05)
 for _ in range(int(args[1])):
     session.pages["past the size at which a commit checkpoints"] = bytes(900_000)
     with db.transaction():
