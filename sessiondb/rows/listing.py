@@ -45,12 +45,15 @@ def among(tx: Transaction, wanted: Filter, keys: Iterable[int]) -> Iterator[Sess
     return filter(None, (sessions.with_key(tx, key) for _, key in sorted(found, reverse=True)))
 
 
-def keys_of(tx: Transaction, wanted: Filter) -> set[int]:
+def keys_of(tx: Transaction, wanted: Filter, id: str | None = None) -> set[int]:
+    """With `id`, only of the sessions that have it, in any scope."""
     if rarest := _rarest(tx, wanted):
         where = _conditions(wanted, None, " || ''")
         where = _Sql(f"key IN ({rarest.text}) AND {where.text}", rarest.parameters + where.parameters)
     else:
         where = _conditions(wanted, None, "")
+    if id is not None:
+        where = _Sql(f"{where.text} AND id || '' = ?", (*where.parameters, id))
     return {key for (key,) in tx.all(f"SELECT key FROM sessions WHERE {where.text}", *where.parameters)}
 
 

@@ -304,11 +304,6 @@ def count(tx: Transaction) -> int:
     return int(tx.all("SELECT count(*) FROM sessions")[0][0])
 
 
-def with_id(tx: Transaction, id: str) -> list[int]:
-    """Their keys, in any scope. No index helps."""
-    return [key for (key,) in tx.all("SELECT key FROM sessions WHERE id = ?", id)]
-
-
 def has_key(tx: Transaction, key: int) -> bool:
     return tx.one("SELECT 1 FROM sessions WHERE key = ?", key) is not None
 

@@ -41,7 +41,7 @@ def in_store(
         return not judge.is_dead(row.owner) and (accept is None or accept(tx, row))
 
     def hits(tx: Transaction, found: Matches) -> Iterator[Hit]:
-        named = [row for row in listing.among(tx, only, _named(tx, query.text)) if shown(tx, row)]
+        named = [row for row in listing.among(tx, only, _named(tx, only, query.text)) if shown(tx, row)]
         yield from (Hit(*row.name, None, None, query.text, True) for row in named)
         ranking, given = Ranking(found), {row.key for row in named}
         for ranked, _ in ranking.sessions:
@@ -71,14 +71,14 @@ def _first(hits: Iterable[Hit], limit: int | None) -> list[Hit]:
     return list(itertools.islice(hits, limit))
 
 
-def _named(tx: Transaction, text: str) -> Collection[int]:
+def _named(tx: Transaction, only: listing.Filter, text: str) -> Collection[int]:
     """The keys of the sessions for which that is their tool's own id."""
     try:
         id = arguments.id(text)
     except InvalidInputError:
         return ()
     imported = {row.session for row in sources.with_ids(tx, [sources.digest(tool, id) for tool in toolbox.NAMES])}
-    kept = {key for key in sessions.with_id(tx, id) if viewing.tool_of(tx, key) is not toolbox.PLAIN}
+    kept = {key for key in listing.keys_of(tx, only, id) if viewing.tool_of(tx, key) is not toolbox.PLAIN}
     return {key for key in imported | kept if key is not None}
 
 

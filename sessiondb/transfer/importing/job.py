@@ -190,16 +190,11 @@ class Job:
         shown, found = self.mask.enter(*name), self.db._core.read(lambda tx: sources.find(tx, name, source))
         row, stamps = self.db._core.read(lambda tx: (sessions.find(tx, name), source_rows.ledger_text(tx, found.row)))
         may_catch_up = self.update and row is not None and row.protocol == protocol
-        if found.is_recorded and not (
-            self._run.again or may_catch_up or (found.session and found.session.name == name)
-        ):
+        is_in_place = may_catch_up or (found.session is not None and found.session.name == name)
+        if found.is_recorded and not is_in_place and not self._run.again:
             moved = found.session and self.mask.enter(*found.session.name)
             states = {stamp.partition(";")[0] for stamp in (*ledger.stamps_in(stamps), source.stamp) if stamp}
-            why = (
-                "it is gone from here, but has changed in the source since, and is left out"
-                if len(states) > 1
-                else None
-            )
+            why = "it is gone from here, but has changed in the source since" if len(states) > 1 else None
             self.skip(moved or shown, why, kind=Existing if moved else Erased)
             return
         try:

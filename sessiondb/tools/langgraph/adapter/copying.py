@@ -54,16 +54,13 @@ def copy_items(source: BaseStore, target: BaseStore) -> int:
 
 
 def continues(earlier: Checkpoint, later: Checkpoint, form: Callable[[Any], object] = lambda value: value) -> bool:
-    """Whether each of the one's lists begins the other's. That shows it where a prune has taken what lay between."""
-    values = later["channel_values"]
-    lists = {name: value for name, value in earlier["channel_values"].items() if isinstance(value, list) and value}
-    return (
-        later["id"] > earlier["id"]
-        and bool(lists)
-        and all(
-            isinstance(values.get(n), list) and form(values[n][: len(its)]) == form(its) for n, its in lists.items()
-        )
-    )
+    """Whether the one's lists begin the other's, and some have grown. That tells where a prune has cut their link."""
+    before = {name: value for name, value in earlier["channel_values"].items() if isinstance(value, list) and value}
+    after = {name: value for name, value in later["channel_values"].items() if isinstance(value, list)}
+    if later["id"] <= earlier["id"] or not before.keys() <= after.keys():
+        return False
+    is_kept = all(form(after[name][: len(items)]) == form(items) for name, items in before.items())
+    return is_kept and any(len(after[name]) > len(items) for name, items in before.items())
 
 
 def diverged(id: str) -> ConflictError:
