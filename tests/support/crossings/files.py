@@ -169,6 +169,8 @@ class Files:
 
     def _replace(self, conversation, branch):
         file = self._file(conversation, branch)
+        # Its inode must not be used again: an edit of the same length in a file that has also grown goes unseen.
+        os.link(file, self.folder / f".replaced-{file.stat().st_ino}")
         os.replace(write_lines(file.with_suffix(".new"), self._records(conversation, branch)), file)
 
     def _records(self, conversation, branch):
