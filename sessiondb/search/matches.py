@@ -72,7 +72,8 @@ class Matches:
         if (path := self._path(tip, tool, shelved)) is not None:
             spans.append(path)
         if spans:
-            self.candidates.append(Candidate(session.key, session.updated_at, length, spans))
+            time = session.updated_at if isinstance(session.updated_at, int) else 0  # it may be damaged
+            self.candidates.append(Candidate(session.key, time, length, spans))
 
     def spans_of(self, candidate: Candidate) -> Iterator[Span]:
         at: int | None
@@ -203,7 +204,7 @@ class _Scan:
         self._runs: Runs = dict(lack.runs)
         self._checked: set[tuple[int, str]] = set()
 
-    def add(self, key: int, updated_at: object) -> None:
+    def add(self, key: int, updated_at: int) -> None:
         contents, others = Contents.of(self._tx, key), []
         stamps = contents.stamps()
         for name, stamp in stamps.items():
@@ -225,8 +226,7 @@ class _Scan:
                     index.stop_if_cancelled()
                     with reporting_damage(contents):
                         self._found.add_value(run.shelf, runs.depth_of(entry.key), contents.of_entry(entry))
-        time = updated_at if isinstance(updated_at, int) else 0
-        self._found.add_session(search.Session(key, time, 0, covered), self._runs, others)
+        self._found.add_session(search.Session(key, updated_at, 0, covered), self._runs, others)
 
     def _known(self, run: int, tool: str) -> Run | None:
         """Not one whose top is newer than the snapshot."""

@@ -6,6 +6,7 @@ import pytest
 from sessiondb import ClaimedError, CorruptError, formats
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
 from tests.support import by_hand, ids
+from tests.support.crossings.files import CLAUDE, Files
 
 BAD_TEXT = ["'{\"cut'", "'NaN'", "x'7b7d'", "CAST(x'22ff22' AS TEXT)"]
 
@@ -214,3 +215,19 @@ def test_prune_does_not_delete_from_a_broken_file(db, connect, path, dead):
         file.write(b"\x20")
     with pytest.raises(CorruptError, match="nothing was pruned"):
         connect().prune()
+
+
+def test_a_damaged_time_fails_no_search(db, path):
+    for session in db.list():
+        session.append("tomato")
+    by_hand(path, "UPDATE sessions SET updated_at = 'never' WHERE id = 'b'")
+    assert ids(db.search("tomato")) == ["c", "a", "b"]
+
+
+def test_a_damaged_revision_fails_an_update_as_damage(db, path, tmp_path):
+    chat = (files := Files(tmp_path / "tools")).begin(CLAUDE, "")
+    formats.import_files(db, files.folder)
+    files.grow(chat, "more")
+    by_hand(path, "UPDATE sessions SET revision = ''")
+    with pytest.raises(CorruptError):
+        formats.import_files(db, files.folder, update=True)

@@ -233,6 +233,7 @@ QUESTIONS = {
 
 
 def write_all(db):
+    attempt(db.search, "its own word x*", limit=None)
     for scope, id in (("project", "chat"), ("", "fork0"), ("", "owned"), ("", "held")):
         if (session := attempt(db.get, id, scope=scope)) not in (None, FAILED):
             attempt(session.append, "more", id="more")

@@ -53,7 +53,7 @@ def plan(
 
 
 def _require_ends_in(tx: Transaction, family: int, low: int, high: int) -> None:
-    if not all(entries.all_belong(tx, key, key, family) for key in {low, high}):
+    if not all(entries.all_belong(tx, key, key, family) for key in map(tree.whole_key, {low, high})):
         raise tree.broken()
 
 

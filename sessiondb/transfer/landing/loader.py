@@ -226,6 +226,7 @@ class Loader:
             raise changed_meanwhile()
         else:
             self._core.claims.require_unclaimed(tx, member.name)
+            sessions.require_head(tx, member.row)  # which has a sound revision
         member.row = member.row._replace(revision=member.row.revision + 1)
         return member.row
 
