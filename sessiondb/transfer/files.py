@@ -183,7 +183,7 @@ def _import_database(job: Job, database: Database, wanted: str | None) -> None:
 def _import_server(db: Store, url: str, report: ImportReport, on_read: OnRead, run: Run, wanted: str | None) -> None:
     with target.needing_psycopg():
         from sessiondb.engine.postgres.address import Address
-        from sessiondb.transfer.importing.servers import Server
+        from sessiondb.transfer.importing.postgres import Server
     job = Job(db, (address := Address(url)).location, report, on_read, run)
     loads = {name: each.load_server for name, each in DATABASES.items() if each.load_server and wanted in (None, name)}
     try:

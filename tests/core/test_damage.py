@@ -221,7 +221,7 @@ def test_a_damaged_time_fails_no_search(db, path):
     for session in db.list():
         session.append("tomato")
     by_hand(path, "UPDATE sessions SET updated_at = 'never' WHERE id = 'b'")
-    assert ids(db.search("tomato")) == ["c", "a", "b"]
+    assert ids(db.search("tomato")) == ["a", "c", "b"]
 
 
 def test_a_damaged_revision_fails_an_update_as_damage(db, path, tmp_path):

@@ -219,8 +219,8 @@ def test_a_fork_waits_for_a_step_of_indexing(run):
 @pytest.mark.parametrize("function", ["insert_added", "parts"])
 def test_a_child_searches_though_its_parent_was_stuck_in_a_search(run, db, function):
     parent = run(f"""{HELD_INSIDE}
-        from sessiondb.search.words import Words
-        work = {{"insert_added": lambda: db.search("a"), "parts": lambda: Words(["aB"]).parts}}["{function}"]
+        from sessiondb.search import words
+        work = {{"insert_added": lambda: db.search("a"), "parts": lambda: words.of(["aB"])}}["{function}"]
         thread = hold(lambda frame: frame.f_code.co_name == "{function}", work, lambda: False)
         if os.fork() == 0:
             forked.set()

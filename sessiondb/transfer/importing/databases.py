@@ -18,7 +18,7 @@ from sessiondb.transfer.importing.job import Job
 from sessiondb.transfer.report import BadInput
 
 if TYPE_CHECKING:
-    from sessiondb.transfer.importing.servers import Server
+    from sessiondb.transfer.importing.postgres import Server
 
 _BUSY_SECONDS = 5
 

@@ -20,7 +20,7 @@ from sessiondb.transfer.importing.job import SERVER_SIZE, Job
 from sessiondb.transfer.report import Unreadable, Updated
 
 if TYPE_CHECKING:
-    from sessiondb.transfer.importing.servers import Server
+    from sessiondb.transfer.importing.postgres import Server
 
 _OF_CHECKPOINT = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 _TASKS = "__pregel_tasks"
