@@ -12,7 +12,7 @@ from sessiondb import ClaimedError, VersionError
 from sessiondb.engine.versions import HEAD
 from tests.support import ROOT, by_hand, ids
 from tests.support.cli import call
-from tests.support.releases import first_release
+from tests.support.releases import first_release, migrate
 
 pytestmark = [pytest.mark.every_engine, pytest.mark.posix_only("the first release could not write on Windows")]
 
@@ -105,11 +105,6 @@ def require_sizes_in_bytes(db):
     for session in db.list(dead=True):
         held = [session.data, *session.pages.values(), *(entry.data for entry in session.entries(None))]
         assert session.size() == sum(map(size_of, held)), session.id
-
-
-def migrate(target):
-    """A file needs no command."""
-    assert not isinstance(target, str) or call(target, "migrate").status == 0
 
 
 def test_everything_reads_the_same_after_the_migration(old, release, crew, connect, target):

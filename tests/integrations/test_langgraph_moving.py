@@ -20,7 +20,7 @@ from sessiondb import ConflictError, InvalidInputError, Policy, formats
 from sessiondb.integrations.langgraph import SessionDBSaver, SessionDBStore, copy_items, copy_threads
 from tests.support import ids
 from tests.support.cli import call
-from tests.support.langgraph import Steps, asks, chain, on, put, says
+from tests.support.langgraph import Steps, asks, chain, follow_clock, on, put, says
 from tests.support.postgres import PASSWORD
 
 ADA = ("users", "ada")
@@ -266,7 +266,8 @@ def test_items_move_in_with_their_times_catch_up_and_move_out(db, stock, how):
     assert out.get((*ADA, "notes"), "7").value == {"n": "newer here"}
 
 
-def test_an_imported_item_expires_when_it_would_have(connect, clock, stock, postgres):
+def test_an_imported_item_expires_when_it_would_have(connect, clock, stock, postgres, monkeypatch):
+    follow_clock(monkeypatch, clock)
     url, _, old = stock()
     old.put(ADA, "k", {}, ttl=10)
     clock.now, db = old.get(ADA, "k").updated_at.timestamp(), connect(clock=clock)

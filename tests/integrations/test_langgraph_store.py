@@ -20,6 +20,7 @@ from sessiondb.integrations.langgraph import SessionDBSaver, SessionDBStore
 from tests.support import bytes_on_disk, eventually
 from tests.support.aio import on_a_loop
 from tests.support.cli import call as command
+from tests.support.langgraph import follow_clock
 
 ADA = ("users", "ada")
 
@@ -379,7 +380,8 @@ def test_a_query_ranks_by_its_words_and_leaves_the_rest_newest_first(db):
 
 @pytest.mark.every_engine
 @pytest.mark.parametrize("omits", [False, True])
-def test_an_item_expires_after_its_last_use(connect, clock, omits):
+def test_an_item_expires_after_its_last_use(connect, clock, omits, monkeypatch):
+    follow_clock(monkeypatch, clock)
     store = SessionDBStore(db := connect(clock=clock), ttl={"default_ttl": 10, "omit_expired": omits})
     for key in ("got", "found", "peeked", "lasting"):
         store.put(ADA, key, {"is": key})

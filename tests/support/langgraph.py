@@ -3,6 +3,7 @@
 import itertools
 import operator
 import os
+import types
 from typing import Annotated, TypedDict
 
 from langgraph.checkpoint.base import empty_checkpoint
@@ -56,3 +57,9 @@ def copy_by_hand(source, target):
 
 def values_at(saver, config=None):
     return saver.get_tuple(config or on()).checkpoint["channel_values"]
+
+
+def follow_clock(monkeypatch, clock):
+    """Items' times go by the host's clock, not the store's."""
+    host = types.SimpleNamespace(time_ns=lambda: round(clock.now * 1e9))
+    monkeypatch.setattr("sessiondb.tools.langgraph.adapter.namespace.time", host)

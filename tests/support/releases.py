@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.support import ROOT
+from tests.support.cli import call
 
 FIRST_RELEASE = "bdbdc45"  # its stores are of revision 0002, and its dumps of version 1
 SECOND_RELEASE = "2c97d58"  # of revision 0003, and of version 2
@@ -28,3 +29,8 @@ def unpack(commit, folder):
 def first_release(folder):
     """Its code, or a skip."""
     return unpack(FIRST_RELEASE, folder) or pytest.skip("the git history is missing")
+
+
+def migrate(target):
+    """As an upgrade asks. A file needs no command."""
+    assert not isinstance(target, str) or call(target, "migrate").status == 0

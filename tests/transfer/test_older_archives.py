@@ -50,12 +50,13 @@ def old(crew, release, files):
 
 
 @pytest.fixture(params=["migrated", "restored"])
-def upgrade(request, old, connect, tmp_path):
+def upgrade(request, old, connect, target, tmp_path):
     def upgrade():
         old.ask(f"formats.dump(db, {str(tmp_path / 'dump.jsonl')!r})")
         old.say(None)
         old.finish()
         if request.param == "migrated":
+            releases.migrate(target)
             return connect()
         db = connect(":memory:")
         assert formats.restore(db, tmp_path / "dump.jsonl").errors == []

@@ -134,7 +134,7 @@ def test_one_line_counts_the_unknown_types(db, folder, claude, codex):
     assert import_files(db, folder, update=True).warnings == []
 
 
-def test_titles_that_the_last_release_derived_are_mended(crew, connect, tmp_path, folder, claude, codex):
+def test_titles_that_the_last_release_derived_are_mended(crew, connect, target, tmp_path, folder, claude, codex):
     release = releases.unpack(releases.SECOND_RELEASE, tmp_path / "release") or pytest.skip("no git history")
     claude(A, prompt("plan the beds"), prompt("hi", 1), last_prompt("hi"))
     claude(B, prompt("buy seeds"))
@@ -149,6 +149,7 @@ def test_titles_that_the_last_release_derived_are_mended(crew, connect, tmp_path
     child = crew.start(old, folder, B, PROJECT, cwd=release)
     assert child.hear() == ["# Context", "Mine", "hi"]
     child.finish()
+    releases.migrate(target)
     db = connect()
     assert import_files(db, folder, update=True).errors == []
     titles = {session.id: session.labels["title"] for session in db.list()}

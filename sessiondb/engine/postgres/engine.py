@@ -20,7 +20,7 @@ from sessiondb.engine.postgres.connection import Cancelled, ConnectionLost, Post
 from sessiondb.engine.postgres.pool import Pool
 from sessiondb.engine.postgres.search_index import ALL_TABLES, IndexTables
 from sessiondb.engine.transaction import Names, Query, Row, Transaction
-from sessiondb.errors import BusyError, InvalidInputError, StorageError, VersionError
+from sessiondb.errors import BusyError, CorruptError, InvalidInputError, StorageError, VersionError
 from sessiondb.process import SharedProcessId
 from sessiondb.records import SECOND, Name
 from sessiondb.system import atfork, callers, files
@@ -59,6 +59,7 @@ class _PostgresTransaction(Transaction):
     def __init__(self, engine: "PostgresEngine", caller: Caller, writes: bool, name: Names = None) -> None:
         super().__init__(engine, caller, writes, name)
         self.exclusive = name is None
+        self._stamps: list[Row] = []
 
     def now(self) -> int:
         return self._engine.now(self.clock_offset)
@@ -78,6 +79,10 @@ class _PostgresTransaction(Transaction):
                 if self.needs_current_schema:
                     versions.require_current(self._stamps, self.connection)
                 return
+            except CorruptError:  # a table that is missing may only have changed, and nothing more can be asked
+                if self._stamps not in ([], [(versions.HEAD,)]):
+                    raise versions.outdated(versions.known(self._stamps, engine.location), engine.location) from None
+                raise
             except ConnectionLost:
                 if is_new:
                     raise

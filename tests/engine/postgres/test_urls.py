@@ -176,9 +176,11 @@ def test_the_missing_extra_is_named(connect, monkeypatch):
 
 @pytest.mark.parametrize("url", ["postgresql://me:hu/sh@127.0.0.1:1/db", "postgresql://127.0.0.1:1/db?password=hu/sh"])
 def test_a_url_given_without_db_is_quoted_without_its_password(url, tmp_path):
-    for arguments in (["list", url], [url, "list"], ["import", url]):
+    for arguments in (["list", url], [url, "list"], ["restore", url]):
         said = call(tmp_path / "state.db", *arguments).err
         assert ("127.0.0.1:1" in said, "hu/sh" in said) == (True, False)
+    imported = call(tmp_path / "state.db", "import", url)  # which reads it as a URL
+    assert imported.status and imported.err and "hu/sh" not in imported.err
 
 
 def test_the_command_does_not_promise_a_scrub(db, target):

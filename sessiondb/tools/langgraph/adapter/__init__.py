@@ -3,8 +3,7 @@
 from sessiondb.adapting import needs_extra
 
 with needs_extra("langgraph", "langgraph", "langchain_core", "ormsgpack"):
-    from sessiondb.tools.langgraph.adapter.copying import copy_items, copy_threads
     from sessiondb.tools.langgraph.adapter.saver import SessionDBSaver
     from sessiondb.tools.langgraph.adapter.store import SessionDBStore
 
-__all__ = ["SessionDBSaver", "SessionDBStore", "copy_items", "copy_threads"]
+__all__ = ["SessionDBSaver", "SessionDBStore"]

@@ -85,8 +85,8 @@ class Namespace:
                 return
             step *= 4
 
-    def put(self, key: str, put: Put, now: int) -> None:
-        created = updated = time.time_ns() // 1000
+    def put(self, key: str, put: Put) -> None:
+        created = updated = now()
         if before := self._pages.get(_KEYS + key):
             self._pages.delete(_item_page(key, *before))
             created, updated = before[0], max(updated, before[1] + 1)  # even if the clock is behind
@@ -95,7 +95,7 @@ class Namespace:
         if put.ttl is None:
             self._drop_expiry(key)
         else:
-            self._pages[_EXPIRIES + key] = [put.expires_at or now + put.ttl, put.ttl]
+            self._pages[_EXPIRIES + key] = [put.expires_at or now() + put.ttl, put.ttl]
             self.session.label({EXPIRING: ""})
 
     def delete(self, key: str) -> None:
@@ -112,12 +112,12 @@ class Namespace:
         found = self._pages.get(_EXPIRIES + key) if EXPIRING in self.session.labels else None
         return (found[0], found[1]) if found else None
 
-    def renew(self, key: str, now: int) -> None:
+    def renew(self, key: str) -> None:
         if expiry := self.expiry(key):
-            self._pages[_EXPIRIES + key] = [now + expiry[1], expiry[1]]
+            self._pages[_EXPIRIES + key] = [now() + expiry[1], expiry[1]]
 
-    def expired(self, now: int) -> list[str]:
-        return [page.name.removeprefix(_EXPIRIES) for page in self._pages.scan(_EXPIRIES) if page.value[0] < now]
+    def expired(self) -> list[str]:
+        return [page.name.removeprefix(_EXPIRIES) for page in self._pages.scan(_EXPIRIES) if page.value[0] < now()]
 
     def _drop_expiry(self, key: str) -> None:
         if EXPIRING in self.session.labels:
@@ -129,6 +129,14 @@ class Namespace:
     def _stored(self, name: str, value: Any) -> Stored:
         _, updated, created, key = name.split("/", 3)
         return Stored(namespace=self.path, key=key, value=value, created_at=_time(created), updated_at=_time(updated))
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
 
 
 def _item_page(key: str, created: int, updated: int) -> str:

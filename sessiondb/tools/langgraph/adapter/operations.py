@@ -19,7 +19,6 @@ from langgraph.store.base import (
 )
 
 from sessiondb import InvalidInputError
-from sessiondb.records import SECOND
 from sessiondb.tools.langgraph.adapter.namespace import LONGEST_KEY, LONGEST_PATH, Put
 
 _LONGEST_TTL = 10**9  # minutes
@@ -49,7 +48,7 @@ def to_put(op: PutOp) -> Put | None:
             raise InvalidInputError(f"an item's {what} may have at most {longest} bytes")
     if not isinstance(op.value, Mapping):
         raise InvalidInputError(f"an item's value must be a dict, not {type(op.value).__name__}")
-    return Put(dict(as_json(op.value, "value")), None if op.ttl is None else round(op.ttl * 60 * SECOND))
+    return Put(dict(as_json(op.value, "value")), None if op.ttl is None else round(op.ttl * 60e6))
 
 
 def as_json(value: Any, what: str) -> Any:

@@ -6,7 +6,6 @@ import heapq
 import itertools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -287,13 +286,6 @@ class SessionDBSaver(BaseCheckpointSaver[Any]):
         if thread_id is not None:
             return [thread] if (thread := self._thread(thread_id)) else []
         return [self._open(found) for found in self._db.list(scope=self._scope) if found.protocol in layout.PROTOCOLS]
-
-    def _set_times(self, id: str, created_at: datetime, updated_at: datetime) -> None:
-        """For a copy, so that retention and the order of a sidebar go on from where they were."""
-        from sessiondb.transfer import loading
-
-        name = self._db._name(self._scope, id)
-        self._db._core.write(lambda tx: loading.backdate(tx, name, created_at, updated_at), name=name)
 
     def _pruning(self, id: str) -> pruning.Pruning:
         return pruning.Pruning(self._db, Name(self._scope, id), self._thread, self._to_change)

@@ -5,7 +5,6 @@ import contextlib
 import heapq
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
@@ -23,8 +22,7 @@ from langgraph.store.base import (
 
 from sessiondb import ANY, ClaimedError, InvalidInputError, Session, Store, aio
 from sessiondb.adapting.access import StoreAccess, fixed_scope
-from sessiondb.messages.text import plainly, texts
-from sessiondb.records import from_datetime
+from sessiondb.tools.langgraph import ranking
 from sessiondb.tools.langgraph.adapter import matching
 from sessiondb.tools.langgraph.adapter.namespace import (
     EXPIRING,
@@ -33,6 +31,8 @@ from sessiondb.tools.langgraph.adapter.namespace import (
     Put,
     Stored,
     is_under,
+    microseconds,
+    now,
     session_id,
 )
 from sessiondb.tools.langgraph.adapter.operations import as_json, checked, count, to_put, window_of
@@ -111,7 +111,7 @@ class SessionDBStore(SweepingStore):
         for found in self._db.list(scope=self._scope, labels={EXPIRING: ANY}):
             if is_under(found, ()):
                 with contextlib.suppress(ClaimedError), self._transaction(path := path_of(found.id)):
-                    if (session := self._session(path)) and (keys := Namespace(session).expired(self._now())):
+                    if (session := self._session(path)) and (keys := Namespace(session).expired()):
                         self._write(path, dict.fromkeys(keys))
                         swept += len(keys)
         return swept
@@ -122,14 +122,14 @@ class SessionDBStore(SweepingStore):
     def _take(self, item: Item, ttl: float | None, expires_at: int | None = None) -> bool:
         """Put another store's item with its times, unless the one here is as new. Returns whether it did."""
         checked(op := PutOp(tuple(item.namespace), item.key, item.value, ttl=ttl))
-        put, times = to_put(op), (from_datetime(item.created_at), from_datetime(item.updated_at))
+        put, times = to_put(op), (microseconds(item.created_at), microseconds(item.updated_at))
         assert put is not None
         with self._transaction(op.namespace):
             if (session := self._session(op.namespace)) and (ours := Namespace(session).get(op.key)):
                 expiry = Namespace(session).expiry(op.key)  # which a read renews, with no change of time
                 if (ours["updated_at"], expiry[0] if expiry else 0) >= (item.updated_at, expires_at or 0):
                     return False
-            self._write(op.namespace, {op.key: put._replace(times=times, expires_at=expires_at)})
+            self._write(op.namespace, {op.key: Put(put.value, put.ttl, times, expires_at)})
         return True
 
     def _read(self, op: Op, expiring: dict[Path, set[str]]) -> Result:
@@ -156,7 +156,7 @@ class SessionDBStore(SweepingStore):
             with self._db.transaction(id=session_id(path), scope=self._scope, touch=False):
                 if session := self._session(path):
                     for key in keys:
-                        Namespace(session).renew(key, self._now())
+                        Namespace(session).renew(key)
 
     def _search(self, op: SearchOp, namespaces: list[Namespace]) -> list[SearchItem]:
         """Newest first, but those with words of the `query` before all others, the best first."""
@@ -171,11 +171,7 @@ class SessionDBStore(SweepingStore):
 
     def _is_omitted(self, namespace: Namespace, key: str) -> bool:
         expiry = namespace.expiry(key) if self.ttl_config and self.ttl_config.get("omit_expired") else None
-        return expiry is not None and expiry[0] <= self._now()
-
-    def _now(self) -> int:
-        """On PostgreSQL the server's time, so that a host whose clock is ahead sweeps nothing early."""
-        return self._db._core.engine.now()
+        return expiry is not None and expiry[0] <= now()
 
     def _list_namespaces(self, op: ListNamespacesOp) -> list[Path]:
         conditions = op.match_conditions or ()
@@ -197,7 +193,7 @@ class SessionDBStore(SweepingStore):
             if put is None:
                 namespace.delete(key)
             else:
-                namespace.put(key, put, self._now())
+                namespace.put(key, put)
         if not has_values and namespace.is_empty():
             session.delete()
 
@@ -219,13 +215,10 @@ class SessionDBStore(SweepingStore):
 
 
 def _by_words(text: str, items: Iterable[SearchItem]) -> Iterable[SearchItem]:
-    """A query is mostly a user's message, of any length, in which a quotation mark or a star demands nothing."""
-    from sessiondb.search import query, ranking
-
     if not isinstance(text, str):
         raise InvalidInputError(f"a query must be a str, not {type(text).__name__}")
-    asked, rest = query.Query(re.sub('["*]', " ", text[: query.LONGEST])), dict(enumerate(items))
-    for at, score in ranking.of_texts(asked, [texts(plainly(item.value)) for item in rest.values()]):
+    rest = dict(enumerate(items))
+    for at, score in ranking.by_words(text, [item.value for item in rest.values()]):
         (item := rest.pop(at)).score = score
         yield item
     yield from rest.values()

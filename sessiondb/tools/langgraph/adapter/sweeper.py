@@ -2,12 +2,13 @@
 
 import abc
 import contextlib
+import logging
 import threading
 from concurrent.futures import Future, InvalidStateError
 
 from langgraph.store.base import BaseStore
 
-from sessiondb.errors import ClosedError, log_failure
+from sessiondb import ClosedError
 
 _USUAL_MINUTES = 5
 
@@ -55,7 +56,7 @@ class SweepingStore(BaseStore):
             except ClosedError:
                 _end(running)
             except Exception as error:
-                log_failure("expired items were not swept this time", error)
+                logging.getLogger("sessiondb").warning("expired items were not swept this time: %s", error)
 
 
 def _end(running: Future[None]) -> None:

@@ -19,8 +19,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from sessiondb.adapting.labels import set_labels
 from sessiondb.errors import SessionDBError, VersionError
-from sessiondb.tools.langgraph.adapter.copying import continues, diverged
 from sessiondb.tools.langgraph.adapter.thread import config_of
+from sessiondb.tools.langgraph.copying import continues, diverged, set_times
 from sessiondb.transfer.importing.job import Job
 from sessiondb.transfer.importing.parsing import time_or_none
 from sessiondb.transfer.landing.intake import LeftAlone
@@ -135,7 +135,7 @@ class _Thread:
                         has_gained = True
                     times.append(time_or_none(checkpoint.fields.get("ts")) or self._undated)
         if has_gained:
-            self._saver._set_times(self._id, min(times), max(times))
+            set_times(self._job.db, self._job.scope, self._id, min(times), max(times))
         return self._label(self._id) or has_gained
 
     def is_stored(self) -> bool:

@@ -14,8 +14,8 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, Check
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore, Item
 
-from sessiondb import ConflictError, InvalidInputError
-from sessiondb.adapting.access import Name
+from sessiondb import ConflictError, InvalidInputError, Store
+from sessiondb.adapting.access import Name, Scope
 from sessiondb.adapting.labels import set_labels
 from sessiondb.tools.langgraph.adapter.saver import SessionDBSaver, ids_of
 from sessiondb.tools.langgraph.adapter.store import SessionDBStore
@@ -61,6 +61,14 @@ def continues(earlier: Checkpoint, later: Checkpoint, form: Callable[[Any], obje
         return False
     is_kept = all(form(after[name][: len(items)]) == form(items) for name, items in before.items())
     return is_kept and any(len(after[name]) > len(items) for name, items in before.items())
+
+
+def set_times(db: Store, scope: Scope, id: str, created_at: datetime, updated_at: datetime) -> None:
+    """Give a copy its original's, so that retention and the order of a sidebar go on from where they were."""
+    from sessiondb.transfer import loading
+
+    name = db._name(scope, id)
+    db._core.write(lambda tx: loading.backdate(tx, name, created_at, updated_at), name=name)
 
 
 def diverged(id: str) -> ConflictError:
@@ -126,7 +134,7 @@ def _copy_thread(source: Saver, target: Saver, id: str) -> bool:
             # A policy may have altered what differs, and will again.
             has_gained = has_gained or copy is None or _writes(copy) != _writes(target.get_tuple(config) or copy)
     if has_gained and isinstance(target, SessionDBSaver):
-        target._set_times(id, min(times), max(times))
+        set_times(target._db, target._scope, id, min(times), max(times))
     return has_gained or is_labelled
 
 
