@@ -2,7 +2,8 @@
 
 # Interrupts `action` at each point in turn, inside `Thread.start`. The caller must see just that.
 SWEEP = """
-import asyncio, itertools, sessiondb.aio
+import asyncio, gc, itertools, sessiondb.aio
+gc.disable()  # Python drops an interrupt that comes in a finalizer, and the collector runs those anywhere
 sys.unraisablehook = lambda _: None
 sys.setswitchinterval(1)  # so that a start has to wait for its thread
 def sweep(prepare, action, check):
