@@ -188,6 +188,8 @@ class Log(Handle):
         def work(tx: Transaction) -> list[tuple[str, object]]:
             if (head := sessions.head(tx, self._row, branch)) is None:
                 raise self._deleted()
+            if head.tip is None and head.last_seq:
+                branches.of_session(tx, self._key)  # which raises if the branch has gone missing
             return reading.tail(tx, head.tip, last)
 
         return reading.decoded(self._core.read(work, self._name, [sessions.head_query(self._name, branch)]), self._name)
@@ -216,7 +218,7 @@ class Log(Handle):
         return Finder(self._key)
 
     def _note_unread(self, write: Write, tip: int | None = None) -> None:
-        if TOOL in self._known.labels:
+        if self._known.labels is None or TOOL in self._known.labels:
             changes.note_unread(write.tx, write.head, write.revision, write.now, tip)
 
     def _append(self, write: Write, branch: str, kind: str, batch: changes.Batch, if_tip: IfTip) -> list[NewEntry]:

@@ -146,6 +146,7 @@ class Stats(NamedTuple):
     free_bytes: int
     wal_bytes: int
     entries: int
+    without_checksum: int  # rows that an earlier release wrote, until a prune has come to them
 
 
 # Times are stored as whole microseconds since the epoch.

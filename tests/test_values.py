@@ -58,7 +58,7 @@ def test_what_is_stored_is_json_that_others_can_read(session, path):
     session.pages["p"] = ["é😀", "cut \ud83c"]
     [(text,)] = by_hand(path, "SELECT value FROM pages")
     assert text == '["é😀","cut \\ud83c"]'
-    by_hand(path, "UPDATE pages SET value = ?", json.dumps("😀"))
+    by_hand(path, "UPDATE pages SET checksum = NULL, value = ?", json.dumps("😀"))
     assert session.pages["p"] == "😀"
 
 

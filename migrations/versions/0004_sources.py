@@ -1,4 +1,4 @@
-"""Sources, standing rules, which releases a schema admits, and a mark by which a search index knows its store."""
+"""Sources, standing rules, checksums, which releases a schema admits, and a search index's mark of its store."""
 
 import contextlib
 import hashlib
@@ -17,6 +17,10 @@ down_revision = "0003"
 Integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
+_CHECKED = (
+    *("sessions", "session_data", "pages", "labels", "entries", "runs", "branches", "loose_tips", "claims"),
+    *("temporary_directories", "moved_directories"),
+)
 _OLD_INDEX = "search_state, search_blocks, search_sessions, search_runs, search_values, search_words"
 _UUID = re.compile("[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 # Not the forks that were made in the store, which have the same labels and data.
@@ -38,8 +42,11 @@ def upgrade() -> None:
         sa.Column("root", Name),
         sa.Column("session_key", Integer),
         sa.Column("kept_labels", sa.Text, nullable=False),
+        sa.Column("checksum", sa.Integer),
         sa.Column("ledger", sa.Text),
+        sa.Column("ledger_checksum", sa.Integer),
         sa.Column("lines", sa.LargeBinary, nullable=False),
+        sa.Column("lines_checksum", sa.Integer),
     )
     op.create_index("sources_by_session", "sources", ["session_key"])
     op.create_index("sources_by_root", "sources", ["root"])
@@ -48,6 +55,7 @@ def upgrade() -> None:
         sa.Column("target", Name, primary_key=True),
         sa.Column("origin", Name, primary_key=True),
         sa.Column("label", Name, primary_key=True),
+        sa.Column("checksum", sa.Integer),
         sqlite_with_rowid=False,
     )
     compatibility = op.create_table(
@@ -62,18 +70,44 @@ def upgrade() -> None:
         "INSERT INTO labels (session_key, name, value) SELECT session_key, 'tool', tool FROM sources WHERE tool = 'pi' "
         "AND NOT EXISTS (SELECT 1 FROM labels l WHERE l.session_key = sources.session_key AND l.name = 'tool')"
     )
+    _add_checksums()
     # The index of a store that had this path before must not pass for this one's.
     op.execute(f"UPDATE housekeeping SET scrubbed_state = 'new {os.urandom(8).hex()}'")
     if op.get_bind().dialect.name == "postgresql":
-        _copy_grants("pages", to="sources, standing_rules, compatibility")
+        _copy_grants("pages", to="sources, standing_rules, compatibility, checksum_backlog")
         # The search index has other columns now, and only its owner could drop it later.
         op.execute(f"DROP TABLE IF EXISTS {_OLD_INDEX}")
 
 
 def downgrade() -> None:
     """An update can then bring back what was erased."""
-    for table in ("compatibility", "standing_rules", "sources"):
+    for table in ("checksum_backlog", "compatibility", "standing_rules", "sources"):
         op.drop_table(table)
+    op.drop_index("sessions_by_family_negated", "sessions")
+    for table in _CHECKED:
+        op.drop_column(table, "checksum")
+    for column in ("branch_count", "label_count"):
+        op.drop_column("sessions", column)
+
+
+def _add_checksums() -> None:
+    """Columns with no default, for which neither engine rewrites a row."""
+    op.create_table(
+        "checksum_backlog",
+        sa.Column("name", Name, primary_key=True),
+        sa.Column("through", sa.Text, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    for column in ("label_count", "branch_count"):
+        op.add_column("sessions", sa.Column(column, Integer))
+    for table in _CHECKED:
+        op.add_column(table, sa.Column("checksum", sa.Integer))
+    for table in (*_CHECKED, "sources"):
+        op.execute(f"INSERT INTO checksum_backlog SELECT '{table}', '[]' WHERE EXISTS (SELECT 1 FROM {table})")
+    forks = sa.text("family IS NOT NULL")
+    op.create_index(
+        "sessions_by_family_negated", "sessions", [sa.text("(- family)")], sqlite_where=forks, postgresql_where=forks
+    )
 
 
 def _sources() -> Iterator[dict[str, Any]]:

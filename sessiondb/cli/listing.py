@@ -122,13 +122,13 @@ def _columns(
     from sessiondb.core.generated import GENERATED_ID
 
     short = uids.shortened(session.uid for session in found)
-    other_labels = ({key: value for key, value in s.labels.items() if key != TITLE} for s in found)
+    other_labels = ({key: value for key, value in (s["labels"] or {}).items() if key != TITLE} for s in fields)
     only_uuids_are_cut = all(len(s.id) <= _NARROWEST_ID or GENERATED_ID.fullmatch(s.id) for s in found)
     return [
         Column("ID", [s.id for s in found], narrowest=_NARROWEST_ID, widens_last=only_uuids_are_cut),
         Column("UID", [short[s.uid] for s in found]),
         Column("SCOPE", [s.scope for s in found if with_scope], narrowest=12, keep_end=True),
-        Column("OWNER", [s.owner and s.owner.pid for s in found]),
+        Column("OWNER", [s["owner"] and s["owner"].pid for s in fields]),
         Column("LIVENESS", [s["liveness"] for s in fields]),
         Column("HOLDER", [words.holder(claims.get((s.scope, s.id))) for s in found]),
         Column("ENTRIES", list(map(_count, found))),

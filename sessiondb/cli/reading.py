@@ -27,7 +27,7 @@ class Reader:
         for field in _FIELDS:
             with self._past_damage(f"session {words.name(session.scope, session.id)}"):
                 fields[field] = getattr(session, field)
-        return {**fields, "liveness": session.owner.liveness() if session.owner else None}
+        return {**fields, "liveness": fields["owner"] and fields["owner"].liveness()}
 
     def entries(self, session: Session, branch: str, last: int | None) -> Iterator[Entry]:
         """The branch as it is now. It may be iterated after the snapshot has ended."""

@@ -16,6 +16,7 @@ from sessiondb.cli import options
 from sessiondb.core import viewing
 from sessiondb.core.labelling import ASIDE, DIRECTORY, TOOL
 from sessiondb.engine import Transaction
+from sessiondb.errors import CorruptError
 from sessiondb.records import Unconditional
 from sessiondb.rows import labels, listing
 from sessiondb.rows.sessions import SessionRow
@@ -40,8 +41,11 @@ class Selection(NamedTuple):
         return db._filter(scope, wanted, parent, self.since, self.until)
 
     def accepts(self, tx: Transaction, row: SessionRow) -> bool:
-        """The rest."""
-        its = labels.of_session(tx, row.key)
+        """The rest. In doubt it is shown, so that its damage is seen."""
+        try:
+            its = labels.of_session(tx, row.key)
+        except CorruptError:
+            return True
         if ASIDE in its and TOOL in its and not self.with_asides:
             return False
         if self.projects and not any(map(self._is_in_project, (its.get(DIRECTORY), row.name.scope))):

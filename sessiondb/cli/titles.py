@@ -9,10 +9,10 @@ _LONGEST = 200  # characters of a prompt
 
 def of(session: Session) -> str | None:
     """On one line. None if it has none, or damage hides it."""
-    labels = session.labels
-    if isinstance(label := labels.get(TITLE), str) and label.strip():
-        return " ".join(label.split())
     try:
+        labels = session.labels
+        if isinstance(label := labels.get(TITLE), str) and label.strip():
+            return " ".join(label.split())
         prompt = session._core.read(lambda tx: Start(tx, session._row.key, session.protocol, labels).first_prompt())
     except CorruptError:
         return None

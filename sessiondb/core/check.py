@@ -1,7 +1,7 @@
 """Looks for damage everywhere, without stopping at the first."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sessiondb import arguments, values
 from sessiondb.core import walk
@@ -10,12 +10,16 @@ from sessiondb.core.ledger import Ledger
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError
 from sessiondb.records import is_time
-from sessiondb.rows import branches, claims, database, entries, housekeeping, labels, runs, sessions, sources
+from sessiondb.rows import branches, checksums, claims, database, entries, housekeeping, labels, runs, sessions, sources
 
 
 def find_problems(tx: Transaction) -> list[str]:
+    return find_damage(tx, _orphans)
+
+
+def find_damage(tx: Transaction, *more: Callable[[Transaction, list[str]], None]) -> list[str]:
     problems: list[str] = []
-    for search in (_structure, _sessions, _claims, _histories, _sources, _orphans):
+    for search in (_structure, _sessions, _claims, _histories, _sources, _directories, *more):
         try:
             search(tx, problems)
         except CorruptError as error:
@@ -41,7 +45,7 @@ def _sessions(tx: Transaction, problems: list[str]) -> None:
     for row in sessions.every(tx):
         whose = f"session {row.name}"
         with _checking(f"the row of {whose}", problems):
-            log = sessions.log_state(tx, row.key)
+            log = sessions.log_state(tx, sessions.sound(row).key)
             arguments.name(*row.name)
             arguments.id(row.uid)
             arguments.optional_id(row.parent)
@@ -60,14 +64,15 @@ def _sessions(tx: Transaction, problems: list[str]) -> None:
                 _require_times(page.updated_at)
         with _checking(f"a label of {whose}", problems):
             arguments.labels(labels.of_session(tx, row.key))
-        for name in branches.of_session(tx, row.key):
-            with _checking(f"branch {name!r} of {whose}", problems):
+        with _checking(f"a branch of {whose}", problems):
+            for name in branches.of_session(tx, row.key):
                 arguments.id(name)
 
 
 def _claims(tx: Transaction, problems: list[str]) -> None:
     for claim in claims.in_scope(tx, None):
         with _checking(f"the claim on {claim.name}", problems):
+            _require(not claim.is_damaged)
             arguments.name(*claim.name)
             arguments.id(claim.token)
             arguments.owner(claim.holder)
@@ -81,6 +86,11 @@ def _sources(tx: Transaction, problems: list[str]) -> None:
             Ledger.of(tx, source)
             _require_counts(source.session or 0)
     sources.rules(tx)
+
+
+def _directories(tx: Transaction, problems: list[str]) -> None:
+    if database.failing(tx, checksums.TEMPORARY) or database.failing(tx, checksums.MOVED):
+        problems.append("the record of a temporary or moved directory is damaged")
 
 
 def _histories(tx: Transaction, problems: list[str]) -> None:
@@ -122,5 +132,9 @@ def _require_counts(*numbers: object) -> None:
 
 
 def _require_times(*times: object) -> None:
-    if not all(map(is_time, times)):
-        raise ValueError("not a time")
+    _require(all(map(is_time, times)))
+
+
+def _require(is_sound: bool) -> None:
+    if not is_sound:
+        raise ValueError

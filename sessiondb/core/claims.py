@@ -300,7 +300,9 @@ def _take_over(tx: Transaction, claim: ClaimRow, why: str) -> None:
 
 
 def _claimed(claim: ClaimRow, now: int) -> ClaimedError:
-    if _has_expired(claim, now):
+    if claim.is_damaged:
+        way_out = "its row is damaged, so once that process has ended delete the row from the table `claims`"
+    elif _has_expired(claim, now):
         way_out = "its lease has run out, so open() or claim() can take it over"
     elif claim.holder == ProcessId.current():
         way_out = "that is this process, so use the handle that holds it, or release that"
@@ -322,9 +324,9 @@ def _has_expired(claim: ClaimRow, now: int) -> bool:
 
 
 def _record(row: ClaimRow, liveness: Liveness) -> ClaimRecord:
-    """A claim with a damaged time still holds, so it is listed: as made at the epoch, and with no lease."""
-    if not is_time(row.claimed_at) or not (row.expires_at is None or is_time(row.expires_at)):
-        log_failure(f"the claim on {row.name} is listed without its times", CorruptError("one is damaged"))
+    """A damaged claim still holds, so it is listed: as made at the epoch, and with no lease."""
+    if row.is_damaged or not is_time(row.claimed_at) or not (row.expires_at is None or is_time(row.expires_at)):
+        log_failure(f"the claim on {row.name} is listed without its times", CorruptError("it is damaged"))
         row = row._replace(claimed_at=0, expires_at=None)
     expires_at = None if row.expires_at is None else to_datetime(row.expires_at)
     return ClaimRecord(row.name.id, row.name.scope, row.holder, liveness, expires_at, to_datetime(row.claimed_at))

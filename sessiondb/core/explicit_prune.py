@@ -10,11 +10,12 @@ from sessiondb.core.shared import Core
 from sessiondb.engine import Engine, Transaction
 from sessiondb.errors import RECOVER, BusyError, CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.records import Name, PruneReport
+from sessiondb.rows import backlog, directories, housekeeping, listing, sessions
 from sessiondb.rows import claims as claim_rows
-from sessiondb.rows import directories, housekeeping, listing, sessions
 from sessiondb.rows.sessions import SessionRow
 
 _LARGEST_CHECKED = 16 * 1024 * 1024
+_DECIDING = ("sessions", "labels", "claims", "sources", "branches", "runs", "loose_tips")
 _LARGEST_REWRITE = 16 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten
 _MOST_FREE = 2 * 1024 * 1024
 _NAMES_IN_AN_ERROR = 20
@@ -50,6 +51,8 @@ def prune(
         if not commits:
             return sweep.report(scrubbed=False)
         core.directories.empty_trash()
+        if only == listing.EVERY:
+            _give_checksums(engine)
         return sweep.report(scrubbed=_shrink_and_scrub(engine, however_large=scrub))
     except BaseException as error:
         if commits:
@@ -58,8 +61,9 @@ def prune(
 
 
 def _require_sound(engine: Engine) -> None:
-    """Deleting from a broken B-tree can cost other rows. Only a small file is quick enough to look through."""
-    if engine.sizes().file_bytes <= _LARGEST_CHECKED and engine.read(lambda tx: tx.connection.structural_faults()):
+    """Deleting from a broken B-tree can cost other rows. Of a large file, only what decides is looked through."""
+    tables = [None] if engine.sizes().file_bytes <= _LARGEST_CHECKED else _DECIDING
+    if engine.read(lambda tx: any(map(tx.connection.structural_faults, tables))):
         raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; {RECOVER}")
 
 
@@ -77,6 +81,14 @@ def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, max_bytes: int |
     sweep.directories(engine.read(lambda tx: directories.temporary(tx, scope, arguments.MAX_INTEGER)))
     sweep.orphans()
     sweep.entries()
+
+
+def _give_checksums(engine: Engine) -> None:
+    try:
+        while engine.read(backlog.tables):
+            engine.write(backlog.step)
+    except (BusyError, StorageError, CorruptError) as error:  # the rows are gone, and the caller must hear which
+        log_failure("some rows are still without a checksum", error)
 
 
 def _shrink_meanwhile(engine: Engine) -> None:

@@ -17,7 +17,7 @@ def is_found_by(tx: Transaction, row: SessionRow, label: str) -> bool:
         return False
     if label in USER or row.protocol in toolbox.PROTOCOLS:
         return True
-    if label in (TOOL, DIRECTORY, ASIDE) and labels.has(tx, row.key, TOOL):
+    if label in (TOOL, DIRECTORY, ASIDE) and TOOL in labels.of_session(tx, row.key):
         return False
     with contextlib.suppress(CorruptError, RecursionError):
         first, _ = next(viewing.first_entries(tx, row.key), ({}, ""))

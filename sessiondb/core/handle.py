@@ -12,12 +12,13 @@ from sessiondb.core.handle_lock import HandleLock
 from sessiondb.core.lifecycle import record_write
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
-from sessiondb.errors import ClosedError, NotFoundError
+from sessiondb.errors import RECOVER, ClosedError, CorruptError, NotFoundError
 from sessiondb.process import ProcessId
 from sessiondb.records import to_datetime
 from sessiondb.rows import sessions
 from sessiondb.rows.sessions import NEVER_STORED, Data, SessionRow
 from sessiondb.system import atfork, callers
+from sessiondb.system.lazy import cached_property
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class _Known(NamedTuple):
     data: _Copy
     owner: ProcessId | None
     parent: str | None
-    labels: dict[str, str]
+    labels: dict[str, str] | None  # None if one is damaged
     protocol: int
 
 
@@ -58,7 +59,9 @@ class Write:
         if moved is None:
             return head
         last_seq = head.last_seq + self.appended if self.appended else head.last_seq
-        return head._replace(last_seq=last_seq, branch=None, tip=None, tip_id=None, may_continue=False)
+        return head._replace(
+            last_seq=last_seq, branch=None, tip=None, tip_checksum=None, tip_id=None, may_continue=False
+        )
 
 
 class Handle:
@@ -78,6 +81,8 @@ class Handle:
         if claim and owns_claim:
             core.claims.end_with(self._lock(), claim)  # which lives as long as the handle, or any copy of it
         self._closed = False
+        if row.is_damaged:
+            return
         self._known = known = _read_known(tx, row)
         if tx.is_block:
             sessions.remember_existence(tx, row)
@@ -86,6 +91,11 @@ class Handle:
             unseen = _Copy(Data(NEVER_STORED, known.data.text))
             self._known = known._replace(undisturbed_revision=NEVER_STORED, data=unseen)
             self._learn(tx, known)
+
+    @cached_property
+    def _known(self) -> _Known:
+        """Set on every handle but that of a damaged row, which can be listed, so that it hides no other session."""
+        raise sessions.damaged(self._name)
 
     @property
     def id(self) -> str:
@@ -122,7 +132,7 @@ class Handle:
 
     @property
     def created_at(self) -> datetime:
-        return to_datetime(self._row.created_at)
+        return to_datetime(sessions.sound(self._row).created_at)
 
     @property
     def updated_at(self) -> datetime:
@@ -139,6 +149,8 @@ class Handle:
     @property
     def labels(self) -> Mapping[str, str]:
         """This handle's copy. Use `label` to change them."""
+        if self._known.labels is None:
+            raise CorruptError(f"a label of {self._name} is damaged or missing; {RECOVER}")
         return dict(self._known.labels)
 
     def refresh(self) -> None:
@@ -181,7 +193,7 @@ class Handle:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Session {self._name}, revision {self.revision}>"
+        return f"<Session {self._name}, {'damaged' if self._row.is_damaged else f'revision {self.revision}'}>"
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         def checked(tx: Transaction) -> T:
@@ -221,7 +233,7 @@ class Handle:
             return result
 
         caller, first = callers.current(), [sessions.head_query(self._name, branch)]
-        lock = self._made_lock or self._lock()
+        lock = self._lock() if self._made_lock is None else self._made_lock
         return lock.run(caller, self._core.write, checked, admission, self._name, first, caller)
 
     def _locked(self, work: Callable[[], T]) -> T:

@@ -15,7 +15,7 @@ _ORDER_SLACK = 10_000  # microseconds by which the newest session's order may la
 def find_visible(tx: Transaction, name: Name) -> SessionRow | None:
     """The session of that name, unless its owner is dead."""
     row = sessions.find(tx, name)
-    return None if row is None or has_dead_owner(row) else row
+    return None if row is None or has_dead_owner(row) else sessions.sound(row)
 
 
 def insert_session(

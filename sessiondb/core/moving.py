@@ -30,7 +30,7 @@ def move_scope(core: Core, tx: Transaction, scope: str, to: str) -> int:
     moved = 0
     for row in sessions.in_scope(tx, scope) if to != scope else ():
         target = Name(to, row.name.id)
-        if not has_dead_owner(row):
+        if not has_dead_owner(sessions.sound(row)):
             _rename(core, tx, row, target)
             moved += 1
         elif not (sessions.find(tx, target) or core.claims.in_force(tx, target) or core.directories.exists(tx, target)):

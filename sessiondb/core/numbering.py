@@ -5,7 +5,7 @@ A number whose directory has files is not free: they would be handed to a strang
 
 from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories
-from sessiondb.core.lifecycle import find_visible
+from sessiondb.core.lifecycle import has_dead_owner
 from sessiondb.engine import Transaction
 from sessiondb.process import Liveness, ProcessId
 from sessiondb.records import Name
@@ -50,7 +50,8 @@ class Numbering:
     def _first_free(self, tx: Transaction, scope: str, passed: _Passed) -> Name | None:
         numbers, passed.unsettled = sorted(passed.unsettled), []
         for index, number in enumerate(numbers):
-            if row := find_visible(tx, name := Name(scope, str(number))):
+            row = sessions.find(tx, name := Name(scope, str(number)))
+            if row and not has_dead_owner(row):
                 if row.owner:
                     passed.owned.setdefault(row.owner, []).append(number)
             elif self._claims.can_take(tx, name) and not self._folders.has_files(tx, name):

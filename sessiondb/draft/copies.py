@@ -77,7 +77,7 @@ def freeze(session: DraftSession, hide: values.Hide) -> Copy:
 
 
 def load(tx: Transaction, row: SessionRow) -> tuple[DraftSession, Base]:
-    data = sessions.read_data(tx, row.key)
+    data = sessions.read_data(tx, sessions.sound(row).key)
     found = pages.all_of(tx, row.key)
     try:
         session = DraftSession(

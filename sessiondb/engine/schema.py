@@ -25,6 +25,11 @@ def _process(role: str, *, required: bool) -> list[sa.Column[Any]]:
     ]
 
 
+def _checksum(name: str = "checksum") -> sa.Column[int]:
+    """See rows/checksums.py."""
+    return sa.Column(name, sa.Integer)
+
+
 def _session_key(table: str) -> sa.Column[int]:
     parent = sa.ForeignKey("sessions.key", ondelete="CASCADE", name=f"{table}_session")
     return sa.Column("session_key", Integer, parent, nullable=False, autoincrement=False)
@@ -49,6 +54,9 @@ sessions = sa.Table(
     sa.Column("family", Integer),
     sa.Column("last_seq", Integer, nullable=False, server_default=sa.text("0")),
     sa.Column("loose_tips", Integer),  # the head of its list in `loose_tips`
+    sa.Column("label_count", Integer),
+    sa.Column("branch_count", Integer),
+    _checksum(),
     sa.UniqueConstraint("scope", "id", name="sessions_name"),
     sa.CheckConstraint("id <> ''", name="sessions_id_given"),
     sa.CheckConstraint("revision >= 1", name="sessions_revision_positive"),
@@ -64,6 +72,13 @@ sessions = sa.Table(
     sa.Index(
         "sessions_by_family",
         "family",
+        sqlite_where=sa.text("family IS NOT NULL"),
+        postgresql_where=sa.text("family IS NOT NULL"),
+    ),
+    # A second record of who the forks are. The automatic prune has no time to read the table for that.
+    sa.Index(
+        "sessions_by_family_negated",
+        sa.text("(- family)"),
         sqlite_where=sa.text("family IS NOT NULL"),
         postgresql_where=sa.text("family IS NOT NULL"),
     ),
@@ -84,6 +99,7 @@ session_data = sa.Table(
     _session_key("session_data"),
     sa.Column("revision", Integer, nullable=False),  # the session's, when `data` was last written
     sa.Column("data", sa.Text, nullable=False),
+    _checksum(),
     sa.PrimaryKeyConstraint("session_key"),
 )
 
@@ -96,6 +112,7 @@ pages = sa.Table(
     sa.Column("updated_at", Integer, nullable=False),
     sa.Column("value", sa.Text),
     sa.Column("bytes", sa.LargeBinary),
+    _checksum(),
     sa.PrimaryKeyConstraint("session_key", "name"),
     sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="pages_value_or_bytes"),
 )
@@ -106,6 +123,7 @@ labels = sa.Table(
     _session_key("labels"),
     sa.Column("name", Name, nullable=False),
     sa.Column("value", Name, nullable=False),
+    _checksum(),
     sa.PrimaryKeyConstraint("session_key", "name"),
     sa.Index("labels_by_value", "name", "value"),
     sqlite_with_rowid=False,
@@ -124,6 +142,7 @@ entries = sa.Table(
     sa.Column("size", Integer, nullable=False),  # of the value in bytes, so that it need not be loaded to tell
     sa.Column("value", sa.Text),
     sa.Column("bytes", sa.LargeBinary),
+    _checksum(),
     sa.CheckConstraint("(value IS NULL) <> (bytes IS NULL)", name="entries_value_or_bytes"),
     sa.Index("entries_by_id", "family", "id"),
 )
@@ -136,6 +155,7 @@ runs = sa.Table(
     sa.Column("parent", Integer),  # the entry that its first one follows
     # Prune has cut its end off. It never grows again, so that no entry's key comes to mean another entry.
     sa.Column("sealed", sa.Boolean, nullable=False),
+    _checksum(),
     sa.Index("runs_by_family", "family"),
     sqlite_autoincrement=True,
 )
@@ -146,6 +166,7 @@ branches = sa.Table(
     _session_key("branches"),
     sa.Column("name", Name, nullable=False),
     sa.Column("tip", Integer),
+    _checksum(),
     sa.PrimaryKeyConstraint("session_key", "name"),
     sqlite_with_rowid=False,
 )
@@ -158,6 +179,7 @@ loose_tips = sa.Table(
     sa.Column("family", Integer, nullable=False),
     sa.Column("tip", Integer, nullable=False),
     sa.Column("previous", Integer),
+    _checksum(),
     sa.Index("loose_tips_by_family", "family"),
     sqlite_autoincrement=True,
 )
@@ -181,6 +203,7 @@ claims = sa.Table(
     sa.Column("presence_inode", sa.Text),
     sa.Column("presence_byte", Integer),
     *_process("holder", required=True),
+    _checksum(),
     sa.CheckConstraint("(presence_inode IS NULL) = (presence_byte IS NULL)", name="claims_presence_whole"),
     sqlite_with_rowid=False,
 )
@@ -191,6 +214,7 @@ temporary_directories = sa.Table(
     metadata,
     sa.Column("scope", Name, primary_key=True),
     sa.Column("id", Name, primary_key=True),
+    _checksum(),
     sqlite_with_rowid=False,
 )
 
@@ -200,6 +224,7 @@ moved_directories = sa.Table(
     metadata,
     sa.Column("digest", Name, primary_key=True),  # of the name
     sa.Column("folder", sa.Text, nullable=False),  # the digest that it ends in
+    _checksum(),
     sqlite_with_rowid=False,
 )
 
@@ -214,8 +239,11 @@ sources = sa.Table(
     sa.Column("root", Name),  # the same for a conversation and the tool's forks of it
     sa.Column("session_key", Integer),
     sa.Column("kept_labels", sa.Text, nullable=False),
+    _checksum(),  # of the columns above, which are read without the two below
     sa.Column("ledger", sa.Text),
+    _checksum("ledger_checksum"),
     sa.Column("lines", sa.LargeBinary, nullable=False),
+    _checksum("lines_checksum"),
     sa.Index("sources_by_session", "session_key"),
     sa.Index("sources_by_root", "root"),
 )
@@ -226,6 +254,16 @@ standing_rules = sa.Table(
     sa.Column("target", Name, primary_key=True),
     sa.Column("origin", Name, primary_key=True),
     sa.Column("label", Name, primary_key=True),
+    _checksum(),
+    sqlite_with_rowid=False,
+)
+
+# The tables that may have rows from before there were checksums.
+checksum_backlog = sa.Table(
+    "checksum_backlog",
+    metadata,
+    sa.Column("name", Name, primary_key=True),
+    sa.Column("through", sa.Text, nullable=False),  # the key of the last row that has been given one, in JSON
     sqlite_with_rowid=False,
 )
 

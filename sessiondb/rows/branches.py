@@ -1,8 +1,15 @@
-"""The `branches` table, and `loose_tips`, which remembers where branches have been."""
+"""The `branches` table, and `loose_tips`, which remembers where branches have been.
 
-from typing import NamedTuple
+A session's row counts its branches, so that one which has gone missing is noticed.
+"""
+
+from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
+from sessiondb.errors import RECOVER, CorruptError
+from sessiondb.rows import checksums
+from sessiondb.rows.checksums import BRANCHES, LOOSE_TIPS
+from sessiondb.rows.columns import damaged_or_missing
 
 
 class Tip(NamedTuple):
@@ -22,61 +29,92 @@ class LooseTip(NamedTuple):
 
 NO_TIP = Tip(None, None)
 
-_SELECT = "SELECT b.name, b.tip, e.id FROM branches b LEFT JOIN entries e ON e.key = b.tip WHERE b.session_key = ?"
+_SELECT = (
+    "SELECT b.session_key, b.name, b.tip, b.checksum, e.id FROM branches b LEFT JOIN entries e ON e.key = b.tip "
+    "WHERE b.session_key = ?"
+)
+_OF_SESSION = f"{_SELECT} UNION ALL SELECT branch_count, '', NULL, NULL, NULL FROM sessions WHERE key = ? ORDER BY 2"
+_PUT = BRANCHES.upsert
+_COUNT = (
+    f"UPDATE sessions SET branch_count = branch_count + {{0}}, checksum = {checksums.plus('{0}')} "
+    "WHERE key = ? AND {1} EXISTS (SELECT 1 FROM branches WHERE session_key = ? AND name = ?)"
+)
+_LOOSE = f"key, {LOOSE_TIPS.columns}, checksum"
 
 
 def find(tx: Transaction, session: int, name: str) -> Tip | None:
     columns = tx.one(f"{_SELECT} AND b.name = ?", session, name)
-    return Tip(columns[1], columns[2]) if columns else None
+    return _tip(tx, session, columns) if columns else None
 
 
 def of_session(tx: Transaction, session: int) -> dict[str, Tip]:
-    return {name: Tip(key, id) for name, key, id in tx.all(f"{_SELECT} ORDER BY b.name", session)}
+    """Raises `CorruptError` if one is damaged or missing."""
+    found = tx.all(_OF_SESSION, session, session)
+    count = found.pop(0)[0] if found and found[0][1:] == ("", None, None, None) else None
+    if count not in (None, len(found)):
+        raise damaged_or_missing(tx, "a branch", session)
+    return {columns[1]: _tip(tx, session, columns) for columns in found}
 
 
-def tips(tx: Transaction, session: int, *, not_below: int = -(2**63)) -> list[int]:
-    return [tip for (tip,) in tx.all("SELECT tip FROM branches WHERE session_key = ? AND tip >= ?", session, not_below)]
+def _tip(tx: Transaction, session: int, columns: tuple[Any, ...]) -> Tip:
+    if not checksums.holds(columns[:4]):
+        raise damaged_or_missing(tx, "a branch", session)
+    return Tip(columns[2], columns[4])
 
 
-def put(tx: Transaction, session: int, name: str, tip: int | None) -> None:
-    tx.change_one(
-        "INSERT INTO branches (session_key, name, tip) VALUES (?, ?, ?) "
-        "ON CONFLICT (session_key, name) DO UPDATE SET tip = excluded.tip",
-        session,
-        name,
-        tip,
-    )
+def tips(tx: Transaction, session: int) -> list[int]:
+    return [tip.key for tip in of_session(tx, session).values() if tip.key is not None]
+
+
+def tips_from(tx: Transaction, session: int, lowest: int) -> list[int]:
+    found = tx.all(f"{_SELECT} AND b.tip >= ?", session, lowest)
+    return [key for columns in found if (key := _tip(tx, session, columns).key) is not None]
+
+
+def put(tx: Transaction, session: int, name: str, tip: int | None, *, exists: bool = False) -> None:
+    """It is quicker if the caller knows that the branch `exists`."""
+    if not exists:
+        tx.change_one(_COUNT.format(1, "NOT"), session, session, name)
+    tx.change_one(_PUT, session, name, tip, checksums.of((session, name, tip)))
 
 
 def copy_all(tx: Transaction, source: int, target: int) -> None:
-    sql = "INSERT INTO branches (session_key, name, tip) SELECT ?, name, tip FROM branches WHERE session_key = ?"
-    tx.execute(sql, target, source)
+    for name, tip in of_session(tx, source).items():
+        put(tx, target, name, tip.key)
 
 
 def delete(tx: Transaction, session: int, name: str) -> None:
-    tx.execute("DELETE FROM branches WHERE session_key = ? AND name = ?", session, name)
+    """Of one that is there."""
+    tx.change_one(_COUNT.format(-1, ""), session, session, name)
+    tx.change_one("DELETE FROM branches WHERE session_key = ? AND name = ?", session, name)
 
 
 def push_loose(tx: Transaction, family: int, tip: int, previous: int | None) -> int:
     """Returns the list's new head."""
-    return tx.insert("INSERT INTO loose_tips (family, tip, previous) VALUES (?, ?, ?)", family, tip, previous)
+    return tx.insert(LOOSE_TIPS.insert, *checksums.signed(family, tip, previous))
 
 
 def loose_from(tx: Transaction, head: int | None, after: int) -> list[LooseTip]:
     found = tx.all(
-        "WITH RECURSIVE list (key, tip, previous) AS (SELECT key, tip, previous FROM loose_tips WHERE key = ? "
-        "UNION ALL SELECT l.key, l.tip, l.previous FROM list JOIN loose_tips l ON l.key = list.previous "
-        "WHERE l.key < list.key AND l.key > ?) SELECT key, tip, previous FROM list",  # so damage cannot make it loop
+        f"WITH RECURSIVE list ({_LOOSE}) AS (SELECT {_LOOSE} FROM loose_tips WHERE key = ? "
+        "UNION ALL SELECT l.key, l.family, l.tip, l.previous, l.checksum FROM list "
+        "JOIN loose_tips l ON l.key = list.previous "
+        f"WHERE l.key < list.key AND l.key > ?) SELECT {_LOOSE} FROM list",  # so damage cannot make it loop
         head,
         after,
     )
-    return list(map(LooseTip._make, found))
+    return list(map(_loose_tip, found))
 
 
 def loose_in_family(tx: Transaction, family: int) -> list[LooseTip]:
     """Newest first, so that each comes before its `previous`."""
-    found = tx.all("SELECT key, tip, previous FROM loose_tips WHERE family = ? ORDER BY key DESC", family)
-    return list(map(LooseTip._make, found))
+    return list(map(_loose_tip, tx.all(f"SELECT {_LOOSE} FROM loose_tips WHERE family = ? ORDER BY key DESC", family)))
+
+
+def _loose_tip(columns: tuple[Any, ...]) -> LooseTip:
+    if not checksums.holds(columns[1:]):
+        raise CorruptError(f"the record of where a branch has been is damaged; {RECOVER}")
+    return LooseTip(columns[0], columns[2], columns[3])
 
 
 def delete_loose(tx: Transaction, key: int) -> None:

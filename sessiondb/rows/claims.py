@@ -7,7 +7,9 @@ from sessiondb.engine.base import PresenceLock
 from sessiondb.engine.transaction import Query
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows.columns import from_process, process_columns
+from sessiondb.rows import checksums
+from sessiondb.rows.checksums import CLAIMS
+from sessiondb.rows.columns import from_process
 
 
 class ClaimRow(NamedTuple):
@@ -19,14 +21,16 @@ class ClaimRow(NamedTuple):
     expires_at: int | None
     presence: PresenceLock | None
     holder: ProcessId
+    is_damaged: bool = False  # then nothing is known of its holder or its lease, and even its name may be wrong
 
 
-_COLUMNS = "scope, id, token, claimed_at, expires_at, presence_inode, presence_byte, " + process_columns("holder")
-_SELECT = f"SELECT {_COLUMNS} FROM claims"
+_SELECT, _INSERT = CLAIMS.select, CLAIMS.insert
 
 
 def _row(tx: Transaction, columns: tuple[Any, ...]) -> ClaimRow:
-    scope, id, token, claimed_at, expires_at, inode, byte, *holder = columns
+    scope, id, token, claimed_at, expires_at, inode, byte, *holder, _ = columns
+    if not checksums.holds(columns):
+        return ClaimRow(Name(scope, id), token, 0, None, None, tx.process_id(holder[0]), is_damaged=True)
     presence = PresenceLock(inode, byte) if isinstance(byte, int) else None
     return ClaimRow(Name(scope, id), token, claimed_at, expires_at, presence, tx.process_id(*holder))
 
@@ -64,20 +68,18 @@ def sample(tx: Transaction, limit: int) -> list[ClaimRow]:
 
 
 def insert(tx: Transaction, row: ClaimRow) -> None:
-    tx.change_one(
-        f"INSERT INTO claims ({_COLUMNS}) VALUES ({', '.join('?' * 12)})",
-        *row.name,
-        row.token,
-        row.claimed_at,
-        row.expires_at,
-        *row.presence or (None, None),
-        *from_process(row.holder),
-    )
+    times, presence = (row.claimed_at, row.expires_at), row.presence or (None, None)
+    tx.change_one(_INSERT, *checksums.signed(*row.name, row.token, *times, *presence, *from_process(row.holder)))
 
 
 def renew(tx: Transaction, name: Name, token: str, expires_at: int | None) -> bool:
-    sql = "UPDATE claims SET expires_at = ? WHERE scope = ? AND id = ? AND token = ?"
-    return bool(tx.execute(sql, expires_at, *name, token))
+    sql = f"UPDATE claims SET {checksums.setting('expires_at')} WHERE scope = ? AND id = ? AND token = ?"
+    return bool(tx.execute(sql, expires_at, expires_at, *name, token))
+
+
+def are_whole(tx: Transaction) -> bool:
+    """Whether a name that has no row here surely has no claim. A damaged row may be that of any name."""
+    return all(map(checksums.holds, tx.all(_SELECT))) and not tx.connection.structural_faults("claims")
 
 
 def delete(tx: Transaction, name: Name, token: str) -> bool:

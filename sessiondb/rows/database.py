@@ -1,6 +1,7 @@
 """Questions about the database as a whole."""
 
 from sessiondb.engine import Transaction
+from sessiondb.rows import backlog, checksums
 
 _VIEWS = ("v_sessions", "v_claims", "v_pages", "v_entries", "v_labels")
 
@@ -13,7 +14,13 @@ def counts(tx: Transaction) -> dict[str, int]:
         "pages": "pages",
         "entries": "entries",
     }
-    return {what: tx.all(f"SELECT count(*) FROM {source}")[0][0] for what, source in sources.items()}
+    found = {what: tx.all(f"SELECT count(*) FROM {source}")[0][0] for what, source in sources.items()}
+    return found | {"without_checksum": backlog.count(tx)}
+
+
+def failing(tx: Transaction, table: checksums.Table) -> int:
+    """How many rows of a small table fail their checksum."""
+    return sum(not checksums.holds(row) for row in tx.all(table.select))
 
 
 def read_views(tx: Transaction) -> None:

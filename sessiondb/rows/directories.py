@@ -1,14 +1,17 @@
 """The `temporary_directories` and `moved_directories` tables."""
 
 import re
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from sessiondb.engine import Transaction
 from sessiondb.records import Name
+from sessiondb.rows import checksums
+from sessiondb.rows.checksums import MOVED, TEMPORARY
 
 
 def is_temporary(tx: Transaction, name: Name) -> bool:
-    return tx.one("SELECT 1 FROM temporary_directories WHERE scope = ? AND id = ?", *name) is not None
+    """Not if the row that says so is damaged."""
+    return any(map(checksums.holds, tx.all(f"{TEMPORARY.select} WHERE scope = ? AND id = ?", *name)))
 
 
 def temporary(tx: Transaction, scope: str | None, limit: int) -> list[Name]:
@@ -19,7 +22,7 @@ def temporary(tx: Transaction, scope: str | None, limit: int) -> list[Name]:
 
 
 def mark_temporary(tx: Transaction, name: Name) -> None:
-    tx.execute("INSERT INTO temporary_directories (scope, id) VALUES (?, ?) ON CONFLICT DO NOTHING", *name)
+    tx.execute(f"{TEMPORARY.insert} ON CONFLICT DO NOTHING", *checksums.signed(*name))
 
 
 def forget(tx: Transaction, name: Name) -> None:
@@ -27,17 +30,21 @@ def forget(tx: Transaction, name: Name) -> None:
 
 
 def moved_folder(tx: Transaction, digest: str) -> object:
-    """The digest of the folder that a move gave the name, or None."""
-    return (tx.one("SELECT folder FROM moved_directories WHERE digest = ?", digest) or [None])[0]
+    """The digest of the folder that a move gave the name, or None. It is empty if the row is damaged."""
+    row = tx.one(f"{MOVED.select} WHERE digest = ?", digest)
+    return row and _moved(row)[1]
 
 
 def moved_folders(tx: Transaction) -> list[tuple[str, str]]:
-    return tx.all("SELECT digest, folder FROM moved_directories ORDER BY digest")
+    return list(map(_moved, tx.all(f"{MOVED.select} ORDER BY digest")))
+
+
+def _moved(row: tuple[Any, ...]) -> tuple[str, str]:
+    return row[0], row[1] if checksums.holds(row) else ""
 
 
 def set_moved_folder(tx: Transaction, digest: str, folder: str) -> None:
-    tx.execute("DELETE FROM moved_directories WHERE digest = ?", digest)
-    tx.execute("INSERT INTO moved_directories (digest, folder) VALUES (?, ?)", digest, folder)
+    tx.execute(MOVED.upsert, *checksums.signed(digest, folder))
 
 
 def is_digest(value: object) -> TypeGuard[str]:

@@ -1,10 +1,12 @@
 """The `entries` table."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.rows.columns import for_json_and_bytes, in_batches, to_value
+from sessiondb.rows import checksums
+from sessiondb.rows.checksums import ENTRIES
+from sessiondb.rows.columns import in_batches, to_value
 from sessiondb.rows.runs import DEPTH_BITS, MAX_DEPTH
 
 # A larger value is left out of a batch, to be read by itself.
@@ -36,12 +38,10 @@ class EntryRow(NamedTuple):
 # An `EntryRow` less its seq. A plain tuple, as naming the fields of every row would slow a long read.
 Streamed = tuple[int, str, str | None, str, int, object]
 
-_INSERT_JSON, _INSERT_BYTES = for_json_and_bytes(
-    "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) SELECT ?, ?, ?, ?, ?, ?, ?, {} "
+_INSERT = ENTRIES.insert
+_INSERT_IF_FREE = (
+    f"INSERT INTO entries ({ENTRIES.columns}, checksum) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ? "
     "FROM runs WHERE key = ? AND NOT sealed ON CONFLICT (key) DO NOTHING"
-)
-_ADD_JSON, _ADD_BYTES = for_json_and_bytes(
-    "INSERT INTO entries (key, family, id, seq, kind, created_at, size, value, bytes) VALUES (?, ?, ?, ?, ?, ?, ?, {})"
 )
 _WANTED = f"e.size <= {LARGEST_IN_BATCH} AND e.kind = coalesce(?, e.kind)"
 _VALUE = f"CASE WHEN {_WANTED} THEN e.value END, CASE WHEN {_WANTED} THEN e.bytes END"
@@ -49,33 +49,41 @@ _WITH_PARENT = (
     f"FROM entries e JOIN runs r ON r.key = e.key >> {DEPTH_BITS} LEFT JOIN entries p ON p.key = "
     f"CASE WHEN (e.key & {MAX_DEPTH}) = coalesce(r.parent & {MAX_DEPTH}, 0) + 1 THEN r.parent ELSE e.key - 1 END"
 )
-_SELECT = f"SELECT e.key, e.id, p.id, e.seq, e.kind, e.created_at, {_VALUE} {_WITH_PARENT}"
+_COLUMNS = (
+    f"e.key, e.family, e.id, e.seq, e.kind, e.created_at, e.size, {_VALUE}, CASE WHEN {_WANTED} THEN e.checksum END"
+)
+_SELECT = f"SELECT {_COLUMNS}, p.id {_WITH_PARENT}"
+# What is left of the checksum of an entry with JSON once SQL has taken out its numbers, which is quicker there.
+_OF_TEXTS = checksums.of_texts("e.checksum", "e.key", "e.family", "e.seq", "e.created_at", "e.size", "NULL")
 _SELECT_RANGE = (
     f"SELECT CASE WHEN e.key = ? THEN (SELECT p.id {_WITH_PARENT} WHERE e.key = ?) END, e.id, e.kind, e.created_at, "
-    f"{_VALUE} FROM entries e WHERE e.key BETWEEN ? AND ? ORDER BY e.key"
+    f"CASE WHEN {_WANTED} THEN e.value END, CASE WHEN {_WANTED} THEN {_OF_TEXTS} END "
+    "FROM entries e WHERE e.key BETWEEN ? AND ? ORDER BY e.key"
 )
+_VALUES_IN = f"SELECT id, kind, value, {_OF_TEXTS} FROM entries e WHERE key BETWEEN ? AND ? ORDER BY key"
 
 
-def insert(tx: Transaction, key: int, family: int, entry: NewEntry) -> bool:
-    """False if the run cannot take it: another entry has that key, or had."""
+def insert(tx: Transaction, key: int, family: int, entry: NewEntry, *, is_free: bool = False) -> bool:
+    """False if the run cannot take it: another entry has that key, or had. If it `is_free`, no answer is waited for."""
     id, seq, kind, created_at, stored = entry
-    sql = _INSERT_BYTES if isinstance(stored, bytes) else _INSERT_JSON
-    return tx.execute(sql, key, family, id, seq, kind, created_at, _size(stored), stored, key >> DEPTH_BITS) > 0
-
-
-def insert_at_free_key(tx: Transaction, key: int, family: int, entry: NewEntry) -> None:
-    """For a key that the run is known to take, so that there is no answer to wait for."""
-    id, seq, kind, created_at, stored = entry
-    sql = _ADD_BYTES if isinstance(stored, bytes) else _ADD_JSON
-    tx.change_one(sql, key, family, id, seq, kind, created_at, _size(stored), stored)
+    if isinstance(stored, bytes):
+        row: tuple[object, ...] = key, family, id, seq, kind, created_at, len(stored), None, stored
+    else:
+        row = key, family, id, seq, kind, created_at, len(stored if stored.isascii() else stored.encode()), stored, None
+    if not is_free:
+        return tx.execute(_INSERT_IF_FREE, *row, checksums.of(row), key >> DEPTH_BITS) > 0
+    tx.change_one(_INSERT, *row, checksums.of(row))
+    return True
 
 
 def set_value(tx: Transaction, key: int, text: str) -> None:
-    tx.execute("UPDATE entries SET value = ?, size = ? WHERE key = ?", text, _size(text), key)
+    checksums.update(tx, ENTRIES, [key], value=text, size=len(text.encode()))
 
 
-def _size(stored: str | bytes) -> int:
-    return len(stored) if isinstance(stored, bytes) or stored.isascii() else len(stored.encode())
+def measured_bytes_in(tx: Transaction, low: int, high: int) -> int:
+    """As `bytes_in`, from the values themselves: a damaged size must not make room that nobody needs."""
+    size = "coalesce({}, {})".format(*map(tx.connection.byte_length.format, ("value", "bytes")))
+    return int(tx.all(f"SELECT coalesce(sum({size}), 0) FROM entries WHERE key BETWEEN ? AND ?", low, high)[0][0])
 
 
 def bytes_in(tx: Transaction, low: int, high: int) -> int:
@@ -94,7 +102,7 @@ def with_repeated_ids(tx: Transaction, family: int) -> dict[int, str]:
 
 
 def set_id(tx: Transaction, key: int, id: str) -> None:
-    tx.execute("UPDATE entries SET id = ? WHERE key = ?", id, key)
+    checksums.update(tx, ENTRIES, [key], id=id)
 
 
 def all_belong(tx: Transaction, low: int, high: int, family: int) -> bool:
@@ -106,10 +114,14 @@ def all_belong(tx: Transaction, low: int, high: int, family: int) -> bool:
 def read(tx: Transaction, keys: Sequence[int], kind: str | None = None) -> dict[int, EntryRow]:
     """With the values that are small and, if `kind` is given, of that kind."""
     return {
-        row[0]: EntryRow._make((*row[:6], to_value(row[6], row[7])))
+        row[0]: EntryRow(row[0], row[2], row[10], row[3], row[4], row[5], _stored(row[:10]))
         for marks, batch in in_batches(keys)
-        for row in tx.all(f"{_SELECT} WHERE e.key IN ({marks})", kind, kind, *batch)
+        for row in tx.all(f"{_SELECT} WHERE e.key IN ({marks})", kind, kind, kind, *batch)
     }
+
+
+def _stored(row: tuple[Any, ...]) -> object:
+    return to_value(row[7], row[8]) if checksums.holds(row) else None
 
 
 def read_range(tx: Transaction, low: int, high: int, kind: str | None) -> list[Streamed]:
@@ -117,15 +129,26 @@ def read_range(tx: Transaction, low: int, high: int, kind: str | None) -> list[S
     found = tx.all(_SELECT_RANGE, low, low, kind, kind, low, high)
     if len(found) != high - low + 1:
         return []
-    parents, ids, kinds, times, texts, raws = zip(*found, strict=True)
-    stored = texts if set(map(type, texts)) == {str} else map(to_value, texts, raws)
-    return list(zip(range(low, high + 1), ids, parents[:1] + ids[:-1], kinds, times, stored, strict=True))
+    parents, ids, kinds, times, texts, sums = zip(*found, strict=True)
+    keys, stored = range(low, high + 1), texts
+    if not checksums.all_hold(sums, ids, kinds, texts):  # some are binary, left out or damaged
+        found = tx.all(
+            f"SELECT {_COLUMNS} FROM entries e WHERE key BETWEEN ? AND ? ORDER BY key", *[kind] * 3, low, high
+        )
+        stored = tuple(map(_stored, found))
+    return list(zip(keys, ids, parents[:1] + ids[:-1], kinds, times, stored, strict=True))
 
 
 def values_in(tx: Transaction, low: int, high: int) -> list[tuple[str, object]]:
     """The id and value of each entry in a range of keys, whatever its size."""
-    found = tx.all("SELECT id, value, bytes FROM entries WHERE key BETWEEN ? AND ? ORDER BY key", low, high)
-    return [(id, text if type(text) is str else to_value(text, raw)) for id, text, raw in found]
+    if not (found := tx.all(_VALUES_IN, low, high)):
+        return []
+    ids, kinds, texts, sums = zip(*found, strict=True)
+    if checksums.all_hold(sums, ids, kinds, texts):
+        return list(zip(ids, texts, strict=True))
+    return [
+        (row[2], _stored(row)) for row in tx.all(f"{ENTRIES.select} WHERE key BETWEEN ? AND ? ORDER BY key", low, high)
+    ]
 
 
 def times_in(tx: Transaction, low: int, high: int) -> list[int]:
@@ -133,8 +156,8 @@ def times_in(tx: Transaction, low: int, high: int) -> list[int]:
 
 
 def value(tx: Transaction, key: int) -> tuple[object] | None:
-    columns = tx.one("SELECT value, bytes FROM entries WHERE key = ?", key)
-    return (to_value(*columns),) if columns else None
+    columns = tx.one(f"{ENTRIES.select} WHERE key = ?", key)
+    return (_stored(columns),) if columns else None
 
 
 def sequence(tx: Transaction, low: int, high: int) -> list[tuple[int, int]]:

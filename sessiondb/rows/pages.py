@@ -1,50 +1,47 @@
 """The `pages` table."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
-from sessiondb.rows.columns import for_json_and_bytes, to_value
+from sessiondb.rows import checksums
+from sessiondb.rows.checksums import PAGES
+from sessiondb.rows.columns import to_value
 
 # The page in which an import notes each state of a source that the session is known to hold.
 TRIMMED = "/import/trimmed"  # the times of the entries that were erased before the source had a ledger
 STAMPS = "/import/stamps"
 
-_PUT_JSON, _PUT_BYTES = for_json_and_bytes(
-    "INSERT INTO pages (session_key, name, revision, updated_at, value, bytes) VALUES (?, ?, ?, ?, {}) "
-    "ON CONFLICT (session_key, name) DO UPDATE SET revision = excluded.revision, "
-    "updated_at = excluded.updated_at, value = excluded.value, bytes = excluded.bytes"
-)
+_SELECT, _PUT = f"{PAGES.select} WHERE session_key = ?", PAGES.upsert
 
 
 class PageRow(NamedTuple):
     """A page as it is stored."""
 
     name: str
-    stored: object
+    stored: object  # None if it was left out, or is damaged
     revision: int
     updated_at: int = 0
 
 
+def _row(columns: tuple[Any, ...]) -> PageRow:
+    _, name, revision, updated_at, text, raw, _ = columns
+    return PageRow(name, to_value(text, raw) if checksums.holds(columns) else None, revision, updated_at)
+
+
 def find(tx: Transaction, key: int, name: str) -> PageRow | None:
-    columns = tx.one(
-        "SELECT value, bytes, revision, updated_at FROM pages WHERE session_key = ? AND name = ?", key, name
-    )
-    return PageRow(name, to_value(columns[0], columns[1]), *columns[2:]) if columns else None
+    found = tx.all(f"{_SELECT} AND name = ?", key, name)
+    return _row(found[0]) if found else None
 
 
 def text_if_small(tx: Transaction, key: int, name: str, most_bytes: int) -> object:
-    """The page's JSON. None if it is larger, holds bytes or is missing."""
+    """The page's JSON. None if it is larger, holds bytes, is damaged or is missing."""
     size = tx.connection.byte_length.format("value")
-    sql = f"SELECT value FROM pages WHERE session_key = ? AND name = ? AND {size} <= ?"
-    columns = tx.one(sql, key, name, most_bytes)
-    return columns[0] if columns else None
+    columns = tx.one(f"{_SELECT} AND name = ? AND {size} <= ?", key, name, most_bytes)
+    return _row(columns).stored if columns else None
 
 
 def all_of(tx: Transaction, key: int) -> list[PageRow]:
-    found = tx.all(
-        "SELECT name, value, bytes, revision, updated_at FROM pages WHERE session_key = ? ORDER BY name", key
-    )
-    return [PageRow(name, to_value(text, raw), *rest) for name, text, raw, *rest in found]
+    return list(map(_row, tx.all(f"{_SELECT} ORDER BY name", key)))
 
 
 def revision(tx: Transaction, key: int, name: str) -> int | None:
@@ -67,9 +64,8 @@ def scan(
     """A value of more than `largest` bytes is left out, as None."""
     text, raw = (f"CASE WHEN {tx.connection.byte_length.format(c)} <= ? THEN {c} END" for c in ("value", "bytes"))
     clauses, parameters = _in_range(key, prefix, reverse, after, limit)
-    sql = f"SELECT name, {text}, {raw}, revision, updated_at FROM pages {clauses}"
-    found = tx.all(sql, largest, largest, *parameters)
-    return [PageRow(name, to_value(text, raw), *rest) for name, text, raw, *rest in found]
+    sql = f"SELECT session_key, name, revision, updated_at, {text}, {raw}, checksum FROM pages {clauses}"
+    return list(map(_row, tx.all(sql, largest, largest, *parameters)))
 
 
 def _in_range(key: int, prefix: str, reverse: bool, after: str | None, limit: int | None) -> tuple[str, list[object]]:
@@ -92,21 +88,26 @@ def _in_range(key: int, prefix: str, reverse: bool, after: str | None, limit: in
 
 
 def put(tx: Transaction, key: int, name: str, stored: str | bytes, revision: int, now: int) -> None:
-    tx.change_one(_PUT_BYTES if isinstance(stored, bytes) else _PUT_JSON, key, name, revision, now, stored)
+    row = (
+        (key, name, revision, now, None, stored)
+        if isinstance(stored, bytes)
+        else (key, name, revision, now, stored, None)
+    )
+    tx.change_one(_PUT, *row, checksums.of(row))
 
 
 def set_value(tx: Transaction, key: int, name: str, text: str, revision: int) -> None:
     """Of a page that holds JSON. Its time stays."""
-    tx.execute("UPDATE pages SET value = ?, revision = ? WHERE session_key = ? AND name = ?", text, revision, key, name)
+    checksums.update(tx, PAGES, (key, name), value=text, revision=revision)
 
 
 def copy_all(tx: Transaction, source: int, target: int) -> None:
     """As of the target's first revision."""
+    checksum = checksums.plus(f"? + 1 - {checksums.term('revision')}")
     tx.execute(
-        "INSERT INTO pages (session_key, name, revision, updated_at, value, bytes) "
-        "SELECT ?, name, 1, updated_at, value, bytes FROM pages WHERE session_key = ?",
-        target,
-        source,
+        f"INSERT INTO pages ({PAGES.columns}, checksum) "
+        f"SELECT ?, name, 1, updated_at, value, bytes, {checksum} FROM pages WHERE session_key = ?",
+        *(target, (target - source) * checksums.KEY_WEIGHT, source),
     )
 
 

@@ -3,10 +3,16 @@
 A run is a chain of entries with consecutive keys. A key is the run's number, then the entry's depth in the tree from 1.
 """
 
+import itertools
+
 from sessiondb.engine import Transaction
+from sessiondb.rows import checksums
+from sessiondb.rows.checksums import RUNS
 
 DEPTH_BITS = 28
 MAX_DEPTH = (1 << DEPTH_BITS) - 1
+
+_COLUMNS = f"key, {RUNS.columns}, checksum"
 
 
 def run_of(key: int) -> int:
@@ -27,23 +33,22 @@ def first_key(run: int, parent: int | None) -> int:
 
 def start(tx: Transaction, family: int, parent: int | None) -> int:
     """Returns the key for the new run's first entry."""
-    return first_key(
-        tx.insert("INSERT INTO runs (family, parent, sealed) VALUES (?, ?, false)", family, parent), parent
-    )
+    return first_key(tx.insert(RUNS.insert, *checksums.signed(family, parent, False)), parent)
 
 
 def lineage(tx: Transaction, run: int, *, down_to_depth: int = 1, limit: int = 1) -> list[tuple[int, int | None]]:
-    """`run` and the runs that it grew from, each with its parent entry."""
+    """`run` and the runs that it grew from, each with its parent entry. It ends before one that is damaged."""
     if limit == 1:
-        return tx.all("SELECT key, parent FROM runs WHERE key = ?", run)
-    return tx.all(
-        "WITH RECURSIVE path (step, key, parent) AS (SELECT 1, key, parent FROM runs WHERE key = ? UNION ALL "
-        f"SELECT step + 1, r.key, r.parent FROM path JOIN runs r ON r.key = path.parent >> {DEPTH_BITS} "
-        f"WHERE (path.parent & {MAX_DEPTH}) >= ? AND step < ?) SELECT key, parent FROM path ORDER BY step",
-        run,
-        down_to_depth,
-        limit,
-    )
+        found = tx.all(f"SELECT {_COLUMNS} FROM runs WHERE key = ?", run)
+    else:
+        found = tx.all(
+            f"WITH RECURSIVE path (step, {_COLUMNS}) AS (SELECT 1, {_COLUMNS} FROM runs WHERE key = ? UNION ALL "
+            "SELECT step + 1, r.key, r.family, r.parent, r.sealed, r.checksum FROM path "
+            f"JOIN runs r ON r.key = path.parent >> {DEPTH_BITS} "
+            f"WHERE (path.parent & {MAX_DEPTH}) >= ? AND step < ?) SELECT {_COLUMNS} FROM path ORDER BY step",
+            *(run, down_to_depth, limit),
+        )
+    return [(row[0], row[2]) for row in itertools.takewhile(lambda row: checksums.holds(row[1:]), found)]
 
 
 def in_family(tx: Transaction, family: int) -> list[int]:
@@ -61,7 +66,7 @@ def is_sealed(tx: Transaction, run: int) -> bool:
 
 
 def seal(tx: Transaction, run: int) -> None:
-    tx.execute("UPDATE runs SET sealed = true WHERE key = ?", run)
+    checksums.update(tx, RUNS, [run], sealed=True)
 
 
 def delete(tx: Transaction, run: int) -> None:

@@ -1,6 +1,6 @@
 """The `sessions` table, and `session_data` beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sessiondb.engine import Transaction
@@ -8,8 +8,9 @@ from sessiondb.engine.transaction import Query
 from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import families, housekeeping
-from sessiondb.rows.columns import from_process, process_columns, to_process
+from sessiondb.rows import checksums, families, housekeeping, labels
+from sessiondb.rows.checksums import DATA, SESSIONS
+from sessiondb.rows.columns import damaged_or_missing, from_process, in_batches, process_columns, to_process
 from sessiondb.rows.runs import DEPTH_BITS
 
 NEVER_STORED = -1  # a revision that nothing in the database has
@@ -30,6 +31,7 @@ class SessionRow(NamedTuple):
     created_at: int
     updated_at: int
     owner: ProcessId | None
+    is_damaged: bool = False  # then any field may be wrong, and the owner is one that stays UNKNOWN
 
     @property
     def position(self) -> Position:
@@ -37,7 +39,7 @@ class SessionRow(NamedTuple):
 
 
 class Data(NamedTuple):
-    """A session's `data` as stored. Both fields are None if the row is missing, which is damage."""
+    """A session's `data` as stored. It has no text if the row is damaged, and no revision either if that is missing."""
 
     revision: int | None
     text: str | None
@@ -64,14 +66,12 @@ class Head(NamedTuple):
     last_seq: int
     branch: str | None = None  # which the rest describe
     tip: int | None = None
+    tip_checksum: int | None = None
     tip_id: str | None = None
     may_continue: bool = False  # the key after the tip is free to use, and there is no fork that could take it
 
 
-_COLUMNS = "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, " + process_columns(
-    "owner"
-)
-SELECT = f"SELECT {_COLUMNS} FROM sessions"
+SELECT = f"SELECT key, {SESSIONS.columns}, checksum FROM sessions"
 # Bounded and cast, so that one damaged row cannot stop the writes to all the others.
 _LAST_ORDER = 2**62
 _NEWEST_ORDER = f"SELECT CAST(coalesce(max(write_order), 0) AS BIGINT) FROM sessions WHERE write_order < {_LAST_ORDER}"
@@ -82,29 +82,51 @@ _HEAD_OF = (
 )
 _HEAD = _HEAD_OF.format("", "")
 _HEAD_AND_TIP = _HEAD_OF.format(
-    ", CAST(? AS TEXT), b.tip, e.id, s.family IS NULL AND NOT EXISTS (SELECT 1 FROM sessions WHERE family = s.key) "
+    ", CAST(? AS TEXT), b.tip, b.checksum, e.id, "
+    "s.family IS NULL AND NOT EXISTS (SELECT 1 FROM sessions WHERE family = s.key) "
     f"AND EXISTS (SELECT 1 FROM runs WHERE key = b.tip >> {DEPTH_BITS} AND NOT sealed) "
     "AND NOT EXISTS (SELECT 1 FROM entries WHERE key = b.tip + 1)",
     "LEFT JOIN branches b ON b.session_key = s.key AND b.name = ? LEFT JOIN entries e ON e.key = b.tip",
 )
 _DATA_AND_LABELS = (
-    "SELECT revision, '', data FROM session_data WHERE session_key = {0} "
-    "UNION ALL SELECT NULL, name, value FROM labels WHERE session_key = {0}"
+    "SELECT session_key, '', data, checksum, revision, (SELECT label_count FROM sessions WHERE key = session_key) "
+    "FROM session_data WHERE session_key = {0} "
+    "UNION ALL SELECT session_key, name, value, checksum, NULL, NULL FROM labels WHERE session_key = {0}"
 )
 _DATA_BY_KEY = _DATA_AND_LABELS.format("?")
 _DATA_BY_NAME = _DATA_AND_LABELS.format("(SELECT key FROM sessions WHERE scope = ? AND id = ?)")
 _FIND = f"{SELECT} WHERE scope = ? AND id = ?"
 _SAME = "key = ? AND uid = ? AND scope = ? AND id = ?"
 _EXISTS = f"SELECT 1 FROM sessions WHERE {_SAME}"
+_INSERT, _WRITE_DATA = SESSIONS.insert, DATA.upsert
+_TOUCH = (
+    "UPDATE sessions SET revision = ?, last_seq = last_seq + ?, {}checksum = "
+    + checksums.plus(f"? - revision % {checksums.PRIME}{{}}")
+    + " WHERE key = ?"
+)
+_TOUCHES = {
+    (time, order): _TOUCH.format(
+        "updated_at = ?, " * time + "write_order = ?, " * order,
+        f" - updated_at % {checksums.PRIME}" * time + f" - write_order % {checksums.PRIME}" * order,
+    )
+    for time in (False, True)
+    for order in (False, True)
+}
 BATCH = 200
 
 
 def to_row(tx: Transaction, columns: tuple[Any, ...]) -> SessionRow:
     tx.last_write = None  # whoever has seen a revision must see it move at the next write
-    key, scope, id, uid, revision, order, protocol, parent, created, updated, *owner = columns
-    return SessionRow(
-        key, Name(scope, id), uid, revision, order, protocol, parent, created, updated, to_process(tx, owner)
-    )
+    key, name = columns[0], Name(columns[1], columns[2])
+    if checksums.holds(columns[1:]):
+        return SessionRow._make((key, name, *columns[3:10], to_process(tx, columns[10:15]), False))
+    return SessionRow._make((key, name, *columns[3:10], tx.process_id(0), True))
+
+
+def sound(row: SessionRow) -> SessionRow:
+    if row.is_damaged:
+        raise damaged(row.name)
+    return row
 
 
 def handle_queries(name: Name) -> tuple[Query, Query]:
@@ -124,7 +146,7 @@ def with_key(tx: Transaction, key: int) -> SessionRow | None:
 
 def find_again(tx: Transaction, row: SessionRow) -> SessionRow | None:
     columns = tx.one(f"{SELECT} WHERE {_SAME}", *_identity(row))
-    return to_row(tx, columns) if columns else None
+    return sound(to_row(tx, columns)) if columns else None
 
 
 def exists_query(row: SessionRow) -> Query:
@@ -155,7 +177,9 @@ def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
     if not found or found[0][:2] != (row.key, row.uid):
         return None
     if not isinstance((head := Head(*found[0])).revision, int):
-        raise _damaged()
+        raise damaged(row.name)
+    if head.tip_checksum is not None and head.tip_checksum != checksums.of((head.key, head.branch, head.tip)):
+        raise damaged_or_missing(tx, "a branch", row.key)
     return head
 
 
@@ -169,7 +193,7 @@ def require_head(tx: Transaction, row: SessionRow) -> Head:
     """For a row that this transaction has just found."""
     if found := head(tx, row, None):
         return found
-    raise _damaged()
+    raise damaged(row.name)
 
 
 def in_scope(tx: Transaction, scope: str) -> list[SessionRow]:
@@ -213,12 +237,8 @@ def writes_so_far(tx: Transaction) -> str:
 
 def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
     """Returns `row` as it will be read, with the key that it was given."""
-    key = tx.insert(
-        f"INSERT INTO sessions ({_COLUMNS.removeprefix('key, ')}) VALUES ({', '.join('?' * 14)})",
-        *row.name,
-        *row[2:-1],
-        *from_process(row.owner),
-    )
+    no_log_or_labels = None, 0, None, 0, 0
+    key = tx.insert(_INSERT, *checksums.signed(*row.name, *row[2:9], *from_process(row.owner), *no_log_or_labels))
     write_data(tx, key, row.revision, data)
     tx.written.add(key)
     return row._replace(key=key, owner=to_process(tx, from_process(row.owner)))
@@ -226,13 +246,14 @@ def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
 
 def set_origin(tx: Transaction, row: SessionRow) -> None:
     """Its protocol, parent, time of creation and owner."""
-    columns = ["protocol", "parent", "created_at", *process_columns("owner").split(", ")]
-    sql = f"UPDATE sessions SET {', '.join(f'{column} = ?' for column in columns)} WHERE key = ?"
-    tx.execute(sql, row.protocol, row.parent, row.created_at, *from_process(row.owner), row.key)
+    owner = dict(zip(process_columns("owner").split(", "), from_process(row.owner), strict=True))
+    checksums.update(
+        tx, SESSIONS, [row.key], protocol=row.protocol, parent=row.parent, created_at=row.created_at, **owner
+    )
 
 
 def set_protocol(tx: Transaction, key: int, protocol: int) -> None:
-    tx.execute("UPDATE sessions SET protocol = ? WHERE key = ?", protocol, key)
+    tx.execute(f"UPDATE sessions SET {checksums.setting('protocol')} WHERE key = ?", protocol, protocol, key)
 
 
 def free_order(tx: Transaction, wanted: int) -> int:
@@ -245,21 +266,19 @@ def free_order(tx: Transaction, wanted: int) -> int:
 
 def touch(tx: Transaction, key: int, revision: int, updated_at: int | None, order: int | None, appended: int) -> None:
     """With no `order` that column is not named, since SQLite would rewrite its indexes even for the same value."""
-    move, orders = ("", ()) if order is None else (", write_order = ?", (order,))
-    tx.change_one(
-        f"UPDATE sessions SET revision = ?, updated_at = coalesce(?, updated_at), last_seq = last_seq + ?{move} "
-        "WHERE key = ?",
-        *(revision, updated_at, appended, *orders, key),
-    )
+    times = (() if updated_at is None else (updated_at,)) + (() if order is None else (order,))
+    sql = _TOUCHES[updated_at is not None, order is not None]
+    tx.change_one(sql, revision, appended, *times, (revision + appended + sum(times)) % checksums.PRIME, key)
     tx.written.add(key)
 
 
 def rename(tx: Transaction, key: int, name: Name) -> None:
-    tx.execute("UPDATE sessions SET scope = ?, id = ? WHERE key = ?", *name, key)
+    checksums.update(tx, SESSIONS, [key], scope=name.scope, id=name.id)
 
 
 def rename_parent(tx: Transaction, parent: Name, id: str) -> None:
-    tx.execute("UPDATE sessions SET parent = ? WHERE parent = ? AND scope || '' = ?", id, parent.id, parent.scope)
+    for key in tx.all("SELECT key FROM sessions WHERE parent = ? AND scope || '' = ?", parent.id, parent.scope):
+        checksums.update(tx, SESSIONS, key, parent=id)
 
 
 def delete(tx: Transaction, row: SessionRow) -> bool:
@@ -292,10 +311,8 @@ def log_state_and_age(tx: Transaction, key: int) -> tuple[int, int | None, int, 
 
 def set_log_state(tx: Transaction, key: int, state: LogState) -> None:
     tx.change_one(
-        "UPDATE sessions SET family = ?, last_seq = ?, loose_tips = ? WHERE key = ?",
-        None if state.family == key else state.family,
-        state.last_seq,
-        state.loose_tips,
+        f"UPDATE sessions SET {checksums.setting(*LogState._fields)} WHERE key = ?",
+        *(None if state.family == key else state.family, *state[1:]) * 2,
         key,
     )
 
@@ -314,19 +331,40 @@ def in_family(tx: Transaction, family: int) -> list[SessionRow]:
     ]
 
 
+def forks_by_other_index(tx: Transaction, family: int) -> list[int]:
+    return [key for (key,) in tx.all("SELECT key FROM sessions WHERE -family = ? AND family IS NOT NULL", -family)]
+
+
+def having_names(tx: Transaction, names: set[Name]) -> set[Name]:
+    """Those that a session has. It reads the whole table, for a second opinion beside that of the index."""
+    found: set[Name] = set()
+    for marks, ids in in_batches({name.id for name in names}):
+        sql = f"SELECT scope, id, uid FROM sessions WHERE id || '' IN ({marks})"  # no index has the uid
+        found.update(Name(scope, id) for scope, id, _ in tx.all(sql, *ids))
+    return found & names
+
+
 def any_in_family(tx: Transaction, family: int) -> bool:
     return has_key(tx, family) or tx.one("SELECT 1 FROM sessions WHERE family = ? LIMIT 1", family) is not None
 
 
 def read_data(tx: Transaction, key: int) -> Data:
-    return Data(*tx.one("SELECT revision, data FROM session_data WHERE session_key = ?", key) or (None, None))
+    return _data(tx.one(f"{DATA.select} WHERE session_key = ?", key))
 
 
-def read_data_and_labels(tx: Transaction, row: SessionRow) -> tuple[Data, dict[str, str]]:
-    """In one statement, as every handle needs both."""
-    found = tx.known.get((_DATA_BY_NAME, *row.name, *row.name)) or tx.all(_DATA_BY_KEY, row.key, row.key)
-    data = next((Data(revision, text) for revision, name, text in found if name == ""), Data(None, None))
-    return data, {name: value for _, name, value in found if name != ""}
+def _data(columns: Sequence[Any] | None) -> Data:
+    return Data(columns[1], columns[2] if checksums.holds(columns) else None) if columns else Data(None, None)
+
+
+def read_data_and_labels(tx: Transaction, row: SessionRow) -> tuple[Data, dict[str, str] | None]:
+    """In one statement, as every handle needs both. The labels are None if one is damaged or missing."""
+    data, count, rows = None, None, []
+    for found in tx.known.get((_DATA_BY_NAME, *row.name, *row.name)) or tx.all(_DATA_BY_KEY, row.key, row.key):
+        if found[1] == "":
+            data, count = (found[0], found[4], found[2], found[3]), found[5]
+        else:
+            rows.append(found[:4])
+    return _data(data), labels.verified(rows, count)
 
 
 def own_bytes(tx: Transaction, key: int) -> int:
@@ -345,18 +383,12 @@ def data_revision(tx: Transaction, key: int) -> int | None:
 
 
 def write_data(tx: Transaction, key: int, revision: int, data: str) -> None:
-    tx.change_one(
-        "INSERT INTO session_data (session_key, revision, data) VALUES (?, ?, ?) "
-        "ON CONFLICT (session_key) DO UPDATE SET revision = excluded.revision, data = excluded.data",
-        key,
-        revision,
-        data,
-    )
+    tx.change_one(_WRITE_DATA, *checksums.signed(key, revision, data))
 
 
 def out_of_order() -> CorruptError:
     return CorruptError(f"the table of sessions is damaged; {RECOVER}")
 
 
-def _damaged() -> CorruptError:
-    return CorruptError(f"a session's row is damaged; `delete` it, {RECOVER}")
+def damaged(name: Name) -> CorruptError:
+    return CorruptError(f"the row of session {name} is damaged; `delete` it, {RECOVER}")

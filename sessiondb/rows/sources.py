@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sessiondb import arguments
 from sessiondb.engine import Transaction
 from sessiondb.errors import RECOVER, CorruptError
+from sessiondb.rows import checksums
+from sessiondb.rows.checksums import RULES, SOURCES
 from sessiondb.rows.directories import is_digest
 
 EVERY_IMPORT = "all"  # as a rule's target
@@ -49,10 +51,8 @@ def _is_text(value: object) -> bool:
     return True
 
 
-_COLUMNS = "id, scope, tool, is_archive, root, session_key, kept_labels"
-_SELECT = f"SELECT {_COLUMNS} FROM sources"
-_ONE = "id = ? AND scope = ?"
-_RULES = "SELECT target, origin, label FROM standing_rules"
+_SELECT, _ONE, _RULES = SOURCES.select, SOURCES.by_key, RULES.select
+_PUT = SOURCES._replace(columns=f"{SOURCES.columns}, ledger, ledger_checksum, lines, lines_checksum").upsert
 
 
 def digest(*parts: object) -> str:
@@ -62,8 +62,17 @@ def digest(*parts: object) -> str:
 
 
 def _where(tx: Transaction, condition: str, *parameters: object) -> list[SourceRow]:
-    found = map(SourceRow._make, tx.all(f"{_SELECT} WHERE {condition} ORDER BY id, scope", *parameters))
-    return [row._replace(is_archive=bool(row.is_archive)) for row in found]
+    return list(map(to_row, tx.all(f"{_SELECT} WHERE {condition} ORDER BY id, scope", *parameters)))
+
+
+def to_row(columns: Sequence[Any]) -> SourceRow:
+    """One that fails its checksum has no tool, and so is not sound. In doubt it is an archive."""
+    row = SourceRow._make(columns[:-1])
+    return (
+        row._replace(is_archive=bool(row.is_archive))
+        if checksums.holds(columns)
+        else row._replace(tool="", is_archive=True)
+    )
 
 
 def with_id(tx: Transaction, id: str) -> list[SourceRow]:
@@ -91,23 +100,28 @@ def without_session(tx: Transaction) -> list[SourceRow]:
 
 
 def ledger_text(tx: Transaction, row: SourceRow) -> object:
-    return (tx.one(f"SELECT ledger FROM sources WHERE {_ONE}", *row[:2]) or [None])[0]
+    return _part_of_ledger(tx, row, "ledger")
 
 
 def ledger_lines(tx: Transaction, row: SourceRow) -> object:
-    return (tx.one(f"SELECT lines FROM sources WHERE {_ONE}", *row[:2]) or [None])[0]
+    return _part_of_ledger(tx, row, "lines")
+
+
+def _part_of_ledger(tx: Transaction, row: SourceRow, column: str) -> object:
+    """False if it is damaged."""
+    found = tx.one(f"SELECT id, scope, {column}, {column}_checksum FROM sources WHERE {_ONE}", *row[:2])
+    return found and checksums.holds(found) and found[2]
 
 
 def put(tx: Transaction, row: SourceRow, text: str | None = None, lines: bytes = b"") -> None:
     """With no `text` it has no ledger: which lines were read is not known."""
-    changed = ", ".join(f"{name} = excluded.{name}" for name in (*_COLUMNS.split(", ")[2:], "ledger", "lines"))
-    sql = f"INSERT INTO sources ({_COLUMNS}, ledger, lines) VALUES ({', '.join('?' * 9)})"
-    tx.change_one(f"{sql} ON CONFLICT (id, scope) DO UPDATE SET {changed}", *row, text, lines)
+    ledger = (*checksums.signed(*row[:2], text)[2:], *checksums.signed(*row[:2], lines)[2:])
+    tx.change_one(_PUT, *row, *ledger, checksums.of(row))
 
 
 def keep_label(tx: Transaction, session: int, key: str) -> None:
-    sql = "UPDATE sources SET kept_labels = replace(kept_labels, ?, '') || ? WHERE session_key = ?"
-    tx.execute(sql, f" {key}", f" {key}", session)
+    if row := of_session(tx, session):
+        checksums.update(tx, SOURCES, row[:2], kept_labels=str(row.kept_labels).replace(f" {key}", "") + f" {key}")
 
 
 def rules(tx: Transaction, target: str | None = None) -> list[RuleRow]:
@@ -124,16 +138,16 @@ def rules_for(tx: Transaction, scope: str, source: SourceRow | None) -> set[Rule
     return _sound(tx.all(sql, EVERY_IMPORT, digest(scope), id, root))
 
 
-def _sound(found: Iterable[Iterable[str]]) -> set[RuleRow]:
-    rows = set(map(RuleRow._make, found))
-    if not all(row.is_sound() for row in rows):
+def _sound(found: Sequence[Sequence[Any]]) -> set[RuleRow]:
+    rows = {RuleRow._make(columns[:-1]) for columns in found}
+    if not all(map(checksums.holds, found)) or not all(row.is_sound() for row in rows):
         raise CorruptError(f"a standing rule is damaged; {RECOVER}")
     return rows
 
 
 def add_rules(tx: Transaction, rows: Iterable[RuleRow]) -> None:
     for row in rows:
-        tx.execute("INSERT INTO standing_rules (target, origin, label) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", *row)
+        tx.execute(f"{RULES.insert} ON CONFLICT DO NOTHING", *checksums.signed(*row))
 
 
 def delete_rule(tx: Transaction, row: RuleRow) -> None:

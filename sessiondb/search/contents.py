@@ -39,7 +39,7 @@ class Contents:
     """One session, in one transaction. What meets damage raises `CorruptError`."""
 
     def __init__(self, tx: Transaction, row: SessionRow) -> None:
-        self.tx, self.row, self._labels = tx, row, labels.of_session(tx, row.key)
+        self.tx, self.row, self._labels = tx, row, labels.of_session(tx, sessions.sound(row).key)
         self.tool = viewing.Start(tx, row.key, row.protocol, self._labels).tool
 
     @classmethod

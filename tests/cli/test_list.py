@@ -85,7 +85,8 @@ def test_a_title_costs_a_bounded_read(path, db, monkeypatch):
         "UPDATE runs SET parent = 'x' WHERE family = 1",
         "UPDATE runs SET parent = (key << 28) + 1 WHERE family = 1",
         "UPDATE branches SET tip = 'x' WHERE session_key = 1",
-        "UPDATE sessions SET uid = x'ff00' WHERE key = 1; UPDATE entries SET value = x'ff' WHERE family = 1",
+        "UPDATE sessions SET checksum = NULL, uid = x'ff00' WHERE key = 1; "
+        "UPDATE entries SET value = x'ff' WHERE family = 1",
     ],
 )
 def test_a_damaged_log_does_not_fail_the_listing(path, db, damage):
@@ -105,7 +106,7 @@ def test_empty_columns_are_left_out_and_so_is_a_scope_that_was_given(path, db):
 def test_uids_that_start_alike_are_shown_until_they_differ(path, db):
     for id, start in {"a": "3548f20b00", "b": "3548f20b01", "c": "3548f20c"}.items():
         db.create(id)
-        by_hand(path, "UPDATE sessions SET uid = ? WHERE id = ?", start.ljust(32, "f"), id)
+        by_hand(path, "UPDATE sessions SET checksum = NULL, uid = ? WHERE id = ?", start.ljust(32, "f"), id)
     assert column(path, "UID") == {"a": "@3548f20b00", "b": "@3548f20b01", "c": "@3548f20c"}
 
 

@@ -159,7 +159,7 @@ def test_it_works_for_a_role_that_may_only_read(db, postgres, target):
 def test_a_session_with_damaged_data_and_times_is_still_a_result(path, db):
     chat(db, "a", "plum"), chat(db, "b", "plum")
     by_hand(path, "UPDATE session_data SET data = '{' WHERE session_key = 1")
-    by_hand(path, "UPDATE sessions SET updated_at = 'noon' WHERE key = 1")
+    by_hand(path, "UPDATE sessions SET checksum = NULL, updated_at = 'noon' WHERE key = 1")
     outcome = spawn(path, "search", "plum")
     assert (outcome.status, outcome.out.count("    plum\n"), outcome.out.count("? ago")) == (0, 2, 1)
     assert "damaged" in outcome.err

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.every_engine
 def create(path, db, id, start, scope=""):
     """A session whose uid starts as given."""
     uid = db.create(id, scope=scope).uid
-    by_hand(path, f"UPDATE sessions SET uid = '{start.ljust(32, '0')}' WHERE uid = '{uid}'")
+    by_hand(path, f"UPDATE sessions SET checksum = NULL, uid = '{start.ljust(32, '0')}' WHERE uid = '{uid}'")
     return db.get(id, scope=scope, dead=True)
 
 

@@ -27,7 +27,8 @@ def test_delete_refuses_a_claimed_session_and_names_the_holder(path, db):
 def test_prune_says_what_went_and_what_it_kept_as_unknown(path, db, dead, crew):
     db.create("gone", scope="s", owner=dead), db.create("far", owner=ProcessId(1)), db.create("plain")
     crew.ready("db = connect(); held = db.claim('lost'), db.claim('unseen'); say(); hear()").kill()
-    by_hand(path, "UPDATE claims SET holder_host = 'far', presence_inode = '0', presence_byte = 0 WHERE id = 'unseen'")
+    elsewhere = "checksum = NULL, holder_host = 'far', presence_inode = '0', presence_byte = 0"
+    by_hand(path, f"UPDATE claims SET {elsewhere} WHERE id = 'unseen'")
     planned = call(path, "prune", "--dry-run").out.splitlines()
     done = call(path, "prune").out.splitlines()
     assert done == [

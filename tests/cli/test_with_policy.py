@@ -250,5 +250,7 @@ def test_scan_does_not_pass_over_a_session_that_its_family_disowns(path, db, pol
 def test_scan_searches_damaged_text_as_it_is_and_never_calls_a_damaged_store_clean(path, db, policy):
     db.create("a")
     by_hand(path, "UPDATE session_data SET data = '{tulip'")
+    assert "damaged" in call(path, "scan").err
+    by_hand(path, "UPDATE session_data SET checksum = NULL")
     assert [finding["place"] for finding in scanned(path, policy)[0]] == ["data"]
     assert call(path, "scan").status == 1

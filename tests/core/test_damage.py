@@ -5,7 +5,7 @@ import pytest
 
 from sessiondb import ClaimedError, CorruptError, formats
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
-from tests.support import by_hand, ids
+from tests.support import by_hand, forget_checksums, ids
 from tests.support.crossings.files import CLAUDE, Files
 
 BAD_TEXT = ["'{\"cut'", "'NaN'", "x'7b7d'", "CAST(x'22ff22' AS TEXT)"]
@@ -96,6 +96,7 @@ def test_a_claim_with_a_damaged_time_hides_no_other_and_still_holds(db, connect,
 @pytest.mark.parametrize("damage", ["owner_pid = NULL", "owner_started = -2", "owner_boot = CAST(x'ff' AS TEXT)"])
 def test_an_owner_that_cannot_be_right_is_unknown(db, path, damage):
     db.create("owned", owner=os.getpid())
+    forget_checksums(path)
     by_hand(path, f"UPDATE sessions SET {damage} WHERE id = 'owned'")
     assert db.prune(older_than=timedelta(0), keep_latest=0).unknown_sessions == [("", "owned")]
 
@@ -125,6 +126,7 @@ def forked(db):
     "UPDATE runs SET family = 2", "UPDATE loose_tips SET family = 2",
 ])  # fmt: skip
 def test_a_damaged_family_costs_no_session_its_entries(db, forked, path, damage, appended):
+    forget_checksums(path)
     by_hand(path, damage)
     forked.extend(["z"] * appended)
     before = list(forked.entries(None))
@@ -158,7 +160,7 @@ def test_check_finds_an_id_used_twice_in_a_session_but_not_once_in_each_fork(db,
         other.append(1, id="z")
     forked.append(2, id="z")
     assert db.check() == []
-    by_hand(path, "UPDATE entries SET id = 'y' WHERE value = '2'")
+    by_hand(path, "UPDATE entries SET checksum = NULL, id = 'y' WHERE value = '2'")
     assert db.check() == ["session 'fork' has 2 entries with the id 'y'"]
 
 
@@ -174,7 +176,7 @@ def test_check_finds_a_value_of_the_wrong_type(db, forked, path, column):
 
 
 @pytest.mark.parametrize("damage", [
-    f"UPDATE runs SET key = {2**63 - 1} WHERE key = 2", "INSERT INTO temporary_directories VALUES ('', x'ff')",
+    f"UPDATE runs SET key = {2**63 - 1} WHERE key = 2", "INSERT INTO temporary_directories VALUES ('', x'ff', 1)",
 ])  # fmt: skip
 def test_prune_gets_past_a_damaged_row(db, forked, path, dead, damage):
     db.create("over", owner=dead)
@@ -221,6 +223,9 @@ def test_a_damaged_time_fails_no_search(db, path):
     for session in db.list():
         session.append("tomato")
     by_hand(path, "UPDATE sessions SET updated_at = 'never' WHERE id = 'b'")
+    assert ids(db.search("tomato")) == ["a", "c"]
+    forget_checksums(path)
+    db.get("b").label({"seen": ""})
     assert ids(db.search("tomato")) == ["a", "c", "b"]
 
 

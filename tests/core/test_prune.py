@@ -69,7 +69,8 @@ def test_prune_removes_the_dead_and_says_what_it_kept_in_doubt(db, crew, dead, p
     db.create("alive", owner=os.getpid())
     db.create("unknown", owner=replace(dead, host="elsewhere"))
     crew.ready("db = connect(); held = db.open('held', create=True), db.claim('far'); say(); hear()").kill()
-    by_hand(path, "UPDATE claims SET presence_inode = '0', presence_byte = 0, holder_host = 'far' WHERE id = 'far'")
+    elsewhere = "checksum = NULL, holder_host = 'far', presence_inode = '0', presence_byte = 0"
+    by_hand(path, f"UPDATE claims SET {elsewhere} WHERE id = 'far'")
     expected = ([("", "dead")], [("", "held")], 0, 0, True, [("", "unknown")], [("", "far")], 0, {})
     assert db.prune(scope="", dry_run=True)._replace(scrubbed=True) == expected
     assert db.prune(scope="") == expected

@@ -29,7 +29,7 @@ def clone(monkeypatch):
 class TestOnAServer:
     def test_a_clone_keeps_its_claim(self, db, connect, target, clone):
         with connect().open("chat", create=True) as chat:
-            by_hand(target, "UPDATE claims SET holder_boot = ?", clone.boot)
+            by_hand(target, "UPDATE claims SET checksum = NULL, holder_boot = ?", clone.boot)
             [claim] = db.claims()
             assert claim.liveness is claim.holder.liveness() is Liveness.UNKNOWN
             with pytest.raises(ClaimedError):

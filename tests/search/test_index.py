@@ -62,7 +62,7 @@ def test_a_search_reads_only_what_the_index_points_to(db, connect, target, expec
 
 def test_catching_up_does_not_read_old_entries_again(db, connect, target, expected):
     db.search("sown")
-    by_hand(target, "UPDATE entries SET value = replace(value, 'row 0 of bed 0', 'smuggled in, 0')")
+    by_hand(target, "UPDATE entries SET checksum = NULL, value = replace(value, 'row 0 of bed 0', 'smuggled in, 0')")
     db.get("bed0").fork("fork").close()
     db.get("bed0").extend(["turnip " * STEP] * 3)
     db.get("bed0").label({"title": "swede"})

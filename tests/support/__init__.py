@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 from sessiondb import ProcessId
+from sessiondb.rows import checksums
 
 ROOT = Path(__file__).parents[2]
 WINDOWS = sys.platform == "win32"
@@ -205,3 +206,11 @@ def grow(session, text, **options):
     """An entry for each letter, which is its id too."""
     for letter in text:
         session.append(letter, id=letter, **options)
+
+
+def forget_checksums(target):
+    """As the migration leaves a store, so that changes by hand are taken as they are."""
+    for table in checksums.TABLES:
+        by_hand(target, f"UPDATE {table.name} SET checksum = NULL")
+        by_hand(target, f"INSERT INTO checksum_backlog VALUES ('{table.name}', '[]') ON CONFLICT DO NOTHING")
+    by_hand(target, "UPDATE sessions SET label_count = NULL, branch_count = NULL")

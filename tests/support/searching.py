@@ -69,7 +69,7 @@ def uses_index(db, target):
     It changes a planted entry by hand. The index cannot know, so only a search that reads the entry finds the change.
     """
     db.search("sown")
-    change = "UPDATE entries SET value = replace(value, ?, ?)"
+    change = "UPDATE entries SET checksum = NULL, value = replace(value, ?, ?)"
     by_hand(target, change, "row 0 of bed 0", "smuggled in, 0")
     try:
         assert by_hand(target, "SELECT 1 FROM entries WHERE value LIKE ?", "%smuggled%")

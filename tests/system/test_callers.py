@@ -120,7 +120,7 @@ def test_a_write_whose_transaction_is_ended_under_it_writes_nothing(db, monkeypa
 
     next(abandoned := stream())
     # As the garbage collector may, between any two statements.
-    monkeypatch.setattr(branches, "put", lambda *given: (abandoned.close(), put(*given)))
+    monkeypatch.setattr(branches, "put", lambda *given, **more: (abandoned.close(), put(*given, **more)))
     with pytest.raises(StorageError, match="ended under it"):
         session.append("half")
     monkeypatch.undo()

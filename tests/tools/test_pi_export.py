@@ -261,7 +261,7 @@ def test_an_id_that_is_twice_on_a_path_cannot_keep_an_export_going_round(connect
     session.set_branch("main", "a")
     for id in "bcd":
         session.append({"summary": "So far", "firstKeptEntryId": "gone"}, kind="compaction", id=id)
-    by_hand(path, "UPDATE entries SET id = 'a' WHERE id = 'c'")
+    by_hand(path, "UPDATE entries SET checksum = NULL, id = 'a' WHERE id = 'c'")
     lines, _ = exported(db, session, "pi-v4")
     assert [line["retainedTail"] for line in lines if line.get("type") == "compaction"] == [[], [], []]
 

@@ -10,6 +10,7 @@ PARTS = (
     "power",
     "disks",
     "damage",
+    "bits",
     "migration",
     "gate",
     "growth",

@@ -1,7 +1,4 @@
-"""Truncated, bit-flipped and miswritten stores give a right answer or one of our errors, and prune keeps in doubt.
-
-SQLite has no checksums, so a value can turn into another valid one. That is counted, not hidden.
-"""
+"""Truncated, bit-flipped and miswritten stores give a right answer or one of our errors, and prune keeps in doubt."""
 
 import faulthandler
 import logging
@@ -11,20 +8,24 @@ import shutil
 import sqlite3
 import traceback
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
+from unittest import mock
 
 import sessiondb
 from sessiondb import CorruptError, ProcessId, SessionDBError, VersionError, formats
+from sessiondb.core import explicit_prune
+from sessiondb.core.prune import automatic
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
+from sessiondb.rows import claims, entries, housekeeping, sessions
 from tests.support import Clock, by_hand
 from tests.support.crossings.files import CLAUDE, SECRETS, Files
 
 DAY, PAGE = 86400, PAGE_BYTES
 RIGHT, ERROR, EARLIER = "right", "our error", "an earlier commit"
-REPORTED, UNDETECTED = "wrong, and check reports it", "wrong and undetected"
+REPORTED = "wrong, and check reports it"
 FAILED = "<our error>"
 WRONG_TYPES = ("x'00ff'", "CAST(x'ff41' AS TEXT)")  # for any column that is not a BLOB
 WRONG_VALUES = ("NULL", "'garbage'", "''", "1.5", "-1", "0", "1", str(2**63 - 1), str(-(2**63)), "{} + 1", "{} - 1")
@@ -38,11 +39,18 @@ class Harm(NamedTuple):
 
 
 def run(seed, folder, long):
+    def some_of_each(original, choose):
+        kinds = [list(make(original, choose)) for make in (cuts, flips, zeroed_pages, miswritten)]
+        return [harm for kind in kinds for harm in (kind if long else choose.sample(kind, 6))]
+
+    return run_trials(seed, folder, some_of_each, trial)
+
+
+def run_trials(seed, folder, make_harms, trial):
     choose, tally, failures = random.Random(seed), Counter(), []
     logging.getLogger("sessiondb").addHandler(logging.NullHandler())
     with closing(Original(folder / "original" / "state.db", choose)) as original:
-        kinds = [list(make(original, choose)) for make in (cuts, flips, zeroed_pages, miswritten)]
-        harms = [harm for kind in kinds for harm in (kind if long else choose.sample(kind, 6))]
+        harms = make_harms(original, choose)
         for harm in [Harm("no damage", logged, "", ()) for logged in (False, True)] + harms:
             faulthandler.dump_traceback_later(120, exit=True)  # a hang may be inside SQLite, where no exception goes
             try:
@@ -111,6 +119,9 @@ class Original:
             write()
             self.commits.append(read_all(db))
         self.files[True] = {end: path.with_name(path.name + end).read_bytes() for end in ("", "-wal", "-shm")}
+        with self.connect(self.copy(path.parent.with_name("sound"), Harm("", False, "", ()))) as sound:
+            self.removable = prune_every_way(sound)
+        assert {what[2] for what in self.removable if what[0] == "session"} == {("", "idle"), ("", "dead")}
 
     def connect(self, path):
         return sessiondb.connect(path, clock=self.clock, durability="normal", auto_prune=False, timeout=1)
@@ -175,6 +186,8 @@ def miswritten(original, choose):
     with closing(sqlite3.connect(source)) as shell:
         shell.execute("PRAGMA ignore_check_constraints=ON")
         for (table,) in shell.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            if table == "checksum_backlog":  # which a store that was never migrated leaves empty
+                continue
             columns = shell.execute(f"SELECT name, type, pk FROM pragma_table_info('{table}')").fetchall()
             key = ", ".join(name for name, _, primary in columns if primary) or "rowid"
             for column, declared, _ in columns:
@@ -208,6 +221,7 @@ def read_all(db):
         (None, None, "scopes"): attempt(db.scopes),
         (None, None, "latest"): attempt(lambda: getattr(db.latest(), "uid", None)),
         (None, None, "claims"): attempt(db.claims),
+        (None, None, "rules"): attempt(formats.standing_rules, db),
         (None, None, "stats"): attempt(lambda: db.stats().sessions),
     }
     attempt(db.list, where={"port": 9222})  # it leaves out what is damaged, and logs that
@@ -271,8 +285,7 @@ def trial(original, path, harm, tally):
             attempt(db.backup, path.with_name("backup.db"))
             attempt(formats.dump, db, path.with_name("dump"))
             attempt(db.prune, dry_run=True)
-            attempt(db.prune, older_than=timedelta(days=5))
-            require_kept(db, path, truth, seen, tally)
+            require_kept(original, db, path, truth, seen)
             write_all(db)
             attempt(formats.import_files, db, original.transcripts.folder, update=True)
             attempt(formats.standing_rules, db)
@@ -283,8 +296,6 @@ def trial(original, path, harm, tally):
         assert outcome in (RIGHT, EARLIER, ERROR), outcome
     elif "truncated" in harm.kind:
         assert outcome in (RIGHT, ERROR), outcome
-    elif "type" in harm.kind:
-        assert outcome != UNDETECTED
 
 
 def judge(seen, problems, truth, earlier_commits):
@@ -295,20 +306,49 @@ def judge(seen, problems, truth, earlier_commits):
     if all(answer in (FAILED, truth[question]) for question, answer in seen.items()):
         assert problems, "a read failed, and check found nothing"
         return ERROR
-    return REPORTED if problems else UNDETECTED
+    assert problems, f"nothing reported the wrong {[q for q in truth if seen[q] not in (FAILED, truth[q])]}"
+    return REPORTED
 
 
-def require_kept(db, path, truth, before, tally):
-    """What a live session rightly showed before the prune, it shows after it."""
-    after, claims = read_all(db), (None, None, "claims")
+def prune_every_way(db):
+    """As if the store were too large to be looked through first. Returns all that any prune went to remove."""
+    removed = set()
+
+    def watch(module, name, describe):
+        def watched(tx, *given):
+            removed.update(describe(*given))
+            return delete(tx, *given)
+
+        delete = getattr(module, name)
+        stack.enter_context(mock.patch.object(module, name, watched))
+
+    with ExitStack() as stack:
+        watch(sessions, "delete", lambda row: [("session", row.uid, tuple(row.name))])
+        watch(claims, "delete", lambda name, token: [("claim", name)])
+        watch(entries, "delete", lambda low, high: [("entry", key) for key in range(low, high + 1)])
+        watch(housekeeping, "delete_orphans", lambda key: [("orphans", key)])
+        stack.enter_context(mock.patch.object(explicit_prune, "_LARGEST_CHECKED", 0))
+        stack.enter_context(mock.patch.object(automatic, "_ROWS_SCANNED", 0))
+        automatic.Pruner(db._core.engine, db._core.claims, db._core.directories, is_on=True).prune_if_due()
+        attempt(db.prune, older_than=timedelta(days=5), max_bytes=100_000)
+    return removed
+
+
+def require_kept(original, db, path, truth, before):
+    """No prune removes more than from a sound store. What a live session rightly showed before, it shows after."""
+    assert not (wrongly := prune_every_way(db) - original.removable), f"prune removed {wrongly}"
+    after = read_all(db)
     for scope, id in {question[:2] for question in truth} - {(None, None), ("", "idle"), ("", "dead")}:
         lost = [q for q in QUESTIONS if truth[scope, id, q] == before[scope, id, q] != after[scope, id, q]]
-        grounds = claims if id == "held" else (scope, id, "standing")
-        if lost and after[scope, id, "fields"] is None and before[grounds] not in (truth[grounds], FAILED):
-            tally["live sessions pruned", "as their owner, time, pin or claim read as another"] += 1
-        else:
-            assert not lost, f"prune cost {scope}/{id} its {lost}"
-    assert {"lasting", "moved"} <= {file.read_text() for file in path.parent.glob("state.db-files/**/file")}
+        assert not lost, f"prune cost {scope}/{id} its {lost}"
+    files = {file.read_text() for file in path.parent.glob("state.db-files/**/file")}
+    assert {"lasting", "moved", "owned", "held"} <= files
+
+
+def values_in(seen):
+    pages = (page.value for (_, _, what), answer in seen.items() if what == "pages" and answer for page in answer[1])
+    logged = (entry.data for (_, _, what), answer in seen.items() if what == "tree" and answer for entry in answer)
+    return set(map(repr, (*pages, *logged)))
 
 
 def recovery(original, path, harm, truth):
@@ -330,6 +370,7 @@ def recovery(original, path, harm, truth):
     with sessiondb.connect(":memory:") as copy:
         assert formats.restore(copy, path.with_name("recovered.jsonl")).errors == []
     assert FAILED not in seen.values()
+    assert values_in(seen) <= set().union(*map(values_in, original.commits)), "recover kept a damaged value"
 
     def is_like(state):
         return all(seen[question] == state[question] for question in state if question[1])
@@ -338,17 +379,5 @@ def recovery(original, path, harm, truth):
         return "all saved" + ", with a doubt" * bool(report.losses)
     if report.losses:
         return "a loss reported"
-    if harm.file == "-wal" and any(map(is_like, original.commits)):
-        return EARLIER
-    assert "value" in harm.kind or "flipped" in harm.kind or ("zeroed" in harm.kind and only_bytes_differ(seen, truth))
-    return UNDETECTED
-
-
-def only_bytes_differ(seen, truth):
-    """Zeros at the end of a binary value are a binary value too."""
-
-    def shape(answer):
-        return [(p.name, len(p.value) if isinstance(p.value, bytes) else p.value) for p in answer[1]]
-
-    differing = [question for question in truth if question[1] and seen[question] != truth[question]]
-    return all(question[2] == "pages" and shape(seen[question]) == shape(truth[question]) for question in differing)
+    assert harm.file == "-wal" and any(map(is_like, original.commits)), "recover passed damage off as sound"
+    return EARLIER

@@ -101,18 +101,19 @@ def test_entries_that_could_be_any_forks_go_to_none_of_them(db, recover):
     grow(chat := db.create("chat"), "a")
     with chat.fork("fork") as fork:
         grow(fork, "b")
-    recovered, [loss] = recover("DELETE FROM branches WHERE session_key = 2")
+    recovered, [its_loss, loss] = recover("DELETE FROM branches WHERE session_key = 2")
+    assert its_loss == "session 'fork': some of its branches may be lost"
     [own] = [session for session in recovered.list() if session.id not in ("chat", "fork")]
     assert (branches_of(own), branches_of(recovered.get("chat"))) == ({"recovered-1": "ab"}, {"main": "a"})
     assert own.id in loss
 
 
-def test_a_damaged_field_costs_only_itself(db, recover, dead):
+def test_in_a_row_with_no_checksum_a_damaged_field_costs_only_itself(db, recover, dead):
     grow(db.create("chat", owner=dead), "abc")
     recovered, losses = recover(
-        "UPDATE sessions SET owner_pid = 'x'",
-        "UPDATE entries SET id = 'a' WHERE id = 'c'",
-        "UPDATE entries SET created_at = x'00' WHERE id = 'b'",
+        "UPDATE sessions SET checksum = NULL, owner_pid = 'x'",
+        "UPDATE entries SET checksum = NULL, id = 'a' WHERE id = 'c'",
+        "UPDATE entries SET checksum = NULL, created_at = x'00' WHERE id = 'b'",
     )
     assert (recovered.get("chat").owner, branches_of(recovered.get("chat"))) == (None, {"main": "abc"})
     assert losses == [

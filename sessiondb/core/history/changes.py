@@ -25,10 +25,7 @@ def add_entry(tx: Transaction, family: int, parent: int | None, entry: NewEntry,
     """
     if parent and parent & runs.MAX_DEPTH == runs.MAX_DEPTH:
         raise InvalidInputError(f"a branch holds at most {runs.MAX_DEPTH:,} entries; continue on an empty one")
-    if parent is not None and may_continue:
-        entries.insert_at_free_key(tx, parent + 1, family, entry)
-        return parent + 1
-    if parent is not None and entries.insert(tx, parent + 1, family, entry):
+    if parent is not None and entries.insert(tx, parent + 1, family, entry, is_free=may_continue):
         return parent + 1
     key = runs.start(tx, family, parent)
     if not entries.insert(tx, key, family, entry):
@@ -45,7 +42,7 @@ def append(tx: Transaction, head: sessions.Head, branch: str, kind: str, now: in
         added.append(entry := NewEntry(id or new_id(seq), seq, kind, now, stored))
         tip = add_entry(tx, head.family, tip, entry, may_continue=may_continue)
         may_continue = True  # nobody else sees that entry yet
-    branches.put(tx, head.key, branch, tip)
+    branches.put(tx, head.key, branch, tip, exists=head.tip is not None)
     return added
 
 
@@ -72,7 +69,7 @@ def drop_tip(tx: Transaction, head: sessions.Head, branch: str) -> None:
     assert head.tip is not None
     run = runs.run_of(head.tip)
     parent = tree.parent_of(tx, run)
-    branches.put(tx, head.key, branch, parent if head.tip == runs.first_key(run, parent) else head.tip - 1)
+    branches.put(tx, head.key, branch, parent if head.tip == runs.first_key(run, parent) else head.tip - 1, exists=True)
     families.mark_unswept(tx, head.family)
 
 

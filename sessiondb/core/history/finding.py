@@ -30,7 +30,7 @@ class Finder:
             walk = _Walk(deletions)
         walk.revision = revision
         if not (key := walk.first_seen(candidates)):
-            walk.go(tx, branches.tips(tx, self._session, not_below=candidates[-1]), candidates[-1])
+            walk.go(tx, branches.tips_from(tx, self._session, candidates[-1]), candidates[-1])
             key = walk.first_seen(candidates)
         if not key:
             walk.go(tx, tree.loose_tips(tx, loose_tips, after=walk.newest_loose), candidates[-1])

@@ -9,8 +9,8 @@ from sessiondb.core.directories import Directories
 from sessiondb.engine import Engine
 from sessiondb.errors import log_event, log_failure
 from sessiondb.records import SECOND, Name, PruneReport
+from sessiondb.rows import backlog, directories, housekeeping, sessions
 from sessiondb.rows import claims as claim_rows
-from sessiondb.rows import directories, housekeeping, sessions
 
 _INTERVAL = 60 * SECOND
 _TIMEOUT = 0.1
@@ -70,6 +70,8 @@ class Pruner:
         finally:
             _log(sweep.report(scrubbed=False))
         self._folders.empty_trash()
+        if engine.read(backlog.tables):
+            engine.write(backlog.step, timeout=_TIMEOUT)
         engine.shrink(_TIMEOUT)
 
 

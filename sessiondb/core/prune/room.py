@@ -4,7 +4,7 @@ from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from sessiondb.core import walk
-from sessiondb.core.prune.sparing import ARCHIVED
+from sessiondb.core.prune.sparing import ARCHIVED, DAMAGED
 from sessiondb.engine import Transaction
 from sessiondb.errors import CorruptError, log_failure
 from sessiondb.records import is_time
@@ -42,19 +42,19 @@ def plan(
     for family in walk.every_family(tx, only.scope):
         members = [row for row in family.members if row.key not in gone and listing.selects(tx, only, row)]
         sound = [row for row in members if is_time(row.updated_at) and is_time(row.write_order) and not family.disowned]
-        reasons |= dict.fromkeys((row.key for row in members), "damaged") | {row.key: why_spared(row) for row in sound}
+        reasons |= dict.fromkeys((row.key for row in members), DAMAGED) | {row.key: why_spared(row) for row in sound}
         # A shared entry is freed with the last session that sees it. So they are measured last to go first, and each
         # is charged only for the entries that no earlier one saw.
         removable = sorted((row for row in sound if not reasons[row.key]), key=_age, reverse=True)
         for row in [row for row in members if reasons[row.key]] + removable:
             size = sessions.own_bytes(tx, row.key)
             try:
-                size += sum(entries.bytes_in(tx, *stretch) for stretch in family.new_to(row.key))
+                size += sum(entries.measured_bytes_in(tx, *stretch) for stretch in family.new_to(row.key))
             except CorruptError as error:
                 log_failure(f"session {row.name} was kept, as it could not be measured", error)
-                reasons[row.key] = "damaged"
+                reasons[row.key] = DAMAGED
             excess += size
-            candidates.append(_Candidate(*((0, 0, row.key) if reasons[row.key] == "damaged" else _age(row)), size))
+            candidates.append(_Candidate(*((0, 0, row.key) if reasons[row.key] == DAMAGED else _age(row)), size))
     remove, spared = [], {}
     # An archive can be of any size, and must not cost the other sessions their place.
     archived = sum(candidate.frees for candidate in candidates if reasons[candidate.key] == ARCHIVED)

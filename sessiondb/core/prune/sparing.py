@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from sessiondb.core.claims import Claims
 from sessiondb.core.labelling import PINNED, TOOL
 from sessiondb.engine import Transaction
+from sessiondb.errors import CorruptError, log_failure
 from sessiondb.process import Judge
-from sessiondb.rows import housekeeping, labels, listing, sources
+from sessiondb.rows import housekeeping, labels, listing, sessions, sources
 from sessiondb.rows.sessions import Position, SessionRow
 
-ARCHIVED = "archived"
+ARCHIVED, DAMAGED = "archived", "damaged"
 
 
 class Sparing:
@@ -23,11 +24,16 @@ class Sparing:
 
     def reason(self, tx: Transaction, row: SessionRow) -> str | None:
         """A key of `PruneReport.spared`, or None if the session may go."""
+        try:
+            its_labels = labels.of_session(tx, sessions.sound(row).key)
+        except CorruptError as error:
+            log_failure(f"session {row.name} was kept", error)
+            return DAMAGED
         if row.owner is not None:
             return "owned"
         if self._claims.in_force(tx, row.name):
             return "claimed"
-        if labels.has(tx, row.key, PINNED):
+        if PINNED in its_labels:
             return "pinned"
         if self._only.labels.get(TOOL) is None and (source := sources.of_session(tx, row.key)) and source.is_archive:
             return ARCHIVED
@@ -64,7 +70,7 @@ class Sparing:
             rows = listing.under(tx, self._only, scope, protocol)
         else:
             rows = listing.newest_first(tx, self._only._replace(scope=scope))
-        return (_order(row) for row in rows if not self._judge.is_dead(row.owner))
+        return (_order(row) for row in rows if not (row.is_damaged or self._judge.is_dead(row.owner)))
 
 
 def _order(row: SessionRow) -> Position:

@@ -12,7 +12,7 @@ from sessiondb.core.claims import Claims
 from sessiondb.core.directories import Directories, is_in_use
 from sessiondb.core.history import garbage
 from sessiondb.core.prune import room
-from sessiondb.core.prune.sparing import Sparing
+from sessiondb.core.prune.sparing import DAMAGED, Sparing
 from sessiondb.engine import Engine, Transaction
 from sessiondb.engine.transaction import MOST_NAMES, Names
 from sessiondb.errors import CorruptError, StorageError, log_failure
@@ -22,6 +22,7 @@ from sessiondb.rows import claims as claim_rows
 from sessiondb.rows import directories, families, housekeeping, listing, sessions
 from sessiondb.rows.claims import ClaimRow
 from sessiondb.rows.sessions import SessionRow
+from sessiondb.system.lazy import cached_property
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,6 +30,7 @@ R = TypeVar("R")
 ROWS_PER_BATCH = 500
 _PRUNING = Name("", "")  # no session has it. It keeps two prunes from deadlocking over rows of no name.
 _TRIES_FOR_ROOM = 3
+_CHECK = "run `sessiondb check`"
 _SECONDS_PER_BATCH = 0.03  # inside the gate
 
 
@@ -83,7 +85,10 @@ class Sweep:
             self._found.claims.extend(_pairs(row.name for row, _ in batch))
 
     def sessions(self, rows: list[SessionRow]) -> None:
-        verdicts = [(row, row.owner and self._judge.liveness(row.owner)) for row in rows]
+        for row in (row for row in rows if row.is_damaged):
+            log_failure(f"session {row.name} was kept", sessions.damaged(row.name))
+            self._spared[row.key] = DAMAGED
+        verdicts = [(row, row.owner and self._judge.liveness(row.owner)) for row in rows if not row.is_damaged]
         self._found.unknown_sessions.extend(_pairs(r.name for r, verdict in verdicts if verdict is Liveness.UNKNOWN))
         self._delete_sessions([row for row, verdict in verdicts if verdict is Liveness.DEAD or self._is_idle(row)])
 
@@ -114,10 +119,20 @@ class Sweep:
                 self._imagined_unswept.add(log.family)
             return True
 
+        if rows and not self._claims_are_whole:
+            self._spared |= dict.fromkeys((row.key for row in rows), DAMAGED)
+            return 0
         before = len(self._found.sessions)
         for batch in self.delete_each(rows, delete, lambda row: [row.name], self._sparing.begin):
             self._found.sessions.extend(_pairs(row.name for row, _ in batch))
         return len(self._found.sessions) - before
+
+    @cached_property
+    def _claims_are_whole(self) -> bool:
+        """Asked only when there is something to remove."""
+        if not (are_whole := self._engine.read(claim_rows.are_whole)):
+            log_failure("no session or directory was pruned", CorruptError(f"a claim is damaged; {_CHECK}"))
+        return are_whole
 
     def _is_spared(self, tx: Transaction, row: SessionRow) -> bool:
         if self._judge.is_dead(row.owner):
@@ -130,8 +145,13 @@ class Sweep:
 
     def orphans(self) -> None:
         """What a deletion by hand left. It tells nothing of the session's family, so all are looked at."""
+        from sessiondb.core import check  # which the automatic prune has no use for
+
         keys = self._engine.read(housekeeping.orphaned_keys)
-        if keys and self._dry_run:
+        if keys and (problems := self._engine.read(check.find_damage)):  # which may have taken their sessions
+            log_failure("rows that belong to no session were kept", CorruptError(f"{problems[0]}; {_CHECK}"))
+        elif keys and self._dry_run:
+            self._imagined_gone.update(keys)
             self._imagined_unswept.update(self._engine.read(families.with_entries))
         elif keys:
             self._engine.write(families.mark_all_unswept)
@@ -199,7 +219,11 @@ class Sweep:
         now = self._engine.now()
         changes = ((name, path, self._folders.last_change(path, now)) for name, path in self._engine.read(unused))
         idle = ((name, path, change) for name, path, change in changes if change is not None)
-        for batch in self.delete_each(list(itertools.islice(idle, most)), delete, lambda judged: judged[:1]):
+        going = list(itertools.islice(idle, most))
+        if not going or not self._claims_are_whole:
+            return
+        taken = self._engine.read(lambda tx: sessions.having_names(tx, {judged[0] for judged in going})) - pruned
+        for batch in self.delete_each([each for each in going if each[0] not in taken], delete, lambda each: each[:1]):
             self._directories += len(batch)
 
     def delete_each(

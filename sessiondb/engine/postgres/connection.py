@@ -166,7 +166,7 @@ class PostgresConnection:
         if not self.is_idle:
             self.execute("ROLLBACK")
 
-    def structural_faults(self) -> list[str]:
+    def structural_faults(self, table: str | None = None) -> list[str]:
         return []  # the server's own business
 
     def close(self) -> None:

@@ -87,8 +87,12 @@ class SqliteConnection:
     def flush(self) -> None:
         pass
 
-    def structural_faults(self) -> list[str]:
-        return [line for (text,) in self.query("PRAGMA integrity_check") if text != "ok" for line in text.splitlines()]
+    def structural_faults(self, table: str | None = None) -> list[str]:
+        """Of the whole file, or of one table and its indexes, which SQLite can check alone since 3.33."""
+        if table and sqlite3.sqlite_version_info < (3, 33):
+            return []
+        found = self.query(f"PRAGMA integrity_check({table})" if table else "PRAGMA integrity_check")
+        return [line for (text,) in found if text != "ok" for line in text.splitlines()]
 
     def script(self, sql: str) -> None:
         """Runs each statement to its end, which `execute` does not do for one that yields empty rows."""

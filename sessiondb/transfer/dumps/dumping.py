@@ -140,7 +140,7 @@ def _session(tx: Transaction, number: int, row: SessionRow, loose_tip: int | Non
         number=number,
         scope=row.name.scope,
         id=row.name.id,
-        uid=row.uid,
+        uid=sessions.sound(row).uid,
         revision=row.revision,
         protocol=row.protocol,
         parent=row.parent,

@@ -104,7 +104,7 @@ def record_by_name(tx: Transaction, row: SessionRow) -> None:
         found = SourceRow(digest(tool, _own_id(tx, row, tool)), digest(row.name.scope), tool, True, session=row.key)
         if may_restore(tx, found):
             sources.put(tx, found)
-            if not labels.has(tx, row.key, "tool"):
+            if "tool" not in labels.of_session(tx, row.key):
                 labels.put(tx, row.key, "tool", tool)
 
 

@@ -86,7 +86,9 @@ class StagedSession:
             sessions.rename(tx, row.key, self._name)
             Ledger({"stamps": [self._stamp]}).save(tx, self._source._replace(session=row.key))
             given = Description({}, created_at, updated_at, protocol=row.protocol, revision=row.revision + 1)
-            loading.write_description(tx, row, given, sessions.read_data(tx, row.key).text or "{}")
+            if (data := sessions.read_data(tx, row.key).text) is None:
+                raise sessions.damaged(self._name)
+            loading.write_description(tx, row, given, data)
             self._admit.require_unchanged(tx, self._name.scope)
         self._is_published = True
 

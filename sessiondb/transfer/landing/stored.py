@@ -9,7 +9,7 @@ from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
-from sessiondb.rows import branches, entries, pages, sessions
+from sessiondb.rows import branches, entries, labels, pages, sessions
 from sessiondb.rows.runs import run_of
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.transfer.landing import markers
@@ -49,8 +49,8 @@ class StoredSession:
         self._read_ahead: dict[int, StoredEntry] = {}
 
     def read(self, tx: Transaction, row: SessionRow) -> None:
-        data, self.labels = sessions.read_data_and_labels(tx, row)
-        self.row, self.data = row, decoded(data.text)
+        self.labels = labels.of_session(tx, sessions.sound(row).key)
+        self.row, self.data = row, decoded(sessions.read_data(tx, row.key).text)
         self._family, _, loose = sessions.log_state(tx, row.key)
         self.loose_tips = tree.loose_tips(tx, loose)
         self.tips = {name: tip.key or 0 for name, tip in branches.of_session(tx, row.key).items()}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from sessiondb import arguments, values
 from sessiondb.core.history import changes, repeats
 from sessiondb.core.history.finding import Finder
+from sessiondb.core.labelling import PINNED
 from sessiondb.engine import Transaction
 from sessiondb.records import Name, is_time, to_datetime
 from sessiondb.rows import branches, entries, labels, pages, sessions
@@ -103,6 +104,15 @@ class Rebuilder:
     def _lose(self, member: _Member, cause: str) -> None:
         self._losses.append(Loss((member.row.name.scope, member.row.name.id), cause))
 
+    def _pin(self, member: _Member, cause: str) -> None:
+        """What would tell a prune to keep it may be what was lost."""
+        labels.put(self._tx, member.row.key, PINNED, "")
+        self._lose(member, f"{cause}; it is now pinned")
+
+    def _counted(self, key: object, column: str) -> object:
+        """How many labels or branches the session's own row says it has, if it does."""
+        return (self._remains.row(f"SELECT {column} FROM sessions WHERE key = ?", key) or [None])[0]
+
     def _add_session(self, key: object) -> _Member:
         found = self._remains.row(f"{sessions.SELECT} WHERE key = ?", key)
         old = sessions.to_row(self._tx, found) if found else None
@@ -110,7 +120,7 @@ class Rebuilder:
         has_data = stored and _passes(values.decode_object, stored[0])
         row, fields = self._blank_row(self._name_for(key, old)), _Fields()
         if old:
-            if old.name != row.name:
+            if old.name != row.name and not old.is_damaged:
                 fields.replaced["name"] = None
             row = row._replace(
                 uid=fields.get("uid", arguments.id, old.uid, row.uid),
@@ -120,11 +130,13 @@ class Rebuilder:
                 parent=fields.get("parent", arguments.optional_id, old.parent, None),
                 created_at=fields.get("time of creation", _require_time, old.created_at, row.created_at),
                 updated_at=fields.get("time of update", _require_time, old.updated_at, row.updated_at),
-                owner=fields.get("owner", arguments.owner, old.owner, None),
+                owner=None if old.is_damaged else fields.get("owner", arguments.owner, old.owner, None),
             )
         member = _Member(sessions.insert(self._tx, row, stored[0] if has_data else "{}"))
         if not found:
             self._lose(member, "its own row is lost, with its uid, protocol, parent, owner and times")
+        elif old and old.is_damaged:
+            self._pin(member, "its own row is damaged, so it has no owner, and its name and times may be wrong")
         elif fields.replaced:
             self._lose(member, f"damaged, and replaced: its {', '.join(fields.replaced)}")
         if not has_data:
@@ -136,23 +148,26 @@ class Rebuilder:
         return SessionRow(0, name, os.urandom(16).hex(), 1, now, 0, None, now, now, None)
 
     def _name_for(self, key: object, row: SessionRow | None) -> Name:
-        """Its own, else the one that the index has for it, else a new one."""
+        """Its own, else the one that the index has for it, else a new one. The index goes before a damaged row."""
         listed = self._remains.row(
             "SELECT scope, id FROM session_names n WHERE session = ? "
             "AND NOT EXISTS (SELECT 1 FROM sessions s WHERE s.scope = n.scope AND s.id = n.id)",
             key,
         )
-        names = [Name(*name) for name in (row and row.name, listed) if name]
+        names = [Name(*name) for name in (row and row.name, listed) if name][:: -1 if row and row.is_damaged else 1]
         sound = (name for name in names if _passes(lambda name: arguments.name(*name), name))
         return next((name for name in sound if not sessions.find(self._tx, name)), None) or _new_name(names)
 
     def _add_labels_and_pages(self, member: _Member, key: object) -> None:
         rows, new_key, revision = self._remains.rows, member.row.key, member.row.revision
-        for count, (name, value) in enumerate(rows("SELECT name, value FROM labels WHERE session IS ?", key)):
+        found = list(rows("SELECT name, value FROM labels WHERE session IS ?", key))
+        if self._counted(key, "label_count") not in (None, len(found)):
+            self._pin(member, "some of its labels may be lost")
+        for count, (name, value) in enumerate(found):
             if value is not None and _passes(arguments.labels, {name: value}) and count < 2 * arguments.MAX_LABELS:
                 labels.put(self._tx, new_key, name, value)
             else:
-                self._lose(member, f"label {name!r} is lost")
+                self._pin(member, f"label {name!r} is lost")
         sql = "SELECT name, revision, updated_at, value, bytes FROM pages WHERE session IS ?"
         for name, its_revision, updated_at, text, raw in rows(sql, key):
             if name == pages.STAMPS:  # with it, an update would not bring back what was lost
@@ -194,6 +209,8 @@ class Rebuilder:
             row = self._remains.row("SELECT last_seq FROM sessions WHERE key = ?", key)
             if row and row[0]:
                 self._lose(member, "its branches are lost")
+        elif self._counted(key, "branch_count") not in (None, len(found)):
+            self._lose(member, "some of its branches may be lost")
 
     def _find_loose_tips(self, member: _Member, session: object) -> None:
         [key] = self._remains.row("SELECT loose_tips FROM sessions WHERE key = ?", session) or [None]

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sessiondb import values
-from sessiondb.rows.columns import process_columns, to_value
+from sessiondb.rows import checksums
+from sessiondb.rows.columns import to_value
 from sessiondb.rows.directories import is_digest
 from sessiondb.transfer.recovery.blocks import Blocks
 from sessiondb.transfer.recovery.btrees import Node, Row
@@ -26,9 +27,10 @@ class _Tree(NamedTuple):
     key: str = ""  # of several rows that have it, the first is kept
 
     def fits(self, row: Row | None) -> bool:
-        width = self.columns.count(",") + 1
-        # The first revision's sessions lack the last three.
-        widths = (width, width - 3) if "last_seq" in self.columns else (width,)
+        # A row lacks the columns that later revisions added.
+        names = self.columns.split(", ")
+        added = ("family", "label_count") if "last_seq" in names else ("checksum",)
+        widths = [len(names), *(at for at, name in enumerate(names) if name in added)]
         return row is not None and (row.rowid is not None) == self.has_rowid and len(row.columns) in widths
 
 
@@ -40,44 +42,51 @@ _NONE = type(None)  # in the place of a column that is the rowid
 _SCHEMA = _Tree("type, name, tbl_name, rootpage, sql", True, _types(str, str, str, int))
 _TREES = {
     "alembic_version": _Tree("version_num", True, _types(str)),
-    "sessions": _Tree(
-        "key, scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, "
-        f"{process_columns('owner')}, family, last_seq, loose_tips",
-        True,
-        _types(_NONE, str, str, str),
-        "key",
-    ),
-    "session_data": _Tree("key, revision, data", True, _types(_NONE, int, str), "key"),
+    "sessions": _Tree(f"key, {checksums.SESSIONS.columns}, checksum", True, _types(_NONE, str, str, str), "key"),
+    "session_data": _Tree("key, revision, data, checksum", True, _types(_NONE, int, str), "key"),
     "pages": _Tree(
-        "session, name, revision, updated_at, value, bytes", True, _types(int, str, int, int), "session, name"
+        "session, name, revision, updated_at, value, bytes, checksum", True, _types(int, str, int, int), "session, name"
     ),
-    "entries": _Tree(
-        "key, family, id, seq, kind, created_at, size, value, bytes", True, _types(_NONE, int, str), "key"
-    ),
-    "runs": _Tree("key, family, parent, sealed", True, lambda columns: columns[3] in (0, 1), "key"),
-    "loose_tips": _Tree("key, family, tip, previous", True, _types(_NONE, int, int), "key"),
+    "entries": _Tree(f"{checksums.ENTRIES.columns}, checksum", True, _types(_NONE, int, str), "key"),
+    "runs": _Tree("key, family, parent, sealed, checksum", True, lambda columns: columns[3] in (0, 1), "key"),
+    "loose_tips": _Tree("key, family, tip, previous, checksum", True, _types(_NONE, int, int), "key"),
     "unswept_families": _Tree("key, stamp", True, _types(_NONE, int), "key"),
-    "branches": _Tree("session, name, tip", False, _types(int, str, int | None), "session, name"),
-    "labels": _Tree("session, name, value", False, _types(int, str, str), "session, name"),
-    "moved_directories": _Tree("digest, folder", False, lambda columns: all(map(is_digest, columns)), "digest"),
+    "branches": _Tree("session, name, tip, checksum", False, _types(int, str, int | None), "session, name"),
+    "labels": _Tree("session, name, value, checksum", False, _types(int, str, str), "session, name"),
+    "moved_directories": _Tree(
+        "digest, folder, checksum", False, lambda columns: all(map(is_digest, columns[:2])), "digest"
+    ),
     "sources": _Tree(
-        "id, scope, tool, is_archive, root, session, kept_labels, ledger, lines",
+        "id, scope, tool, is_archive, root, session, kept_labels, checksum, "
+        "ledger, ledger_checksum, lines, lines_checksum",
         True,
         lambda columns: all(map(is_digest, columns[:2])),
         "id, scope",
     ),
-    "standing_rules": _Tree("target, origin, label", False),
+    "standing_rules": _Tree("target, origin, label, checksum", False),
     # These indexes repeat what matters of a row, and so can tell what was lost or make up for it.
     NAMES: _Tree("scope, id, session", False, key="session"),
     PAGE_NAMES: _Tree("session, name, at", False, key="session, name"),
     "labels_by_value": _Tree("name, value, session", False),
 }
+# What is spoilt in a row that fails its checksum, so that its loss is told. With nothing, the row is left out, and
+# missed by those that lead to it. Sessions and sources are checked where they are rebuilt.
+_CHECKED = {
+    **dict.fromkeys(("entries", "runs", "loose_tips"), ()),
+    "session_data": ("data",),
+    "pages": ("value",),
+    "branches": ("tip",),
+    "labels": ("value",),
+    "moved_directories": ("folder",),
+    "standing_rules": ("target",),
+}
+_SPOILT = 0.5  # which no column holds
 
 
 class Remains:
     """The rows, in tables named like the originals but with `session_names` and `page_names` for two indexes.
 
-    `damaged` has the trees of which something could not be read. An entry whose value is damaged is left out.
+    `damaged` has the trees of which something could not be read. An entry that is damaged is left out.
     """
 
     def __init__(self, blocks: Blocks, scratch: sqlite3.Connection) -> None:
@@ -97,7 +106,9 @@ class Remains:
         if unknown := {name for name in _TREES if not self.roots.get(name)} | self.damaged:
             self._gather_strays(unknown)
         if "labels" in self.damaged:
-            self._scratch.execute("INSERT OR IGNORE INTO labels SELECT session, name, value, 0 FROM labels_by_value")
+            self._scratch.execute(
+                "INSERT OR IGNORE INTO labels SELECT session, name, value, NULL, 0 FROM labels_by_value"
+            )
         self._scratch.execute(
             # What looked like a branch may be a row of the index of ids, or of pages.
             "DELETE FROM branches WHERE is_stray AND tip IS NOT NULL "
@@ -178,9 +189,14 @@ class Remains:
         columns = [column for column, _ in itertools.zip_longest(row.columns, names)]
         if names[0] == "key":
             columns[0] = row.rowid
+        if name in _CHECKED and not checksums.holds(columns[name in ("runs", "loose_tips") :]):
+            if not _CHECKED[name]:
+                return
+            for column in _CHECKED[name]:
+                columns[names.index(column)] = _SPOILT
         if name == "pages":
             columns.append(row.rowid)
-        if name != "entries" or is_sound(to_value(*columns[-2:])):
+        if name != "entries" or is_sound(to_value(*columns[-3:-1])):
             marks = "?, " * len(columns)
             self._scratch.execute(f"INSERT OR IGNORE INTO {_table(name)} VALUES ({marks}?)", (*columns, is_stray))
 

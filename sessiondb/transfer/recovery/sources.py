@@ -6,11 +6,13 @@ from typing import Any
 from sessiondb import values
 from sessiondb.core.ledger import Ledger
 from sessiondb.engine import Transaction
-from sessiondb.rows import sources
+from sessiondb.rows import checksums, sources
 from sessiondb.rows.directories import is_digest
 from sessiondb.transfer.recovery.remains import Remains
 
-SELECT = "SELECT id, scope, tool, is_archive, root, session, kept_labels, ledger, lines FROM sources"
+SELECT = "SELECT id, scope, tool, is_archive, root, session, kept_labels, checksum, " + (
+    "ledger, ledger_checksum, lines, lines_checksum FROM sources"
+)
 
 
 def copy(tx: Transaction, columns: Any, session: int | None, new_key: Callable[[int], int | None] | None) -> bool:
@@ -18,11 +20,13 @@ def copy(tx: Transaction, columns: Any, session: int | None, new_key: Callable[[
 
     Returns whether the source is whole.
     """
-    row, (text, lines) = sources.SourceRow._make(columns[:7])._replace(session=session), columns[7:]
-    row = row._replace(is_archive=bool(row.is_archive), root=row.root if is_digest(row.root) else None)
+    row, text, lines = sources.to_row(columns[:8]), columns[8], columns[10]
+    row = row._replace(session=session, root=row.root if is_digest(row.root) else None)
     if not row.is_sound():
         return False
     sources.put(tx, row)
+    if not all(checksums.holds((*row[:2], *part)) for part in (columns[8:10], columns[10:])):
+        return False
     if text is None or new_key is None:
         return text is None
     try:

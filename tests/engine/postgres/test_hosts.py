@@ -108,11 +108,11 @@ def test_a_holder_that_died_on_this_host_is_taken_over_at_once(db, crew):
 
 def test_once_its_lease_has_lapsed_any_write_displaces_a_holder_on_another_host(db, connect, target):
     with db.open("a", create=True) as held:
-        by_hand(target, "UPDATE claims SET holder_host = 'far'")
+        by_hand(target, "UPDATE claims SET checksum = NULL, holder_host = 'far'")
         theirs = connect().get("a")
         with pytest.raises(ClaimedError):
             theirs.append(1)
-        by_hand(target, "UPDATE claims SET expires_at = 1")
+        by_hand(target, "UPDATE claims SET checksum = NULL, expires_at = 1")
         theirs.append(1)
         assert (db.claims(), len(list(held.entries()))) == ([], 1)
 
