@@ -1,5 +1,6 @@
 """The five rules of docs/reference/archive.md, a case at a time. test_crossings.py mixes them."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -147,6 +148,27 @@ def test_a_killed_update_is_finished_by_the_next(db, crew, files, tool, branch):
     assert update(db, files).warnings == []
     session = stored(db, chat)
     assert (said(session, branch)[-7:], len(Kept.of(session).entries), db.check()) == (texts, 8, [])
+
+
+@pytest.mark.parametrize("batch", [2, 5000])
+def test_a_first_import_that_is_interrupted_just_after_its_commit_is_not_taken_back(db, files, monkeypatch, batch):
+    """Its source is recorded by then, so without the session it would pass for erased, and never be imported."""
+    chat, transaction = files.begin(CLAUDE, "one", "two", "three"), db._core.transaction
+    scope, id = files.name(chat)
+
+    @contextlib.contextmanager
+    def interrupted(*given, **options):
+        with transaction(*given, **options):
+            yield
+        if db.get(id, scope=scope):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("sessiondb.transfer.landing.loader._BATCH_RECORDS", batch)
+        patch.setattr(db._core, "transaction", interrupted)
+        update(db, files)
+    assert update(db, files).erased == []
+    assert len(list(stored(db, chat).entries())) == 3
 
 
 @every_tool

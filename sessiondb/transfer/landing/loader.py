@@ -175,9 +175,9 @@ class Loader:
         self._members = []
 
     def discard(self) -> None:
-        """Remove what has been written of a new session, unless `finish` has succeeded."""
+        """Remove what has been written of a new session, unless `finish` has committed, even if it then raised."""
         for member in self._members:
-            if member.is_new and member.row:
+            if member.is_new and member.row and member.row.name != member.name:  # else it was never staged
                 staging.discard(self._core, member.row)
 
     def _make_room(self, size: int) -> None:
