@@ -4,7 +4,7 @@ from tests.torture.mixed import supervisor
 from tests.torture.mixed.supervisor import Plan
 from tests.torture.mixed.worker import Setup
 
-LONG = Plan(workers=32, kills=10_000, calls_per_kill=30)
+LONG = Plan(workers=8, kills=30_000, calls_per_kill=8)
 SHORT = Plan(workers=8, kills=25, calls_per_kill=50)
 
 

@@ -8,8 +8,10 @@ import sys
 import pytest
 
 import sessiondb
+from sessiondb import formats
 from tests.support import ROOT, by_hand
-from tests.torture.mixed import checker, journal, operations
+from tests.torture import transcripts
+from tests.torture.mixed import archiving, checker, journal, operations
 from tests.torture.mixed.operations import Target
 
 pytestmark = pytest.mark.linux_only("the fault harness needs Linux")
@@ -23,6 +25,7 @@ folder = pathlib.Path(sys.argv[1])
 Worker(Setup(0, folder, str(folder / "state.db")), "1", os.open(os.devnull, os.O_WRONLY)).live(script)
 """
 OLD, NEW = f"{journal.MOVING}old", f"{journal.MOVING}new"
+GROWN, REDACTED, ERASED = range(3)  # the transcripts
 
 
 def script(w):
@@ -35,6 +38,7 @@ def script(w):
             operations.modify(w, Target(*held))
     operations.label(w, operations.shared(w, "labelled"))
     organise(w)
+    archive(w)
     doomed = operations.shared(w, "doomed")
     operations.backup(w)
     operations.delete(w, doomed)
@@ -50,6 +54,20 @@ def organise(w):
     moves = {session.uid: [[OLD, session.id], [NEW, session.id]] for session in sessions}
     w.call("move_scope", lambda: w.db.move_scope(OLD, NEW), moves=moves)
     operations.redact(w)
+
+
+def archive(w):
+    files = transcripts.Files(w.setup.folder).create()
+    for number in (GROWN, REDACTED, ERASED):
+        files.write(number, range(3))
+        archiving.update(w, number)
+    archiving.clean(w, REDACTED)
+    archiving.erase(w, ERASED)
+    for number in (GROWN, REDACTED, ERASED):
+        files.write(number, range(3, 6))
+        archiving.update(w, number)
+        archiving.look(w, number)
+        archiving.seek(w, number, is_secret=number == REDACTED)
 
 
 @pytest.fixture(scope="module")
@@ -82,11 +100,11 @@ def tamper(path, id, change, scope="shared"):
         change(db.get(id, scope=scope, dead=True))
 
 
-def rewrite_journal(run, op, change):
-    """`change` gets the first and last records of the first call of `op`."""
+def rewrite_journal(run, op, change, nth=0):
+    """`change` gets the first and last records of a call of `op`."""
     path = run / "journals" / "1"
     records = [json.loads(line) for line in path.read_text().splitlines()]
-    at = [record.get("op") for record in records].index(op)
+    at = [at for at, record in enumerate(records) if record.get("op") == op][nth]
     change(records[at], records[at + 1])
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
@@ -231,6 +249,87 @@ def test_a_redaction_past_a_holder_is_reported(run):
 
     rewrite_journal(run, "redact", meanwhile)
     assert verdict(run) == {checker.TWO_HOLDERS}
+
+
+def tamper_with_transcript(path, number, change):
+    tamper(path, change=change, **transcripts.name(number))
+
+
+def append_line(session, text, branch="main"):
+    session.append({"message": {"content": text}}, branch=branch)
+
+
+def test_an_untouched_run_has_each_kind_of_transcript_and_search(run):
+    figures = checker.check(run, run / "state.db")
+    assert (figures["imports"], figures["transcripts redacted"], figures["transcripts erased"]) == (6, 1, 1)
+    assert (figures["searches for what was acknowledged"], figures["searches for what was erased"]) == (1, 2)
+
+
+@pytest.mark.parametrize("where", [lambda run: run / "state.db", backup], ids=["store", "backup"])
+def test_a_transcript_that_lost_its_last_lines_is_reported(run, where):
+    tamper_with_transcript(where(run), GROWN, lambda session: session.set_branch("main", next(session.entries()).id))
+    assert verdict(run) == {checker.LOST}
+
+
+def test_a_transcript_that_is_gone_is_reported(run):
+    tamper_with_transcript(backup(run), GROWN, lambda session: session.delete())
+    assert verdict(run) == {checker.LOST}
+
+
+@pytest.mark.parametrize("branch", ["main", "side"])
+def test_a_line_that_was_imported_twice_is_reported(run, branch):
+    tamper_with_transcript(backup(run), GROWN, lambda session: append_line(session, transcripts.text(GROWN, 5), branch))
+    assert verdict(run) == {checker.DISORDERED}
+
+
+def test_a_line_that_was_skipped_is_reported(run):
+    tamper_with_transcript(backup(run), GROWN, lambda session: append_line(session, transcripts.text(GROWN, 7)))
+    assert verdict(run) == {checker.DISORDERED}
+
+
+def test_a_line_that_was_redacted_unasked_is_reported(run):
+    with sessiondb.connect(backup(run), auto_prune=False) as db:
+        db.redact(transcripts.Files(run).policy(), scope=transcripts.name(GROWN)["scope"])
+    assert verdict(run) == {checker.DISORDERED}
+
+
+def test_a_secret_that_was_imported_after_its_redaction_is_reported(run):
+    text = transcripts.text(REDACTED, 6)
+    tamper_with_transcript(backup(run), REDACTED, lambda session: append_line(session, text))
+    assert verdict(run) == {checker.LEAKED}
+
+
+def test_an_erased_transcript_that_an_import_brought_back_is_reported(run):
+    with sessiondb.connect(run / "state.db", auto_prune=False) as db:
+        formats.import_files(db, transcripts.Files(run).path(ERASED), again=True)
+    assert verdict(run) == {checker.REVIVED}
+
+
+def test_a_last_import_that_does_not_finish_the_work_is_reported(run, monkeypatch):
+    transcripts.Files(run).write(GROWN, [6])
+    assert checker.check(shutil.copytree(run, run.with_name("copy")), run.with_name("copy") / "state.db")
+    monkeypatch.setattr(transcripts.Files, "update", lambda *_: True)
+    assert verdict(run) == {checker.LOST}
+
+
+def test_a_last_import_that_gives_up_is_reported(run, monkeypatch):
+    monkeypatch.setattr(transcripts.Files, "update", lambda *_: False)
+    assert verdict(run) == {checker.BROKEN}
+
+
+@pytest.mark.parametrize(
+    ("number", "hits", "kind"),
+    [
+        (GROWN, [], checker.MISSED),
+        (GROWN, [GROWN, REDACTED], checker.FOUND),
+        (REDACTED, [REDACTED], checker.FOUND),
+        (ERASED, [ERASED], checker.FOUND),
+    ],
+    ids=["acknowledged", "of another", "redacted", "erased"],
+)
+def test_a_wrong_search_for_a_word_is_reported(run, number, hits, kind):
+    rewrite_journal(run, "search transcript", lambda _, end: end.update(hits=hits), nth=number)
+    assert verdict(run) == {kind}
 
 
 def test_a_torn_backup_is_reported(run):

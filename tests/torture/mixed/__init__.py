@@ -1,1 +1,4 @@
-"""The mixed load: `supervisor` abuses `worker`s that run `operations`, and `checker` judges their `journal`s."""
+"""The mixed load: `supervisor` abuses `worker`s that run `operations`, and `checker` judges their `journal`s.
+
+`archiving` has the operations on transcripts.
+"""

@@ -7,6 +7,9 @@ No write may be lost, no batch partial, no name held twice, no live or pinned se
 moved session is under exactly one of its names, with its directory. No secret may be half rewritten, or outlast a
 redaction that did not report it. A search finds a word from its acknowledgement until it is erased, and a follower
 skips nothing.
+
+A transcript has its file's first lines, each once and in order, and at least those of every acknowledged import. Once
+redacted it has no secret, whatever is imported later, and once erased it stays so. A search of it agrees with all that.
 """
 
 import bisect
@@ -18,12 +21,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import sessiondb
+from tests.torture import transcripts
 from tests.torture.mixed import journal
 from tests.torture.mixed.journal import IDLE, MOVING, SCRATCH
 
 LOST, PARTIAL, TWO_HOLDERS = "acknowledged write lost", "partial batch", "two holders"
 PRUNED, REVIVED, GHOST, BROKEN = "live session gone", "deleted one revived", "write from nowhere", "broken"
 MISPLACED, FILE_LOST, GARBLED, LEAKED = "wrong name", "directory lost", "half rewritten", "redacted text still there"
+DISORDERED, MISSED, FOUND = "line doubled, skipped or changed", "search missed a word", "search found what is not there"
 
 
 class View(NamedTuple):
@@ -57,11 +62,27 @@ class Hold:
     end: float
 
 
+@dataclass
+class Transcript:
+    """What the journals tell of one."""
+
+    imports: list = field(default_factory=list)  # the acknowledged: when each ended, and its file's length
+    clean_from: float = math.inf  # from then on a redaction was entitled to change it
+    clean_by: float = math.inf
+    safe_until: float = math.inf
+    gone_by: float = math.inf
+
+    def owed(self, begin, end):
+        """How many lines a read in that span must find."""
+        return max((length for at, length in self.imports if at < begin), default=0) if end <= self.safe_until else 0
+
+
 def check(folder, target):
     """Raises AssertionError with the broken promises, or returns the figures."""
     checker = Checker(journal.read(folder))
     checker.read_backups(folder / "backups")
     checker.read_store(target)
+    checker.import_again(target, transcripts.Files(folder))
     checker.judge()
     if problems := checker.problems:
         lines = [f"{kind} ({len(texts)}): {text}" for kind, texts in problems.items() for text in texts[:3]]
@@ -80,6 +101,11 @@ class Checker:
         ]
         self.lives, self.holds, self.views = defaultdict(Life), defaultdict(list), []
         self.backups = 0
+        self.transcripts, self.searches = defaultdict(Transcript), Counter()
+        self.readings = [  # as sightings, of one transcript or else of all
+            (str(call), call.begin, call.end, [call.fields["reads"]], call.fields["transcripts"])
+            for call in self.having("transcripts")
+        ]
 
     def having(self, name):
         return [call for call in self.calls if call.fields.get(name) is not None]
@@ -99,6 +125,7 @@ class Checker:
                 with sessiondb.connect(path, readonly=True) as db:
                     self.require(not (found := db.check() + db.claims()), BROKEN, f"{call} holds {found}")
                     self.sightings.append((str(call), call.begin, call.end, None, journal.survey(db)))
+                    self.readings.append((str(call), call.begin, call.end, None, transcripts.survey(db)))
             except sessiondb.SessionDBError as error:
                 self.problems[BROKEN].append(f"{call} cannot be read: {error}")
 
@@ -108,6 +135,7 @@ class Checker:
             for label in ("the store at the end", "the store after a last prune"):
                 self.require(not (found := db.check()), BROKEN, f"{label} has {found}")
                 self.sightings.append((label, time.monotonic(), math.inf, None, journal.survey(db)))
+                self.readings.append((label, time.monotonic(), math.inf, None, transcripts.survey(db)))
                 report = db.prune()
             moved = [
                 journal.contents_and_file(db, session) for session in db.list() if session.scope.startswith(MOVING)
@@ -116,6 +144,15 @@ class Checker:
             left = [*db.claims(), *(session for session in db.list(dead=True) if session.owner)]
             self.require(not left, BROKEN, f"a prune left {left}")
             self.require(not (report.sessions or report.claims or report.entries), BROKEN, f"pruned again: {report}")
+
+    def import_again(self, target, files):
+        """With nobody in its way, an import must finish whatever the killed ones left."""
+        with sessiondb.connect(target, auto_prune=False) as db:
+            for number in range(len(list(files.folder.iterdir()))):
+                self.require(files.update(db, number), BROKEN, f"a last import of transcript {number} gave up")
+                self.transcripts[number].imports.append((time.monotonic(), files.length(number)))
+            label = "the store after a last import"
+            self.readings.append((label, time.monotonic(), math.inf, None, transcripts.survey(db)))
 
     def judge(self):
         self.find_lives()
@@ -128,6 +165,9 @@ class Checker:
         self.judge_contents()
         self.judge_moves()
         self.judge_redactions()
+        self.find_transcripts()
+        self.judge_transcripts()
+        self.judge_searches()
 
     def find_lives(self):
         known = [(call.end, call.fields["session"]) for call in self.having("session")]
@@ -314,6 +354,51 @@ class Checker:
                         if call.ok and call.end < last.begin and leaks.intersection(call.fields["marks"][key]):
                             self.problems[LEAKED].append(f"{label} has the text of {call} after {last}")
 
+    def find_transcripts(self):
+        for call in self.having("imports"):
+            if call.fields.get("whole"):
+                self.transcripts[call.fields["imports"]].imports.append((call.end, call.fields["length"]))
+        for call in self.having("cleans"):
+            known = self.transcripts[call.fields["cleans"]]
+            known.clean_from = min(known.clean_from, call.begin)  # one that timed out may have done a part
+            if call.fields.get("whole"):
+                known.clean_by = min(known.clean_by, call.end)
+        for call in self.having("removes"):
+            known = self.transcripts[call.fields["removes"]]
+            if not call.refused:
+                known.safe_until = min(known.safe_until, call.begin)
+            if call.fields.get("done"):
+                known.gone_by = min(known.gone_by, call.end)
+
+    def judge_transcripts(self):
+        for label, begin, end, covers, saw in self.readings:
+            lengths = {number: len(contents["lines"]) for number, contents in saw}
+            for number in covers or list(self.transcripts):
+                owed = self.transcripts[number].owed(begin, end)
+                self.require(lengths.get(number, 0) >= owed, LOST, f"{label} lacks lines of transcript {number}")
+            for number, contents in saw:
+                known, has = self.transcripts[number], f"{label} has, of transcript {number},"
+                self.require(begin < known.gone_by, REVIVED, f"{has} what was erased")
+                for line, text in itertools.chain(*map(enumerate, contents.values())):
+                    whole = transcripts.text(number, line)
+                    if text == whole:
+                        self.require(begin < known.clean_by, LEAKED, f"{has} {text!r}")
+                    else:
+                        redacted = whole.replace(transcripts.secret(number, line), transcripts.MARKER)
+                        self.require(text == redacted and end > known.clean_from, DISORDERED, f"{has} {line}: {text!r}")
+
+    def judge_searches(self):
+        for call in self.having("hits"):
+            number, hits, known = call.fields["seeks"], call.fields["hits"], self.transcripts[call.fields["seeks"]]
+            clean_from, clean_by = (known.clean_from, known.clean_by) if call.fields["is_secret"] else (math.inf,) * 2
+            if call.begin > min(known.gone_by, clean_by):
+                self.searches["searches for what was erased"] += 1
+                self.require(not hits, FOUND, f"{call} found {hits}")
+            elif call.end <= clean_from and call.fields["line"] < known.owed(call.begin, call.end):
+                self.searches["searches for what was acknowledged"] += 1
+                self.require(number in hits, MISSED, f"{call} did not find transcript {number}")
+            self.require(hits in ([], [number]), FOUND, f"{call} found {hits}")
+
     def figures(self):
         outcomes = Counter(call.outcome for call in self.calls)
         return {
@@ -333,6 +418,15 @@ class Checker:
             "kills inside a move": sum(call.outcome is None for call in self.having("moves")),
             "sessions in redaction reports": sum(len(call.fields["changed"]) for call in self.having("changed")),
             "kills inside a redaction": sum(call.outcome is None for call in self.having("redacts")),
+            "imports": sum(bool(call.fields.get("whole")) for call in self.having("imports")),
+            "kills inside an import": sum(call.outcome is None for call in self.having("imports")),
+            "transcripts read with an update half done": sum(
+                contents["lines"] != contents["entries"] for *_, saw in self.readings for _, contents in saw
+            ),
+            "transcripts redacted": sum(known.clean_by < math.inf for known in self.transcripts.values()),
+            "transcripts erased": sum(known.gone_by < math.inf for known in self.transcripts.values()),
+            **self.searches,
+            "kills inside a search": sum(call.outcome is None and "search" in call.op for call in self.calls),
             "claims": len(self.having("holds")),
             "writes refused to displaced holders": sum(c.outcome == "ClaimLostError" for c in self.having("under")),
             "calls that timed out": outcomes["BusyError"],

@@ -21,6 +21,17 @@ is a secret for redactions to find. The fields of a call that the checker reads:
                 saw       the sessions in one snapshot, of the name `covers` or else of the whole store
                 pruned    the names in its report
                 changed   the names in a redaction's report, as is `skipped`
+
+Calls about a transcript give its number, and have fields of their own:
+
+    before it   imports   with the `length` of its file by then, in lines
+                cleans    by a redaction
+                removes   by a deletion
+                reads     in one snapshot
+                seeks     the word of one `line`, or if `is_secret` its secret
+    after it    whole     whether the import or the redaction left nothing out
+                transcripts   [[number, contents]], as it read them
+                hits      the numbers of the transcripts that it found
 """
 
 import json
@@ -28,6 +39,8 @@ import math
 import os
 import time
 from dataclasses import dataclass, field
+
+from tests.torture.transcripts import PROJECT
 
 UNIQUE = "u-"  # begins an id that is never used again
 SCRATCH = "~"  # begins a mark that is about to be erased
@@ -78,7 +91,7 @@ def contents_and_file(db, session):
 
 def survey(db):
     with db.snapshot():
-        return [contents(session) for session in db.list(dead=True)]
+        return [contents(session) for session in db.list(dead=True) if not session.scope.startswith(PROJECT)]
 
 
 class Journal:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from sessiondb import ANY, Liveness, Policy, ProcessId, Session, aio
 from tests.support.aio import in_a_task_that_ends, in_the_task_with_id
+from tests.torture.mixed import archiving
 from tests.torture.mixed.journal import (
     IDLE,
     MOVING,
@@ -46,7 +47,8 @@ CALLS = {
     *("threads", "task extend", "task transaction", "task open", "task release", "cancelled"),
     *("abandon in a thread", "abandon in a task"),
     *("label", "pin", "unpin", "prune for room", "move", "move_scope", "inspect", "redact"),
-    *("search", "follow"),
+    *("search", "follow", "task search", "task redact"),
+    *("import", "read transcript", "search transcript", "redact transcript", "erase transcript"),
 }
 
 
@@ -487,7 +489,9 @@ def beside(w, *operations):
 
 
 def in_threads(w):
-    with beside(w, *w.random.choices((write_unclaimed, write_claimed, transaction, draft, retire), k=3)):
+    writing = w.random.choices((write_unclaimed, write_claimed, transaction, draft, retire), k=3)
+    other = w.random.choice((archiving.import_transcript, archiving.search_transcript, archiving.redact_transcript))
+    with beside(w, *writing, other):
         write_unclaimed(w)  # where Ctrl-C can land, and must leave no lock that the others need
     w.call("threads", lambda: None)
 
@@ -550,7 +554,8 @@ def in_tasks(w):
 
     async def main():
         tasks = []
-        for operation in w.random.choices((task_extend, task_transaction, task_open), k=4):
+        other = w.random.choice((archiving.task_search, archiving.task_redact))
+        for operation in [*w.random.choices((task_extend, task_transaction, task_open), k=4), other]:
             helper = w.helper()
             tasks.append(asyncio.create_task(attempt_in_task(operation, helper, db, session)))
             if helper.random.random() < 0.5:
@@ -605,6 +610,10 @@ WEIGHTS = {
     redact: 3,
     search: 3,
     follow: 3,
+    archiving.import_transcript: 8,
+    archiving.search_transcript: 3,
+    archiving.redact_transcript: 1,
+    archiving.erase_transcript: 3,
     directory: 2,
     glance: 3,
     reconnect: 2,

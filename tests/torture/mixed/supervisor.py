@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sessiondb
-from tests.torture.mixed import checker, operations
+from tests.torture import transcripts
+from tests.torture.mixed import archiving, checker, operations
 from tests.torture.mixed.journal import Journal
 from tests.torture.mixed.worker import Worker
 
 HUNG = 90  # seconds without a finished call; no worker's timeout comes near it
 STOPS = (0.002, 0.01, 0.01, 0.03, 0.15)
+SPARED = 0.95  # the share of faults that pass over the eldest worker
+CALLS_PER_LINE = 10  # of a transcript
 
 
 class Plan(NamedTuple):
@@ -31,9 +34,10 @@ def run(setup, plan, restart=None):
     for name in ("journals", "backups"):
         (setup.folder / name).mkdir(parents=True)
     sessiondb.connect(setup.target).close()
+    warm_up(setup.folder / "warm-up")
     gc.freeze()  # or each worker's collections would copy all of this process's memory
     wanted = operations.CALLS - ({"backup"} if setup.on_server else set())
-    with contextlib.closing(Supervisor(setup, plan, restart)) as supervisor:
+    with transcripts.in_small_batches(), contextlib.closing(Supervisor(setup, plan, restart)) as supervisor:
         supervisor.abuse(wanted)
         supervisor.finish()
     figures = checker.check(setup.folder, setup.target)
@@ -42,11 +46,25 @@ def run(setup, plan, restart=None):
     return {"workers": plan.workers, **supervisor.figures, **figures}
 
 
+def warm_up(folder):
+    """Loads the modules that the package imports on first use, which else takes much of each worker's short life."""
+    folder.mkdir()
+    files = archiving.Tool(folder).files
+    with sessiondb.connect(folder / "state.db") as db:
+        files.update(db, 0)
+        db.redact(files.policy())
+        db.search("word")
+        db.draft()
+        db.prune()
+        db.check()
+
+
 class Supervisor:
     def __init__(self, setup, plan, restart):
         self.setup, self.plan, self.restart = setup, plan, restart
         self.random = random.Random(setup.seed)
         self.journal = Journal(setup.folder, "supervisor")
+        self.tool = archiving.Tool(setup.folder)
         self.listening, self.progress = os.pipe()
         self.names, self.stopped = {}, {}  # by pid: its name; when it goes on
         self.started = 0
@@ -109,13 +127,18 @@ class Supervisor:
         data = os.read(self.listening, 4096)
         *lines, self.unread = (self.unread + data).split(b"\n")
         self.heard.update(line.decode() for line in lines)
+        self.tool.write_until(self.heard.total() // CALLS_PER_LINE)
         return bool(data)
 
     def victim(self):
-        """Most workers are waiting for their turn, so half of the faults go for the one that has it."""
+        """Most workers are waiting for their turn, so half of the faults go for the one that has it.
+
+        The eldest is mostly spared, or a call of many transactions, as a prune or a redaction, would seldom end.
+        """
         writer = self.writer() if self.random.random() < 0.5 else None
-        anyone = self.random.choice(list(self.names))
-        return writer if writer in self.names else anyone
+        eligible = list(self.names)[1 if self.random.random() < SPARED else 0 :]
+        anyone = self.random.choice(eligible)
+        return writer if writer in eligible else anyone
 
     def writer(self):
         with contextlib.suppress(FileNotFoundError):  # a server has no gate, and only Linux lists locks
