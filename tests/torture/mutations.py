@@ -85,7 +85,7 @@ MUTATIONS = [
      "pass", "drafts::a_draft_respects_claims"),
 
     # Pins, moves and redaction
-    ("pin: respected", "core/prune/sparing.py", "if labels.has(tx, row.key, PINNED):", "if False:",
+    ("pin: respected", "core/prune/sparing.py", "if PINNED in its_labels:", "if False:",
      "organising_races::a_pin_is_respected", "torture::load"),
     # Two checks guard this, the pin's and the revision's, and either is enough. So both are taken out.
     ("pin: set after the judging", "core/prune/sweep.py", "if self._is_spared(tx, row):",
