@@ -1,7 +1,7 @@
 """Looks for damage everywhere, without stopping at the first."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from sessiondb import arguments, values
 from sessiondb.core import walk
@@ -14,12 +14,18 @@ from sessiondb.rows import branches, checksums, claims, database, entries, house
 
 
 def find_problems(tx: Transaction) -> list[str]:
-    return find_damage(tx, _orphans)
+    """The damage, and what a deletion by hand has left."""
+    problems = find_damage(tx)
+    with contextlib.suppress(CorruptError):  # which is among them
+        if keys := housekeeping.orphaned_keys(tx):
+            cause = "deleted or lost" if problems else "deleted by hand; `sessiondb prune` removes them"
+            problems.append(f"rows remain of {len(keys)} session(s) {cause}")
+    return problems
 
 
-def find_damage(tx: Transaction, *more: Callable[[Transaction, list[str]], None]) -> list[str]:
+def find_damage(tx: Transaction) -> list[str]:
     problems: list[str] = []
-    for search in (_structure, _sessions, _claims, _histories, _sources, _directories, *more):
+    for search in (_structure, _sessions, _claims, _histories, _sources, _directories, _orphans):
         try:
             search(tx, problems)
         except CorruptError as error:
@@ -122,8 +128,10 @@ def _history(tx: Transaction, family: walk.Family) -> Iterator[str]:
 
 
 def _orphans(tx: Transaction, problems: list[str]) -> None:
-    if keys := housekeeping.orphaned_keys(tx):
-        problems.append(f"rows remain of {len(keys)} session(s) deleted by hand; `sessiondb prune` removes them")
+    """A page that fails its checksum may be any session's. Other rows would be missed by theirs."""
+    for key in housekeeping.orphaned_keys(tx):
+        if any(page.stored is None for page in walk.pages_of(tx, key, past_damage=True)):
+            problems.append("a page that belongs to no session is damaged")
 
 
 def _require_counts(*numbers: object) -> None:

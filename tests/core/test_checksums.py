@@ -175,10 +175,12 @@ def test_what_a_session_had_stays_when_damage_has_taken_its_row(db, connect, pat
     assert by_hand(path, "SELECT count(*) FROM entries") == [(6,)]
 
 
-def test_rows_of_no_session_stay_while_anything_is_damaged(db, path):
-    by_hand(path, "UPDATE session_data SET session_key = 9 WHERE session_key = 1")
+@pytest.mark.parametrize("table", ["session_data", "pages", "labels", "branches"])
+def test_a_row_that_damage_has_given_to_no_session_stays(db, path, table):
+    by_hand(path, f"UPDATE {table} SET session_key = 9 WHERE session_key = 1")
     db.prune()
-    assert by_hand(path, "SELECT count(*) FROM session_data") == [(2,)]
+    assert by_hand(path, f"SELECT 1 FROM {table} WHERE session_key = 9")
+    assert db.check()[-1] == "rows remain of 1 session(s) deleted or lost"
 
 
 @pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 33), reason="it cannot check one table")
