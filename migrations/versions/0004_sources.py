@@ -74,16 +74,15 @@ def upgrade() -> None:
     # The index of a store that had this path before must not pass for this one's.
     op.execute(f"UPDATE housekeeping SET scrubbed_state = 'new {os.urandom(8).hex()}'")
     if op.get_bind().dialect.name == "postgresql":
-        _copy_grants("pages", to="sources, standing_rules, compatibility, checksum_backlog")
+        _copy_grants("pages", to="sources, standing_rules, compatibility, checksum_backlog, forks")
         # The search index has other columns now, and only its owner could drop it later.
         op.execute(f"DROP TABLE IF EXISTS {_OLD_INDEX}")
 
 
 def downgrade() -> None:
     """An update can then bring back what was erased."""
-    for table in ("checksum_backlog", "compatibility", "standing_rules", "sources"):
+    for table in ("forks", "checksum_backlog", "compatibility", "standing_rules", "sources"):
         op.drop_table(table)
-    op.drop_index("sessions_by_family_negated", "sessions")
     for table in _CHECKED:
         op.drop_column(table, "checksum")
     for column in ("branch_count", "label_count"):
@@ -104,10 +103,15 @@ def _add_checksums() -> None:
         op.add_column(table, sa.Column("checksum", sa.Integer))
     for table in (*_CHECKED, "sources"):
         op.execute(f"INSERT INTO checksum_backlog SELECT '{table}', '[]' WHERE EXISTS (SELECT 1 FROM {table})")
-    forks = sa.text("family IS NOT NULL")
-    op.create_index(
-        "sessions_by_family_negated", "sessions", [sa.text("(- family)")], sqlite_where=forks, postgresql_where=forks
+    session = sa.ForeignKey("sessions.key", ondelete="CASCADE", name="forks_session")
+    op.create_table(
+        "forks",
+        sa.Column("session_key", Integer, session, primary_key=True, autoincrement=False),
+        sa.Column("family", Integer, nullable=False),
+        sqlite_with_rowid=False,
     )
+    op.create_index("forks_by_family", "forks", ["family"])
+    op.execute("INSERT INTO forks SELECT key, family FROM sessions WHERE family IS NOT NULL")
 
 
 def _sources() -> Iterator[dict[str, Any]]:

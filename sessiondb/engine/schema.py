@@ -75,13 +75,6 @@ sessions = sa.Table(
         sqlite_where=sa.text("family IS NOT NULL"),
         postgresql_where=sa.text("family IS NOT NULL"),
     ),
-    # A second record of who the forks are. The automatic prune has no time to read the table for that.
-    sa.Index(
-        "sessions_by_family_negated",
-        sa.text("(- family)"),
-        sqlite_where=sa.text("family IS NOT NULL"),
-        postgresql_where=sa.text("family IS NOT NULL"),
-    ),
     sa.Index(
         "sessions_by_parent",
         "parent",
@@ -168,6 +161,17 @@ branches = sa.Table(
     sa.Column("tip", Integer),
     _checksum(),
     sa.PrimaryKeyConstraint("session_key", "name"),
+    sqlite_with_rowid=False,
+)
+
+# A second record of `sessions.family`, so that damage to that cannot make a prune overlook a fork.
+forks = sa.Table(
+    "forks",
+    metadata,
+    _session_key("forks"),
+    sa.Column("family", Integer, nullable=False),
+    sa.PrimaryKeyConstraint("session_key"),
+    sa.Index("forks_by_family", "family"),
     sqlite_with_rowid=False,
 )
 

@@ -7,7 +7,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import RECOVER, CorruptError
 
 # The shell has foreign keys off, so deleting a session there leaves its rows in these.
-_CHILD_TABLES = ("session_data", "pages", "branches", "labels")
+_CHILD_TABLES = ("session_data", "pages", "branches", "labels", "forks")
 
 
 class Housekeeping(NamedTuple):

@@ -1,4 +1,4 @@
-"""The `sessions` table, and `session_data` beside it."""
+"""The `sessions` table, and `session_data` and `forks` beside it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -315,6 +315,8 @@ def set_log_state(tx: Transaction, key: int, state: LogState) -> None:
         *(None if state.family == key else state.family, *state[1:]) * 2,
         key,
     )
+    if state.family != key:
+        tx.change_one("INSERT INTO forks (session_key, family) VALUES (?, ?) ON CONFLICT DO NOTHING", key, state.family)
 
 
 def count(tx: Transaction) -> int:
@@ -331,8 +333,9 @@ def in_family(tx: Transaction, family: int) -> list[SessionRow]:
     ]
 
 
-def forks_by_other_index(tx: Transaction, family: int) -> list[int]:
-    return [key for (key,) in tx.all("SELECT key FROM sessions WHERE -family = ? AND family IS NOT NULL", -family)]
+def recorded_forks(tx: Transaction, family: int) -> list[int]:
+    """Their keys, from a table of their own."""
+    return [key for (key,) in tx.all("SELECT session_key FROM forks WHERE family = ?", family)]
 
 
 def having_names(tx: Transaction, names: set[Name]) -> set[Name]:

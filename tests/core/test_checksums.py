@@ -27,7 +27,7 @@ IDLE = {"older_than": timedelta(days=5)}
 def db(db, connect, clock, monkeypatch):
     """Two like sessions, now idle. The store is taken to be too large for a prune to look through first."""
     monkeypatch.setattr(explicit_prune, "_LARGEST_CHECKED", 0)
-    monkeypatch.setattr(automatic, "_ROWS_SCANNED", 0)
+    monkeypatch.setattr(automatic, "_ROWS_SCANNED", 1)
     db.close()
     db = connect(clock=clock)
     for id in "ab":
@@ -158,12 +158,13 @@ def test_entries_stay_when_a_tip_is_damaged_or_missing(db, connect, target, dama
     assert (db.prune().entries, db.stats().entries) == (0, 6)
 
 
-def test_entries_stay_when_the_index_has_lost_a_fork(db, connect, path):
+def test_entries_stay_when_an_old_fork_is_cut_off_from_its_family(db, connect, target):
     db.get("b").fork("fork").close()
     db.delete("b")
-    flip(db, path, "sessions_by_family", None, 4, 1)  # its count of rows
-    (db := connect(auto_prune=True)).create()
-    assert len(list(db.get("fork").entries())) == 3
+    db.create("newer").append(1)
+    by_hand(target, "UPDATE sessions SET family = NULL")
+    connect(auto_prune=True).create()
+    assert db.stats().entries == 7
 
 
 def test_what_a_session_had_stays_when_damage_has_taken_its_row(db, connect, path):

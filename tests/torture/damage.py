@@ -19,7 +19,7 @@ from sessiondb import CorruptError, ProcessId, SessionDBError, VersionError, for
 from sessiondb.core import explicit_prune
 from sessiondb.core.prune import automatic
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
-from sessiondb.rows import claims, entries, housekeeping, sessions
+from sessiondb.rows import claims, entries, families, housekeeping, sessions
 from tests.support import Clock, by_hand
 from tests.support.crossings.files import CLAUDE, SECRETS, Files
 
@@ -328,8 +328,8 @@ def prune_every_way(db):
         watch(entries, "delete", lambda low, high: [("entry", key) for key in range(low, high + 1)])
         watch(housekeeping, "delete_orphans", lambda key: [("orphans", key)])
         stack.enter_context(mock.patch.object(explicit_prune, "_LARGEST_CHECKED", 0))
-        stack.enter_context(mock.patch.object(automatic, "_ROWS_SCANNED", 0))
-        automatic.Pruner(db._core.engine, db._core.claims, db._core.directories, is_on=True).prune_if_due()
+        with mock.patch.object(families, "pointers_into_unswept", return_value={}):  # it sees only the newest rows
+            automatic.Pruner(db._core.engine, db._core.claims, db._core.directories, is_on=True).prune_if_due()
         attempt(db.prune, older_than=timedelta(days=5), max_bytes=100_000)
     return removed
 

@@ -34,9 +34,7 @@ def plan(
     `pointers` are the sessions with a tip in the family, from an earlier `families.pointers_into_unswept`.
     """
     members = {row.key: sessions.sound(row).name for row in sessions.in_family(tx, family)}
-    others = {*pointers, *sessions.forks_by_other_index(tx, tree.whole_key(family)), family}.difference(
-        members, without
-    )
+    others = {*pointers, *sessions.recorded_forks(tx, family), family}.difference(members, without)
     # One that has branches and no row may have lost that to damage. A prune that finds none removes them first.
     if any(key is None or sessions.has_key(tx, key) or branches.of_session(tx, key) for key in others):
         raise tree.broken()
