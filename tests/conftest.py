@@ -79,7 +79,7 @@ def pytest_ignore_collect(collection_path, config):
 def names_an_extra(parameter):
     if isinstance(parameter, Path) and parameter.suffix == ".md":
         return "from sessiondb.integrations" in parameter.read_text(encoding="utf-8")
-    return isinstance(parameter, str) and parameter in ("postgres", "load_postgres")
+    return isinstance(parameter, str) and parameter in ("postgres", "load_postgres", "orders_adapter")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -17,4 +17,6 @@ PARTS = (
     "safeguards",
     "parsers",
     "crossings",
+    "orders",
+    "orders_adapter",
 )
