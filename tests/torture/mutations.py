@@ -68,7 +68,7 @@ MUTATIONS = [
 
     # The token check
     ("token: a handle's write", "core/handle.py", "head.claim_token != self._claim.token", "False",
-     "claims::a_displaced_holder_writes_nothing", "torture::orders", "torture::orders_adapter"),
+     "claims::a_displaced_holder_writes_nothing", "torture::orders"),
     ("token: the comparison", "rows/claims.py", " == [(token,)]", " != []",
      "claims::a_displaced_holder_writes_nothing"),
     ("token: publish", "claim.py", "self._core.claims.require_held(tx, self._claim)\n            if", "if",

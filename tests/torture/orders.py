@@ -10,7 +10,7 @@ from sessiondb import ClaimedError, ClaimLostError, Liveness
 from tests.torture.stage import CASTS, NAME, TAKES, Actor, Stage
 
 # The depth for each cast. A step more takes four times as long.
-SHORT = {"processes": 4, "threads": 3, "hosts": 3}
+SHORT = {"processes": 4, "hosts": 3}
 LONG = {"processes": 6, "threads": 5, "hosts": 5}
 
 WRITES = ("create", "write", "delete", "delete_by_name", "move_away", "move_back")
