@@ -127,6 +127,7 @@ def forked(db):
 ])  # fmt: skip
 def test_a_damaged_family_costs_no_session_its_entries(db, forked, path, damage, appended):
     forget_checksums(path)
+    by_hand(path, "DELETE FROM forks")  # as when the damage came before the migration
     by_hand(path, damage)
     forked.extend(["z"] * appended)
     before = list(forked.entries(None))
