@@ -38,6 +38,7 @@ from sessiondb.records import (
     RedactReport,
     SaveReport,
     Stats,
+    Usage,
 )
 from sessiondb.session import Session
 from sessiondb.store import Store, connect
@@ -102,6 +103,7 @@ __all__ = [
     "Stats",
     "StorageError",
     "Store",
+    "Usage",
     "VersionError",
     "connect",
 ]

@@ -2,10 +2,16 @@
 
 import enum
 from datetime import UTC, datetime, timedelta
-from typing import Any, Final, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple
 
 from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.process import Liveness, ProcessId
+from sessiondb.system.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import decimal
+else:
+    decimal = LazyModule("decimal")
 
 
 class Unconditional(enum.Enum):
@@ -131,6 +137,19 @@ class SaveReport(NamedTuple):
     deleted: list[str]
     kept: list[str]
     pruned: list[str]
+
+
+class Usage(NamedTuple):
+    """The model calls of one group, and their tokens."""
+
+    group: dict[str, Any]  # by each name in `by`
+    calls: int
+    input: int  # without the cache
+    cache_read: int
+    cache_write: int
+    output: int  # with the reasoning
+    reasoning: int
+    cost: "decimal.Decimal | None"  # in US dollars at list prices; None unless every call has a price
 
 
 class Stats(NamedTuple):

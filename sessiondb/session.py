@@ -1,6 +1,6 @@
 """`Session`: a handle on one session."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sessiondb import arguments, values
@@ -13,7 +13,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.log import Log
 from sessiondb.pages import Pages
-from sessiondb.records import Hit, Message, Name
+from sessiondb.records import Hit, Message, Name, Usage
 from sessiondb.rows import branches, entries, pages, sessions
 from sessiondb.rows import labels as label_rows
 
@@ -131,6 +131,13 @@ class Session(Log):
 
         query, limit = Query(text, exact=exact), arguments.optional_count(limit, "limit")
         return finding.in_session(self._core, query, self._row, limit, self._require_exists)
+
+    def usage(self, *, by: str | Iterable[str] = ()) -> list[Usage]:
+        """As `Store.usage`, on all its branches. The calls that it has from a session that it forked count for that."""
+        from sessiondb.usage import totals
+
+        groups = totals.groups(by)
+        return totals.warn_of_damage(self._read(lambda tx: totals.of_session(tx, self._row, groups))).rows()
 
     def delete(self) -> bool:
         """Compare-and-delete. False if anyone else has written since this handle was fetched or refreshed."""

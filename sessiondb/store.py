@@ -37,6 +37,7 @@ from sessiondb.records import (
     RedactReport,
     Stats,
     Unconditional,
+    Usage,
 )
 from sessiondb.rows import database, listing, sessions
 from sessiondb.rows.sessions import SessionRow
@@ -282,6 +283,25 @@ class Store:
         return finding.in_store(
             self._core, query.Query(text, exact=exact), only, arguments.optional_count(limit, "limit")
         )
+
+    def usage(
+        self,
+        *,
+        scope: Scope | None = None,
+        labels: LabelFilter | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        by: str | Iterable[str] = (),
+    ) -> builtins.list[Usage]:
+        """The tokens and cost of the model calls that were made from `since` and before `until`, a row for each group.
+
+        `by` takes "day", "model", "tool", "directory", "session" and "label:KEY". A call counts once, for the earliest
+        session that has it. It first counts what is new, so the first time is slow.
+        """
+        from sessiondb.usage import totals
+
+        only = self._filter(scope, labels, ANY, since, until)
+        return totals.warn_of_damage(totals.of_store(self._core, only, totals.groups(by))).rows()
 
     def move(self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None) -> Session:
         """Give a session another id or scope. It keeps everything else, its directory too. Returns it, unclaimed.

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from sessiondb import arguments
+from sessiondb.messages.calls import Meter
 from sessiondb.messages.view import Stored, View
 
 # As the label `tool` has them. A folder's name has _ for -. Of two that recognise something, the earlier counts.
@@ -107,6 +108,7 @@ class Tool(NamedTuple):
     layout: Layout = Layout()
     has_importer: bool = True  # a module `importer`, whose `FORMAT` is a `Format` or a `DatabaseFormat`
     exports: tuple[str, ...] = ()  # the keys of `EXPORTERS` in its module `exporter`
+    meter: type[Meter] = Meter
 
     def module(self, name: str) -> ModuleType:
         return importlib.import_module(f"{_package(self.name)}.{name}")

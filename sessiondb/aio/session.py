@@ -13,7 +13,7 @@ from sessiondb.aio.workers import Opening, Pool, workers_of
 from sessiondb.core.following import Follower, Waiter
 from sessiondb.log import IfTip
 from sessiondb.process import ProcessId
-from sessiondb.records import ANY, Entry, Hit, Message
+from sessiondb.records import ANY, Entry, Hit, Message, Usage
 
 
 class Session:
@@ -97,6 +97,9 @@ class Session:
 
     async def size(self) -> int:
         return await self._workers.read(self.sync.size)
+
+    async def usage(self, *, by: str | Iterable[str] = ()) -> list[Usage]:
+        return await self._workers.read(lambda: self.sync.usage(by=by))
 
     async def search(self, text: str, *, limit: int | None = 20, exact: bool = False) -> list[Hit]:
         return await self._workers.read(lambda: self.sync.search(text, limit=limit, exact=exact))

@@ -21,7 +21,7 @@ from sessiondb.arguments import Owner, Scope
 from sessiondb.draft import Autosave
 from sessiondb.errors import ClaimedError, InvalidInputError
 from sessiondb.policy import Policy, ProjectPolicy
-from sessiondb.records import ANY, ClaimRecord, Hit, PruneReport, RedactReport, Stats, Unconditional
+from sessiondb.records import ANY, ClaimRecord, Hit, PruneReport, RedactReport, Stats, Unconditional, Usage
 from sessiondb.system.callers import Call, pauses
 
 T = TypeVar("T")
@@ -236,6 +236,19 @@ class Store:
             lambda: self.sync.search(
                 text, scope=scope, labels=labels, limit=limit, since=since, until=until, exact=exact
             )
+        )
+
+    async def usage(
+        self,
+        *,
+        scope: Scope | None = None,
+        labels: store.LabelFilter | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        by: str | Iterable[str] = (),
+    ) -> builtins.list[Usage]:
+        return await self._workers.read(
+            lambda: self.sync.usage(scope=scope, labels=labels, since=since, until=until, by=by)
         )
 
     async def move(

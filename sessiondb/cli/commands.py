@@ -5,7 +5,21 @@ from collections.abc import Iterator
 import click
 
 from sessiondb import SessionDBError
-from sessiondb.cli import listing, options, prune, rules, run, scan, scripting, search, sessions, show, transfer, upkeep
+from sessiondb.cli import (
+    listing,
+    options,
+    prune,
+    rules,
+    run,
+    scan,
+    scripting,
+    search,
+    sessions,
+    show,
+    transfer,
+    upkeep,
+    usage,
+)
 from sessiondb.cli.exits import Failure, Status, status_of
 
 
@@ -16,7 +30,7 @@ def root() -> None:
 
 
 for command in (
-    *(listing.list_, search.search),
+    *(listing.list_, search.search, usage.usage),
     *(sessions.claims, sessions.fork, sessions.label, sessions.mv, sessions.delete),
     *(scripting.create, scripting.append, scripting.get, scripting.put),
     *(transfer.import_, transfer.restore, transfer.export, transfer.dump),

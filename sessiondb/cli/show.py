@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from sessiondb import Entry, Message, Session
-from sessiondb.cli import follow, options, output, reading, stores, words
+from sessiondb.cli import follow, options, output, reading, stores, usage, words
 from sessiondb.cli.conversation import Conversation
 from sessiondb.cli.exits import Failure, Status
 from sessiondb.cli.screen import Screen
@@ -20,6 +20,7 @@ from sessiondb.core import viewing
 from sessiondb.rows.pages import STAMPS
 
 _DAMAGED = "(damaged)"
+_UNCOUNTED = "not counted in so long a session; `--full` or `sessiondb usage --by session` counts it"
 _LAST = 20
 _MOST_PAGES = 10
 _FIELD_WIDTH = len("revision  ")
@@ -81,6 +82,8 @@ def show(
                 shown.read_log(last, sought)
             if not (tree or (as_json and following)):
                 shown.read_conversation(last, sought, with_asides=full)
+            if not (tree or following):
+                shown.read_usage(however_long=full)
             if not (tree or as_json):
                 shown.read_state()
             if not as_json:
@@ -151,6 +154,7 @@ def _say_json(shown: Shown, tree: Tree | None, *, with_asides: bool) -> None:
         chains = ({field: getattr(chain, field) for field in _CHAIN_FIELDS} for _, chain in draw(tree))
         fields |= {"left_out": tree.left_out, "tree": chains}
     else:
+        fields["usage"] = shown.usage and usage.record(*shown.usage)
         fields |= {"branch": shown.branch, "entries": map(_entry_record, shown.log)}
         fields["messages"] = map(
             _message_record, viewing.messages(shown.tool.view(), shown.records, asides=with_asides)
@@ -195,6 +199,7 @@ def _say_session(shown: Shown, screen: Screen) -> None:
     for field, text in (
         ("labels", words.labels(session["labels"] or {})),
         ("branches", ", ".join(name if tip else f"{name} (empty)" for name, tip in shown.branches.items())),
+        ("usage", usage.in_words(*shown.usage) if shown.usage else _UNCOUNTED * shown.is_too_long_to_count),
         ("data", _DAMAGED if session["data"] is None else screen.json(session["data"]) if session["data"] else ""),
         ("state", screen.json(shown.state.numbers) if shown.state and shown.state.numbers else ""),
     ):

@@ -6,16 +6,17 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
-from sessiondb import CorruptError, Entry, Session, Store, arguments, values
+from sessiondb import CorruptError, Entry, Session, Store, Usage, arguments, values
 from sessiondb.cli import reading
 from sessiondb.core import viewing, walk
 from sessiondb.engine import Transaction
 from sessiondb.messages.view import Record
-from sessiondb.rows import pages, runs
+from sessiondb.rows import pages, runs, sessions
 from sessiondb.rows.pages import PageRow
 from sessiondb.toolbox import State
 
 _MOST_ASIDES = 50  # to each message
+_MOST_COUNTED = 10_000  # entries, whose calls take up to a second or two to add up
 
 
 class Shown(reading.Reader):
@@ -34,6 +35,26 @@ class Shown(reading.Reader):
         self.earlier = self.later = 0  # how many records are left out
         self.page_records: Iterator[dict[str, Any]] = iter(())
         self.pages_left_out = 0
+        self.usage: tuple[Usage, int] | None = None  # with how many of its calls have no price
+        self.is_too_long_to_count = False
+
+    def read_usage(self, *, however_long: bool) -> None:
+        """It reads all of the session and its relatives, where the rest of `show` reads only the end."""
+        if not self.tool.meter.words:
+            return
+        from sessiondb.usage import totals
+
+        def work(tx: Transaction) -> None:
+            lengths = (sessions.log_state(tx, key).last_seq for key in totals.relatives(tx, self.handle._row))
+            if not however_long and sum(length for length in lengths if isinstance(length, int)) > _MOST_COUNTED:
+                self.is_too_long_to_count = True
+            elif (found := totals.of_session(tx, self.handle._row, ())).damaged:
+                raise CorruptError
+            else:
+                self.usage = next(found.partly_priced(), None)
+
+        with self._past_damage("the log"):
+            self._db._core.read(work)
 
     def read_log(self, last: int | None, around: Entry | None = None) -> None:
         self.log = self._stretch(last, around, with_asides=True)

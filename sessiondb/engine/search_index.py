@@ -23,11 +23,20 @@ TABLES = {
     "search_runs": "(shelf {key}, family BIGINT, run BIGINT, tool TEXT, parent BIGINT, top BIGINT, top_stamp TEXT, "
     "size BIGINT)",
     "search_values": "(shelf {key}, session_key BIGINT, name TEXT, stamp TEXT, size BIGINT)",
+    # The tally of model calls; rows/usage.py explains it.
+    "search_tally": "(made_for TEXT NOT NULL, generation TEXT NOT NULL)",
+    "search_tallied": "(key {key}, uid TEXT, revision BIGINT, updated_at BIGINT, family BIGINT, tool TEXT, "
+    "is_damaged BOOLEAN, has_calls BOOLEAN)",
+    "search_calls": "(session_key BIGINT, digest BIGINT, age BIGINT, made_at BIGINT, model TEXT, calls BIGINT, "
+    "input BIGINT, cache_read BIGINT, cache_write BIGINT, output BIGINT, reasoning BIGINT, cost BIGINT, "
+    "PRIMARY KEY (session_key, digest))",
 }
 INDEXES = (
     "CREATE INDEX search_sessions_by_family ON search_sessions (family)",
     "CREATE INDEX search_runs_by_family ON search_runs (family)",
     "CREATE INDEX search_values_by_session ON search_values (session_key)",
+    "CREATE INDEX search_tallied_by_family ON search_tallied (family)",
+    "CREATE INDEX search_calls_by_digest ON search_calls (digest, age, session_key)",
 )
 # Besides letters and digits, the words of a value have these: between two texts, and ahead of a stem or a family's key.
 MARKS = BREAK, STEM, FAMILY = "|", "~", "#"

@@ -12,6 +12,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Collection
+from typing import Protocol
 
 from sessiondb import messages
 from sessiondb.core import walk
@@ -38,6 +39,16 @@ Wanted = Callable[[Transaction], Collection[int] | None]  # the keys of the sess
 Runs = dict[tuple[int, str], Run]  # by run and tool
 
 
+class Build(Protocol):
+    """Work on the index that is done in steps."""
+
+    waiting: collections.deque[int]
+    total: int
+
+    def step(self, tx: Transaction, index: SearchIndex) -> bool:
+        """Returns whether there is more to do."""
+
+
 def may_update(core: Core) -> bool:
     """Not inside a block, which may see what is not committed, or is no longer there."""
     engine = core.engine
@@ -46,10 +57,14 @@ def may_update(core: Core) -> bool:
 
 def catch_up(core: Core, wanted: Wanted, progress: Progress | None = None) -> bool:
     """Index what is new in those sessions. Returns whether it could."""
+    return run_build(core, _Build(wanted), progress)
+
+
+def run_build(core: Core, build: Build, progress: Progress | None) -> bool:
+    """Take its steps, each a transaction on the index. Returns whether it could."""
     home = core.engine.search_index()
     if home is None or not may_update(core):
         return False
-    build = _Build(wanted)
     for tries_left in (2, 1, 0):
         try:
             try:
@@ -137,7 +152,6 @@ class _Build:
         self.total = 0
 
     def step(self, tx: Transaction, index: SearchIndex) -> bool:
-        """Returns whether there is more to do."""
         state = require_current(tx, index) or State(_purpose(tx), os.urandom(8).hex(), 0, 0, 0)
         if not self._left_as or state.generation != self._left_as.generation:
             self.waiting = collections.deque(sorted(changed_sessions(tx, index, self._wanted(tx))))

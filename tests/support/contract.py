@@ -83,6 +83,12 @@ class Contract:
             self.check(db, db.get("copy", scope=session.scope))
         self.check(db, session)
 
+    def test_a_fork_and_a_move_add_no_usage(self, db, session):
+        before = db.usage(by="model")
+        session.fork("copy").close()
+        assert db.move(session.id, scope=session.scope, to_id="moved").usage(by="model") == before
+        assert (db.usage(by="model"), db.get("copy", scope=session.scope).usage()) == (before, [])
+
     def test_move(self, db, session):
         self.check(db, db.move(session.id, scope=session.scope, to_id="moved"))
 

@@ -28,6 +28,7 @@ from sessiondb.engine.sqlite.gate import Gate
 from sessiondb.engine.sqlite.pace import Pace
 from sessiondb.engine.sqlite.store_files import SEARCH_SUFFIX
 from sessiondb.engine.transaction import Transaction
+from sessiondb.errors import StorageError
 from sessiondb.system import atfork, callers, files
 from sessiondb.system.interrupts import Steps, ending_with
 from sessiondb.system.unpooled import UnpooledDriver
@@ -39,6 +40,8 @@ _WORDS = f"""CREATE VIRTUAL TABLE search_words
     USING fts5(words, content='', columnsize=0, tokenize="ascii tokenchars '{"".join(MARKS)}'")"""
 # Each step adds a segment, and merging them four at a time would rewrite every word five times.
 _FEWER_MERGES = "INSERT INTO search_words (search_words, rank) VALUES ('automerge', 8)"
+
+_PLAIN_TABLES = [f"CREATE TABLE {name} {columns.format(key='INTEGER PRIMARY KEY')}" for name, columns in TABLES.items()]
 
 _unusable_here: set[str] = set()
 
@@ -55,7 +58,7 @@ class _Connection(SqliteConnection, atfork.Hooks):
     def __init__(self, path: str, mode: str) -> None:
         atfork.Hooks.__init__(self)
         with atfork.in_sqlite:
-            super().__init__(f"{file_uri(path)}?mode={mode}", path, _Driver)
+            super().__init__(f"{file_uri(path) if path else 'file:'}?mode={mode}", path, _Driver)
             self._is_open = True
 
     def close(self) -> None:
@@ -179,10 +182,23 @@ class IndexFile:
 def _create_tables(index: SearchIndex) -> None:
     if not index.all("SELECT 1 WHERE sqlite_compileoption_used('ENABLE_FTS5')"):
         raise UnusableIndex("this Python's SQLite was built without FTS5")
-    for name, columns in TABLES.items():
-        index.execute(f"CREATE TABLE {name} {columns.format(key='INTEGER PRIMARY KEY')}")
-    for statement in (*INDEXES, _WORDS, _FEWER_MERGES):
+    for statement in (*_PLAIN_TABLES, *INDEXES, _WORDS, _FEWER_MERGES):
         index.execute(statement)
+
+
+def with_scratch_index(work: Callable[[SearchIndex], T]) -> T:
+    """An empty index with no words, for one job. SQLite moves it to a file with no name if it outgrows its cache."""
+
+    def steps() -> T:
+        for statement in ("BEGIN", *_PLAIN_TABLES, *INDEXES):
+            index.execute(statement)
+        return work(index)
+
+    index = _Fts5(connection := _Connection("", "rwc"))
+    try:
+        return ending_with(connection.close, steps)
+    except UnusableIndex as error:
+        raise StorageError(f"a temporary file failed: {error}") from error
 
 
 def _phrase(phrase: Phrase) -> str:

@@ -2,6 +2,7 @@
 
 from sessiondb.toolbox import Tool
 from sessiondb.tools.claude_code.layout import ClaudeCodeLayout
+from sessiondb.tools.claude_code.meter import ClaudeCodeMeter
 from sessiondb.tools.claude_code.view import ClaudeCodeView
 
-TOOL = Tool("claude-code", ClaudeCodeView, ClaudeCodeLayout(), exports=("claude-code",))
+TOOL = Tool("claude-code", ClaudeCodeView, ClaudeCodeLayout(), exports=("claude-code",), meter=ClaudeCodeMeter)

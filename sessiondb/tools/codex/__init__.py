@@ -1,6 +1,7 @@
 """Codex, OpenAI's coding agent."""
 
 from sessiondb.toolbox import Tool
+from sessiondb.tools.codex.meter import CodexMeter
 from sessiondb.tools.codex.view import CodexView
 
-TOOL = Tool("codex", CodexView)
+TOOL = Tool("codex", CodexView, meter=CodexMeter)

@@ -2,6 +2,7 @@
 
 from sessiondb.toolbox import Tool
 from sessiondb.tools.pi.layout import PiLayout
+from sessiondb.tools.pi.meter import PiMeter
 from sessiondb.tools.pi.view import PiView
 
-TOOL = Tool("pi", PiView, PiLayout(), exports=("pi", "pi-v4"))
+TOOL = Tool("pi", PiView, PiLayout(), exports=("pi", "pi-v4"), meter=PiMeter)
