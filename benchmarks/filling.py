@@ -44,8 +44,8 @@ def _give_checksums(connection: sqlite3.Connection, numbers: range) -> None:
     """So that reads check them, as in a store that was filled through the API."""
     connection.create_function("checksum_of", -1, lambda *columns: checksums.of(columns))
     connection.execute(
-        "UPDATE sessions SET label_count = (SELECT count(*) FROM labels WHERE session_key = key), branch_count = 1 "
-        "WHERE key BETWEEN ? AND ?",
+        "UPDATE sessions SET label_count = (SELECT count(*) FROM labels WHERE session_key = key), branch_count = 1, "
+        "source_count = 0 WHERE key BETWEEN ? AND ?",
         (numbers[0], numbers[-1]),
     )
     for table in checksums.TABLES:

@@ -127,7 +127,7 @@ class Log(Handle):
     def count(self, branch: str = "main") -> int:
         """How many entries a branch has, in constant time. 0 if there is no such branch."""
         branch = _branch_name(branch)
-        tip = self._read(lambda tx: branches.find(tx, self._key, branch)) or branches.NO_TIP
+        tip = self._read(lambda tx: branches.find_or_miss(tx, self._key, branch)) or branches.NO_TIP
         if tip.key is not None and tip.id is None:
             raise tree.broken()
         return runs.depth_of(tip.key)
@@ -188,7 +188,7 @@ class Log(Handle):
         def work(tx: Transaction) -> list[tuple[str, object]]:
             if (head := sessions.head(tx, self._row, branch)) is None:
                 raise self._deleted()
-            if head.tip is None and head.last_seq:
+            if head.tip is None and head.last_seq and branch != "main":
                 branches.of_session(tx, self._key)  # which raises if the branch has gone missing
             return reading.tail(tx, head.tip, last)
 

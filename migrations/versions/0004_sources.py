@@ -85,7 +85,7 @@ def downgrade() -> None:
         op.drop_table(table)
     for table in _CHECKED:
         op.drop_column(table, "checksum")
-    for column in ("branch_count", "label_count"):
+    for column in ("source_count", "branch_count", "label_count"):
         op.drop_column("sessions", column)
 
 
@@ -97,7 +97,7 @@ def _add_checksums() -> None:
         sa.Column("through", sa.Text, nullable=False),
         sqlite_with_rowid=False,
     )
-    for column in ("label_count", "branch_count"):
+    for column in ("label_count", "branch_count", "source_count"):
         op.add_column("sessions", sa.Column(column, Integer))
     for table in _CHECKED:
         op.add_column(table, sa.Column("checksum", sa.Integer))

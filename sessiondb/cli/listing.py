@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from sessiondb import ANY, ClaimRecord, CorruptError, Session, Store, arguments, toolbox, values
+from sessiondb import ANY, ClaimRecord, CorruptError, NotFoundError, Session, Store, arguments, toolbox, values
 from sessiondb.cli import fitting, options, output, reading, selecting, stores, titles, uids, words
 from sessiondb.cli.fitting import Column
 from sessiondb.cli.selecting import Selection
@@ -142,7 +142,7 @@ def _columns(
 def _count(session: Session) -> int | str | None:
     try:
         return session.count() or _count_in_a_page(session)
-    except (CorruptError, ValueError):
+    except (CorruptError, NotFoundError, ValueError):  # it is not found if its name is damaged
         return "?"
 
 

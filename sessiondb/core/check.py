@@ -70,6 +70,8 @@ def _sessions(tx: Transaction, problems: list[str]) -> None:
                 _require_times(page.updated_at)
         with _checking(f"a label of {whose}", problems):
             arguments.labels(labels.of_session(tx, row.key))
+        with _checking(f"the source of {whose}", problems):
+            sources.require_none_missing(tx, row.key)
         with _checking(f"a branch of {whose}", problems):
             for name in branches.of_session(tx, row.key):
                 arguments.id(name)

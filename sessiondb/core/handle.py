@@ -288,7 +288,9 @@ class Handle:
         try:
             return values.decode_object(text)
         except ValueError:
-            raise values.damaged(f"the data of {self._name}") from None
+            raise CorruptError(
+                f"the data of {self._name} is damaged; `open` it and `replace` that, {RECOVER}"
+            ) from None
 
     def _deleted(self) -> NotFoundError:
         return NotFoundError(f"session {self._name} has been deleted or moved; create or get the name anew")

@@ -56,6 +56,7 @@ sessions = sa.Table(
     sa.Column("loose_tips", Integer),  # the head of its list in `loose_tips`
     sa.Column("label_count", Integer),
     sa.Column("branch_count", Integer),
+    sa.Column("source_count", Integer),
     _checksum(),
     sa.UniqueConstraint("scope", "id", name="sessions_name"),
     sa.CheckConstraint("id <> ''", name="sessions_id_given"),

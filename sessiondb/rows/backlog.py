@@ -12,7 +12,8 @@ _KEYS_PER_QUERY = 200
 _SECONDS_PER_STEP = 0.03
 _COUNT_OWN_ROWS = (
     "UPDATE sessions SET label_count = (SELECT count(*) FROM labels WHERE session_key = sessions.key), "
-    "branch_count = (SELECT count(*) FROM branches WHERE session_key = sessions.key) WHERE key = ?"
+    "branch_count = (SELECT count(*) FROM branches WHERE session_key = sessions.key), "
+    "source_count = (SELECT count(*) FROM sources WHERE session_key = sessions.key) WHERE key = ?"
 )
 
 

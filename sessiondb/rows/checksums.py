@@ -50,7 +50,7 @@ TABLES = (
         "sessions",
         "key",
         f"scope, id, uid, revision, write_order, protocol, parent, created_at, updated_at, {process_columns('owner')}, "
-        "family, last_seq, loose_tips, label_count, branch_count",
+        "family, last_seq, loose_tips, label_count, branch_count, source_count",
     ),
     LABELS := Table("labels", "session_key, name", "session_key, name, value"),
     BRANCHES := Table("branches", "session_key, name", "session_key, name, tip"),

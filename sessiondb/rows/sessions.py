@@ -8,7 +8,7 @@ from sessiondb.engine.transaction import Query
 from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.process import ProcessId
 from sessiondb.records import Name
-from sessiondb.rows import checksums, families, housekeeping, labels
+from sessiondb.rows import branches, checksums, families, housekeeping, labels
 from sessiondb.rows.checksums import DATA, SESSIONS
 from sessiondb.rows.columns import damaged_or_missing, from_process, in_batches, process_columns, to_process
 from sessiondb.rows.runs import DEPTH_BITS
@@ -180,6 +180,8 @@ def head(tx: Transaction, row: SessionRow, branch: str | None) -> Head | None:
         raise damaged(row.name)
     if head.tip_checksum is not None and head.tip_checksum != checksums.of((head.key, head.branch, head.tip)):
         raise damaged_or_missing(tx, "a branch", row.key)
+    if head.tip is None and head.branch == "main" and head.last_seq:
+        branches.of_session(tx, row.key)  # which raises if it has gone missing, lest the conversation begin again
     return head
 
 
@@ -237,8 +239,8 @@ def writes_so_far(tx: Transaction) -> str:
 
 def insert(tx: Transaction, row: SessionRow, data: str) -> SessionRow:
     """Returns `row` as it will be read, with the key that it was given."""
-    no_log_or_labels = None, 0, None, 0, 0
-    key = tx.insert(_INSERT, *checksums.signed(*row.name, *row[2:9], *from_process(row.owner), *no_log_or_labels))
+    nothing_else_yet = None, 0, None, 0, 0, 0
+    key = tx.insert(_INSERT, *checksums.signed(*row.name, *row[2:9], *from_process(row.owner), *nothing_else_yet))
     write_data(tx, key, row.revision, data)
     tx.written.add(key)
     return row._replace(key=key, owner=to_process(tx, from_process(row.owner)))

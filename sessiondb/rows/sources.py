@@ -9,6 +9,7 @@ from sessiondb.engine import Transaction
 from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.rows import checksums
 from sessiondb.rows.checksums import RULES, SOURCES
+from sessiondb.rows.columns import damaged_or_missing
 from sessiondb.rows.directories import is_digest
 
 EVERY_IMPORT = "all"  # as a rule's target
@@ -52,6 +53,9 @@ def _is_text(value: object) -> bool:
 
 
 _SELECT, _ONE, _RULES = SOURCES.select, SOURCES.by_key, RULES.select
+_COUNT = (
+    f"UPDATE sessions SET source_count = source_count + {{0}}, checksum = {checksums.plus('{0}')} WHERE key = {{1}}"
+)
 _PUT = SOURCES._replace(columns=f"{SOURCES.columns}, ledger, ledger_checksum, lines, lines_checksum").upsert
 
 
@@ -91,6 +95,12 @@ def of_session(tx: Transaction, session: int) -> SourceRow | None:
     return next(iter(_where(tx, "session_key = ?", session)), None)
 
 
+def require_none_missing(tx: Transaction, session: int) -> None:
+    sql = "SELECT 1 FROM sessions WHERE key = ? AND source_count > (SELECT count(*) FROM sources WHERE session_key = ?)"
+    if tx.one(sql, session, session):
+        raise damaged_or_missing(tx, "the source", session)
+
+
 def every(tx: Transaction) -> list[SourceRow]:
     return _where(tx, "TRUE")
 
@@ -116,6 +126,8 @@ def _part_of_ledger(tx: Transaction, row: SourceRow, column: str) -> object:
 def put(tx: Transaction, row: SourceRow, text: str | None = None, lines: bytes = b"") -> None:
     """With no `text` it has no ledger: which lines were read is not known."""
     ledger = (*checksums.signed(*row[:2], text)[2:], *checksums.signed(*row[:2], lines)[2:])
+    tx.change_one(_COUNT.format(-1, f"(SELECT session_key FROM sources WHERE {_ONE})"), *row[:2])
+    tx.change_one(_COUNT.format(1, "?"), row.session)
     tx.change_one(_PUT, *row, *ledger, checksums.of(row))
 
 

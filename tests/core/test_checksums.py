@@ -65,6 +65,8 @@ def test_the_checksum_is_a_format():
     ("branches SET tip = tip - 1", lambda db: db.get("a").append("more"), "a branch of session 'a'"),
     ("branches SET name = 'maim'", lambda db: list(db.get("a").entries()), "a branch of session 'a'"),
     ("branches SET name = 'maim'", lambda db: db.get("a").tail(), "a branch of session 'a'"),
+    ("branches SET name = 'maim'", lambda db: db.get("a").count(), "a branch of session 'a'"),
+    ("branches SET name = 'maim'", lambda db: db.get("a").append("anew"), "a branch of session 'a'"),
     ("sessions SET updated_at = updated_at + 1", lambda db: db.get("a"), "the row of session 'a'"),
     ("sessions SET parent = 'c'", lambda db: db.open("a"), "the row of session 'a'"),
     ("sessions SET protocol = 1", lambda db: db.list()[0].protocol, "the row of session 'a'"),
@@ -205,12 +207,17 @@ def test_a_directory_stays_when_its_mark_is_damaged_or_the_index_has_lost_its_se
     assert all((folder / "file").exists() for folder in folders)
 
 
-def test_an_archive_stays_when_its_source_is_damaged(db, target, tmp_path, clock):
+@pytest.mark.parametrize("damage", ["UPDATE sources SET is_archive = false", "DELETE FROM sources"])
+def test_an_archive_stays_when_its_source_is_damaged_or_missing(db, connect, target, tmp_path, damage):
     (files := Files(tmp_path / "tools")).begin(CLAUDE, "hello")
     formats.import_files(db, files.folder)
-    by_hand(target, "UPDATE sources SET is_archive = false")
+    by_hand(target, damage)
     assert db.prune(max_bytes=0).sessions == []
     assert "the source of session" in db.check()[0]
+    if not isinstance(target, str):
+        db.close()
+        formats.recover(target, tmp_path / "new.db")
+        assert connect(tmp_path / "new.db").prune(max_bytes=0).sessions == []
 
 
 def test_recover_leaves_out_what_fails_and_pins_what_may_have_been_pinned(db, connect, path):
@@ -236,6 +243,12 @@ def test_the_command_lists_a_damaged_session_and_says_so(db, target):
     result = call(target, "list")
     assert [line.split()[0] for line in result.out.splitlines()] == ["ID", "b", "a"]
     assert result.status == 1 and "damage in session 'b', session 'a'" in result.err
+
+
+def test_a_name_that_is_no_longer_text_hides_no_other_session(db, path):
+    by_hand(path, "UPDATE sessions SET id = CAST(x'e1' AS TEXT) WHERE id = 'a'")
+    result = call(path, "list")
+    assert (result.status, len(result.out.splitlines())) == (1, 3)
 
 
 def test_a_change_by_hand_stands_if_it_clears_the_checksum(db, target):

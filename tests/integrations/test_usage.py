@@ -1,6 +1,7 @@
 """Prices, and the usage that the frameworks' own runners record."""
 
 import asyncio
+import json
 import subprocess
 import sys
 from decimal import Decimal
@@ -49,7 +50,7 @@ def test_a_call_is_priced_at_its_date(connect, clock):
     db, costs = connect(clock=clock), []
     for number, clock.now in enumerate((1_746_000_000, 1_752_000_000)):  # before and after June 2025
         costs.append(cost_of(db, reply(number, model="o3")))
-    assert costs[0] == 5 * costs[1]
+    assert costs == [Decimal("0.0027"), Decimal("0.00078")]
 
 
 def test_an_unknown_model_has_no_price_rather_than_none_to_pay(db, target):
@@ -57,7 +58,7 @@ def test_an_unknown_model_has_no_price_rather_than_none_to_pay(db, target):
     assert [row.cost is None for row in db.usage(by="model")] == [False, True]
     printed = call(target, "usage").out
     assert "$1.50+" in printed and "No price is known for 1 call, of home-made." in printed
-    [row] = call(target, "usage", "--json").json
+    [row] = json.loads(call(target, "usage", "--json").out)
     assert (row["cost"], row["unpriced"], row["priced_cost"]) == (None, 1, "1.5003225")
 
 
@@ -91,12 +92,13 @@ def test_langgraph_counts_trimmed_messages_and_subgraphs_and_no_copy(db):
         graph.invoke({"messages": ["Well?"]}, {"configurable": {"thread_id": "a", "tenant": "x"}})
     saver.copy_thread("a", "b")
     graph.invoke({"messages": ["And?"]}, {"configurable": {"thread_id": "b"}})
-    copy_threads(saver, SessionDBSaver(db, scope="copies"))
     found = {row.group["session"]: numbers(row) for row in db.usage(by="session")}
     assert found == {("", "a"): times(6), ("", "b"): times(2)}
     assert numbers(*db.get("b").usage()) == times(2)
     [bill] = db.usage(by="label:tenant")
     assert (bill.group, bill.cost) == ({"label:tenant": "x"}, 8 * Decimal("0.001075"))
+    copy_threads(saver, SessionDBSaver(db, scope="copies"))
+    assert numbers(*db.usage()) == times(8)
 
 
 def test_adk_adds_the_thoughts_to_the_output(db):

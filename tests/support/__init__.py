@@ -213,4 +213,4 @@ def forget_checksums(target):
     for table in checksums.TABLES:
         by_hand(target, f"UPDATE {table.name} SET checksum = NULL")
         by_hand(target, f"INSERT INTO checksum_backlog VALUES ('{table.name}', '[]') ON CONFLICT DO NOTHING")
-    by_hand(target, "UPDATE sessions SET label_count = NULL, branch_count = NULL")
+    by_hand(target, "UPDATE sessions SET label_count = NULL, branch_count = NULL, source_count = NULL")

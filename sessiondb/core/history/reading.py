@@ -159,10 +159,7 @@ class Reader:
         return key
 
     def _path(self, branch: str, newest_first: bool) -> Iterator[int]:
-        # If it is not found, all are read: it may have gone missing, or its name may be damaged.
-        found = branches.find(self._tx, self._session, branch) or branches.of_session(self._tx, self._session).get(
-            branch
-        )
+        found = branches.find_or_miss(self._tx, self._session, branch)
         if found is None:
             return iter(())
         if found.key is not None and found.id is None:

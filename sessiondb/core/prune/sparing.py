@@ -26,6 +26,7 @@ class Sparing:
         """A key of `PruneReport.spared`, or None if the session may go."""
         try:
             its_labels = labels.of_session(tx, sessions.sound(row).key)
+            sources.require_none_missing(tx, row.key)
         except CorruptError as error:
             log_failure(f"session {row.name} was kept", error)
             return DAMAGED

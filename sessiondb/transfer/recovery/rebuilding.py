@@ -12,6 +12,7 @@ from sessiondb.core.labelling import PINNED
 from sessiondb.engine import Transaction
 from sessiondb.records import Name, is_time, to_datetime
 from sessiondb.rows import branches, entries, labels, pages, sessions
+from sessiondb.rows import sources as source_rows
 from sessiondb.rows.columns import to_value
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.runs import depth_of
@@ -97,8 +98,12 @@ class Rebuilder:
         is_whole = not self._losses
         for key, member in zip(self._kin.sessions, self._members, strict=False):
             source = self._remains.row(f"{sources.SELECT} WHERE session = ?", key)
+            if not source and self._counted(key, "source_count"):
+                self._pin(member, "the record that it was imported is lost")
             if source and not sources.copy(self._tx, source, member.row.key, self._kept_key if is_whole else None):
                 self._lose(member, "an update will bring back all that it lacks of its source, even what was erased")
+                if not source_rows.of_session(self._tx, member.row.key):
+                    self._pin(member, "the record that it was imported is lost")
         return self._losses
 
     def _lose(self, member: _Member, cause: str) -> None:
@@ -110,7 +115,7 @@ class Rebuilder:
         self._lose(member, f"{cause}; it is now pinned")
 
     def _counted(self, key: object, column: str) -> object:
-        """How many labels or branches the session's own row says it has, if it does."""
+        """How many labels, branches or sources the session's own row says it has, if it does."""
         return (self._remains.row(f"SELECT {column} FROM sessions WHERE key = ?", key) or [None])[0]
 
     def _add_session(self, key: object) -> _Member:
