@@ -151,6 +151,7 @@ CASES: dict[str, Case] = {
         once(lambda w: (w.db.list(parent="forked")[-1].append("needle"), w.db.search("other"))),
         once(lambda w: w.db.search("needle")),
     ),
+    "`usage`": once(lambda w: (w.db.usage(by="session"), w.chat.usage())),
     "`move`": each(lambda w, id: w.db.move(id, scope="many", to_id=f"moved-{id}")),
     "`move_scope`": once(lambda w: w.db.move_scope("many", "other")),
     "`delete`": each(lambda w, id: w.db.delete(id, scope="many")),

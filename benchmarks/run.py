@@ -18,6 +18,7 @@ NAMES = (
     "organising",
     "searching",
     "relevance",
+    "usage",
     "following",
     "importing",
     "policy",

@@ -200,7 +200,7 @@ class Conversation:
             blocks = ({"type": "thinking", "thinking": thought, "signature": signature}, *blocks)
         counts = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
         usage = {name: self.random.randrange(20_000) for name in counts}
-        message = {"model": "claude-demo", "id": self.author.id("msg"), "type": "message", "usage": usage}
+        message = {"model": "claude-sonnet-4-5", "id": self.author.id("msg"), "type": "message", "usage": usage}
         request = self.author.id("req")
         for block in blocks:
             self.add("assistant", [block], message, requestId=request)

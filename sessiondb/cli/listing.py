@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from sessiondb import ANY, ClaimRecord, CorruptError, NotFoundError, Session, Store, arguments, toolbox, values
+from sessiondb import ClaimRecord, CorruptError, NotFoundError, Session, Store, arguments, toolbox, values
 from sessiondb.cli import fitting, options, output, reading, selecting, stores, titles, uids, words
 from sessiondb.cli.fitting import Column
 from sessiondb.cli.selecting import Selection
@@ -27,11 +27,7 @@ _DISPENSABLE = ("AGE", "LABELS", "OWNER", "HOLDER", "SCOPE", "ENTRIES", "LIVENES
 @click.command("list")
 @options.any_scope
 @options.label_filter
-@click.option(
-    "--no-label", "absent", metavar="KEY", multiple=True, help="Only those without this one. May be repeated."
-)
-@click.option("--parent", metavar="ID", help="Only the children of this session, such as its forks.")
-@click.option("--no-parent", is_flag=True, help="Only sessions that have no parent.")
+@selecting.absences_and_parent
 @click.option("--limit", type=click.IntRange(min=0), metavar="N", help="At most this many sessions.")
 @click.option("--dead", is_flag=True, help="Also the sessions whose owner has died.")
 @selecting.selection
@@ -52,14 +48,10 @@ def list_(
     Other commands take a UID, such as @3548f20b, in place of an id and its --scope. On a terminal the table is cut
     to fit; a pipe gets all of it.
     """
-    if no_parent and parent is not None:
-        raise click.UsageError("Give --parent or --no-parent, not both.")
-    wanted, limit = options.wanted_labels(labels, absent), arguments.optional_count(limit, "limit")
+    limit = arguments.optional_count(limit, "limit")
     with stores.to_read() as db:
-        if parent and (named := uids.resolve(db, parent, scope or "")).id != parent:
-            scope, parent = named
-        child_of = arguments.optional_id(parent, "parent") if no_parent or parent is not None else ANY
-        reader, only = reading.Reader(db), chosen.filter(db, scope, wanted, child_of)
+        reader, only = reading.Reader(db), chosen.filter_with(db, scope, labels, absent, parent, no_parent)
+        scope = only.scope
         claims = {} if as_json else reader.claims(scope)
 
         def described(found: list[Session]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The options that choose sessions by project, tool and time, which `list` and `search` share."""
+"""The options that choose sessions by project, tool and time, which `list`, `search` and `usage` share."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import click
 
 from sessiondb import ANY, Store, arguments, toolbox
-from sessiondb.cli import options
+from sessiondb.cli import options, uids
 from sessiondb.core import viewing
 from sessiondb.core.labelling import ASIDE, DIRECTORY, TOOL
 from sessiondb.engine import Transaction
@@ -40,6 +40,23 @@ class Selection(NamedTuple):
         """The part that SQL decides."""
         return db._filter(scope, wanted, parent, self.since, self.until)
 
+    def filter_with(
+        self,
+        db: Store,
+        scope: str | None,
+        present: tuple[str, ...],
+        absent: tuple[str, ...],
+        parent: str | None,
+        no_parent: bool,
+    ) -> listing.Filter:
+        """The same, with the options of `absences_and_parent`. A parent that is given by its uid brings its scope."""
+        if no_parent and parent is not None:
+            raise click.UsageError("Give --parent or --no-parent, not both.")
+        if parent and (named := uids.resolve(db, parent, scope or "")).id != parent:
+            scope, parent = named
+        child_of = arguments.optional_id(parent, "parent") if no_parent or parent is not None else ANY
+        return self.filter(db, scope, options.wanted_labels(present, absent), child_of)
+
     def accepts(self, tx: Transaction, row: SessionRow) -> bool:
         """The rest. In doubt it is shown, so that its damage is seen."""
         try:
@@ -54,6 +71,18 @@ class Selection(NamedTuple):
 
     def _is_in_project(self, path: object) -> bool:
         return bool(path) and _folder(arguments.path_of_scope(str(path))).startswith(tuple(self.projects))
+
+
+def absences_and_parent(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--no-parent", is_flag=True, help="Only sessions that have no parent."),
+        click.option("--parent", metavar="ID", help="Only the children of this session, such as its forks."),
+        click.option(
+            "--no-label", "absent", metavar="KEY", multiple=True, help="Only those without this one. May be repeated."
+        ),
+    ):
+        command = option(command)
+    return command
 
 
 def selection(command: Callable[..., None]) -> Callable[..., None]:

@@ -31,9 +31,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 )
 @options.any_scope
 @options.label_filter
-@click.option(
-    "--no-label", "absent", metavar="KEY", multiple=True, help="Only those without this one. May be repeated."
-)
+@selecting.absences_and_parent
 @selecting.selection
 @options.as_json
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
@@ -42,11 +40,13 @@ def usage(
     scope: str | None,
     labels: tuple[str, ...],
     absent: tuple[str, ...],
+    parent: str | None,
+    no_parent: bool,
     chosen: Selection,
     as_json: bool,
     as_csv: bool,
 ) -> None:
-    """Add up the tokens of models' calls, and estimate their cost at list prices.
+    """Add up the tokens of model calls, and estimate their cost.
 
     Each call counts once, for the earliest session that has it. Here --since and --until go by the time of the call.
     """
@@ -54,10 +54,11 @@ def usage(
 
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
-    groups, wanted = totals.groups(by or "day"), options.wanted_labels(labels, absent)
+    groups = totals.groups(by or "day")
     accept = chosen._replace(with_asides=True).accepts if chosen.projects or chosen.tool else None
     with stores.to_change() as db, output.progress("Counting sessions", in_bytes=False) as tell:
-        found = totals.of_store(db._core, chosen.filter(db, scope, wanted), groups, accept, tell)
+        only = chosen.filter_with(db, scope, labels, absent, parent, no_parent)
+        found = totals.of_store(db._core, only, groups, accept, tell)
     rows = list(found.partly_priced())
     if as_json:
         output.say_json_array(record(*row) for row in rows)

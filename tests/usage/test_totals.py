@@ -149,6 +149,7 @@ def test_the_table_has_a_bar_a_total_and_says_what_it_leaves_out(db, target):
         "For costs, install the extra `prices`.",
         "No usage is recorded in 1 session: 1 of no known tool.",
     ]
+    assert call(target, "usage", "--parent", "a").out == "No calls.\n"
     assert "#####" in call(target, "usage", encoding="ascii").out
     assert call(target, "usage", "--tool", "codex").out == "No calls.\n"
     assert call(target, "usage", "--until", "2020-01-01", "--json").json == []

@@ -1,0 +1,67 @@
+"""What `sessiondb usage` costs, as a new process, beside `json.loads` of the same transcripts, whose sum checks it."""
+
+import argparse
+import functools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from measuring import Row, Trial, keeping_compiled, ratio, report, take_turns
+from searching import MEGABYTES, Corpus, prepare
+
+SAMPLES, MOST_OF_PARSING, MOST_GROWTH_IN_MEMORY = 3, 0.1, 1.5
+
+
+def lines(corpus: Corpus) -> Iterator[bytes]:
+    for path in corpus.files.rglob("*.jsonl"):
+        with path.open("rb") as file:
+            yield from file
+
+
+def command(corpus: Corpus, folder: Path) -> tuple[list[int], float]:
+    """The calls and their output, and its peak megabytes."""
+    words = [sys.executable, "-m", "sessiondb", "--db", str(corpus.store), "usage", "--json"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, env=keeping_compiled(folder)) as process:
+        assert process.stdout
+        rows = json.load(process.stdout)
+        peak = os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6
+    return [sum(row[field] for row in rows) for field in ("calls", "output")], peak
+
+
+def measure(small: Corpus, large: Corpus, folder: Path) -> Iterator[Row]:
+    _, few = command(small, folder)
+    start = time.perf_counter()
+    found, many = command(large, folder)
+    first = time.perf_counter() - start
+    trials = [Trial(lambda: command(large, folder)), Trial(lambda: all(map(json.loads, lines(large))))]
+    ours, parsed = take_turns(trials, SAMPLES, 0)
+    parsing, share = f"{statistics.median(parsed):.1f} s", ratio(ours, parsed)
+    messages = (line["message"] for line in map(json.loads, lines(large)) if line["type"] == "assistant")
+    outputs = {message["id"]: message["usage"]["output_tokens"] for message in messages}
+    assert found == [len(outputs), sum(outputs.values())]
+    yield Row(
+        f"The first, of {found[0]:,} calls", f"{first:.1f} s", parsing, str(ratio([first] * SAMPLES, parsed)), None
+    )
+    yield Row("Again", f"{statistics.median(ours):.2f} s", parsing, str(share), share.median < MOST_OF_PARSING)
+    peaks = f"{many:.0f} MB", f"{few:.0f} MB"
+    yield Row("Peak memory, beside a tenth's", *peaks, f"{many / few:.2f}x", many < MOST_GROWTH_IN_MEMORY * few)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Measures usage beside parsing the transcripts.")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the transcripts there, and use them again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        (data := options.keep or Path(work)).mkdir(parents=True, exist_ok=True)
+        small, large = (prepare(data, Path(work), size) for size in (MEGABYTES // 10, MEGABYTES))
+        return report([(functools.partial(measure, small, large), ("In 1 GB", "`usage`", "Beside", "Ratio"))])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
