@@ -8,6 +8,7 @@ from sessiondb.cli import words
 from sessiondb.cli.screen import Screen
 from sessiondb.messages.parts import Said
 from sessiondb.messages.text import uncoloured
+from sessiondb.policy.mask import Mask
 from sessiondb.toolbox import Tool
 
 _REMEMBERED = 10_000  # prompts
@@ -29,8 +30,8 @@ _LOOKS = {
 class Conversation:
     """An assistant's steps and its tools' output run on under one heading. In full, every entry has its own."""
 
-    def __init__(self, screen: Screen, tool: Tool) -> None:
-        self._screen, self._tool, self._view = screen, tool, tool.view()
+    def __init__(self, screen: Screen, tool: Tool, mask: Mask) -> None:
+        self._screen, self._tool, self._view, self._mask = screen, tool, tool.view(), mask
         self._speaker: str | None = None  # of the last heading
         self._agent = ""  # its name there
         self._last_kind = ""  # of part
@@ -87,7 +88,7 @@ class Conversation:
         self._speaker, self._agent, self._last_kind = speaker, agent, ""
 
     def _say_part(self, part: Part) -> None:
-        screen, (kind, value, name) = self._screen, part
+        screen, (kind, value, name) = self._screen, self._mask.part(part)
         # A gap keeps two texts or two results apart, and sets what is said off from the steps before it.
         if (kind == "text" and self._last_kind) or (kind == self._last_kind == "output"):
             screen.row()

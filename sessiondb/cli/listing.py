@@ -14,6 +14,7 @@ from sessiondb.cli.fitting import Column
 from sessiondb.cli.selecting import Selection
 from sessiondb.core.labelling import TITLE
 from sessiondb.engine import Transaction
+from sessiondb.policy.mask import Mask
 from sessiondb.process import Judge
 from sessiondb.rows import listing, pages, sessions
 from sessiondb.rows.sessions import SessionRow
@@ -50,13 +51,16 @@ def list_(
     """
     limit = arguments.optional_count(limit, "limit")
     with stores.to_read() as db:
-        reader, only = reading.Reader(db), chosen.filter_with(db, scope, labels, absent, parent, no_parent)
+        reader, only = (
+            reading.Reader(db, options.mask()),
+            chosen.filter_with(db, scope, labels, absent, parent, no_parent),
+        )
         scope = only.scope
         claims = {} if as_json else reader.claims(scope)
 
         def described(found: list[Session]) -> list[Any]:
             fields = list(map(reader.session, found))
-            return fields if as_json else _columns(found, fields, claims, with_scope=scope is None)
+            return fields if as_json else _columns(found, fields, claims, reader.mask, with_scope=scope is None)
 
         batches = _batches(db, only, chosen, limit, described, dead=dead)
         if as_json:
@@ -108,6 +112,7 @@ def _columns(
     found: list[Session],
     fields: list[dict[str, Any]],
     claims: dict[tuple[str, str], ClaimRecord],
+    mask: Mask,
     *,
     with_scope: bool,
 ) -> list[Column]:
@@ -117,9 +122,9 @@ def _columns(
     other_labels = ({key: value for key, value in (s["labels"] or {}).items() if key != TITLE} for s in fields)
     only_uuids_are_cut = all(len(s.id) <= _NARROWEST_ID or GENERATED_ID.fullmatch(s.id) for s in found)
     return [
-        Column("ID", [s.id for s in found], narrowest=_NARROWEST_ID, widens_last=only_uuids_are_cut),
+        Column("ID", [s["id"] for s in fields], narrowest=_NARROWEST_ID, widens_last=only_uuids_are_cut),
         Column("UID", [short[s.uid] for s in found]),
-        Column("SCOPE", [s.scope for s in found if with_scope], narrowest=12, keep_end=True),
+        Column("SCOPE", [s["scope"] for s in fields if with_scope], narrowest=12, keep_end=True),
         Column("OWNER", [s["owner"] and s["owner"].pid for s in fields]),
         Column("LIVENESS", [s["liveness"] for s in fields]),
         Column("HOLDER", [words.holder(claims.get((s.scope, s.id))) for s in found]),
@@ -127,7 +132,7 @@ def _columns(
         Column("AGE", [words.age(s["created_at"]) for s in fields]),
         Column("IDLE", [words.age(s["updated_at"]) for s in fields]),
         Column("LABELS", list(map(words.labels, other_labels)), narrowest=10),
-        Column("TITLE", list(map(titles.of, found)), narrowest=22),
+        Column("TITLE", [titles.of(s, mask) for s in found], narrowest=22),
     ]
 
 

@@ -11,6 +11,7 @@ import click
 
 from sessiondb import ANY, Policy, arguments
 from sessiondb.cli import output
+from sessiondb.policy.mask import Mask
 from sessiondb.store import LabelFilter
 
 T = TypeVar("T")
@@ -52,8 +53,13 @@ def policy() -> Policy | None:
     return loaded
 
 
+def mask() -> Mask:
+    """`--policy`, for what is printed."""
+    return Mask(policy())
+
+
 def warn_of_unfiltered_copy() -> None:
-    """Someone who gives `--policy` to an export may well think that the result is safe to share."""
+    """Someone who gives `--policy` to a dump or a backup may well think that the result is safe to share."""
     if policy():
         output.complain("warning: --policy does not filter a copy; `sessiondb scan` finds what it would stop")
 
@@ -72,7 +78,7 @@ COMMON = (  # of every command; they may stand before or after its name
         multiple=True,
         expose_value=False,
         callback=_load_policy,
-        help="A policy file, for what is written to the store and for scan. It does not filter what is read.",
+        help="A policy file, for what is written, for scan, and for what show, export, list and search print.",
     ),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with the API's field names.")

@@ -8,6 +8,8 @@ from sessiondb import ClaimRecord, CorruptError, Entry, NotFoundError, Session, 
 from sessiondb.cli import words
 from sessiondb.cli.exits import Failure
 from sessiondb.cli.tree import Tree, survey
+from sessiondb.core import masking
+from sessiondb.policy.mask import NO_MASK, Mask
 
 _FIELDS = (
     "id", "scope", "uid", "data", "revision", "owner", "parent", "protocol", "created_at", "updated_at", "labels",
@@ -17,17 +19,22 @@ _FIELDS = (
 class Reader:
     """Reads on past damage, and keeps it for `finish` to report when the rest has been printed."""
 
-    def __init__(self, db: Store) -> None:
-        self._db = db
+    def __init__(self, db: Store, mask: Mask = NO_MASK) -> None:
+        self._db, self.mask = db, mask
         self._damaged: list[str] = []
 
     def session(self, session: Session) -> dict[str, Any]:
-        """The session's attributes and its owner's liveness. A damaged one is None."""
+        """The session's attributes and its owner's liveness, masked. A damaged one is None."""
         fields = dict.fromkeys(_FIELDS)
         for field in _FIELDS:
             with self._past_damage(f"session {words.name(session.scope, session.id)}"):
                 fields[field] = getattr(session, field)
-        return {**fields, "liveness": fields["owner"] and fields["owner"].liveness()}
+        fields["liveness"] = fields["owner"] and fields["owner"].liveness()
+        if self.mask:
+            fields |= {field: self.mask.value(fields[field]) for field in ("id", "scope", "data", "parent")}
+            fields["owner"] = fields["owner"] and masking.process(fields["owner"], self.mask)
+            fields["labels"] = fields["labels"] and masking.labels(session, self.mask)
+        return fields
 
     def entries(self, session: Session, branch: str, last: int | None) -> Iterator[Entry]:
         """The branch as it is now. It may be iterated after the snapshot has ended."""

@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -15,6 +15,12 @@ from sessiondb import CorruptError, Hit, Session, Store, arguments
 from sessiondb.cli import fitting, options, output, reading, selecting, stores, titles, uids, words
 from sessiondb.cli.exits import Failure
 from sessiondb.cli.selecting import Selection
+from sessiondb.core import masking, viewing
+from sessiondb.messages.text import texts
+from sessiondb.policy.mask import Mask
+
+if TYPE_CHECKING:
+    from sessiondb.search.query import Query
 
 _LIMIT = 20
 _INDENT = 4
@@ -70,7 +76,7 @@ def search(
         with contextlib.nullcontext() if is_indexed else db.snapshot():  # in which it does not try to index again
             hits = finding.in_store(db._core, query, only, limit, chosen.accepts)
         with db.snapshot():
-            results = list(_results(db, hits))
+            results = list(_results(db, hits, query, options.mask()))
             hint = None if results else stores.scope_hint(db, scope)
         store = [f"--db={db.location}"] if options.target() else []
     if as_json:
@@ -95,19 +101,38 @@ def search(
         output.complain(hint)
 
 
-def _results(db: Store, hits: list[Hit]) -> Iterator[_Result]:
+def _results(db: Store, hits: list[Hit], query: "Query", mask: Mask) -> Iterator[_Result]:
     for hit in hits:
         with contextlib.suppress(Failure):  # it has been deleted or moved since
             session = stores.find(db, hit.id, hit.scope)
             updated_at = reading.Reader(db).session(session)["updated_at"]
-            yield _Result(hit, session.uid, titles.of(session), updated_at, _place(session, hit))
+            shown, place = _masked(session, hit, query, mask) if mask else hit, _place(session, hit, mask)
+            yield _Result(shown, session.uid, titles.of(session, mask), updated_at, place)
 
 
-def _place(session: Session, hit: Hit) -> str | None:
+def _masked(session: Session, hit: Hit, query: "Query", mask: Mask) -> Hit:
+    """The snippet is cut again from the masked value, as the first cut may have gone through a match."""
+    from sessiondb.search import snippets
+
+    view, found = session._core.read(lambda tx: viewing.tool_of(tx, session._row.key)).view, []
+    with contextlib.suppress(CorruptError, KeyError):  # it may have gone since
+        if hit.entry and (entry := session.entry(hit.entry)):
+            found = texts(view.read(mask.value(entry.data), entry.kind))
+        elif hit.page:
+            found = texts(view.read_page(hit.page, mask.value(session.pages[hit.page])))
+        elif not hit.entry:
+            found = [*masking.labels(session, mask).values(), *texts(view.read_data(mask.value(session.data)))]
+            outside_the_log = (value for entry, value in view.current(session, "main") or () if entry is None)
+            found += (text for value in outside_the_log for text in texts(view.read(mask.value(value))))
+    scope, id, entry_id, page = map(mask.value, hit[:4])
+    return Hit(scope, id, entry_id, page, snippets.snippet(query, map(mask.text, found)), hit.complete)
+
+
+def _place(session: Session, hit: Hit, mask: Mask) -> str | None:
     with contextlib.suppress(CorruptError):
         if hit.entry and (branch := stores.branch_with(session, hit.entry)) not in ("main", None):
-            return f"on branch {branch!r}"
-    return hit.page and f"in page {hit.page!r}"
+            return f"on branch {mask.value(branch)!r}"
+    return hit.page and f"in page {mask.text(hit.page)!r}"
 
 
 def _command(*parts: str) -> str:

@@ -15,8 +15,9 @@ from sessiondb.cli.conversation import Conversation
 from sessiondb.cli.exits import Failure, Status
 from sessiondb.cli.screen import Screen
 from sessiondb.cli.shown import Shown
-from sessiondb.cli.tree import Tree, draw
+from sessiondb.cli.tree import Chain, Tree, draw
 from sessiondb.core import viewing
+from sessiondb.policy.mask import Mask
 from sessiondb.rows.pages import STAMPS
 
 _DAMAGED = "(damaged)"
@@ -76,7 +77,7 @@ def show(
             if branch is not None:
                 stores.require_branch(session, branch)
             sought, branch = (None, branch or "main") if around is None else _sought(session, around, branch)
-            shown = Shown(db, session, branch)
+            shown = Shown(db, session, branch, options.mask())
             chains = shown.tree(session, last) if tree else None
             if not tree and as_json:
                 shown.read_log(last, sought)
@@ -96,9 +97,9 @@ def show(
             _say_json(shown, chains, with_asides=full)
         elif chains:
             _say_session(shown, screen)
-            _say_tree(chains)
+            _say_tree(chains, shown.mask)
         else:
-            _say_conversation(shown, screen, around)
+            _say_conversation(shown, screen, shown.mask.value(around))
     shown.finish()
 
 
@@ -115,7 +116,7 @@ def _follow(shown: Shown, screen: Screen | None) -> None:
     """With no screen, as JSON Lines."""
     session, tip = shown.handle, shown.branches.get(shown.branch)
     # Asked for before anything is printed: behind a slow pager, the tip might be rewound and trimmed meanwhile.
-    new_entries = session.follow(shown.branch, after=tip)
+    new_entries = shown.masked(session.follow(shown.branch, after=tip))
     with follow.until_the_reader_goes():
         if screen is None:
             _say_json_lines(shown.log)
@@ -125,7 +126,7 @@ def _follow(shown: Shown, screen: Screen | None) -> None:
         conversation = _say_conversation(shown, screen)
         sys.stdout.flush()
         shown.finish()
-        follow.say_entries(new_entries, tip, conversation)
+        follow.say_entries(new_entries, shown.mask.value(tip), conversation)
 
 
 def _say_json_lines(entries: Iterator[Entry]) -> None:
@@ -138,33 +139,33 @@ def _entry_record(entry: Entry) -> dict[str, Any]:
     return {**entry._asdict(), "encoding": reading.encoding(entry.data)}
 
 
-def _message_record(message: Message) -> dict[str, Any]:
-    return {**message._asdict(), "parts": [part._asdict() for part in message.parts]}
+def _message_record(message: Message, mask: Mask) -> dict[str, Any]:
+    parts = [mask.part(part)._asdict() for part in message.parts]
+    return {**message._asdict(), "parts": parts, "text": mask.text(message.text)}
 
 
 def _say_json(shown: Shown, tree: Tree | None, *, with_asides: bool) -> None:
     """Pages, entries and messages are printed as they come, one a line."""
-    claim = shown.fields["claim"]
+    claim, mask = shown.fields["claim"], shown.mask
     fields = shown.fields | {
         "claim": claim and claim._asdict(),
         "pages": shown.page_records,
-        "branches": shown.branches,
+        "branches": mask.value(shown.branches),
     }
     if tree:
-        chains = ({field: getattr(chain, field) for field in _CHAIN_FIELDS} for _, chain in draw(tree))
+        chains = ({field: mask.value(getattr(chain, field)) for field in _CHAIN_FIELDS} for _, chain in draw(tree))
         fields |= {"left_out": tree.left_out, "tree": chains}
     else:
         fields["usage"] = shown.usage and usage.record(*shown.usage)
-        fields |= {"branch": shown.branch, "entries": map(_entry_record, shown.log)}
-        fields["messages"] = map(
-            _message_record, viewing.messages(shown.tool.view(), shown.records, asides=with_asides)
-        )
+        fields |= {"branch": mask.text(shown.branch), "entries": map(_entry_record, shown.log)}
+        messages = viewing.messages(shown.tool.view(), shown.records, asides=with_asides)
+        fields["messages"] = (_message_record(message, mask) for message in messages)
     output.say_json_streaming(fields)
 
 
 def _say_conversation(shown: Shown, screen: Screen, sought: str | None = None) -> Conversation:
     _say_session(shown, screen)
-    conversation = Conversation(screen, shown.tool)
+    conversation = Conversation(screen, shown.tool, shown.mask)
     for entry, value in shown.records:
         conversation.say(entry, value, is_sought=entry is not None and entry.id == sought)
     notes = []
@@ -186,7 +187,7 @@ def _say_conversation(shown: Shown, screen: Screen, sought: str | None = None) -
 
 
 def _say_session(shown: Shown, screen: Screen) -> None:
-    session = shown.fields
+    session, branches = shown.fields, shown.mask.value(shown.branches)
     names = [
         *((field, session[field]) for field in ("id", "scope", "uid", "revision", "parent", "protocol")),
         ("owner", session["owner"] and session["owner"].pid),
@@ -198,10 +199,10 @@ def _say_session(shown: Shown, screen: Screen) -> None:
     output.say_table(row for row in names if row[1])
     for field, text in (
         ("labels", words.labels(session["labels"] or {})),
-        ("branches", ", ".join(name if tip else f"{name} (empty)" for name, tip in shown.branches.items())),
+        ("branches", ", ".join(name if tip else f"{name} (empty)" for name, tip in branches.items())),
         ("usage", usage.in_words(*shown.usage) if shown.usage else _UNCOUNTED * shown.is_too_long_to_count),
         ("data", _DAMAGED if session["data"] is None else screen.json(session["data"]) if session["data"] else ""),
-        ("state", screen.json(shown.state.numbers) if shown.state and shown.state.numbers else ""),
+        ("state", screen.json(shown.mask.value(shown.state.numbers)) if shown.state and shown.state.numbers else ""),
     ):
         screen.wrap(text.replace("\n", "\\n"), " " * _FIELD_WIDTH, first=field.ljust(_FIELD_WIDTH), most=4)
     _say_pages(shown, screen)
@@ -221,16 +222,14 @@ def _say_pages(shown: Shown, screen: Screen) -> None:
         screen.note(words.count(shown.pages_left_out, "more page"), "")
 
 
-def _say_tree(tree: Tree) -> None:
+def _say_tree(tree: Tree, mask: Mask) -> None:
+    def row(lines: str, chain: Chain) -> tuple[object, ...]:
+        branches = ", ".join(map(mask.text, chain.branches)) if chain.on_branch else "(on no branch)"
+        return f"{lines} {mask.text(chain.first)}", mask.text(chain.last), chain.entries, branches
+
     if tree.roots or tree.left_out:
         output.say()
-        output.say_table(
-            (
-                (f"{lines} {c.first}", c.last, c.entries, ", ".join(c.branches) if c.on_branch else "(on no branch)")
-                for lines, c in draw(tree)
-            ),
-            heading=("FIRST", "LAST", "ENTRIES", "BRANCHES"),
-        )
+        output.say_table(itertools.starmap(row, draw(tree)), heading=("FIRST", "LAST", "ENTRIES", "BRANCHES"))
     if tree.left_out:
         count = words.count(tree.left_out, "entry", "entries")
         output.say(f"Left out: {count} on no branch; `--last all` draws the whole tree.")

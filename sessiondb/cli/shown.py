@@ -8,9 +8,10 @@ from typing import IO, Any
 
 from sessiondb import CorruptError, Entry, Session, Store, Usage, arguments, values
 from sessiondb.cli import reading
-from sessiondb.core import viewing, walk
+from sessiondb.core import masking, viewing, walk
 from sessiondb.engine import Transaction
 from sessiondb.messages.view import Record
+from sessiondb.policy.mask import Mask
 from sessiondb.rows import pages, runs, sessions
 from sessiondb.rows.pages import PageRow
 from sessiondb.toolbox import State
@@ -20,12 +21,20 @@ _MOST_COUNTED = 10_000  # entries, whose calls take up to a second or two to add
 
 
 class Shown(reading.Reader):
-    """One session and one of its branches. Make it and call its `read` methods inside one snapshot."""
+    """One session and one of its branches. Make it and call its `read` methods inside one snapshot.
 
-    def __init__(self, db: Store, session: Session, branch: str) -> None:
-        super().__init__(db)
+    `fields`, `log`, `records` and `page_records` are masked. The rest has the names by which things are looked up.
+    """
+
+    def __init__(self, db: Store, session: Session, branch: str, mask: Mask) -> None:
+        super().__init__(db, mask)
         self.handle, self.branch = session, branch
-        self.fields = {**self.session(session), "claim": self.claims(session.scope).get((session.scope, session.id))}
+        self.fields = self.session(session)
+        if claim := self.claims(session.scope).get((session.scope, session.id)):
+            claim = claim._replace(
+                id=self.fields["id"], scope=self.fields["scope"], holder=masking.process(claim.holder, mask)
+            )
+        self.fields["claim"] = claim
         self.branches = session.branches()
         self.tool = db._core.read(lambda tx: viewing.tool_of(tx, session._row.key))
         self.log: Iterator[Entry] = iter(())
@@ -56,8 +65,11 @@ class Shown(reading.Reader):
         with self._past_damage("the log"):
             self._db._core.read(work)
 
+    def masked(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        return (masking.entry(entry, self.mask) for entry in entries)
+
     def read_log(self, last: int | None, around: Entry | None = None) -> None:
-        self.log = self._stretch(last, around, with_asides=True)
+        self.log = self.masked(self._stretch(last, around, with_asides=True))
 
     def read_conversation(self, last: int | None, around: Entry | None, *, with_asides: bool) -> None:
         """`last` counts only what is printed."""
@@ -66,12 +78,14 @@ class Shown(reading.Reader):
             current = self.tool.view.current(self.handle, self.branch)
         ids = [entry and entry.id for entry, _ in current or ()]
         if current is None or (around and around.id not in ids):
-            self.records = ((entry, entry.data) for entry in self._stretch(last, around, with_asides=with_asides))
+            entries = self.masked(self._stretch(last, around, with_asides=with_asides))
+            self.records = ((entry, entry.data) for entry in entries)
             return
         last = len(current) if last is None else last
         start = max(0, ids.index(around.id) - last // 2 if around else len(current) - last)
-        self.records, self.is_current = current[start : start + max(last, bool(around))], True
-        self.earlier, self.later = start, len(current) - start - len(self.records)
+        chosen = current[start : start + max(last, bool(around))]
+        self.records = ((entry and masking.entry(entry, self.mask), self.mask.value(value)) for entry, value in chosen)
+        self.earlier, self.later, self.is_current = start, len(current) - start - len(chosen), True
 
     def read_state(self) -> None:
         """If the session's tool has a latest state, that stands for its pages."""
@@ -134,13 +148,13 @@ class Shown(reading.Reader):
     def _page_record(self, row: PageRow, form: Callable[[Any], Any] | None) -> dict[str, Any]:
         try:
             arguments.page_name(row.name)
-            value = values.decode(row.stored)
+            value = self.mask.value(values.decode(row.stored))
         except ValueError:
             self._damaged.append(f"page {row.name!r}")
-            return {"name": row.name, "value": None, "revision": None, "encoding": None}
+            return {"name": self.mask.value(row.name), "value": None, "revision": None, "encoding": None}
         encoding = reading.encoding(value)
         return {
-            "name": row.name,
+            "name": self.mask.text(row.name),
             "value": form(value) if form else value,
             "revision": row.revision,
             "encoding": encoding,

@@ -52,7 +52,7 @@ class Policy:
             raise InvalidInputError("on_decision must be a function of action, label and place")
         tables = zip(ACTIONS, (redact, withhold, refuse), strict=True)
         rules = [rule for action, table in tables if table is not None for rule in parse_rules(action, table)]
-        self._own = InForce(Rules(_with_secrets(rules, secrets)), frozenset(map(str, kept)), on_decision)
+        self._own = InForce(Rules(with_secrets(rules, secrets)), frozenset(map(str, kept)), on_decision)
         self._file: str | None = None
 
     @classmethod
@@ -146,14 +146,14 @@ class ProjectPolicy:
         for path, content in zip(paths, contents, strict=True):
             if content is not None:
                 secrets, added = files.parse(path, content)
-                rules += _with_secrets(added, secrets)
+                rules += with_secrets(added, secrets)
         if len(self._rules) >= _MAX_CACHED:
             self._rules.clear()
         combined = self._rules[contents] = Rules(rules, is_one_of_many=True)
         return combined
 
 
-def _with_secrets(rules: list[Rule], secrets: bool) -> list[Rule]:
+def with_secrets(rules: list[Rule], secrets: bool) -> list[Rule]:
     if not secrets:
         return rules
     from sessiondb.policy.secrets import SECRET_RULES

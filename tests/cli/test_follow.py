@@ -47,6 +47,19 @@ def test_new_entries_come_at_once_and_a_rewind_is_noted(db, follower):
     assert f"Rewound to entry {first.id}." in read_to(process, "three")
 
 
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_the_policy_applies_to_old_and_new_entries(db, follower, tmp_path, form):
+    (policy := tmp_path / "policy.toml").write_text("redact.flower = 'tulip'")
+    session = db.create("chat")
+    session.append(user("old tulip"), id="tulip-1")
+    process, rows = follower("--policy", policy, *form), []
+    for word in ("old", "new"):
+        while f"{word} [REDACTED:flower]" not in "".join(rows[-1:]):
+            rows.append(process.stdout.readline())
+            assert rows[-1] and "tulip" not in rows[-1] and "Rewound" not in rows[-1]
+        session.append(user("new tulip"))
+
+
 def test_nothing_is_missed_while_the_start_waits_for_a_slow_reader(db, follower):
     session = db.create("chat")
     session.extend([number, "x" * 50_000] for number in range(25))
