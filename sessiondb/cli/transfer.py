@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from sessiondb.transfer.importing.job import Progress
 
 _LARGEST_TRIAL = 8 * 1024 * 1024
+_READABLE = ("markdown", "html")
 
 
 class _TriedEnough(Exception):
@@ -152,17 +153,18 @@ _force = click.option("--force", is_flag=True, help="Replace FILE if it exists."
 @options.one_scope
 @click.option(
     "--format",
-    type=click.Choice([*toolbox.exporting(), "json"]),
+    type=click.Choice([*toolbox.exporting(), "json", *_READABLE]),
     required=True,
-    help="pi is version 3, which the pi CLI resumes. json is a dump of the one session.",
+    help="markdown and html are for people. pi is version 3, which the pi CLI resumes. json is a dump of it.",
 )
 @_output
 @_force
-def export(id: str, scope: str, format: str, file: str | None, force: bool) -> None:
-    """Export a session for pi or Claude Code, or as JSON Lines.
+@click.option("--keep-secrets", is_flag=True, help="Do not redact keys, tokens and passwords in markdown and html.")
+def export(id: str, scope: str, format: str, file: str | None, force: bool, keep_secrets: bool) -> None:
+    """Export a session to read, to resume, or as JSON Lines.
 
     Missing folders are made. Claude Code's subagents and tool results go beside FILE, and --force replaces those too.
-    What the format cannot hold is reported on stderr.
+    What the format cannot hold, and how much was redacted, is reported on stderr.
     """
     from sessiondb import formats
 
@@ -170,9 +172,17 @@ def export(id: str, scope: str, format: str, file: str | None, force: bool) -> N
         session = stores.find(db, id, scope)
         if file is None and sys.stdout.isatty():
             _point_to_usual_path(session, format)
-        with _destination(file, force, db) as target:
-            losses = formats.export_session(db, session.id, target, format=format, scope=session.scope, overwrite=force)
-    options.warn_of_unfiltered_copy()
+        with _destination(file, force, db, is_json=format not in _READABLE) as target:
+            losses = formats.export_session(
+                db,
+                session.id,
+                target,
+                format=format,
+                scope=session.scope,
+                overwrite=force,
+                keep_secrets=keep_secrets,
+                policy=options.policy(),
+            )
     for loss in losses:
         output.complain(f"warning: {loss}")
 
@@ -209,14 +219,14 @@ def dump(labels: tuple[str, ...], file: str | None, force: bool) -> None:
 
 
 @contextlib.contextmanager
-def _destination(file: str | None, force: bool, db: Store) -> Iterator[str | BinaryIO]:
-    """A file that is safe to write, or else stdout."""
+def _destination(file: str | None, force: bool, db: Store, *, is_json: bool = True) -> Iterator[str | BinaryIO]:
+    """A file that is safe to write, or else stdout. What is not JSON must have no control characters."""
     if file is not None and file != "-":
         _require_safe(file, force, db)
         yield file
         return
     try:
-        yield cast(BinaryIO, _JsonAsAscii()) if sys.stdout.isatty() else sys.stdout.buffer
+        yield cast(BinaryIO, _JsonAsAscii()) if is_json and sys.stdout.isatty() else sys.stdout.buffer
     except StorageError as error:
         if isinstance(error.__cause__, OSError) and is_closed_pipe(error.__cause__):  # it has an exit status of its own
             raise error.__cause__ from None

@@ -20,6 +20,12 @@ class Title(NamedTuple):
 NICKNAME, ASKED, SUMMARY, NAMED_BY_TOOL, NAMED_BY_USER = range(5)
 
 
+class Attachment(int):
+    """The size of a file that a message holds, as the value of its part. An export finds the file itself here."""
+
+    base64: str
+
+
 class Said(NamedTuple):
     """What one record says. It is a `Message` with all that only search, the command and importers need."""
 
@@ -133,7 +139,9 @@ def media(kind: str, data: str, media_type: str = "") -> Part:
         return Part("media", None, media_type or kind)
     else:
         start = 0
-    return Part("media", (len(data) - start) * 3 // 4 - data[-2:].count("="), media_type or kind)
+    size = Attachment((len(data) - start) * 3 // 4 - data[-2:].count("="))
+    size.base64 = data[start:]
+    return Part("media", size, media_type or kind)
 
 
 def with_text_read(said: Said, read: Callable[[str], Iterable[Part]]) -> Said:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import BinaryIO, NamedTuple
 
 from sessiondb.errors import ExistsError, InvalidInputError
+from sessiondb.policy.mask import Mask
 from sessiondb.session import Session
 from sessiondb.store import Store
 from sessiondb.transfer.output import Target, require_free, require_outside_store
@@ -33,7 +34,7 @@ class Folder(NamedTuple):
 
     tool: str  # as people call it
     usual_path: Callable[[Session], str]  # where it looks for the main file
-    parts: Callable[[Session, Counter[str]], Iterable[Part]]  # counts what it leaves out, by a description
+    parts: Callable[[Session, Counter[str], Mask], Iterable[Part]]  # counts what it leaves out, by a description
 
 
 def place(

@@ -44,7 +44,7 @@ def test_a_wrong_command_line_is_one_line_and_status_2(path, db, arguments):
 
 def test_clicks_list_of_choices_is_one_plain_sentence(path):
     assert call(path, "export", "x").error(2) == (
-        "sessiondb: Missing option '--format'. Choose from: pi, pi-v4, claude-code, json. "
+        "sessiondb: Missing option '--format'. Choose from: pi, pi-v4, claude-code, json, markdown, html. "
         "See `sessiondb export --help`."
     )
     assert r"(a\n\tb). See" in call(path, "list", "a\n\tb").error(2)

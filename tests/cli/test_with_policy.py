@@ -89,7 +89,7 @@ def test_an_error_masks_an_argument_that_its_quoting_would_hide_from_the_rule(pa
 
 def test_a_copy_warns_that_it_is_not_filtered(path, db, policy, tmp_path):
     db.create("a")
-    for command in (["dump"], ["export", "a", "--format", "json"], ["backup", tmp_path / "copy.db"]):
+    for command in (["dump"], ["backup", tmp_path / "copy.db"]):
         assert "does not filter" in call(path, "--policy", policy, *command).error(0)
 
 

@@ -55,6 +55,14 @@ class Contract:
             db.move(session.id, scope=session.scope, to_id="moved")
             assert [hit.id for hit in db.search(session.id)] == ["moved"]
 
+    @pytest.mark.parametrize("command", ["show --full", "export --format markdown", "export --format html"])
+    def test_it_is_printed_without_what_a_policy_names(self, db, session, tmp_path, command):
+        (policy := tmp_path / "policy.toml").write_text("redact.fruit = 'quince'")
+        printed = call(self.location(db), *command.split(), f"@{session.uid}", "--policy", policy)
+        assert (printed.status, "quince" in printed.out) == (0, False)
+        if self.has_log:
+            assert "REDACTED:fruit" in printed.out and ANSWERED in printed.out
+
     def test_append(self, db, session):
         session.append({"note": "reviewed"}, branch="notes")
         session.pages["note"] = "reviewed"

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from sessiondb import values
 from sessiondb.errors import InvalidInputError
+from sessiondb.policy.mask import Mask
 from sessiondb.session import Session
 from sessiondb.tools.claude_code.importer.files import MAIN, key_of, sidecar
 from sessiondb.tools.claude_code.importer.home import projects_folder
@@ -24,12 +25,12 @@ _METADATA = "agent_metadata"
 _EARLIER_FORM = re.compile(r"~\d+\Z")  # of a transcript that was rewritten
 
 
-def export(session: Session, file: BinaryIO) -> list[str]:
+def export(session: Session, file: BinaryIO, mask: Mask) -> list[str]:
     _first_lines(session)
     not_lines = 0
     for entry in session.entries():
         if isinstance(entry.data, dict):
-            _write_line(entry.data, file)
+            _write_line(mask.value(entry.data), file)
         else:
             not_lines += 1
     counts = {
@@ -41,12 +42,12 @@ def export(session: Session, file: BinaryIO) -> list[str]:
     return [f"{what}: {count:,}" for what, count in counts.items() if count]
 
 
-def parts(session: Session, lost: Counter[str]) -> Iterator[Part]:
+def parts(session: Session, lost: Counter[str], mask: Mask) -> Iterator[Part]:
     for branch, tip in session.branches().items():
         if tip and _is_subagent(branch):
-            yield _subagent(session, branch, lost)
+            yield _subagent(session, branch, lost, mask)
     for name in session.pages.names("tool-results/"):
-        yield Part("tool results", {name: partial(_write_page, session, name)})
+        yield Part("tool results", {mask.text(name): partial(_write_page, session, name, mask)})
 
 
 def usual_path(session: Session) -> str:
@@ -69,26 +70,26 @@ def _is_subagent(branch: str) -> bool:
     return branch.startswith("subagents/") and not _EARLIER_FORM.search(branch)
 
 
-def _subagent(session: Session, branch: str, lost: Counter[str]) -> Part:
+def _subagent(session: Session, branch: str, lost: Counter[str], mask: Mask) -> Part:
     """The SDK's mirror has the metadata wherever it arrived, and as often. The last counts."""
-    transcript = f"{branch}.jsonl"
-    files: dict[str, Callable[[BinaryIO], object]] = {transcript: partial(_write_subagent, session, branch)}
+    transcript = f"{mask.text(branch)}.jsonl"
+    files: dict[str, Callable[[BinaryIO], object]] = {transcript: partial(_write_subagent, session, branch, mask)}
     for entry in session.entries(branch):
         if not isinstance(entry.data, dict):
             lost["subagents' entries that are no JSON objects left out"] += 1
         elif entry.data.get("type") == _METADATA:
-            files[sidecar(transcript)] = partial(_write_line, without(entry.data, "type"))
+            files[sidecar(transcript)] = partial(_write_line, mask.value(without(entry.data, "type")))
     return Part("subagents", files)
 
 
-def _write_subagent(session: Session, branch: str, file: BinaryIO) -> None:
+def _write_subagent(session: Session, branch: str, mask: Mask, file: BinaryIO) -> None:
     for entry in session.entries(branch):
         if isinstance(entry.data, dict) and entry.data.get("type") != _METADATA:
-            _write_line(entry.data, file)
+            _write_line(mask.value(entry.data), file)
 
 
-def _write_page(session: Session, name: str, file: BinaryIO) -> None:
-    match session.pages[name]:
+def _write_page(session: Session, name: str, mask: Mask, file: BinaryIO) -> None:
+    match mask.value(session.pages[name]):
         case bytes(content):
             file.write(content)
         case str(text):

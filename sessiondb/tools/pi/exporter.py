@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 from sessiondb.core.labelling import ASIDE, DIRECTORY, TITLE, TOOL
 from sessiondb.core.titles import as_title
 from sessiondb.messages.view import EMPTY
+from sessiondb.policy.mask import Mask
 from sessiondb.records import Entry, Page
 from sessiondb.rows.pages import STAMPS
 from sessiondb.session import Session
@@ -30,9 +31,11 @@ _LANE = (mapping.LANE_CONFIG, mapping.LANE_STATE)
 _IDLE_LANE: Record = {"currentOperationId": None, "lastOperationId": None, "inbox": []}
 
 
-def export(records: Callable[[Session, Losses], Iterator[Record]], session: Session, file: BinaryIO) -> list[str]:
+def export(
+    records: Callable[[Session, Losses], Iterator[Record]], session: Session, file: BinaryIO, mask: Mask
+) -> list[str]:
     losses = Losses()
-    file.writelines(map(wire.encode, records(session, losses)))
+    file.writelines(wire.encode(nodes.masked(record, mask)) for record in records(session, losses))
     return losses.lines()
 
 

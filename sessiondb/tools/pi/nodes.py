@@ -1,9 +1,11 @@
 """Gives any entry a type and fields that pi can read. writing.py adds what each version needs beyond that."""
 
 import base64
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from sessiondb.policy.mask import Mask
 from sessiondb.records import Entry
 from sessiondb.session import Session
 from sessiondb.tools.pi import wire
@@ -63,6 +65,16 @@ def as_node(entry: Entry, losses: Losses) -> Node:
 def wrapped(kind: str, data: Any) -> Node:
     content = {"base64": base64.b64encode(data).decode()} if isinstance(data, bytes) else {"data": data}
     return Node("custom", {"customType": "sessiondb.entry", "data": {"kind": kind, **content}})
+
+
+def masked(record: Record, mask: Mask) -> Any:
+    """With the bytes that `wrapped` has encoded, where no rule could see them."""
+    match record:
+        case {"customType": "sessiondb.entry", "data": {"base64": str(encoded)} as data} if mask:
+            with contextlib.suppress(ValueError):  # then someone else wrote it, and it is text
+                if (shown := mask.value(raw := base64.b64decode(encoded))) != raw:
+                    record = record | {"data": data | {"base64": base64.b64encode(shown).decode()}}
+    return mask.value(record)
 
 
 def joined(envelope: Record, fields: Record, losses: Losses) -> Record:

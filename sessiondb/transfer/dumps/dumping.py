@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from sessiondb import values
-from sessiondb.core import walk
+from sessiondb.core import masking, walk
 from sessiondb.core.history import tree
 from sessiondb.core.history.tree import Stretch
 from sessiondb.core.ledger import Ledger
 from sessiondb.engine import Transaction
 from sessiondb.errors import RECOVER, CorruptError, InvalidInputError, NotFoundError
+from sessiondb.policy.mask import NO_MASK, Mask
 from sessiondb.records import to_datetime
 from sessiondb.rows import branches, directories, listing, runs, sessions, sources
 from sessiondb.rows import labels as label_rows
@@ -21,6 +22,8 @@ from sessiondb.store import LabelFilter, Store
 from sessiondb.transfer import output
 from sessiondb.transfer.dumps import records as dump_records
 from sessiondb.transfer.dumps.records import Record
+
+_WRITTEN_BY_USERS = ("scope", "id", "parent", "labels", "data", "name", "kind", "value")  # fields of records
 
 
 def dump(db: Store, target: output.Target, *, overwrite: bool = False, labels: LabelFilter | None = None) -> None:
@@ -44,14 +47,18 @@ def dump(db: Store, target: output.Target, *, overwrite: bool = False, labels: L
         db._core.read(work)
 
 
-def write_session(db: Store, session: Session, file: BinaryIO) -> None:
+def write_session(db: Store, session: Session, file: BinaryIO, mask: Mask = NO_MASK) -> None:
     """A dump of that one session, with the entries that it sees."""
 
     def work(tx: Transaction) -> None:
         row = sessions.find_again(tx, session._row)
         if row is None:
             raise NotFoundError(f"session {session._row.name} has been deleted")
-        _write(_of_sessions(tx, [row]), file)
+        if mask:
+            family = walk.Family(tx, sessions.log_state(tx, row.key).family, [row])
+            _write(_of_families(tx, [family], mask), file)
+        else:
+            _write(_of_sessions(tx, [row]), file)
 
     db._core.read(work)
 
@@ -100,15 +107,26 @@ def _source(
     return dump_records.Source.of(row, session, ledger and ledger.rekey(number_of))
 
 
-def _of_families(tx: Transaction, families: Iterable[walk.Family]) -> Iterator[bytes]:
+def _of_families(tx: Transaction, families: Iterable[walk.Family], mask: Mask = NO_MASK) -> Iterator[bytes]:
     for family in families:
         try:
             if family.disowned:
                 raise ValueError("not in its own family")
-            yield from map(dump_records.to_line, _records(tx, family))
+            records = _records(tx, family)
+            yield from map(dump_records.to_line, _masked(records, mask) if mask else records)
         except ValueError:
             whose = f"session {family.members[0].name}" + (" or a fork of it" if len(family.members) > 1 else "")
             raise CorruptError(f"{whose} is damaged; {RECOVER}") from None
+
+
+def _masked(records: Iterable[Record], mask: Mask) -> Iterator[Record]:
+    """Without the source: such a copy no longer has what was read from the tool's files."""
+    for record in records:
+        if isinstance(record, dump_records.Session) and record.owner:
+            record = record._replace(owner=masking.process(record.owner, mask))
+        if not isinstance(record, dump_records.Source):
+            fields = record._asdict()
+            yield record._replace(**{name: mask.value(fields[name]) for name in _WRITTEN_BY_USERS if name in fields})
 
 
 def _records(tx: Transaction, family: walk.Family) -> Iterator[Record]:

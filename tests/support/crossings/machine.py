@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import io
 import itertools
 import shutil
 import tempfile
@@ -36,6 +37,7 @@ OUTCOMES = {
     "store": "move fork append drop-rule scrub",
     "prune": "spared removed",
     "copy": "restore backup recover",
+    "share": "markdown html",
     "search": "found nothing incomplete narrowed by-id",
 }
 
@@ -380,6 +382,16 @@ class Crossings(RuleBasedStateMachine):
         if how == "restore":
             assert formats.restore(self.db, file)[1:] == ([], [], [])
         self.reached["copy", how] += 1
+
+    @precondition(lambda self: self.expected)
+    @rule(which=picks, format=st.sampled_from(["markdown", "html"]))
+    def share(self, which, format):
+        (scope, id), _, kept = self.session(which)
+        formats.export_session(self.db, id, file := io.BytesIO(), format=format, scope=scope, keep_secrets=True)
+        shared = file.getvalue().decode().replace("\\", "")  # without Markdown's escapes
+        words = {line.text.split()[0] for each in self.files.conversations for line in each.lines[MAIN]}
+        assert [text for text in (*SECRETS.values(), *words) if text in shared and not kept.has(text)] == []
+        self.reached["share", format] += any(word in shared for word in words)
 
     def word(self, which, line):
         return pick(pick(self.files.conversations, which).lines[MAIN], line).text.split()[0]
