@@ -43,7 +43,7 @@ def texts(said: Said) -> list[str]:
         value = pending.pop()
         if isinstance(value, str):
             if value:
-                found.append(_unescaped(value))
+                found.append(unescaped(value))
         elif isinstance(value, list):  # not read as a pair: this far in, it is more likely a list of two words
             pending += reversed(value)
         elif isinstance(value, dict):
@@ -75,7 +75,7 @@ def _unshown(fields: Fields, said: Said, shown: set[str]) -> Fields:
     return {key: kept for key, value in fields.items() if (kept := left(key, value))}
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     """Tools often print JSON, where an escape hides the word that it touches. It may be cut short, so is not parsed."""
     if _JSON_START.match(text):
         return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)

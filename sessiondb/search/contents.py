@@ -66,20 +66,25 @@ class Contents:
         return Covered(self.tool.name, tip, list(stretches), length)
 
     def of_entry(self, entry: EntryRow) -> Text:
-        return _text(self.tool.view.read(_decoded(entry.stored, f"entry {entry.id!r}"), entry.kind), entry.stored)
+        value = self.seen(_decoded(entry.stored, f"entry {entry.id!r}"))
+        return _text(self.tool.view.read(value, entry.kind), entry.stored)
 
     def of_value(self, name: str) -> Text:
         view = self.tool.view
         if name.startswith(LABEL):
             return Text([self._labels.get(name.removeprefix(LABEL), "")], False, 0)
         if name.startswith(MESSAGE):
-            return _text(view.read(self._log[2].get(name)), None)
+            return _text(view.read(self.seen(self._log[2].get(name))), None)
         if name == DATA:
             stored = sessions.read_data(self.tx, self.row.key).text
-            return _text(view.read_data(_decoded(stored, "the data")), stored)
+            return _text(view.read_data(self.seen(_decoded(stored, "the data"))), stored)
         name = name.removeprefix(PAGE)
         page = (found := pages.find(self.tx, self.row.key, name)) and found.stored
-        return _text(view.read_page(name, _decoded(page, f"page {name!r}")), page)
+        return _text(view.read_page(name, self.seen(_decoded(page, f"page {name!r}"))), page)
+
+    def seen(self, value: object) -> object:
+        """What is read of a stored value. A subclass may hide some of it."""
+        return value
 
     def _is_searched(self, label: object, value: object) -> bool:
         """Not the labels that an import sets, or that an adapter takes from a run's configuration."""

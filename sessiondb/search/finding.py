@@ -46,7 +46,7 @@ def in_store(
         ranking, given = Ranking(found), {row.key for row in named}
         for ranked, _ in ranking.sessions:
             if (key := ranked.candidate.key) not in given and (row := sessions.with_key(tx, key)) and shown(tx, row):
-                yield from itertools.islice(_hits(Contents(tx, row), query, ranking, ranked), 1)
+                yield from itertools.islice(hits_of(Contents(tx, row), query, ranking, ranked), 1)
 
     if not query.terms or limit == 0:
         return core.read(lambda _: [])
@@ -60,7 +60,7 @@ def in_session(core: Core, query: Query, row: SessionRow, limit: int | None, che
         check(tx)
         ranking = Ranking(found)
         return _first(
-            (hit for each, _ in ranking.sessions for hit in _hits(Contents(tx, row), query, ranking, each)), limit
+            (hit for each, _ in ranking.sessions for hit in hits_of(Contents(tx, row), query, ranking, each)), limit
         )
 
     core.read(check, row.name)
@@ -82,7 +82,7 @@ def _named(tx: Transaction, only: listing.Filter, text: str) -> Collection[int]:
     return {key for key in imported | kept if key is not None}
 
 
-def _hits(session: Contents, query: Query, ranking: Ranking, ranked: Ranked) -> Iterator[Hit]:
+def hits_of(session: Contents, query: Query, ranking: Ranking, ranked: Ranked) -> Iterator[Hit]:
     scored, alike, copies = sorted(ranking.values(ranked.candidate)), collections.defaultdict(list), dict[int, bool]()
     for value in filter(operator.attrgetter("key"), scored):
         alike[value.likeness].append(value)
