@@ -6,7 +6,7 @@ import os
 import subprocess
 import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import claude_agent_sdk as sdk
@@ -14,35 +14,17 @@ import pytest
 
 from sessiondb.integrations.claude import SessionDBStore
 from tests.support import ROOT, Clock, need, unshare
+from tests.support.claude import StandIn, environment_for
 
 pytestmark = pytest.mark.linux_only("network namespaces")
 
 
-class Model(BaseHTTPRequestHandler):
+class Model(StandIn):
     """Answers with the crops that it was told of."""
 
-    def do_POST(self):
-        asked = self.rfile.read(int(self.headers["Content-Length"])).decode()
+    def reply(self, asked):
         self.server.meanwhile()
-        text = " ".join(crop for crop in ("aubergine", "butternut", "celeriac", "daikon") if crop in asked)
-        usage = {"input_tokens": 1, "output_tokens": 1}
-        message = {"id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "model": "stand-in", "usage": usage}
-        events = {
-            "message_start": {"message": {**message, "type": "message", "content": []}},
-            "content_block_start": {"index": 0, "content_block": {"type": "text", "text": ""}},
-            "content_block_delta": {"index": 0, "delta": {"type": "text_delta", "text": text}},
-            "content_block_stop": {"index": 0},
-            "message_delta": {"delta": {"stop_reason": "end_turn"}, "usage": usage},
-            "message_stop": {},
-        }
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.end_headers()
-        for kind, fields in events.items():
-            self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode())
-
-    def log_message(self, *_):
-        pass
+        return " ".join(crop for crop in ("aubergine", "butternut", "celeriac", "daikon") if crop in asked)
 
 
 async def garden(db, clock, server):
@@ -50,12 +32,7 @@ async def garden(db, clock, server):
 
     async def turn(prompt, **options):
         """The answer, and whether every batch was stored. Each turn has a new disk, as on another host."""
-        env = {
-            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.server_port}",
-            "ANTHROPIC_API_KEY": "made-up",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "CLAUDE_CONFIG_DIR": str(Path.home() / prompt),
-        }
+        env = {**environment_for(server), "CLAUDE_CONFIG_DIR": str(Path.home() / prompt)}
         given = sdk.ClaudeAgentOptions(session_store=store, env=env, tools=[], **options)
         messages = [message async for message in sdk.query(prompt=prompt, options=given)]
         [result] = [message.result for message in messages if isinstance(message, sdk.ResultMessage)]
