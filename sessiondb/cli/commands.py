@@ -21,6 +21,7 @@ from sessiondb.cli import (
     usage,
 )
 from sessiondb.cli.exits import Failure, Status, status_of
+from sessiondb.cli.mcp.command import mcp
 
 
 @click.group(params=[*options.COMMON], context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,7 +31,7 @@ def root() -> None:
 
 
 for command in (
-    *(listing.list_, search.search, usage.usage),
+    *(listing.list_, search.search, usage.usage, mcp),
     *(sessions.claims, sessions.fork, sessions.label, sessions.mv, sessions.delete),
     *(scripting.create, scripting.append, scripting.get, scripting.put),
     *(transfer.import_, transfer.restore, transfer.export, transfer.dump),

@@ -78,7 +78,7 @@ COMMON = (  # of every command; they may stand before or after its name
         multiple=True,
         expose_value=False,
         callback=_load_policy,
-        help="A policy file, for what is written, for scan, and for what show, export, list and search print.",
+        help="A policy file, for writes, for scan, and for what show, export, list, search, usage and mcp print.",
     ),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with the API's field names.")

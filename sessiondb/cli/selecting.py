@@ -103,6 +103,11 @@ def selection(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
+def of(project: str | None, tool: str | None = None, since: str = "", until: str = "") -> Selection:
+    """From the text that those options would take."""
+    return Selection(_spellings(project), tool, _start(since) if since else None, _end(until) if until else None, False)
+
+
 def _spellings(project: str | None) -> frozenset[str]:
     if project is None:
         return frozenset()

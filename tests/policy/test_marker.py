@@ -43,7 +43,7 @@ STORES_NO_TEXT = {
     "Policy": "from_file",
     "ProcessId": "current of liveness signal",
     "formats": "dump export_session recover standing_rules drop_rule",
-    "command": "list search show claims stats check backup recover export dump delete prune migrate scan get rules",
+    "command": "list search show claims stats check backup recover export dump delete prune migrate scan get rules mcp",
 }
 # Special methods that cannot be a way to write. Any other counts as public.
 PLAIN = {"__post_init__", "__class_getitem__", "__getitem__", "__contains__", "__iter__", "__len__", "__replace__"}

@@ -25,6 +25,15 @@ print(sessiondb.__file__)
 
 # What a user of each extra does first. Each has `db`, and prints the text that it wrote and read back.
 FIRST_STEPS = {
+    "mcp": """
+from mcp import Client, StdioServerParameters
+db.create("chat").append("hello")
+async def main():
+    words = ["-m", "sessiondb", "mcp", "--all", "--db", db.location]
+    async with Client(StdioServerParameters(command=sys.executable, args=words)) as client:
+        print((await client.call_tool("read", {"session": "chat"})).content[0].text.rpartition("> ")[2].split()[0])
+asyncio.run(main())
+""",
     "postgres": """
 db.create("chat").append("hello")
 print(next(db.get("chat").entries()).data)
