@@ -4,6 +4,7 @@ import contextlib
 import copy
 import io
 import itertools
+import re
 import shutil
 import tempfile
 from datetime import timedelta
@@ -23,6 +24,7 @@ from hypothesis.stateful import (
 
 import sessiondb
 from sessiondb import Policy, formats
+from sessiondb.cli.mcp.history import History
 from sessiondb.transfer.landing.loader import Loader
 from tests.support import bytes_on_disk
 from tests.support.crossings.files import CLAUDE, CODEX, MAIN, PI, SECRETS, SUBAGENT, TOOLS, Files, Item
@@ -38,7 +40,8 @@ OUTCOMES = {
     "prune": "spared removed",
     "copy": "restore backup recover",
     "share": "markdown html",
-    "search": "found nothing incomplete narrowed by-id",
+    "usage": "counted",
+    "search": "found nothing incomplete narrowed by-id by-an-agent",
 }
 
 GATE = Policy(redact={"gate": r"GATE-\d+"})
@@ -423,6 +426,17 @@ class Crossings(RuleBasedStateMachine):
         assert must & must_too & names <= {hit[:2] for hit in behind if hit.complete} <= may & may_too
         self.reached["search", "incomplete"] += not all(hit.complete for hit in behind)
         self.reached["search", "narrowed"] += names != self.expected.keys()
+
+    @rule(which=picks, line=picks)
+    def look_up_as_an_agent(self, which, line):
+        history, word = History(str(self.target), frozenset(), None), self.word(which, line)
+        reads = (history.read(f"@{session.uid}") for session in self.db.list())
+        told = " ".join([history.list_(), history.search(word), *reads])
+        assert SECRETS["github-token"] not in told
+        for text in re.findall(r"word\d+x|DOOR-\d+|GATE-\d+", told):
+            assert any(kept.has(text) for kept in self.expected.values()), text
+        assert word in told or not self.having(word)[0]
+        self.reached["search", "by-an-agent"] += word in told
 
     @rule(which=picks)
     def search_by_id(self, which):
