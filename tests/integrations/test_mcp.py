@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import threading
 from http.server import ThreadingHTTPServer
@@ -115,6 +116,14 @@ def test_stdout_has_only_the_protocol_and_it_ends_with_its_input(path, app, crew
     out, err = server.process.communicate()
     assert (server.process.returncode, out) == (0, "")
     assert "left out" in " ".join(err.split())
+
+
+@pytest.mark.posix_only("signals")
+def test_ctrl_c_ends_it_while_it_waits_for_input(path, crew):
+    server = crew.command([*COMMAND, "mcp", "--all", "--db", path], env=ENVIRONMENT)
+    assert server.ask({"jsonrpc": "2.0", "id": 1, "method": "ping"})["id"] == 1
+    server.process.send_signal(signal.SIGINT)
+    assert server.process.wait(30) == -signal.SIGINT
 
 
 class Model(StandIn):

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import signal
 from collections.abc import Callable
 
 from mcp.server import MCPServer
@@ -30,6 +31,9 @@ def serve(history: History) -> None:
             annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False),
             structured_output=False,  # which would send each answer twice
         )
+    # As an exception, Ctrl-C would wait for the SDK's thread that reads the input. There is nothing to save.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     server.run("stdio")
 
 
