@@ -1,6 +1,7 @@
-"""Draws docs/command.svg: what `list`, `search` and `show` print for a small, made-up store.
+"""Draws docs/command.svg: what some commands print for a small, made-up store.
 
-Run `python docs/picture.py [FILE]`. The time and the random numbers are fixed, so every run draws the same.
+Run `python docs/picture.py [FILE]`, with the extra `prices`.
+The time and the random numbers are fixed, so every run draws the same.
 """
 
 import contextlib
@@ -43,7 +44,14 @@ def user(text: str) -> dict[str, Any]:
 
 
 def assistant(text: str) -> dict[str, Any]:
-    return {"role": "assistant", "content": text}
+    """As Claude Code writes it."""
+    usage = {
+        "input_tokens": 90 * len(text),
+        "cache_read_input_tokens": 2100 * len(text),
+        "output_tokens": 30 * len(text),
+    }
+    message = {"role": "assistant", "content": text, "id": text, "model": "claude-sonnet-4-5", "usage": usage}
+    return {"type": "assistant", "message": message}
 
 
 def shell(command: str, printed: str) -> list[dict[str, Any]]:
@@ -105,7 +113,7 @@ def fill(path: Path) -> None:
         for id, scope, age, messages in SESSIONS:
             clock.return_value = (NOW - age).timestamp()
             with mock.patch("os.urandom", random.Random(id).randbytes):  # for its uid and its entries' ids
-                session = db.create(id, scope=scope)
+                session = db.create(id, scope=scope, labels={"tool": "claude-code"})
                 for message in messages:
                     clock.return_value += 7
                     session.append(message)
@@ -127,7 +135,10 @@ def draw() -> str:
         fill(path := Path(folder, "sessions.db"))
         with sessiondb.connect(path, readonly=True) as db:
             uid = next(session.uid for session in db.list() if session.id == "staging")
-        printed = [run(path, line) for line in ("list", "search database migration", f"show @{uid[:8]}")]
+        lines = "list", "search database migration", f"show @{uid[:8]}", "usage --by session"
+        export = f"export @{uid[:8]} --format html -o staging.html"
+        with contextlib.chdir(folder):
+            printed = [run(path, line) for line in (*lines, export)]
     console = Console(record=True, width=WIDTH, file=io.StringIO())
     console.print(Text("\n\n").join(printed))
     return console.export_svg(title="", theme=MONOKAI, code_format=TEMPLATE, unique_id="command")

@@ -12,7 +12,10 @@ import sessiondb
 from tests.support import ROOT, WINDOWS, Clock, Crew
 
 # The install tests need the package index, and a good part of the three minutes that `make test` may take.
-NEED_EXTRAS = [ROOT / "tests" / part for part in ("project/test_install.py", "integrations", "engine/postgres")]
+NEED_EXTRAS = [
+    ROOT / "tests" / part
+    for part in ("project/test_install.py", "project/test_picture.py", "integrations", "engine/postgres")
+]
 
 # These try the store's logic at length, which is the same on every Python and system.
 SLOW = ("torture/", "state_machine", "crossing", "against_a_scan", "round_trips")

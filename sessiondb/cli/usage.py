@@ -14,6 +14,7 @@ from sessiondb.cli.fitting import Column
 from sessiondb.cli.selecting import Selection
 
 if TYPE_CHECKING:
+    from sessiondb.policy.mask import Mask
     from sessiondb.usage.totals import Totals
 
 _NUMBERS = Usage._fields[1:-1]
@@ -59,7 +60,8 @@ def usage(
     with stores.to_change() as db, output.progress("Counting sessions", in_bytes=False) as tell:
         only = chosen.filter_with(db, scope, labels, absent, parent, no_parent)
         found = totals.of_store(db._core, only, groups, accept, tell)
-    rows = list(found.partly_priced())
+    mask = options.mask()
+    rows = [(row._replace(group=_masked(row.group, mask)), unpriced) for row, unpriced in found.partly_priced()]
     if as_json:
         output.say_json_array(record(*row) for row in rows)
     elif as_csv:
@@ -68,7 +70,7 @@ def usage(
         _say_table(groups, rows)
     else:
         output.say("No calls.")
-    for note in notes(found):
+    for note in map(mask.text, notes(found)):
         if as_json or as_csv:
             output.complain(note)
         else:
@@ -76,6 +78,19 @@ def usage(
     if found.damaged:
         names = words.some([f"session {words.name(*name)}" for name in found.damaged])
         raise Failure(f"calls may be missing, as there is damage in {names}; `sessiondb check` says more")
+
+
+def _masked(group: dict[str, Any], mask: "Mask") -> dict[str, Any]:
+    def masked(value: object) -> object:
+        return (
+            mask.text(value)
+            if isinstance(value, str)
+            else tuple(map(masked, value))
+            if isinstance(value, tuple)
+            else value
+        )
+
+    return {name: masked(value) for name, value in group.items()}
 
 
 def notes(found: "Totals") -> list[str]:

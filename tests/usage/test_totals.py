@@ -174,3 +174,10 @@ def test_show_gives_a_sessions_totals_unless_that_would_take_long(db, target, mo
     assert call(target, "show", "a", "--json").json["usage"]["output"] == 100
     monkeypatch.setattr("sessiondb.cli.shown._MOST_COUNTED", 1)
     assert "not counted" in call(target, "show", "a").out and "2 calls" in call(target, "show", "a", "--full").out
+
+
+def test_a_policy_applies_to_what_the_command_prints(db, target, tmp_path):
+    (policy := tmp_path / "policy.toml").write_text("[redact]\nname = 'tulip'\n")
+    db.create("tulip", labels=CLAUDE | {"tenant": "tulip"}).append(reply(1, model="tulip"))
+    printed = call(target, "usage", "--policy", policy, "--by", "session", "--by", "label:tenant", "--by", "model").out
+    assert "tulip" not in printed and printed.count("[REDACTED:name]") == 3

@@ -60,6 +60,7 @@ def pick(among, number):
 class Crossings(RuleBasedStateMachine):
     def __init__(self, folder, new_database, reached):
         super().__init__()
+        self.calls = set()  # the numbers of the lines that are a model's
         self.folder, self.new_database, self.reached = folder, new_database, reached
         self.files, self.numbers = Files(folder / "tools"), itertools.count()
         self.policy_file = folder / "policy.toml"
@@ -323,7 +324,12 @@ class Crossings(RuleBasedStateMachine):
         _, session, kept = self.session(which)
         if kept.labels["tool"] != PI:  # whose file would then go beside it
             line = self.files.line()
-            item = Item.of(session.append({"n": line.number, "form": "", "description": line.text}))
+            value = {"n": line.number, "form": "", "description": line.text}
+            if kept.labels["tool"] == CLAUDE:  # a call, whose model tells which
+                self.calls.add(line.number)
+                call = {"id": str(line.number), "model": str(line.number), "usage": {"output_tokens": 1}}
+                value |= {"type": "assistant", "message": {"role": "assistant", "content": line.text, **call}}
+            item = Item.of(session.append(value))
             kept.branches.setdefault(MAIN, []).append(item)
             kept.entries[item.id] = item
             self.reached["store", "append"] += 1
@@ -437,6 +443,16 @@ class Crossings(RuleBasedStateMachine):
             assert any(kept.has(text) for kept in self.expected.values()), text
         assert word in told or not self.having(word)[0]
         self.reached["search", "by-an-agent"] += word in told
+
+    @rule()
+    def usage(self):
+        """Each call that a session still sees counts once, for one that sees it."""
+        seen = {(name, item.number) for name, kept in self.expected.items() for item in kept.entries.values()}
+        rows = self.db.usage(by=["session", "model"])
+        counted = [(row.group["session"], int(row.group["model"])) for row in rows for _ in range(row.calls)]
+        assert set(counted) <= seen
+        assert sorted(number for _, number in counted) == sorted(self.calls & {number for _, number in seen})
+        self.reached["usage", "counted"] += bool(rows)
 
     @rule(which=picks)
     def search_by_id(self, which):
