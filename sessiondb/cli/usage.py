@@ -2,6 +2,8 @@
 
 import csv
 import io
+import shutil
+import sys
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from sessiondb.usage.totals import Totals
 
 _NUMBERS = Usage._fields[1:-1]
-_BAR = 20
+_BAR, _SHORT_BAR, _WIDE = 20, 7, 120  # columns
 _NONE = "(none)"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -104,8 +106,8 @@ def notes(found: "Totals") -> list[str]:
         models = words.some([model or "no named model" for model, _ in found.unpriced.most_common()])
         said.append(f"No price is known for {words.count(found.unpriced.total(), 'call')}, of {models}.")
     if found.unmetered:
-        tools = ", ".join(f"{count:,} of {tool or 'no known tool'}" for tool, count in found.unmetered.most_common())
-        said.append(f"No usage is recorded in {words.count(found.unmetered.total(), 'session')}: {tools}.")
+        tools = ", ".join(f"{tool or 'no known tool'}: {count:,}" for tool, count in found.unmetered.most_common())
+        said.append(f"No usage is recorded in {words.count(found.unmetered.total(), 'session')} ({tools}).")
     return said
 
 
@@ -123,7 +125,7 @@ def record(row: Usage, unpriced: int) -> dict[str, Any]:
 
 def in_words(row: Usage, unpriced: int) -> str:
     tokens = (f"{number:,} {name.replace('_', ' ')}" for name in _NUMBERS[1:-1] if (number := getattr(row, name)))
-    cost = "" if row.cost is None else f"; about {_dollars(row.cost, unpriced)}"
+    cost = "" if row.cost is None else f"; at list prices {_dollars(row.cost, unpriced)}"
     return f"{words.count(row.calls, 'call')}; tokens: {', '.join(tokens)}{cost}"
 
 
@@ -185,12 +187,14 @@ def _say_table(groups: tuple[str, ...], rows: list[tuple[Usage, int]]) -> None:
         columns.append(_right("COST", [_dollars(row.cost, count) for row, count in with_total]))
     # By the cost if that is whole, else by the tokens.
     sizes = [sum(row[2:6]) if unpriced else row.cost or 0 for row, _ in rows]
+    room = _SHORT_BAR if sys.stdout.isatty() and shutil.get_terminal_size().columns < _WIDE else _BAR
     largest, block = max(sizes) or 1, "█" if output.encodable("█") == "█" else "#"
-    bars = [block * max(round(_BAR * size / largest), size > 0) for size in sizes]
-    columns.append(Column("BY TOKENS" if unpriced else "BY COST", [*bars, ""]))
+    bars = [block * max(round(room * size / largest), size > 0) for size in sizes]
+    columns.append(Column("BY TOKENS" if unpriced else "BY COST", [*bars, " "]))
     headings = {column.heading.strip(): column.heading for column in columns}
     fitting.say_table(
-        columns, dispensable=[headings.get(name, "") for name in ("REASONING", "CACHE WRITE", "CACHE READ", "CALLS")]
+        columns,
+        dispensable=[headings.get(name, "") for name in ("REASONING", "CALLS", "CACHE WRITE", "CACHE READ", "INPUT")],
     )
     if costs:
         output.say_styled(

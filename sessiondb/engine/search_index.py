@@ -36,7 +36,7 @@ INDEXES = (
     "CREATE INDEX search_runs_by_family ON search_runs (family)",
     "CREATE INDEX search_values_by_session ON search_values (session_key)",
     "CREATE INDEX search_tallied_by_family ON search_tallied (family)",
-    "CREATE INDEX search_calls_by_digest ON search_calls (digest, age, session_key)",
+    "CREATE INDEX search_calls_by_digest ON search_calls (digest, calls, output, age, session_key)",
 )
 # Besides letters and digits, the words of a value have these: between two texts, and ahead of a stem or a family's key.
 MARKS = BREAK, STEM, FAMILY = "|", "~", "#"

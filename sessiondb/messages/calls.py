@@ -26,13 +26,14 @@ class Tokens(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One call of a model. With no tokens it is not counted, but its key is taken."""
+    """One call of a model. With no tokens, no call of that key is counted."""
 
     key: tuple[object, ...]  # the same wherever the call is repeated, and for no other call of that tool
     time: int
     tokens: Tokens
     model: str = ""
     provider: str = ""
+    made_in: str = ""  # the tool's id of the session that made it, if the record says
 
 
 class Record(NamedTuple):

@@ -26,7 +26,7 @@ class CallRow(NamedTuple):
     age: int  # of the session: of several that have a call, it counts for the one with the least
     made_at: int
     model: str
-    calls: int  # 1, or 0 if it only takes the key
+    calls: int  # 1, or 0 if it only keeps others from counting
     input: int
     cache_read: int
     cache_write: int
@@ -68,7 +68,8 @@ _SUMS = (
     f"SELECT session_key, made_at / {QUARTER_HOUR}, model, count(*), {', '.join(f'sum({name})' for name in _TOKENS)}, "
     "count(*) - count(cost), coalesce(sum(cost / 1000000), 0), coalesce(sum(cost % 1000000), 0) "  # lest it overflow
     "FROM search_calls c WHERE session_key IN ({}) AND calls > 0 AND made_at >= ? AND made_at < ? AND NOT EXISTS "
-    "(SELECT 1 FROM search_calls o WHERE o.digest = c.digest AND (o.age, o.session_key) < (c.age, c.session_key)) "
+    "(SELECT 1 FROM search_calls o WHERE o.digest = c.digest AND "  # another may have the whole of a growing reply
+    "(o.calls, -o.output, o.age, o.session_key) < (c.calls, -c.output, c.age, c.session_key)) "
     "GROUP BY 1, 2, 3"
 )
 

@@ -160,7 +160,8 @@ def _store(index: SearchIndex, row: SessionRow, tool: toolbox.Tool, calls: Itera
 
 def _to_row(row: SessionRow, digest: int, call: Call) -> CallRow:
     # A tool's fork may begin with its original's lines, and so be as old.
-    age, is_call = row.created_at * 2 + (row.parent is not None), any(call.tokens)
+    age = row.created_at * 4 + (call.made_in not in ("", row.name.id)) * 2 + (row.parent is not None)
+    is_call = any(call.tokens)
     model = call.model[:_LONGEST_MODEL].encode(errors="replace").decode().replace("\0", "?")
     cost = prices.of(call) if is_call else None
     return CallRow(row.key, digest, age, max(call.time, 0), model, int(is_call), *call.tokens[:5], cost)

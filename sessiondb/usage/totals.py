@@ -37,7 +37,9 @@ def groups(by: object) -> tuple[str, ...]:
         if isinstance(name, str) and name.startswith(_LABEL):
             arguments.labels({name.removeprefix(_LABEL): ""})
         elif name not in GROUPS:
-            raise InvalidInputError(f"usage cannot be grouped by {name!r:.80}; choose {', '.join(GROUPS)} or label:KEY")
+            raise InvalidInputError(
+                f"usage cannot be grouped by {name!r:.80}; choose {', '.join(GROUPS)} or label:KEY, each by itself"
+            )
     return tuple(dict.fromkeys(names))
 
 

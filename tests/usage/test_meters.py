@@ -2,9 +2,9 @@
 
 import pytest
 
-from sessiondb import formats
+from sessiondb import Policy, formats
 from tests.support import transcripts
-from tests.support.transcripts import claude_id, codex_id, write_lines
+from tests.support.transcripts import claude_id, codex_id, lines_of, write_lines
 from tests.support.usage import numbers, reply, transcript
 
 TIME = "2026-03-02T09:00:00.000Z"
@@ -42,6 +42,32 @@ def test_claude_codes_forks_subagents_advisors_and_own_words(db, tmp_path):
     assert by_session(db) == expected
     assert {session.id: numbers(*session.usage()) for session in db.list()} == expected
     assert {row.group["model"]: row.calls for row in db.usage(by="model")} == {"adviser": 1, "claude-sonnet-4-5": 4}
+
+
+@pytest.mark.parametrize("names_it", [{"forkedFrom": {"sessionId": claude_id("b")}}, {"sessionId": claude_id("b")}])
+def test_a_fork_that_is_as_old_and_imported_first_takes_no_call_from_the_original_that_it_names(db, tmp_path, names_it):
+    original = lines_of(transcript(tmp_path, "b", [reply(1)]))
+    fork = lines_of(file := transcript(tmp_path, "a", [reply(1), reply(2)]))
+    write_lines(file, [line | names_it for line in fork[: len(original)]] + fork[len(original) :])
+    formats.import_files(db, tmp_path / file.name), formats.import_files(db, tmp_path / f"{claude_id('b')}.jsonl")
+    assert calls(db) == [1, 1]
+
+
+def test_the_most_output_counts_whichever_session_has_it(db):
+    (session := db.create("a", labels={"tool": "claude-code"})).append(reply(1, output=1))
+    with session.fork("b") as fork:
+        fork.append(reply(1, output=900))
+    assert numbers(*db.usage()) == (1, 10, 600, 30, 900, 0)
+
+
+def test_calls_whose_ids_are_redacted_stay_apart(db, tmp_path):
+    for letter, day in ("a", 2), ("b", 3):
+        time = f"2026-03-0{day}T09:00:00.000Z"
+        replies = [reply(f"{day}{n}", input_tokens=n, output=output, time=time) for n in (1, 2) for output in (1, 9)]
+        formats.import_files(db, transcript(tmp_path, letter, replies))
+    db.redact(Policy(redact={"id": r"(msg|req)_\d+"}))
+    assert "msg_" not in repr(list(db.list()[0].entries()))
+    assert numbers(*db.usage()) == (4, 6, 2400, 120, 36, 0)
 
 
 def header(number, **more):
@@ -134,6 +160,7 @@ def test_pi_has_usage_on_replies_results_and_summaries_and_a_fork_copies_it(db, 
         write_lines(tmp_path / f"{id}.jsonl", [head, *lines[:count]])
         formats.import_files(db, tmp_path / f"{id}.jsonl")
     assert by_session(db) == {"first": (3, 30, 1800, 90, 150, 60), "fork": (1, 10, 600, 30, 50, 20)}
+    assert {row.group["model"]: row.calls for row in db.usage(by="model")} == {"m": 2, None: 2}
 
 
 def test_pis_own_list_of_usage_adds_only_what_no_entry_has(db):

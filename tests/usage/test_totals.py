@@ -145,9 +145,9 @@ def test_the_table_has_a_bar_a_total_and_says_what_it_leaves_out(db, target):
         "SESSION CALLS INPUT CACHE READ CACHE WRITE OUTPUT BY TOKENS",
         "a 4 40 2,400 120 200 " + "█" * 20,
         "b 1 10 600 30 50 " + "█" * 5,
-        "total 5 50 3,000 150 250 -",
+        "total 5 50 3,000 150 250",
         "For costs, install the extra `prices`.",
-        "No usage is recorded in 1 session: 1 of no known tool.",
+        "No usage is recorded in 1 session (no known tool: 1).",
     ]
     assert call(target, "usage", "--parent", "a").out == "No calls.\n"
     assert "#####" in call(target, "usage", encoding="ascii").out

@@ -29,7 +29,8 @@ class CodexMeter(Meter):
         match string(payload if line.get("type") == "event_msg" else line, "type"):
             case "session_meta":
                 yield from self._next_turn("")
-                self._thread, self._provider = string(payload, "id"), string(payload, "model_provider")
+                self._thread = string(payload, "forked_from_id") or string(payload, "id")
+                self._provider = string(payload, "model_provider")
             case "turn_context" | "task_started":
                 self._model = string(payload, "model") or self._model
                 if (turn := string(payload, "turn_id")) and turn != self._turn:
@@ -39,9 +40,9 @@ class CodexMeter(Meter):
                 self._prompt = string(payload, "message")
             case "token_usage_record" if usage := inner(payload, "usage"):
                 self._has_records = True
-                key = string(payload, "response_id") or (self._turn, *_tokens(usage))
+                key = string(payload, "response_id") or self._turn, *_tokens(usage)  # a policy may make ids alike
                 model = string(payload, "model") or self._model
-                yield Call((key,), record.time, _tokens(usage).less_cache(), model, self._provider)
+                yield Call(key, record.time, _tokens(usage).less_cache(), model, self._provider)
             case "token_count" if info := inner(payload, "info"):
                 self._count(info, record.time)
 

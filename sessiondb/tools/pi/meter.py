@@ -13,6 +13,10 @@ class PiMeter(Meter):
 
     words = ('"usage"',)
     pages = ("/pi/records/",)
+    context = 50
+
+    def __init__(self) -> None:
+        self._model = "", ""  # and its provider: those of the latest reply, which a summary does not repeat
 
     def see(self, record: Record) -> Iterator[Call]:
         fields = record.value if isinstance(record.value, dict) else {}
@@ -24,5 +28,8 @@ class PiMeter(Meter):
         for holder in (inner(fields, "message"), fields):
             if usage := inner(holder, "usage"):
                 tokens = Tokens(*(count(usage, name) for name in _FIELDS))
-                yield Call(key, record.time, tokens, string(holder, "model"), string(holder, "provider"))
+                model = string(holder, "model"), string(holder, "provider")
+                if holder.get("role") == "assistant":
+                    self._model = model
+                yield Call(key, record.time, tokens, *self._model if "summary" in holder and not model[0] else model)
                 return
