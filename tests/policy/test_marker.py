@@ -34,16 +34,17 @@ NUMBERS = itertools.count(100_000)
 STORES_NO_TEXT = {
     "sessiondb": "connect",
     "Store": "get list latest delete claims snapshot delete_directory prune backup check stats __enter__ __exit__ "
-    "scopes redact search",
+    "scopes redact search usage",
     "Claim": "session release __enter__ __exit__",
     "Session": "refresh mutation close delete entries entry branches delete_branch trim count size __enter__ __exit__ "
-    "search wait follow set_protocol messages tail pop",
+    "search wait follow set_protocol messages tail pop usage",
     "Pages": "read scan names get keys items values delete pop popitem clear __delitem__",
     "Draft": "reload edit get keys items values pop popitem clear __delitem__ __enter__",
     "Policy": "from_file",
     "ProcessId": "current of liveness signal",
     "formats": "dump export_session recover standing_rules drop_rule",
-    "command": "list search show claims stats check backup recover export dump delete prune migrate scan get rules mcp",
+    "command": "list search show claims stats check backup recover export dump delete prune migrate scan get rules mcp "
+    "usage",
 }
 # Special methods that cannot be a way to write. Any other counts as public.
 PLAIN = {"__post_init__", "__class_getitem__", "__getitem__", "__contains__", "__iter__", "__len__", "__replace__"}

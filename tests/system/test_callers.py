@@ -232,6 +232,7 @@ def test_no_finalizer_assumes_that_its_object_was_initialised():
         "adapter",
         "langgraph",
         "adk",
+        "mcp.server",
         *(("posix", "linux") if WINDOWS else ("windows",)),
     )
     names = [found.name for found in pkgutil.walk_packages(sessiondb.__path__, "sessiondb.", lambda _: None)]
