@@ -5,16 +5,15 @@ import functools
 import math
 
 from sessiondb import arguments
-from sessiondb.core.prune.sweep import ROWS_PER_BATCH, Sweep
+from sessiondb.core.prune.sweep import ROWS_PER_BATCH, Sweep, require_sound
 from sessiondb.core.shared import Core
 from sessiondb.engine import Engine, Transaction
-from sessiondb.errors import RECOVER, BusyError, CorruptError, SessionDBError, StorageError, log_failure
+from sessiondb.errors import BusyError, CorruptError, SessionDBError, StorageError, log_failure
 from sessiondb.records import Name, PruneReport
 from sessiondb.rows import backlog, directories, housekeeping, listing, sessions
 from sessiondb.rows import claims as claim_rows
 from sessiondb.rows.sessions import SessionRow
 
-_LARGEST_CHECKED = 16 * 1024 * 1024
 _DECIDING = ("sessions", "labels", "claims", "sources", "branches", "runs", "loose_tips")
 _LARGEST_REWRITE = 16 * 1024 * 1024  # unless asked for: writers wait while the file is rewritten
 _MOST_FREE = 2 * 1024 * 1024
@@ -34,7 +33,7 @@ def prune(
     engine = core.engine
     if not dry_run:
         engine.require_writable()
-        _require_sound(engine)
+        require_sound(engine, _DECIDING)
     commits = not dry_run and not engine.in_block()
     sweep = Sweep(
         engine,
@@ -58,13 +57,6 @@ def prune(
         if commits:
             _tell_what_is_gone(error, sweep.report(scrubbed=False))
         raise
-
-
-def _require_sound(engine: Engine) -> None:
-    """Deleting from a broken B-tree can cost other rows. Of a large file, only what decides is looked through."""
-    tables = [None] if engine.sizes().file_bytes <= _LARGEST_CHECKED else _DECIDING
-    if engine.read(lambda tx: any(map(tx.connection.structural_faults, tables))):
-        raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; {RECOVER}")
 
 
 def _sweep_all(engine: Engine, sweep: Sweep, scope: str | None, max_bytes: int | None, *, owned: bool) -> None:

@@ -9,8 +9,7 @@ import pytest
 
 import sessiondb
 from sessiondb import ClaimedError, CorruptError, Policy, formats
-from sessiondb.core import explicit_prune
-from sessiondb.core.prune import automatic
+from sessiondb.core.prune import automatic, sweep
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
 from sessiondb.rows import backlog, checksums
 from tests.support import by_hand, forget_checksums, ids
@@ -26,7 +25,7 @@ IDLE = {"older_than": timedelta(days=5)}
 @pytest.fixture
 def db(db, connect, clock, monkeypatch):
     """Two like sessions, now idle. The store is taken to be too large for a prune to look through first."""
-    monkeypatch.setattr(explicit_prune, "_LARGEST_CHECKED", 0)
+    monkeypatch.setattr(sweep, "_LARGEST_CHECKED", 0)
     monkeypatch.setattr(automatic, "_ROWS_SCANNED", 1)
     db.close()
     db = connect(clock=clock)

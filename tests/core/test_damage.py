@@ -218,6 +218,8 @@ def test_prune_does_not_delete_from_a_broken_file(db, connect, path, dead):
         file.write(b"\x20")
     with pytest.raises(CorruptError, match="nothing was pruned"):
         connect().prune()
+    (db := connect(auto_prune=True)).create()
+    assert db.get("over", dead=True)
 
 
 def test_a_damaged_time_fails_no_search(db, path):

@@ -29,5 +29,5 @@ def trial(original, path, harm, tally):
         with db:
             seen = damage.read_all(db)
             outcome = damage.judge(seen, attempt(db.check), truth, [])
-            damage.require_kept(original, db, path, truth, seen)
+            damage.require_kept(original, harm, db, path, truth, seen)
     tally[harm.kind, outcome] += 1

@@ -16,8 +16,7 @@ from unittest import mock
 
 import sessiondb
 from sessiondb import CorruptError, ProcessId, SessionDBError, VersionError, formats
-from sessiondb.core import explicit_prune
-from sessiondb.core.prune import automatic
+from sessiondb.core.prune import automatic, sweep
 from sessiondb.engine.sqlite.pool import PAGE_BYTES
 from sessiondb.rows import claims, entries, families, housekeeping, sessions
 from tests.support import Clock, by_hand
@@ -120,7 +119,7 @@ class Original:
             self.commits.append(read_all(db))
         self.files[True] = {end: path.with_name(path.name + end).read_bytes() for end in ("", "-wal", "-shm")}
         with self.connect(self.copy(path.parent.with_name("sound"), Harm("", False, "", ()))) as sound:
-            self.removable = prune_every_way(sound)
+            self.removable = removed_if_large(sound)
         assert {what[2] for what in self.removable if what[0] == "session"} == {("", "idle"), ("", "dead")}
 
     def connect(self, path):
@@ -285,7 +284,7 @@ def trial(original, path, harm, tally):
             attempt(db.backup, path.with_name("backup.db"))
             attempt(formats.dump, db, path.with_name("dump"))
             attempt(db.prune, dry_run=True)
-            require_kept(original, db, path, truth, seen)
+            require_kept(original, harm, db, path, truth, seen)
             write_all(db)
             attempt(formats.import_files, db, original.transcripts.folder, update=True)
             attempt(formats.standing_rules, db)
@@ -310,7 +309,11 @@ def judge(seen, problems, truth, earlier_commits):
     return REPORTED
 
 
-def prune_every_way(db):
+def prune_automatically(db):
+    automatic.Pruner(db._core.engine, db._core.claims, db._core.directories, is_on=True).prune_if_due()
+
+
+def removed_if_large(db):
     """As if the store were too large to be looked through first. Returns all that any prune went to remove."""
     removed = set()
 
@@ -327,22 +330,28 @@ def prune_every_way(db):
         watch(claims, "delete", lambda name, token: [("claim", name)])
         watch(entries, "delete", lambda low, high: [("entry", key) for key in range(low, high + 1)])
         watch(housekeeping, "delete_orphans", lambda key: [("orphans", key)])
-        stack.enter_context(mock.patch.object(explicit_prune, "_LARGEST_CHECKED", 0))
+        stack.enter_context(mock.patch.object(sweep, "_LARGEST_CHECKED", 0))
         with mock.patch.object(families, "pointers_into_unswept", return_value={}):  # it sees only the newest rows
-            automatic.Pruner(db._core.engine, db._core.claims, db._core.directories, is_on=True).prune_if_due()
+            prune_automatically(db)
         attempt(db.prune, older_than=timedelta(days=5), max_bytes=100_000)
     return removed
 
 
-def require_kept(original, db, path, truth, before):
-    """No prune removes more than from a sound store. What a live session rightly showed before, it shows after."""
-    assert not (wrongly := prune_every_way(db) - original.removable), f"prune removed {wrongly}"
+def require_kept(original, harm, db, path, truth, before):
+    """No prune removes more than from a sound store. What a live session rightly showed before, it shows after.
+
+    The second holds only of a small file: deleting from a broken B-tree, as any write to it, can cost other rows.
+    """
+    with original.connect(other := original.copy(path.parent.with_name("large"), harm)) as large:
+        assert not (wrongly := removed_if_large(large) - original.removable), f"prune removed {wrongly}"
+    prune_automatically(db)
+    attempt(db.prune, older_than=timedelta(days=5))
     after = read_all(db)
     for scope, id in {question[:2] for question in truth} - {(None, None), ("", "idle"), ("", "dead")}:
         lost = [q for q in QUESTIONS if truth[scope, id, q] == before[scope, id, q] != after[scope, id, q]]
         assert not lost, f"prune cost {scope}/{id} its {lost}"
-    files = {file.read_text() for file in path.parent.glob("state.db-files/**/file")}
-    assert {"lasting", "moved", "owned", "held"} <= files
+    for folder in (path.parent, other.parent):
+        assert {"lasting", "moved", "owned", "held"} <= {f.read_text() for f in folder.glob("state.db-files/**/file")}
 
 
 def values_in(seen):

@@ -22,7 +22,7 @@ class Finder:
     def find(self, tx: Transaction, id: str) -> int | None:
         """The entry's key."""
         family, loose_tips, revision, deletions = sessions.log_state_and_age(tx, self._session)
-        candidates = sorted(entries.keys_with_id(tx, family, id), reverse=True)
+        candidates = sorted(map(tree.whole_key, entries.keys_with_id(tx, family, id)), reverse=True)
         if not candidates:
             return None
         walk = self._idle.pop(None, None)

@@ -51,7 +51,7 @@ class Pruner:
             log_failure("the automatic prune was skipped", error)
 
     def _run(self, now: int, last: housekeeping.Housekeeping) -> None:
-        from sessiondb.core.prune.sweep import Sweep  # most short commands find no pass due
+        from sessiondb.core.prune.sweep import Sweep, require_sound  # most short commands find no pass due
 
         engine = self._engine
         # Each pass goes on where the last stopped, so that many living owners do not hide the dead.
@@ -60,7 +60,8 @@ class Pruner:
         begin = functools.partial(housekeeping.begin_pass, last_began=last.pruned_at, now=now, through=through)
         if not engine.write(begin, frozenset(), timeout=_TIMEOUT):
             return
-        sweep = Sweep(engine, self._claims, self._folders, timeout=_TIMEOUT)
+        check_once = functools.cache(lambda: require_sound(engine))
+        sweep = Sweep(engine, self._claims, self._folders, timeout=_TIMEOUT, before_deleting=check_once)
         try:
             sweep.claims(engine.read(lambda tx: claim_rows.sample(tx, _CLAIMS)))
             sweep.sessions(batch)

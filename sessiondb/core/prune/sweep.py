@@ -15,7 +15,7 @@ from sessiondb.core.prune import room
 from sessiondb.core.prune.sparing import DAMAGED, Sparing
 from sessiondb.engine import Engine, Transaction
 from sessiondb.engine.transaction import MOST_NAMES, Names
-from sessiondb.errors import CorruptError, StorageError, log_failure
+from sessiondb.errors import RECOVER, CorruptError, StorageError, log_failure
 from sessiondb.process import Judge, Liveness
 from sessiondb.records import Name, PruneReport, is_time
 from sessiondb.rows import claims as claim_rows
@@ -30,6 +30,7 @@ R = TypeVar("R")
 ROWS_PER_BATCH = 500
 _PRUNING = Name("", "")  # no session has it. It keeps two prunes from deadlocking over rows of no name.
 _TRIES_FOR_ROOM = 3
+_LARGEST_CHECKED = 16 * 1024 * 1024
 _CHECK = "run `sessiondb check`"
 _SECONDS_PER_BATCH = 0.03  # inside the gate
 
@@ -48,13 +49,14 @@ class Sweep:
         idle_before: int | None = None,
         keep_latest: int = 0,
         timeout: float | None = None,
+        before_deleting: Callable[[], object] = lambda: None,
         after_deleting: Callable[[], object] = lambda: None,
     ) -> None:
         self._engine, self._claims, self._folders = engine, claims, folders
         self._dry_run = dry_run
         self._only, self._idle_before = only, idle_before
         self._timeout = timeout
-        self._after_deleting = after_deleting
+        self._before_deleting, self._after_deleting = before_deleting, after_deleting
         self._judge = Judge()
         self._sparing = Sparing(claims, self._judge, only, keep_latest)
         self._spared: dict[int, str] = {}  # each one's reason, by key
@@ -248,6 +250,8 @@ class Sweep:
                 stop = stop or time.monotonic() + _SECONDS_PER_BATCH  # the first may have cost more than the rest
             return done
 
+        if items:
+            self._before_deleting()
         while pending:
             names, left = _first_names(pending, names_of) if names_of and self._engine.locks_names else (None, 0)
             yield self._engine.read(batch) if self._dry_run else self._engine.write(batch, names, timeout=self._timeout)
@@ -256,6 +260,13 @@ class Sweep:
 
     def _is_idle(self, row: SessionRow) -> bool:
         return self._idle_before is not None and is_time(row.updated_at) and row.updated_at < self._idle_before
+
+
+def require_sound(engine: Engine, of_a_large_file: Collection[str] = ()) -> None:
+    """Deleting from a broken B-tree can cost other rows. Only a small file is quick enough to look through whole."""
+    tables = [None] if engine.sizes().file_bytes <= _LARGEST_CHECKED else of_a_large_file
+    if engine.read(lambda tx: any(map(tx.connection.structural_faults, tables))):
+        raise CorruptError(f"{engine.location!r} is damaged, so nothing was pruned; {RECOVER}")
 
 
 def _first_names(pending: list[T], names_of: Callable[[T], Collection[Name]]) -> tuple[Names, int]:

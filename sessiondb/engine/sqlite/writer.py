@@ -136,6 +136,7 @@ class Writer(atfork.Hooks):
             f"fullfsync={full}",  # on macOS a plain fsync stops at the disk's cache
             "checkpoint_fullfsync=ON",
             "foreign_keys=ON",
+            "cell_size_check=ON",  # so that a write to a damaged page more often fails than spreads the damage
             "secure_delete=ON",
             "wal_autocheckpoint=0",  # it would not report a failed sync
             f"journal_size_limit={CHECKPOINT_BYTES}",
