@@ -34,6 +34,11 @@ async def main():
         print((await client.call_tool("read", {"session": "chat"})).content[0].text.rpartition("> ")[2].split()[0])
 asyncio.run(main())
 """,
+    "prices": """
+reply = {"model": "claude-sonnet-4-5", "usage": {"output_tokens": 1000}}
+db.create("chat", labels={"tool": "claude-code"}).append({"type": "assistant", "message": reply})
+print("hello" if db.usage()[0].cost > 0 else "free")
+""",
     "postgres": """
 db.create("chat").append("hello")
 print(next(db.get("chat").entries()).data)

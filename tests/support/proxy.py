@@ -94,6 +94,9 @@ class Proxy:
                     self.sends += 1
                     link.server.sendall(self._spring_trap(link, data))
                 elif link.close_at_answer:
+                    link.server.shutdown(socket.SHUT_WR)  # a batch has several answers; let it be served to its end
+                    while link.server.recv(65536):
+                        pass
                     break
                 else:
                     link.client.sendall(data)
