@@ -326,10 +326,10 @@ def removed_if_large(db):
         stack.enter_context(mock.patch.object(module, name, watched))
 
     with ExitStack() as stack:
-        watch(sessions, "delete", lambda row: [("session", row.uid, tuple(row.name))])
+        watch(sessions, "delete", lambda row: [("session", row.uid, tuple(row.name)), ("its rows", row.key)])
         watch(claims, "delete", lambda name, token: [("claim", name)])
         watch(entries, "delete", lambda low, high: [("entry", key) for key in range(low, high + 1)])
-        watch(housekeeping, "delete_orphans", lambda key: [("orphans", key)])
+        watch(housekeeping, "delete_orphans", lambda key: [("its rows", key)])  # as if a cascade is damaged
         stack.enter_context(mock.patch.object(sweep, "_LARGEST_CHECKED", 0))
         with mock.patch.object(families, "pointers_into_unswept", return_value={}):  # it sees only the newest rows
             prune_automatically(db)
