@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from measuring import Row, Trial, keeping_compiled, ratio, report, take_turns
-from searching import MEGABYTES, Corpus, prepare
+from searching import MEGABYTES, Corpus, index_files, prepare
 
 SAMPLES, MOST_OF_PARSING, MOST_GROWTH_IN_MEMORY = 3, 0.1, 1.5
 
@@ -35,6 +35,9 @@ def command(corpus: Corpus, folder: Path) -> tuple[list[int], float]:
 
 
 def measure(small: Corpus, large: Corpus, folder: Path) -> Iterator[Row]:
+    command(small, folder)  # which also compiles the modules
+    for file in index_files(small.store):
+        file.unlink()
     _, few = command(small, folder)
     start = time.perf_counter()
     found, many = command(large, folder)

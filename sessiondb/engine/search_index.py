@@ -29,14 +29,15 @@ TABLES = {
     "is_damaged BOOLEAN, has_calls BOOLEAN)",
     "search_calls": "(session_key BIGINT, digest BIGINT, age BIGINT, made_at BIGINT, model TEXT, calls BIGINT, "
     "input BIGINT, cache_read BIGINT, cache_write BIGINT, output BIGINT, reasoning BIGINT, cost BIGINT, "
-    "PRIMARY KEY (session_key, digest))",
+    "counts BIGINT, PRIMARY KEY (session_key, digest))",
 }
 INDEXES = (
     "CREATE INDEX search_sessions_by_family ON search_sessions (family)",
     "CREATE INDEX search_runs_by_family ON search_runs (family)",
     "CREATE INDEX search_values_by_session ON search_values (session_key)",
     "CREATE INDEX search_tallied_by_family ON search_tallied (family)",
-    "CREATE INDEX search_calls_by_digest ON search_calls (digest, calls, output, age, session_key)",
+    "CREATE INDEX search_calls_by_digest ON search_calls (digest)",
+    "CREATE INDEX search_calls_unsettled ON search_calls (session_key) WHERE counts IS NULL",
 )
 # Besides letters and digits, the words of a value have these: between two texts, and ahead of a stem or a family's key.
 MARKS = BREAK, STEM, FAMILY = "|", "~", "#"

@@ -19,7 +19,7 @@ _TOKENS = ("input", "cache_read", "cache_write", "output", "reasoning")
 
 
 class CallRow(NamedTuple):
-    """A row of `search_calls`."""
+    """A row of `search_calls`, less `counts`: 1 if the call counts for this session, else 0."""
 
     session_key: int
     digest: int  # of the call's key
@@ -67,10 +67,19 @@ _ADD = (
 _SUMS = (
     f"SELECT session_key, made_at / {QUARTER_HOUR}, model, count(*), {', '.join(f'sum({name})' for name in _TOKENS)}, "
     "count(*) - count(cost), coalesce(sum(cost / 1000000), 0), coalesce(sum(cost % 1000000), 0) "  # lest it overflow
-    "FROM search_calls c WHERE session_key IN ({}) AND calls > 0 AND made_at >= ? AND made_at < ? AND NOT EXISTS "
-    "(SELECT 1 FROM search_calls o WHERE o.digest = c.digest AND "  # another may have the whole of a growing reply
-    "(o.calls, -o.output, o.age, o.session_key) < (c.calls, -c.output, c.age, c.session_key)) "
-    "GROUP BY 1, 2, 3"
+    "FROM search_calls WHERE session_key IN ({}) AND counts = 1 AND made_at >= ? AND made_at < ? GROUP BY 1, 2, 3"
+)
+_OF_FAMILY = "session_key IN (SELECT key FROM search_tallied WHERE family = ?)"
+_UNSETTLE = (
+    "UPDATE search_calls SET counts = NULL "
+    f"WHERE digest IN (SELECT digest FROM search_calls WHERE {_OF_FAMILY}) AND counts IS NOT NULL"
+)
+# Of the rows of one call, the one counts that has the whole of a growing reply, and then that of the oldest session.
+_SETTLE = (
+    "UPDATE search_calls AS c SET counts = CASE WHEN EXISTS "
+    "(SELECT 1 FROM search_calls o WHERE o.digest = c.digest AND "
+    "(o.calls, -o.output, o.age, o.session_key) < (c.calls, -c.output, c.age, c.session_key)) THEN 0 ELSE calls END "
+    "WHERE counts IS NULL"
 )
 
 
@@ -100,9 +109,16 @@ def changed_families(tx: Transaction, index: SearchIndex) -> list[int]:
 
 
 def forget_family(index: SearchIndex, family: int) -> None:
-    sql = "DELETE FROM search_calls WHERE session_key IN (SELECT key FROM search_tallied WHERE family = ?)"
-    index.execute(sql, family)
+    """Follow it with `settle`."""
+    index.execute(_UNSETTLE, family)
+    index.execute(f"DELETE FROM search_calls WHERE {_OF_FAMILY}", family)
     index.execute("DELETE FROM search_tallied WHERE family = ?", family)
+
+
+def settle(index: SearchIndex, family: int) -> None:
+    """Decide for which session each call counts that the family has, or had."""
+    index.execute(_UNSETTLE, family)
+    index.execute(_SETTLE)
 
 
 def add_session(index: SearchIndex, stamp: tuple[int, str, int, int], family: int, known: Tallied) -> None:
@@ -113,7 +129,7 @@ def add_session(index: SearchIndex, stamp: tuple[int, str, int, int], family: in
 
 def add_calls(index: SearchIndex, rows: Sequence[CallRow]) -> None:
     """Of one that is there already, the greater output counts, at the first time."""
-    marks = ", ".join([f"({', '.join('?' * len(CallRow._fields))})"] * len(rows))
+    marks = ", ".join([f"({', '.join('?' * len(CallRow._fields))}, NULL)"] * len(rows))
     index.execute(_ADD.format(marks), *(field for row in rows for field in row))
 
 

@@ -67,6 +67,7 @@ def count_family(tx: Transaction, index: SearchIndex, key: int) -> int:
     for reader in readers:
         stamp = reader.row.key, reader.row.uid, reader.row.revision, reader.row.updated_at
         usage.add_session(index, stamp, key, Tallied(reader.tool.name, reader.is_damaged, has_calls))
+    usage.settle(index, key)
     return sum(reader.size for reader in readers)
 
 
