@@ -241,6 +241,7 @@ def test_the_automatic_pass_collects_entries_at_a_cost_that_does_not_grow_with_t
     db, connect, clock, monkeypatch
 ):
     monkeypatch.setattr("sessiondb.core.prune.automatic._ROWS_SCANNED", 20)
+    monkeypatch.setattr("sessiondb.core.prune.sweep._LARGEST_CHECKED", 1024)  # the pass's other bound
     writer, query, costs = connect(auto_prune=True, clock=clock), SqliteConnection.query, []
 
     def counted(connection, *arguments):
