@@ -35,8 +35,7 @@ _SELECT = (
 )
 _OF_SESSION = f"{_SELECT} UNION ALL SELECT branch_count, '', NULL, NULL, NULL FROM sessions WHERE key = ? ORDER BY 2"
 _PUT = BRANCHES.upsert
-_COUNT = (
-    f"UPDATE sessions SET branch_count = branch_count + {{0}}, checksum = {checksums.plus('{0}')} "
+_COUNT = checksums.counting("branch_count") + (
     "WHERE key = ? AND {1} EXISTS (SELECT 1 FROM branches WHERE session_key = ? AND name = ?)"
 )
 _LOOSE = f"key, {LOOSE_TIPS.columns}, checksum"

@@ -111,6 +111,11 @@ def plus(difference: str) -> str:
     return f"(CAST(checksum AS BIGINT) + {difference}) % {PRIME}"
 
 
+def counting(column: str) -> str:
+    """The start of a statement that adds `{0}` to one of a session's counts of its other rows."""
+    return f"UPDATE sessions SET {column} = {column} + {{0}}, checksum = {plus('{0}')} "
+
+
 def term(number: str) -> str:
     """SQL for what a number, or NULL, adds to a checksum."""
     return f"coalesce(CAST({number} AS BIGINT) % {PRIME}, {_NULL})"

@@ -13,8 +13,7 @@ _OF_SESSION = (
     "UNION ALL SELECT label_count, '', NULL, NULL FROM sessions WHERE key = ? ORDER BY 2"
 )
 _PUT = LABELS.upsert
-_COUNT = (
-    f"UPDATE sessions SET label_count = label_count + {{0}}, checksum = {checksums.plus('{0}')} "
+_COUNT = checksums.counting("label_count") + (
     "WHERE key = ? AND {1} EXISTS (SELECT 1 FROM labels WHERE session_key = ? AND name = ?)"
 )
 

@@ -53,9 +53,7 @@ def _is_text(value: object) -> bool:
 
 
 _SELECT, _ONE, _RULES = SOURCES.select, SOURCES.by_key, RULES.select
-_COUNT = (
-    f"UPDATE sessions SET source_count = source_count + {{0}}, checksum = {checksums.plus('{0}')} WHERE key = {{1}}"
-)
+_COUNT = checksums.counting("source_count") + "WHERE key = {1}"
 _PUT = SOURCES._replace(columns=f"{SOURCES.columns}, ledger, ledger_checksum, lines, lines_checksum").upsert
 
 
