@@ -20,6 +20,8 @@ NAMES = (
     "adk",
     "pydantic-ai",
     "openai-agents",
+    "strands",
+    "agent-framework",
     "chrome-agent",
     "dure",
     "lean-ctx",

@@ -1,0 +1,3 @@
+from sessiondb.toolbox import Tool
+
+TOOL = Tool("agent-framework", has_importer=False)

@@ -1,0 +1,3 @@
+from sessiondb.toolbox import Tool
+
+TOOL = Tool("strands", has_importer=False)
