@@ -19,7 +19,7 @@ from tests.support.postgres import PASSWORD
 
 pytestmark = pytest.mark.postgres_only
 
-PAGE = ROOT / "docs" / "how-to" / "several-machines.md"
+PAGE = ROOT / "docs" / "reference" / "postgresql.md"
 
 
 def schema_of(url):

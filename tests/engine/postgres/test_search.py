@@ -42,7 +42,7 @@ def test_a_role_that_may_only_change_rows_leaves_no_erased_word(db, connect, pos
 
     role, schema = f"writer_{erase}", target.rpartition("=")[2]
     postgres.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
-    for privileges in blocks(ROOT / "docs/how-to/several-machines.md", "sql")[1].splitlines():
+    for privileges in blocks(ROOT / "docs/reference/postgresql.md", "sql")[1].splitlines():
         if privileges.endswith("writer;"):
             postgres.sql(privileges.replace("agents", schema).replace("reader, ", "").replace("writer", role))
     expected, writer = plant(db), connect(target.replace("tester", role))
