@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import sessiondb
 from tests.support import ROOT, WINDOWS, Clock, Crew
+from tests.support.transcripts import TOOL_VARIABLES
 
 # The install tests need the package index, and a good part of the three minutes that `make test` may take.
 NEED_EXTRAS = [
@@ -56,7 +57,7 @@ def no_real_store(tmp_path_factory, monkeypatch):
     """Whatever a test forgets to name, it never reaches the store or the transcripts of the person running it."""
     monkeypatch.setenv("SESSIONDB", str(tmp_path_factory.getbasetemp() / "unnamed" / "state.db"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
-    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR"):
+    for variable in TOOL_VARIABLES:
         monkeypatch.setenv(variable, str(tmp_path_factory.getbasetemp() / "tools" / variable))
 
 

@@ -9,7 +9,7 @@ from sessiondb import Store
 from sessiondb.cli import output, reports
 from sessiondb.cli.exits import Failure, Status
 from sessiondb.formats import ImportReport
-from sessiondb.transfer.files import FORMATS, NoSession
+from sessiondb.transfer.files import DATABASES, FORMATS, NoSession
 from sessiondb.transfer.importing.job import Progress
 
 
@@ -17,7 +17,7 @@ class Tools:
     """The tools that have folders of their own, or `only` one of them. At least one is installed."""
 
     def __init__(self, only: str | None) -> None:
-        known = {name: folders for name, format in FORMATS.items() if (folders := format.homes())}
+        known = {name: folders for name, format in (FORMATS | DATABASES).items() if (folders := format.homes())}
         if only and only not in known:
             raise Failure(f"--format {only} needs a PATH; only {', '.join(sorted(known))} need none", Status.USAGE)
         self._homes = {name: known[name] for name in sorted(known) if only in (None, name)}

@@ -3,4 +3,4 @@
 Nothing here knows a tool, or raises on any JSON value or on bytes.
 """
 
-VERSION = 6  # change it with what any view gives search, so that indexes are made again
+VERSION = 7  # change it with what any view gives search, so that indexes are made again

@@ -99,6 +99,19 @@ def inner(fields: Fields, key: str) -> Fields:
     return value if isinstance(value, dict) else {}
 
 
+def dicts(fields: Fields, key: str) -> list[Fields]:
+    """The dicts in the field, if it is a list."""
+    value = fields.get(key)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    try:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except RecursionError:  # in arguments that were decoded from a string, where the store's limit did not apply
+        return ""
+
+
 def rest(fields: Fields, known: Collection[str]) -> Fields:
     """The other fields, less those that hold nothing."""
     return {key: value for key, value in fields.items() if key not in known and value not in (None, "", [], {})}
@@ -139,7 +152,7 @@ def media(kind: str, data: str, media_type: str = "") -> Part:
         return Part("media", None, media_type or kind)
     else:
         start = 0
-    size = Attachment((len(data) - start) * 3 // 4 - data[-2:].count("="))
+    size = Attachment(max((len(data) - start) * 3 // 4 - data[-2:].count("="), 0))
     size.base64 = data[start:]
     return Part("media", size, media_type or kind)
 

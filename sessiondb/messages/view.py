@@ -9,6 +9,7 @@ from sessiondb.messages.text import plainly
 from sessiondb.records import Entry, Message, Part
 
 EMPTY = "empty"  # the label `aside` of a transcript with no conversation
+RESULTS = "tool-results/"  # how the names of the pages begin that hold a tool's large output
 
 Record = tuple[Entry | None, object]  # a value, with the entry that it comes from
 
@@ -48,7 +49,9 @@ class View:
     @classmethod
     def read_page(cls, name: str, value: object) -> Said:
         """What search covers of a page."""
-        return plainly(value)
+        return (
+            Said("", [Part("output", value)]) if name.startswith(RESULTS) and isinstance(value, str) else plainly(value)
+        )
 
     @classmethod
     def read_data(cls, data: object) -> Said:

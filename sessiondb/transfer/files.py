@@ -1,12 +1,8 @@
 """Imports files and folders: finds the files, detects each one's format, and goes on past those that are bad.
 
-In a folder it takes *.json, *.jsonl, *.jsonl.zst, *.jsonl.reset.TIME and *.jsonl.deleted.TIME. It passes over:
-
-    names that begin with a dot, empty .jsonl files, and latest.json
-    history.jsonl, journal.jsonl, session_index.jsonl and sessions.json, unless they are of a known format
-    the folders project-index, quarantine, checkpoints, tool-results, node_modules and .git, and browsers beside a
-    sessions.json, unless the caller names them
-    other JSON, unless it is named as a tool names its sessions: then an error says what it lacks
+In a folder it takes *.json, *.jsonl and the other names that a format gives. It passes over hidden names, .git, empty
+.jsonl files, and what a format says that its tool keeps beside its sessions. Other JSON is passed over too, unless it
+is named as a tool names its sessions: then an error says what it lacks.
 
 With `update`, a path that holds no session is only a warning, if another holds one.
 """
@@ -35,7 +31,7 @@ from sessiondb.transfer.report import BadInput, ImportReport, NewerFormat, Probl
 # By the name that users give. Detection tries them in this order.
 _OF_TOOLS = {name: tool.module("importer").FORMAT for name, tool in toolbox.importing().items()}
 FORMATS = {name: each for name, each in _OF_TOOLS.items() if isinstance(each, Format)} | {"dump": restoring.FORMAT}
-# SQLite files. A folder is not searched for them.
+# SQLite files. A folder is searched only for those of a usual name.
 DATABASES = {name: each for name, each in _OF_TOOLS.items() if isinstance(each, DatabaseFormat)}
 NAMES = [*_OF_TOOLS, "dump"]
 
@@ -43,6 +39,7 @@ _SUFFIXES = tuple(format.suffix for format in FORMATS.values())
 _OTHER_FILES = {name for format in FORMATS.values() for name in format.other_files}
 _OTHER_LOGS = {name for format in FORMATS.values() for name in format.other_logs}
 _OTHER_NAMES = re.compile("|".join(filter(None, (format.other_names for format in FORMATS.values()))))
+_DATABASE_NAMES = re.compile("|".join(filter(None, (format.usual_name for format in DATABASES.values()))))
 _LINES_BEFORE_A_LATE_HEADER = 100
 _MOST_TYPES_NAMED = 5
 
@@ -144,12 +141,13 @@ def _import(job: Job, found: _Found, format_name: str | None, own_files: StoreFi
             raise found.error
         if job.file in own_files:
             raise BadInput("a file of the store itself")
-        if format_name not in FORMATS and found.named:
+        is_database = _DATABASE_NAMES.fullmatch(os.path.basename(job.file).lower())
+        if format_name not in FORMATS and (found.named or is_database):
             with open_database(job.file) as database:
                 if database:
                     _import_database(job, database, format_name)
                     return
-        if format_name in DATABASES:  # and this is none
+        if format_name in DATABASES or (is_database and not found.named):  # and this is none, or is not wanted
             return
         wanted = FORMATS[format_name] if format_name else None
         format = (wanted or _detect(job.file)) if found.named else _format_in_folder(job, wanted)
@@ -297,4 +295,4 @@ def _worth_a_look(folder: str) -> Iterator[str]:
 def _may_be_a_session(name: str) -> bool:
     if name.startswith(".") or name in _OTHER_FILES:
         return False
-    return name.endswith(_SUFFIXES) or bool(_OTHER_NAMES.fullmatch(name))
+    return name.endswith(_SUFFIXES) or bool(_OTHER_NAMES.fullmatch(name) or _DATABASE_NAMES.fullmatch(name))

@@ -5,17 +5,18 @@ import json
 import pytest
 
 import sessiondb
-from tests.support import bytes_on_disk, ids
+from tests.support import agents, bytes_on_disk, ids
 from tests.support.cli import call
-from tests.support.transcripts import DIRECTORY, PROJECT, claude_id, codex_id, prompt, write_lines
+from tests.support.transcripts import DIRECTORY, PROJECT, TOOL_VARIABLES, claude_id, codex_id, prompt, write_lines
 
 TIME, CLAUDE = "2026-10-01T09:00:00.000Z", claude_id("a")
+OTHERS = "copilot-cli", "gemini-cli", "opencode", "pi", "qwen-code"
 CLEAN = "with 0 warnings and 0 errors."
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR"):
+    for variable in TOOL_VARIABLES:
         monkeypatch.setenv(variable, "")
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path / "home"))
@@ -46,12 +47,14 @@ def test_it_updates_from_every_tool_with_a_line_for_each(path, home):
     codex(home / ".codex" / "sessions", 1)
     codex(home / ".codex" / "archived_sessions", 2)
     pi(home / ".pi" / "agent" / "sessions", "p")
+    for write in (agents.copilot, agents.gemini, agents.opencode, agents.qwen):
+        write(home, {1: "beans"}, id=f"z-{write.__name__}")
     status, out, err = call(path, "import")
-    assert (status, err, stored(path)) == (0, "", [codex_id(1), codex_id(2), CLAUDE, "p"])
+    assert (status, err, stored(path)[:4]) == (0, "", [codex_id(1), codex_id(2), CLAUDE, "p"])
     assert out.splitlines() == [
         f"claude-code: imported 1 session and skipped 0, {CLEAN}",
         f"codex: imported 2 sessions and skipped 0, {CLEAN}",
-        f"pi: imported 1 session and skipped 0, {CLEAN}",
+        *(f"{name}: imported 1 session and skipped 0, {CLEAN}" for name in OTHERS),
     ]
     claude_code(home / ".claude", "a", "b")
     assert call(path, "import").out.startswith(f"claude-code: imported 0 sessions, updated 1 and skipped 0, {CLEAN}")
@@ -65,6 +68,28 @@ def test_each_tools_variable_moves_its_folder(path, home, tmp_path, monkeypatch)
     codex(tmp_path / "CODEX_HOME" / "archived_sessions", 1)
     pi(tmp_path / "PI_CODING_AGENT_DIR" / "sessions", "p")
     assert (call(path, "import").err, stored(path)) == ("", [codex_id(1), CLAUDE, "p"])
+
+
+@pytest.mark.parametrize(
+    ("write", "variable", "place"),
+    [
+        (agents.gemini, "GEMINI_CLI_HOME", ""),
+        (agents.qwen, "QWEN_HOME", ".qwen"),
+        (agents.qwen, "QWEN_RUNTIME_DIR", ".qwen"),
+        (agents.copilot, "COPILOT_HOME", ".copilot"),
+        (agents.opencode, "XDG_DATA_HOME", ".local/share"),
+        (agents.opencode, "OPENCODE_DB", ".local/share/opencode/opencode.db"),
+    ],
+)
+def test_the_other_tools_variables(path, tmp_path, monkeypatch, write, variable, place):
+    write(tmp_path / "elsewhere", {1: "beans"})
+    monkeypatch.setenv(variable, str(tmp_path / "elsewhere" / place))
+    assert (call(path, "import").err, stored(path)) == ("", [agents.FIRST])
+
+
+def test_another_channel_of_opencode_is_found(path, home):
+    (file := agents.opencode(home, {1: "beans"})).rename(file.with_name("opencode-next.db"))
+    assert (call(path, "import").err, stored(path)) == ("", [agents.FIRST])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,10 @@ import uuid
 from tests.support import ROOT
 
 PROJECT, DIRECTORY = "-home-demo-seed-bank-v2", "/home/demo/seed_bank.v2"
+TOOL_VARIABLES = (  # those that move the tools' folders
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR", "GEMINI_CLI_HOME"),
+    *("QWEN_HOME", "QWEN_RUNTIME_DIR", "COPILOT_HOME", "XDG_DATA_HOME", "OPENCODE_DB"),
+)
 
 
 def copy_of(tool, folder):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sessiondb import formats, toolbox
-from tests.support import ROOT, pi
+from tests.support import ROOT, agents, pi
 from tests.support.contract import ANSWERED, ASKED, Contract
 from tests.support.transcripts import PROJECT, claude_id, codex_id, prompt, write_lines
 
@@ -49,6 +49,39 @@ class TestPi(Imported):
         asked = pi.node("a", None) | {"message": {"role": "user", "content": ASKED}}
         answered = pi.node("b", "a") | {"message": {"role": "assistant", "content": ANSWERED}}
         write_lines(folder / "s.jsonl", [pi.V3_HEADER, asked, answered])
+
+
+class TestGeminiCli(Imported):
+    tool = "gemini-cli"
+
+    def write(self, folder):
+        agents.gemini(folder, {1: ASKED})
+
+
+class TestQwenCode(Imported):
+    tool = "qwen-code"
+
+    def write(self, folder):
+        agents.qwen(folder, {1: ASKED})
+
+
+class TestCopilotCli(Imported):
+    tool = "copilot-cli"
+
+    def write(self, folder):
+        agents.copilot(folder, {1: ASKED})
+
+
+class TestOpenCode(Imported):
+    tool = "opencode"
+
+    def write(self, folder):
+        agents.opencode(folder, {1: ASKED})
+
+
+class TestOpenCode1(TestOpenCode):
+    def write(self, folder):
+        agents.opencode_1(folder, {1: ASKED})
 
 
 class WithoutALog(Imported):

@@ -1,7 +1,10 @@
 """The files that fuzzing starts from: the samples, and some with what the samples lack."""
 
+import contextlib
 import io
 import json
+import re
+import sqlite3
 import tempfile
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from sessiondb import formats
 from sessiondb.transfer.importing import parsing
 
 SAMPLES = Path(__file__).parent.parent / "samples"
+TRANSCRIBING = ("claude-code", "codex", "gemini-cli", "qwen-code", "copilot-cli")
 NOW = 1_800_000_000.0
 TIME = "2026-01-02T03:04:05.006Z"
 
@@ -43,11 +47,30 @@ def for_importers():
 
 def for_transcripts():
     seeds = ["\n".join(line.text for line in parsing.lines(str(path))).encode() + b"\n" for path in _transcripts()]
-    return [seed.replace(b"kale", b"redact me").replace(b"okra", b"withhold me") for seed in seeds]
+    return list(map(_with_matches, seeds))
 
 
 def _transcripts():
-    return sorted(path for tool in ("claude-code", "codex") for path in (SAMPLES / tool).rglob("*.json*"))
+    return sorted(path for tool in TRANSCRIBING for path in (SAMPLES / tool).rglob("*.json*"))
+
+
+def for_opencode():
+    """The rows of each sample, and of both together. A line has a row, with its table's name and its `data` decoded."""
+    seeds = []
+    for release in ("1", "2"):
+        with contextlib.closing(sqlite3.connect(":memory:")) as source:
+            source.executescript((SAMPLES / "opencode" / f"{release}.sql").read_text())
+            source.row_factory = sqlite3.Row
+            tables = [name for (name,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            rows = [{"table": name, **row} for name in tables for row in source.execute(f"SELECT * FROM {name}")]
+        seeds.append(as_lines(row | {"data": json.loads(row["data"])} if "data" in row else row for row in rows))
+    return [_with_matches(seed) for seed in (*seeds, b"".join(seeds))]
+
+
+def _with_matches(seed):
+    for word, match in (("kale|borlotti", "redact me"), ("okra|packets", "withhold me")):
+        seed = re.sub(word.encode(), match.encode(), seed)
+    return seed
 
 
 def for_restore():

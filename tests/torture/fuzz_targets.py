@@ -1,23 +1,32 @@
 """What is fuzzed, and what must hold afterwards. A target takes a file's content and says whether it was accepted."""
 
+import contextlib
 import io
+import json
 import os
 import random
 import re
+import sqlite3
 import zlib
 
 import sessiondb
 from sessiondb import InvalidInputError, Policy, ProjectPolicy, RefusedError, VersionError, formats
 from tests.torture import fuzz_seeds
+from tests.torture.mutating import parse_line
 
 POLICY = {"redact": {"r": "redact me"}, "withhold": {"w": "withhold me"}, "refuse": {"x": "refuse me"}}
 STOPPED = [pattern for table in POLICY.values() for pattern in table.values()]
 AT_A_LIMIT = r"200 levels|2\*\*53"
-FORMATS = ["pi", "claude-code", "codex", "chrome-agent", "dure", "lean-ctx", "dump"]
+FORMATS = ["pi", *fuzz_seeds.TRANSCRIBING, "chrome-agent", "dure", "lean-ctx", "dump"]
 # dure's files must be named for their ids; the other names are those that a format is guessed from.
 FILE_NAMES = ["1.json", "1.json", "4.json", "sessions.json", "20261006-091500.json", "2026-01-02T03-04Z_s.jsonl"]
 UUID = "01900000-0000-7000-8000-000000000004"
 TRANSCRIPT_NAMES = [f"{UUID}.jsonl", "agent-1.jsonl", f"rollout-2026-09-07T11-00-00-{UUID}.jsonl", "rollout.json"]
+TRANSCRIPT_NAMES += [
+    "events.jsonl",
+    "session-2026-11-02T01-00-aaaaaaaa.jsonl",
+    "session-2025-12-01T01-00-bbbbbbbb.json",
+]
 
 
 def connect(policy=None, now=fuzz_seeds.NOW):
@@ -57,11 +66,13 @@ class Loading:
         assert db.check() == []
         for session in db.list(dead=True):
             assert isinstance(session.data, dict)
+            session.usage(by="day")
             assert list(dict(session.pages)) == session.pages.names()
             every = {entry.id for entry in session.entries(None)}
             for branch, tip in session.branches().items():
                 path = [entry.id for entry in session.entries(branch)]
                 assert set(path) <= every
+                list(session.messages(branch))
                 assert path[-1:] == ([tip] if tip else [])
             for format in ("pi", "pi-v4", "json"):
                 self.export_and_import(db, session, format)
@@ -111,6 +122,38 @@ class Transcripts(Loading):
         os.utime(file, (fuzz_seeds.NOW, fuzz_seeds.NOW))  # so that it is compared, line by line
         assert not formats.import_files(db, file, update=True).imported, "the same file added something twice"
         return list({*first.imported, *report.imported}), repr((first, report))
+
+
+class OpenCode(Loading):
+    seeds = staticmethod(fuzz_seeds.for_opencode)
+
+    def load(self, db, file, rng):
+        """Its lines become the rows of a database: the first of them, then all as an update."""
+        rows = [row for row in map(parse_line, file.read_bytes().splitlines()) if isinstance(row, dict)]
+        reports = []
+        for some in (rows[: rng.randrange(12)], rows, rows):
+            write_rows(database := self.folder / "opencode.db", some)
+            reports.append(formats.import_files(db, database, update=True))
+        assert any(reports[1]), "the file was passed over in silence"
+        assert not reports[2].imported, "the same rows added something twice"
+        return list({name for report in reports for name in report.imported}), repr(reports)
+
+
+def write_rows(file, rows):
+    """Those that SQLite takes."""
+    file.unlink(missing_ok=True)
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
+        database.execute("PRAGMA synchronous = OFF")
+        for release in (fuzz_seeds.SAMPLES / "opencode").iterdir():
+            for create in re.findall(r"^CREATE TABLE (.*?;)", release.read_text(), re.M):
+                database.execute(f"CREATE TABLE IF NOT EXISTS {create}")
+        for row in rows:
+            with contextlib.suppress(sqlite3.Error, ValueError, OverflowError, RecursionError):
+                names = [
+                    name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", [row.get("table")])
+                ]
+                fields = [json.dumps(each) if isinstance(each, dict | list) else each for each in map(row.get, names)]
+                database.execute(f"INSERT INTO {names and row['table']} VALUES ({', '.join('?' * len(names))})", fields)
 
 
 class Restore(Loading):
@@ -168,7 +211,13 @@ class PolicyFiles:
         return True
 
 
-TARGETS = {"importers": Importers, "transcripts": Transcripts, "restore": Restore, "policy": PolicyFiles}
+TARGETS = {
+    "importers": Importers,
+    "transcripts": Transcripts,
+    "opencode": OpenCode,
+    "restore": Restore,
+    "policy": PolicyFiles,
+}
 
 
 def dumped(db):

@@ -19,24 +19,33 @@ OTHERS = {
     "gemini, before a prompt": [GEMINI_HEADER],
     "bare messages": [{"type": "message", "sessionId": ID, "role": "user", "content": "Sow leeks."}],
 }
+KNOWN = {
+    "qwen": "qwen-code",
+    "qwen, before a prompt": "qwen-code",
+    "gemini": "gemini-cli",
+    "gemini, before a prompt": "gemini-cli",
+}
 
 
-@pytest.mark.parametrize("format", [None, "claude-code"])
 @pytest.mark.parametrize("name", [f"{ID}.jsonl", "agent-1.jsonl", "saved.jsonl"])
 @pytest.mark.parametrize("tool", OTHERS)
-def test_another_tools_file_is_reported_and_not_stored(db, tmp_path, tool, name, format):
+def test_another_tools_file_is_never_stored_as_claude_codes(db, tmp_path, tool, name):
     file = write_lines(tmp_path / "projects" / PROJECT / name, OTHERS[tool])
-    for path in (file, file.parent):
-        report = import_files(db, path, format=format)
-        assert str(file) in [problem.file for problem in report.warnings + report.errors]
-    assert db.list() == []
+    assert [problem.file for problem in import_files(db, file, format="claude-code").errors] == [str(file)]
+    assert (import_files(db, file.parent, format="claude-code").imported, db.list()) == ([], [])
+    report, own = import_files(db, file.parent), KNOWN.get(tool)
+    assert [session.labels["tool"] for session in db.list()] == [own] * bool(own)
+    assert own or str(file) in [problem.file for problem in report.warnings + report.errors]
 
 
 def test_the_error_says_that_it_is_another_tools(db, tmp_path):
-    [error] = import_files(db, write_lines(tmp_path / f"{ID}.jsonl", OTHERS["qwen"])).errors
+    [error] = import_files(db, write_lines(tmp_path / f"{ID}.jsonl", OTHERS["qwen"]), format="claude-code").errors
     assert "another tool's file" in error.cause
 
 
 def test_an_odd_line_does_not_disown_a_transcript(db, tmp_path):
     file = write_lines(tmp_path / PROJECT / f"{ID}.jsonl", lines := [QWEN_PROMPT, {"type": []}, prompt("hi")])
-    assert (import_files(db, file).errors, said(db.get(ID, scope=PROJECT).entries())) == ([], lines)
+    assert (import_files(db, file, format="claude-code").errors, said(db.get(ID, scope=PROJECT).entries())) == (
+        [],
+        lines,
+    )

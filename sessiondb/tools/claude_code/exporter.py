@@ -12,13 +12,12 @@ from sessiondb import values
 from sessiondb.errors import InvalidInputError
 from sessiondb.policy.mask import Mask
 from sessiondb.session import Session
-from sessiondb.tools.claude_code.importer.files import MAIN, key_of, sidecar
-from sessiondb.tools.claude_code.importer.home import projects_folder
+from sessiondb.tools.claude_code.importer.files import key_of, projects_folder, sidecar
 from sessiondb.tools.claude_code.importer.recognising import is_line
 from sessiondb.transfer.beside import Folder, Part
 from sessiondb.transfer.exporting import Exporter
 from sessiondb.transfer.importing.parsing import without
-from sessiondb.transfer.importing.transcripts import Record, first_text
+from sessiondb.transfer.importing.transcripts import MAIN, Record, first_text
 
 _FIRST_ENTRIES = 100
 _METADATA = "agent_metadata"

@@ -43,11 +43,6 @@ class ClaudeCodeView(View):
         return is_line(value, type) and "-" in type and _is_known(value, type)
 
     @classmethod
-    def read_page(cls, name: str, value: object) -> Said:
-        is_result = name.startswith("tool-results/") and isinstance(value, str)
-        return Said("", [Part("output", value)]) if is_result else super().read_page(name, value)
-
-    @classmethod
     def read(cls, value: object, kind: str = "message") -> Said:
         if not (isinstance(value, dict) and (type := string(value, "type"))):
             return super().read(value)

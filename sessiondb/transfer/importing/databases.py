@@ -26,9 +26,11 @@ _BUSY_SECONDS = 5
 class DatabaseFormat(NamedTuple):
     """One kind of database. A file may have the tables of several."""
 
-    tables: Callable[["Database"], Collection[str]]  # those that it reads; none if the file is not of this kind
+    tables: Callable[["Database"], Collection[str]]  # those that it answers for; none if the file is not of this kind
     load: Callable[[Job, "Database"], object]
     load_server: Callable[[Job, "Server"], bool] | None = None  # on PostgreSQL; False if it has none of its tables
+    usual_name: str | None = None  # a pattern for the files that are taken from a folder; others must be named
+    homes: Callable[[], list[str]] = list  # the files in which the tool keeps this user's sessions
 
 
 class Database:

@@ -1,11 +1,13 @@
-"""What the readers of Claude Code's and Codex's transcripts share: files of JSON lines, each kept as it is."""
+"""What the readers of coding agents' transcripts share: mostly files of JSON lines, each kept as it is."""
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from sessiondb import values
 from sessiondb.core.ledger import mark
 from sessiondb.errors import InvalidInputError, RefusedError
 from sessiondb.records import from_datetime, is_time, to_datetime
@@ -20,6 +22,8 @@ from sessiondb.transfer.report import BadInput
 T = TypeVar("T")
 Record: TypeAlias = dict[str, Any]
 
+MAIN = "main"
+PLAIN_ID = re.compile(r"[-\w]{1,100}", re.ASCII)  # any other may be no file's name, or lead to another folder
 UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
 _MOST_WARNINGS = 100  # about the lines of one session
@@ -46,6 +50,11 @@ def lineage(parent: T | None, parent_of: Callable[[T], T | None]) -> list[T]:
         except (OSError, ValueError):  # it is reported in its own turn
             break
     return found
+
+
+def home(variable: str, usual: str) -> str:
+    """A tool's folder, which that variable of the environment moves."""
+    return os.path.abspath(os.path.expanduser(os.environ.get(variable) or usual))
 
 
 def files_in(folder: str) -> Iterator[str]:
@@ -139,11 +148,14 @@ class TranscriptWriter:
 
     def time_of(self, record: Record) -> datetime:
         """Its own, or else that of the one before. Call it for each in turn."""
-        if time := parsing.time_or_none(record.get("timestamp")):
-            self.time = time
-            if self._first is None or time < self._first:
-                self._first = time
-        return self.time
+        return self.at(time) if (time := parsing.time_or_none(record.get("timestamp"))) else self.time
+
+    def at(self, time: datetime) -> datetime:
+        """In the place of `time_of`, for a record that has its time elsewhere."""
+        self.time = time
+        if self._first is None or time < self._first:
+            self._first = time
+        return time
 
     def count_as_activity(self) -> None:
         """The line that `time_of` was last given. Bookkeeping does not make a session recent."""
@@ -161,10 +173,39 @@ class TranscriptWriter:
             self._leave_out(line and line.number, str(error).partition(";")[0])
             return False
 
-    def describe(self, *, parent: str | None = None, created_at: datetime | None = None) -> None:
+    def keep_result(self, name: str, path: str) -> None:
+        """A tool's large output, as a page. Once, unless it was still being written; a deleted one stays away."""
+        notes, note = self._intake.ledger.notes, str(mark(name))
+        try:
+            status = os.stat(path)
+            if note in notes and (status.st_size <= notes[note] or name not in self._intake.stored.page_names):
+                return
+            if status.st_size > values.MAX_BYTES:
+                raise BadInput("it is larger than 64 MiB")
+            with parsing.open_bytes(path) as file:
+                content: bytes | str = file.read()
+        except (OSError, BadInput) as error:
+            self.leave_out_file(path, getattr(error, "strerror", None) or str(error))
+            return
+        notes[note] = len(content)
+        with contextlib.suppress(UnicodeDecodeError):
+            content = content.decode() if isinstance(content, bytes) else content
+        self._intake.require_writable()
+        try:
+            self._intake.replace_page(name, content, to_datetime(status.st_mtime_ns // 1000))
+        except (InvalidInputError, RefusedError) as error:
+            del notes[note]
+            self.leave_out_file(path, str(error).partition(";")[0])
+
+    def leave_out_file(self, path: str, why: str) -> None:
+        self._job.warn(None, f"{self._job.mask.path(os.path.basename(path))!r} is left out: {why}")
+
+    def describe(
+        self, *, parent: str | None = None, created_at: datetime | None = None, data: Record | None = None
+    ) -> None:
         """A session that has only its file's time, and nothing said, goes last in the order of writes."""
         created = created_at or self._first or self.time
-        given = Description({}, created, max(self._last or created, created), parent=parent)
+        given = Description(data or {}, created, max(self._last or created, created), parent=parent)
         self._intake.describe(given if self._first or self._is_active else given._replace(written_at=to_datetime(1)))
 
     def _leave_out(self, line: int | None, cause: str) -> None:

@@ -1,6 +1,6 @@
 """Claude Code's transcripts, which land where the Claude integration keeps the same session."""
 
-from sessiondb.tools.claude_code.importer import home, reading, recognising
+from sessiondb.tools.claude_code.importer import files, reading, recognising
 from sessiondb.transfer.importing.job import Format
 from sessiondb.transfer.importing.transcripts import UUID
 
@@ -10,7 +10,7 @@ FORMAT = Format(
     recognising.is_line,
     reading.load,
     late_header=True,
-    homes=lambda: [home.projects_folder()],
+    homes=lambda: [files.projects_folder()],
     other_logs=["history.jsonl", "journal.jsonl"],
     other_folders=lambda names: ["tool-results"],  # large outputs, which may be named .json and be anything
 )

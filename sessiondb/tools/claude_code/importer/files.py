@@ -14,13 +14,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from sessiondb.transfer.importing.job import Job
-from sessiondb.transfer.importing.transcripts import UUID, files_in, first_records, first_text
-
-MAIN = "main"
+from sessiondb.transfer.importing.transcripts import MAIN, PLAIN_ID, UUID, files_in, first_records, first_text, home
 
 _SUBAGENT = re.compile(r"agent-.+\.jsonl")
 _PROJECT = re.compile(r"(?:-|[A-Za-z]--)[-A-Za-z0-9]*")  # what becomes of an absolute path
-PLAIN_ID = re.compile(r"[-\w]{1,100}", re.ASCII)  # any other may be no file's name, or lead to another folder
 _LONGEST_KEY = 200
 
 
@@ -37,6 +34,11 @@ class SessionFiles(NamedTuple):
     def paths(self) -> list[str]:
         sidecars = (sidecar(path) for branch, path in self.transcripts.items() if branch != MAIN)
         return [*self.transcripts.values(), *filter(os.path.isfile, sidecars)]
+
+
+def projects_folder() -> str:
+    """This user's."""
+    return os.path.join(home("CLAUDE_CONFIG_DIR", "~/.claude"), "projects")
 
 
 def sidecar(transcript: str) -> str:
@@ -56,8 +58,8 @@ def session_of(job: Job) -> SessionFiles:
     main = os.path.join(project, f"{stem}.jsonl") if is_subagent else job.file
     transcripts = {MAIN: main} if os.path.isfile(main) else {}
     results, others = {}, set()
-    for path in sorted(files_in(home := os.path.join(project, stem))):
-        top, _, rest = (inside := PurePath(path).relative_to(home).as_posix()).partition("/")
+    for path in sorted(files_in(own := os.path.join(project, stem))):
+        top, _, rest = (inside := PurePath(path).relative_to(own).as_posix()).partition("/")
         if top == "subagents" and _SUBAGENT.fullmatch(os.path.basename(path)) and os.path.isfile(path):
             transcripts[_branch(rest)] = path
         elif top == "tool-results" and rest and os.path.isfile(path) and not os.path.islink(path):

@@ -5,9 +5,8 @@ import os
 from typing import NamedTuple
 
 from sessiondb.system.lazy import cached_property
-from sessiondb.tools.claude_code.importer.files import PLAIN_ID
 from sessiondb.transfer.importing import parsing
-from sessiondb.transfer.importing.transcripts import Record, first_records, lineage
+from sessiondb.transfer.importing.transcripts import PLAIN_ID, Record, first_records, lineage
 from sessiondb.transfer.report import BadInput
 
 

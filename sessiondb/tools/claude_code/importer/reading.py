@@ -1,16 +1,14 @@
 """Reads a Claude Code session: each transcript is a branch, each of its lines an entry, and each tool result a page."""
 
-import contextlib
 import os
 from collections import Counter
 
 from sessiondb import values
 from sessiondb.core.labelling import TOOL
 from sessiondb.core.ledger import mark
-from sessiondb.errors import InvalidInputError, RefusedError
+from sessiondb.errors import InvalidInputError
 from sessiondb.messages.parts import SUMMARY, Title
-from sessiondb.records import to_datetime
-from sessiondb.tools.claude_code.importer.files import MAIN, SessionFiles, session_of, sidecar
+from sessiondb.tools.claude_code.importer.files import SessionFiles, session_of, sidecar
 from sessiondb.tools.claude_code.importer.forks import Ancestry, uuid_of
 from sessiondb.tools.claude_code.importer.naming import Facts, prompt_in, summaries_in
 from sessiondb.tools.claude_code.importer.recognising import require_transcript
@@ -18,12 +16,11 @@ from sessiondb.tools.claude_code.lines import entry_id
 from sessiondb.tools.claude_code.view import ClaudeCodeView
 from sessiondb.transfer.importing.job import Job, stamp
 from sessiondb.transfer.importing.overview import Overview
-from sessiondb.transfer.importing.parsing import open_bytes, read_object, time_or_none
+from sessiondb.transfer.importing.parsing import read_object, time_or_none
 from sessiondb.transfer.importing.titles import set_label
-from sessiondb.transfer.importing.transcripts import Record, TranscriptWriter, first_records
+from sessiondb.transfer.importing.transcripts import MAIN, Record, TranscriptWriter, first_records
 from sessiondb.transfer.landing.intake import Intake
 from sessiondb.transfer.landing.matching import Given
-from sessiondb.transfer.report import BadInput
 
 _METADATA = "agent_metadata"  # the type of the line in which the SDK keeps a subagent's .meta.json
 
@@ -69,7 +66,7 @@ class _Reader:
         for branch, path in session.transcripts.items():
             self._read_transcript(branch, path)
         for name, path in session.results.items():
-            self._read_result(name, path)
+            self._writer.keep_result(name, path)
         if session.others and session.others != intake.ledger.notes.get("others"):
             self._job.warn(None, f"files in the session's folder that are not imported: {session.others:,}")
         intake.ledger.notes["others"] = session.others
@@ -151,33 +148,6 @@ class _Reader:
         try:
             values.encode(metadata := read_object(path) | {"type": _METADATA}, "it")
         except InvalidInputError as error:
-            self._leave_out(path, str(error))
+            self._writer.leave_out_file(path, str(error))
             return None
         return metadata
-
-    def _read_result(self, name: str, path: str) -> None:
-        """Once, unless it was still being written. A page that someone has deleted stays away."""
-        notes, note = self._intake.ledger.notes, str(mark(name))
-        try:
-            status = os.stat(path)
-            if note in notes and (status.st_size <= notes[note] or name not in self._intake.stored.page_names):
-                return
-            if status.st_size > values.MAX_BYTES:
-                raise BadInput("it is larger than 64 MiB")
-            with open_bytes(path) as file:
-                content: bytes | str = file.read()
-        except (OSError, BadInput) as error:
-            self._leave_out(path, getattr(error, "strerror", None) or str(error))
-            return
-        notes[note] = len(content)
-        with contextlib.suppress(UnicodeDecodeError):
-            content = content.decode() if isinstance(content, bytes) else content
-        self._intake.require_writable()
-        try:
-            self._intake.replace_page(name, content, to_datetime(status.st_mtime_ns // 1000))
-        except (InvalidInputError, RefusedError) as error:
-            del notes[note]
-            self._leave_out(path, str(error).partition(";")[0])
-
-    def _leave_out(self, path: str, why: str) -> None:
-        self._job.warn(None, f"{self._job.mask.path(os.path.basename(path))!r} is left out: {why}")

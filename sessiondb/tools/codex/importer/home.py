@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sessiondb.transfer.importing import parsing
 from sessiondb.transfer.importing.databases import open_database
-from sessiondb.transfer.importing.transcripts import UUID, files_in
+from sessiondb.transfer.importing.transcripts import UUID, files_in, home
 from sessiondb.transfer.report import BadInput
 
 ROLLOUT_STEM = rf"rollout-[-\dT]+-({UUID})(?:_({UUID}))?"
@@ -32,8 +32,7 @@ class RolloutName(NamedTuple):
 
 def shelves() -> list[str]:
     """This user's."""
-    home = os.path.abspath(os.path.expanduser(os.environ.get("CODEX_HOME") or "~/.codex"))
-    return [os.path.join(home, shelf) for shelf in _SHELVES]
+    return [os.path.join(home("CODEX_HOME", "~/.codex"), shelf) for shelf in _SHELVES]
 
 
 def name_of(path: str) -> RolloutName | None:
