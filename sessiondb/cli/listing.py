@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from sessiondb import ClaimRecord, CorruptError, NotFoundError, Session, Store, arguments, toolbox, values
-from sessiondb.cli import fitting, options, output, reading, selecting, stores, titles, uids, words
+from sessiondb.cli import fitting, options, output, reading, selecting, stores, uids, words
 from sessiondb.cli.fitting import Column
 from sessiondb.cli.selecting import Selection
 from sessiondb.core.labelling import TITLE
@@ -132,7 +132,7 @@ def _columns(
         Column("AGE", [words.age(s["created_at"]) for s in fields]),
         Column("IDLE", [words.age(s["updated_at"]) for s in fields]),
         Column("LABELS", list(map(words.labels, other_labels)), narrowest=10),
-        Column("TITLE", [titles.of(s, mask) for s in found], narrowest=22),
+        Column("TITLE", [reading.title(s, mask) for s in found], narrowest=22),
     ]
 
 

@@ -80,6 +80,14 @@ class Reader:
             self._damaged.append(what)
 
 
+def title(session: Session, mask: Mask) -> str | None:
+    """What tables call a session. None if it has no title, or damage hides it."""
+    try:
+        return masking.title(session, mask) or None
+    except CorruptError:
+        return None
+
+
 def encoding(value: object) -> str:
     """How `--json` gives a page's or an entry's value."""
     return "base64" if isinstance(value, bytes) else "json"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from sessiondb import CorruptError, Hit, Session, Store, arguments
-from sessiondb.cli import fitting, options, output, reading, selecting, stores, titles, uids, words
+from sessiondb.cli import fitting, options, output, reading, selecting, stores, uids, words
 from sessiondb.cli.exits import Failure
 from sessiondb.cli.selecting import Selection
 from sessiondb.core import masking, viewing
@@ -107,7 +107,7 @@ def _results(db: Store, hits: list[Hit], query: "Query", mask: Mask) -> Iterator
             session = stores.find(db, hit.id, hit.scope)
             updated_at = reading.Reader(db).session(session)["updated_at"]
             shown, place = _masked(session, hit, query, mask) if mask else hit, _place(session, hit, mask)
-            yield _Result(shown, session.uid, titles.of(session, mask), updated_at, place)
+            yield _Result(shown, session.uid, reading.title(session, mask), updated_at, place)
 
 
 def _masked(session: Session, hit: Hit, query: "Query", mask: Mask) -> Hit:

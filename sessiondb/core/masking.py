@@ -13,6 +13,8 @@ from sessiondb.policy.mask import Mask
 from sessiondb.process import ProcessId
 from sessiondb.records import Entry
 
+_LONGEST_PROMPT = 200  # characters, in a title
+
 
 def entry(entry: Entry, mask: Mask) -> Entry:
     if not mask:
@@ -30,11 +32,21 @@ def labels(session: Handle, mask: Mask) -> dict[str, str]:
     found = dict(session.labels)
     if mask and isinstance(title := found.get(TITLE), str):
         with contextlib.suppress(CorruptError):  # whoever reads the log reports it
-            if (prompt := first_prompt(session)) and titles.is_cut_from(title, prompt):
-                found[TITLE] = titles.cut_again(title, prompt, copy.copy(mask).text) or title  # a copy counts apart
+            if (lead := titles.lead_of(title, prompt := _first_prompt(session))) is not None:
+                apart = copy.copy(mask)  # so that its matches do not count
+                found[TITLE] = titles.cut_again(title, prompt, apart.text, lead) or title
     masked: dict[str, str] = mask.value(found)
     return masked
 
 
-def first_prompt(session: Handle) -> str | None:
-    return session._core.read(lambda tx: Start(tx, session._row.key, session.protocol, session.labels).first_prompt())
+def title(session: Handle, mask: Mask) -> str:
+    """On one line: its label `title`, else its first prompt, else "". It is masked again once its lines are joined."""
+    if isinstance(label := labels(session, mask).get(TITLE), str) and label.strip():
+        return mask.text(" ".join(label.split()))
+    words = mask.text(_first_prompt(session)).split(maxsplit=_LONGEST_PROMPT)[:_LONGEST_PROMPT]
+    return titles.shortened(mask.text(" ".join(words)), _LONGEST_PROMPT)
+
+
+def _first_prompt(session: Handle) -> str:
+    key, read = session._row.key, session._core.read
+    return read(lambda tx: Start(tx, key, session.protocol, session.labels).first_prompt()) or ""

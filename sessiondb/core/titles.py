@@ -54,6 +54,15 @@ def is_cut_from(cut: str, text: str) -> bool:
     return bool(compared) and _compared(text, len(compared)) == compared
 
 
+def lead_of(cut: str, text: str) -> int | None:
+    """Where in `cut` the start of `text` begins, which may be after words such as "Fork of". None if it does not."""
+    return next((at for at in _word_starts(cut) if is_cut_from(cut[at:], text)), None)
+
+
+def shortened(line: str, longest: int) -> str:
+    return line if len(line) <= longest else line[: longest - 1] + _ELLIPSIS
+
+
 def echo(entry: object) -> tuple[str, str | None]:
     """If a tool repeats the start of a prompt in the entry, the field and its text."""
     for type, field in (tool.layout.echo for tool in _echoing() if tool.layout.echo):
@@ -124,9 +133,9 @@ class Cuts:
         """Each title, under the characters with which a text that it was cut from would start."""
         found = defaultdict(list)
         for title in dict.fromkeys(self._titles.values()):
-            for word in re.finditer(r"\S+", title[:_LONGEST_LEAD]):
-                if len(start := _compared(_stem(title)[word.start() :], _NO_CHANCE)) == _NO_CHANCE:
-                    found[start].append((title, word.start()))
+            for lead in _word_starts(title):
+                if len(start := _compared(_stem(title)[lead:], _NO_CHANCE)) == _NO_CHANCE:
+                    found[start].append((title, lead))
         return found
 
 
@@ -147,6 +156,10 @@ def _parting(cut: str, admitted: str) -> tuple[int, str] | None:
         if marker := _MARKER.match(admitted, theirs[at].start()):
             return ours[at].start(), marker[0]
     return None
+
+
+def _word_starts(title: str) -> list[int]:
+    return [word.start() for word in re.finditer(r"\S+", title[:_LONGEST_LEAD])]
 
 
 def _stem(cut: str) -> str:

@@ -1,5 +1,6 @@
 """Applies a policy to what is read, so that the text which it names is not printed or exported."""
 
+import re
 from typing import Any
 
 from sessiondb.errors import RefusedError
@@ -8,6 +9,8 @@ from sessiondb.policy import signed
 from sessiondb.policy.policies import DEFAULT_KEEP, Policy, with_secrets
 from sessiondb.policy.rules import REDACT, REFUSE, Budget, Match, Rule, Rules, marker, redacted, utf8
 from sessiondb.records import Part
+
+WITHHELD = "[WITHHELD]"
 
 _MOST_PASSES = 5  # cut short by a marker, what passed for a placeholder may become a secret
 _UNSEARCHED = Rule(REFUSE, "unsearched", "")  # stands for the rules where a search could not be finished
@@ -100,9 +103,11 @@ class Mask:
         return masked
 
     def _string(self, text: str, key: str = "", *, is_kept: bool = False) -> str:
-        if "\x1b" in text and not is_kept and self._find(plain := uncoloured(text), key):
-            text = plain  # as where grep has coloured a part of a secret
-        matches = [match for match in self._find(text, key) if not is_kept or match.rule.action == REFUSE]
+        if "\x1b" in text and not is_kept and (matches := self._find(plain := uncoloured(text), key)):
+            # As where grep has coloured a part of a secret. Without the codes, another may touch the word before it.
+            text, matches = plain, matches + self._find_between_codes(text)
+        else:
+            matches = [match for match in self._find(text, key) if not is_kept or match.rule.action == REFUSE]
         for _ in range(_MOST_PASSES):
             if not matches:
                 break
@@ -130,9 +135,40 @@ class Mask:
         except RefusedError:  # it took too long
             return [Match(0, len(text), _UNSEARCHED)]
 
+    def _find_between_codes(self, text: str) -> list[Match]:
+        """At their places in the uncoloured text."""
+        matches, at = list[Match](), 0
+        for piece in map(uncoloured, re.split("(?=\x1b)", text)):
+            matches += (Match(at + start, at + end, rule) for start, end, rule in self._find(piece))
+            at += len(utf8(piece))
+        return matches
+
     def _count(self, rule: Rule) -> None:
         self.secrets += rule.is_built_in
         self.others += not rule.is_built_in
+
+
+class StrictMask(Mask):
+    """For a reader who is owed no shape. It hides secrets too, and spares no signed field."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        super().__init__(policy, secrets=True)
+        self._keep = frozenset()
+
+    def value(self, value: Any) -> Any:
+        """Redacted; or `WITHHELD`, if that is not enough for some rule, or if it cannot be searched."""
+        try:
+            return self._visit(value, value, ())
+        except (_Withheld, RecursionError):
+            return WITHHELD
+
+    _unit = Mask._visit  # no part is withheld by itself
+
+    def _with_masked_keys(self, fields: dict[str, Any]) -> dict[str, Any]:
+        for key in fields:
+            if matches := self._find(key):
+                raise _Withheld(matches[0].rule)
+        return fields
 
 
 NO_MASK = Mask()

@@ -157,6 +157,12 @@ def test_no_secret_is_shown_wherever_it_is(agent, chat, app):
         assert failure(agent.read, name, **{argument: TOKEN}) == failure(agent.read, name, **{argument: "none"})
 
 
+def test_a_colour_code_leaves_no_end_of_a_secret(agent, chat):
+    chat("s", f"beans {TOKEN}\x1b[0mEndOfIt7 and\x1b[31m{TOKEN}")
+    for answer in (agent.list_(), agent.read("s"), agent.search("beans")):
+        assert "beans [REDACTED:github-token] and[REDACTED:github-token]" in answer
+
+
 def test_no_cut_goes_through_a_secret(agent, chat):
     for length in range(100, 220, 12):
         chat(f"s{length}", f"beans {'.' * length} {TOKEN}")

@@ -163,6 +163,34 @@ def test_a_title_does_not_end_in_half_a_secret(db, format, has_label):
 
 
 @both
+def test_nor_does_a_title_that_has_words_ahead_of_the_prompt(db, format):
+    db.create("chat", labels={"title": f"Fork of use {TOKEN[:30]}"}).append(user(f"use {TOKEN}"))
+    assert "Fork of use [REDACTED:github-token]" in read(db, format).text
+
+
+@both
+@pytest.mark.parametrize(
+    "said",
+    [
+        tool_result(f"{TOKEN} and\x1b[31m{TOKEN}"),
+        tool_result('{"name": "Ren\\u00e9 King"}'),
+        assistant(TOKEN.replace("_", "\\_")),
+    ],
+    ids=["colour", "JSON", "Markdown"],
+)
+def test_no_code_or_escape_hides_a_match(db, format, said):
+    db.create("chat").append(said)
+    text = read(db, format, policy=Policy(redact={"name": "René King"})).text
+    assert "[REDACTED:" in text and TOKEN[4:] not in text and "King" not in text
+
+
+@both
+def test_a_title_is_masked_as_it_stands_on_one_line(db, format):
+    db.create("chat", labels={"title": "Ask Ada\nKing"})
+    assert "Ask [REDACTED:name]" in read(db, format, policy=Policy(redact={"name": "Ada King"})).text
+
+
+@both
 def test_a_rule_sees_arguments_as_they_were_stored_and_as_they_are_shown(db, format):
     calls = [{"type": "function_call", "name": "f", "arguments": text} for text in ('{"pin": 4711}', '{"code": 4712}')]
     db.create("chat").extend(calls)

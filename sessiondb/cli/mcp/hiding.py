@@ -1,41 +1,18 @@
 """What an agent may not see: secrets, and whatever `--policy` matches. Text is always hidden whole, and cut later."""
 
-import re
-from typing import Any
-
-from sessiondb import Policy, RefusedError
 from sessiondb.core import titles, viewing
 from sessiondb.core.labelling import TITLE
 from sessiondb.engine import Transaction
 from sessiondb.messages.text import uncoloured, unescaped
-from sessiondb.policy.policies import InForce
-from sessiondb.policy.review import Review
-from sessiondb.policy.rules import REDACT, Rules
-from sessiondb.policy.secrets import SECRET_RULES
+from sessiondb.policy.mask import WITHHELD, StrictMask
 from sessiondb.rows import labels, sessions
 from sessiondb.rows.entries import EntryRow
 from sessiondb.search import contents
 from sessiondb.search.contents import Contents, Text
 
-WITHHELD = "[WITHHELD]"
 
-_LONGEST_LEAD = 32  # of the words that a title may have ahead of the prompt, such as "Fork of"
-
-
-class Screen:
-    """The built-in secret patterns and a policy's rules. Unlike a write, it spares no signed field."""
-
-    def __init__(self, policy: Policy | None) -> None:
-        own = policy._in_force("").rules.rules if policy else []
-        self._policy = InForce(Rules([*own, *SECRET_RULES]), frozenset(), None)
-
-    def value(self, value: Any) -> Any:
-        """Redacted; or `WITHHELD`, if that is not enough for some rule, or if it cannot be searched."""
-        try:
-            shown, decisions = Review(self._policy).value(value, "")
-        except (RefusedError, RecursionError):
-            return WITHHELD
-        return shown if all(decision.action == REDACT for decision in decisions) else WITHHELD
+class Screen(StrictMask):
+    """The mask, for text as an agent is given it."""
 
     def text(self, text: str) -> str:
         """Without colour codes and JSON's escapes. Those may hide a match, so it is searched before and after."""
@@ -52,11 +29,10 @@ class Screen:
         """Its label, else its first prompt. A label that was cut from that prompt may end in the middle of a secret."""
         title = labels.of_session(tx, session).get(TITLE, "")
         prompt = viewing.start_of(tx, session).first_prompt() or ""
-        for word in re.finditer(r"\S+", title[:_LONGEST_LEAD]):
-            if titles.is_cut_from(title[word.start() :], prompt):
-                if self.text(prompt) == WITHHELD:
-                    return WITHHELD
-                return self.line(titles.cut_again(title, prompt, self.value, word.start()) or title)
+        if (lead := titles.lead_of(title, prompt)) is not None:
+            if self.text(prompt) == WITHHELD:
+                return WITHHELD
+            title = titles.cut_again(title, prompt, self.value, lead) or title
         return self.line(title.strip() or prompt)
 
 

@@ -27,7 +27,7 @@ from sessiondb.cli.mcp import answers, passages
 from sessiondb.cli.mcp.answers import Answer
 from sessiondb.cli.mcp.hiding import Screen, Screened
 from sessiondb.cli.mcp.project import Project, handle
-from sessiondb.core import viewing
+from sessiondb.core import titles, viewing
 from sessiondb.core.labelling import DIRECTORY
 from sessiondb.engine import Transaction
 from sessiondb.messages.view import to_message
@@ -185,7 +185,8 @@ class History:
         fields["in"] = labels.of_session(tx, row.key).get(DIRECTORY) or row.name.scope
         of = "" if tool is toolbox.PLAIN else f" of {tool.name}"
         heading = f"Session {handle(row.uid)}{of}, last written {to_datetime(row.updated_at):%Y-%m-%d %H:%M} UTC"
-        return heading, [f"{key}: {_short(self._screen.line(text))}" for key, text in fields.items() if text]
+        lines = {key: self._screen.line(text) for key, text in fields.items() if text}
+        return heading, [f"{key}: {titles.shortened(line, _LONGEST_FIELD)}" for key, line in lines.items()]
 
     def _match(self, hit: Hit) -> list[str]:
         lines = [f"{'match' if hit.complete else 'match, without some of the words'}: {self._screen.line(hit.snippet)}"]
@@ -237,7 +238,3 @@ def _place(entries: list[str | None], around: str, start: int) -> tuple[int, int
         return max(1, hit - _BEFORE_A_HIT), hit
     first = max(1, start if start >= 0 else len(entries) + 1 + start)
     return first, first
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_FIELD else text[: _LONGEST_FIELD - 1] + "…"

@@ -10,7 +10,8 @@ from sessiondb import Message, Part
 from sessiondb.cli.exits import Failure
 from sessiondb.cli.mcp import answers
 from sessiondb.cli.mcp.answers import Answer
-from sessiondb.cli.mcp.hiding import WITHHELD, Screen
+from sessiondb.cli.mcp.hiding import Screen
+from sessiondb.policy.mask import WITHHELD
 
 _MOST_BEFORE, _MOST_AFTER = 700, 2000  # bytes of a message ahead of the one asked for, and of one after it
 _LEAD = 300  # characters ahead of what `find` finds

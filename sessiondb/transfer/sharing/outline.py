@@ -3,13 +3,12 @@
 import copy
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from sessiondb.core import masking
-from sessiondb.core.labelling import TITLE
+from sessiondb.core import masking, titles
 from sessiondb.messages.parts import Attachment
-from sessiondb.messages.text import uncoloured
+from sessiondb.messages.text import uncoloured, unescaped
 from sessiondb.policy.mask import Mask
 from sessiondb.records import Message, Part
 from sessiondb.session import Session
@@ -42,8 +41,7 @@ class Outline:
     def __init__(self, session: Session, mask: Mask) -> None:
         self._session, self._mask = session, mask
         apart = copy.copy(mask)  # a title mostly repeats a prompt, whose matches are to count once
-        label = masking.labels(session, apart).get(TITLE, "").strip()
-        self.title = _line(label or apart.text(masking.first_prompt(session) or session.id), _LONGEST_TITLE)
+        self.title = _line(masking.title(session, apart) or apart.text(session.id), _LONGEST_TITLE)
 
     def pieces(self) -> Iterator[Piece]:
         """It streams. An assistant's steps and its tools' output run on under one speaker."""
@@ -75,15 +73,22 @@ class Outline:
             size = "" if value is None else f", {value:,} bytes"
             return Piece("file", _line(name) + size, value.base64 if isinstance(value, Attachment) else "")
         if kind == "call":
-            return Piece("call", _line(name) or "tool", visible(self._arguments(value)))
+            return Piece("call", _line(name) or "tool", self._shown(self._arguments(value)))
         if kind == "event":
-            return Piece("step" if value else "note", _line(name) or "event", visible(value))
+            return Piece("step" if value else "note", _line(name) or "event", self._shown(value))
         if kind in _STEPS:
-            return Piece("step", _STEPS[kind], visible(value))
+            return Piece("step", _STEPS[kind], self._shown(value))
         if isinstance(value, str):
-            return Piece("prose", text=visible(value))
-        text = visible(self._mask.text(_json(value, indent=2)))
+            return Piece("prose", text=self._shown(value, _as_rendered))
+        text = self._shown(self._mask.text(_json(value, indent=2)))
         return Piece("step", "Other fields", text) if name == "extra" else Piece("data", text=text)
+
+    def _shown(self, masked: str, without_escapes: Callable[[str], str] = unescaped) -> str:
+        """It keeps its escapes, unless they hid a match."""
+        plain = without_escapes(shown := visible(masked))
+        if plain != masked and (masked_again := self._mask.text(plain)) != plain:
+            return visible(masked_again)
+        return shown
 
     def _arguments(self, value: object) -> str:
         """A field a line, with strings as they are, since they are mostly commands and code."""
@@ -100,9 +105,13 @@ def visible(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], uncoloured(text).replace("\r\n", "\n"))
 
 
+def _as_rendered(prose: str) -> str:
+    """Without JSON's escapes and Markdown's."""
+    return re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", unescaped(prose))
+
+
 def _line(text: str, longest: int = _LONGEST_NAME) -> str:
-    line = " ".join(visible(text).split(maxsplit=longest)[:longest])
-    return line if len(line) <= longest else line[: longest - 1] + "…"
+    return titles.shortened(" ".join(visible(text).split(maxsplit=longest)[:longest]), longest)
 
 
 def _json(value: object, indent: int | None = None) -> str:
