@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     import logging
 
-RECOVER = "restore a backup, or save the rest with `sessiondb recover NEW.db`"  # the way out of damage
+# The way out of damage. Most who find it do not know the engine, so it holds for both.
+RECOVER = "restore a backup, or if the store is a SQLite file save the rest with `sessiondb recover NEW.db`"
 
 
 class SessionDBError(Exception):

@@ -112,6 +112,14 @@ def test_a_session_whose_pin_is_damaged_or_missing_stays(db, target, damage, how
     assert report.sessions == [] and report.spared["damaged"] and "'a' was kept" in caplog.text
 
 
+def test_recover_is_advised_only_for_a_sqlite_file(db, target):
+    by_hand(target, "UPDATE sessions SET parent = 'c'")
+    advice = "restore a backup, or if the store is a SQLite file save the rest with `sessiondb recover"
+    with pytest.raises(CorruptError, match=advice):
+        db.get("a")
+    assert advice in call(target, "check").error(1)
+
+
 def test_a_damaged_time_or_owner_is_no_ground_for_any_removal(db, connect, target, clock):
     db.create("recent")
     db.create("owned", owner=os.getpid())
