@@ -127,9 +127,7 @@ class Log(Handle):
     def count(self, branch: str = "main") -> int:
         """How many entries a branch has, in constant time. 0 if there is no such branch."""
         branch = _branch_name(branch)
-        tip = self._read(lambda tx: branches.find_or_miss(tx, self._key, branch)) or branches.NO_TIP
-        if tip.key is not None and tip.id is None:
-            raise tree.broken()
+        tip = self._read(lambda tx: tree.tip_of(tx, self._key, branch)) or branches.NO_TIP
         return runs.depth_of(tip.key)
 
     def entry(self, id: str) -> Entry | None:

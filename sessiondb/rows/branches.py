@@ -46,11 +46,6 @@ def find(tx: Transaction, session: int, name: str) -> Tip | None:
     return _tip(tx, session, columns) if columns else None
 
 
-def find_or_miss(tx: Transaction, session: int, name: str) -> Tip | None:
-    """If it is not found all are read, as it may have gone missing, or its name may be damaged."""
-    return find(tx, session, name) or of_session(tx, session).get(name)
-
-
 def of_session(tx: Transaction, session: int) -> dict[str, Tip]:
     """Raises `CorruptError` if one is damaged or missing."""
     found = tx.all(_OF_SESSION, session, session)

@@ -64,6 +64,7 @@ def test_the_checksum_is_a_format():
     ("branches SET tip = tip - 1", lambda db: db.get("a").append("more"), "a branch of session 'a'"),
     ("branches SET name = 'maim'", lambda db: list(db.get("a").entries()), "a branch of session 'a'"),
     ("branches SET name = 'maim'", lambda db: db.get("a").tail(), "a branch of session 'a'"),
+    ("branches SET name = 'maim'", lambda db: list(db.get("a").follow(timeout=0)), "a branch of session 'a'"),
     ("branches SET name = 'maim'", lambda db: db.get("a").count(), "a branch of session 'a'"),
     ("branches SET name = 'maim'", lambda db: db.get("a").append("anew"), "a branch of session 'a'"),
     ("sessions SET updated_at = updated_at + 1", lambda db: db.get("a"), "the row of session 'a'"),

@@ -159,11 +159,9 @@ class Reader:
         return key
 
     def _path(self, branch: str, newest_first: bool) -> Iterator[int]:
-        found = branches.find_or_miss(self._tx, self._session, branch)
+        found = tree.tip_of(self._tx, self._session, branch)
         if found is None:
             return iter(())
-        if found.key is not None and found.id is None:
-            raise tree.broken()
         tip, lowest = found.key, depth_of(self._find_on(branch, found.key, self._query.after)) + 1
         if before := self._find_on(branch, found.key, self._query.before):
             parent = tree.parent_of(self._tx, run_of(before))
@@ -228,9 +226,7 @@ class Remainder(Reader):
 
     def _plan(self) -> Iterator[int]:
         self.revision = revisions.of_session(self._tx, self._session)
-        tip = branches.find(self._tx, self._session, self._branch) or branches.NO_TIP
-        if tip.key is not None and tip.id is None:
-            raise tree.broken()
+        tip = tree.tip_of(self._tx, self._session, self._branch) or branches.NO_TIP
         ends = array("q")
         for low, high in self._stretches_down(tip.key, 1):
             last_given = self._given.get(run_of(high), 0)

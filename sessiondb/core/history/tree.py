@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sessiondb.engine import Transaction
 from sessiondb.errors import RECOVER, CorruptError
 from sessiondb.rows import branches, runs, sessions
-from sessiondb.rows.branches import LooseTip
+from sessiondb.rows.branches import LooseTip, Tip
 from sessiondb.rows.runs import run_of
 
 
@@ -103,6 +103,14 @@ def path_from_start(tx: Transaction, tip: int, most_runs: int) -> Iterator[int]:
         if not isinstance(end, int):
             return
         yield from range(runs.first_key(run, parent), end + 1)
+
+
+def tip_of(tx: Transaction, session: int, branch: str) -> Tip | None:
+    """None if there is no such branch. Then all are read, as it may have gone missing, or its name may be damaged."""
+    tip = branches.find(tx, session, branch) or branches.of_session(tx, session).get(branch)
+    if tip and tip.key is not None and tip.id is None:
+        raise broken()
+    return tip
 
 
 def all_tips(tx: Transaction, session: int) -> list[int]:
