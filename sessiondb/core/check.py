@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 
 from sessiondb import arguments, values
 from sessiondb.core import walk
@@ -15,22 +16,22 @@ from sessiondb.rows import branches, checksums, claims, database, entries, house
 
 def find_problems(tx: Transaction) -> list[str]:
     """The damage, and what a deletion by hand has left."""
-    problems = find_damage(tx)
-    with contextlib.suppress(CorruptError):  # which is among them
-        if keys := housekeeping.orphaned_keys(tx):
-            cause = "deleted or lost" if problems else "deleted by hand; `sessiondb prune` removes them"
-            problems.append(f"rows remain of {len(keys)} session(s) {cause}")
+    problems, orphans = find_damage(tx)
+    if orphans:
+        cause = "deleted or lost" if problems else "deleted by hand; `sessiondb prune` removes them"
+        problems.append(f"rows remain of {len(orphans)} session(s) {cause}")
     return problems
 
 
-def find_damage(tx: Transaction) -> list[str]:
-    problems: list[str] = []
-    for search in (_structure, _sessions, _claims, _histories, _sources, _directories, _orphans):
+def find_damage(tx: Transaction) -> tuple[list[str], list[int]]:
+    """Also the keys of the sessions that have gone, and left rows behind."""
+    problems, orphans = list[str](), list[int]()
+    for search in (_structure, _sessions, _claims, _histories, _sources, _directories, partial(_orphans, orphans)):
         try:
             search(tx, problems)
         except CorruptError as error:
             problems.append(str(error))
-    return list(dict.fromkeys(problems))
+    return list(dict.fromkeys(problems)), orphans
 
 
 @contextlib.contextmanager
@@ -129,9 +130,10 @@ def _history(tx: Transaction, family: walk.Family) -> Iterator[str]:
         yield f"part of the history of {whose} is missing"
 
 
-def _orphans(tx: Transaction, problems: list[str]) -> None:
+def _orphans(keys: list[int], tx: Transaction, problems: list[str]) -> None:
     """A page that fails its checksum may be any session's. Other rows would be missed by theirs."""
-    for key in housekeeping.orphaned_keys(tx):
+    keys += housekeeping.orphaned_keys(tx)
+    for key in keys:
         if any(page.stored is None for page in walk.pages_of(tx, key, past_damage=True)):
             problems.append("a page that belongs to no session is damaged")
 

@@ -150,7 +150,7 @@ class Sweep:
         from sessiondb.core import check  # which the automatic prune has no use for
 
         keys = self._engine.read(housekeeping.orphaned_keys)
-        if keys and (problems := self._engine.read(check.find_damage)):  # which may have taken their sessions
+        if keys and (problems := self._engine.read(check.find_damage)[0]):  # which may have taken their sessions
             log_failure("rows that belong to no session were kept", CorruptError(f"{problems[0]}; {_CHECK}"))
         elif keys and self._dry_run:
             self._imagined_gone.update(keys)
