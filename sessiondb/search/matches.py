@@ -1,5 +1,6 @@
 """Which values have each term of a query: by the index, and by a scan of all that it lacks."""
 
+import bisect
 import collections
 import contextlib
 import functools
@@ -31,6 +32,11 @@ class Span(NamedTuple):
     high: int
     place: int | str  # the key of their run, or the name of a value that is no entry
     before: int | None = None  # an earlier span that belongs to it. So forks do not each list all that they share.
+
+    def bounds(self) -> tuple[int, int, int, int]:
+        """Where its numbers begin and end: those that were said, and those that were printed."""
+        low, high = shelves.first(self.shelf, self.low), shelves.first(self.shelf, self.high + 1)
+        return low, high, low + shelves.PRINTED, high + shelves.PRINTED
 
 
 class Candidate(NamedTuple):
@@ -81,6 +87,15 @@ class Matches:
             while at is not None:
                 yield self.spans[at]
                 at = self.spans[at].before
+
+    def terms_in(self, span: Span) -> dict[int, int]:
+        """The terms of each of its values that has any: by number, with a bit for each."""
+        terms: dict[int, int] = {}
+        for term, numbers in enumerate(self.numbers):
+            said, said_end, printed, printed_end = (bisect.bisect_left(numbers, bound) for bound in span.bounds())
+            for number in numbers[said:said_end] + numbers[printed:printed_end]:
+                terms[number] = terms.get(number, 0) | 1 << term
+        return terms
 
     def _path(self, tip: int | None, tool: str, shelved: Runs) -> int | None:
         new, at = [], None

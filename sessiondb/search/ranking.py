@@ -62,7 +62,7 @@ class Ranking:
         self._found, self._terms = found, found.query.scored
         self._wanted = (1 << found.query.wanted) - 1  # a bit for each term, here and below
         self._required = sum(1 << at for at, term in enumerate(found.query.terms) if term.is_required)
-        self._bounds = [bound for span in found.spans for bound in bounds_of(span)]
+        self._bounds = [bound for span in found.spans for bound in span.bounds()]
         self._weights = list(map(_weight, found.spans))
         self._joined = [(at, span.before) for at, span in enumerate(found.spans) if span.before is not None]
         self._several = [(at, each.spans[1:]) for at, each in enumerate(found.candidates) if len(each.spans) > 1]
@@ -148,11 +148,7 @@ class Ranking:
         return joined
 
     def _values_in(self, span: Span) -> Iterator[Scored]:
-        terms: dict[int, int] = {}  # by number, with a bit for each
-        for term, numbers in enumerate(self._found.numbers):
-            said, said_end, printed, printed_end = (bisect.bisect_left(numbers, bound) for bound in bounds_of(span))
-            for number in numbers[said:said_end] + numbers[printed:printed_end]:
-                terms[number] = terms.get(number, 0) | 1 << term
+        terms = self._found.terms_in(span)
         by_depth, weight = dict(zip(map(shelves.depth_of, terms), terms.values(), strict=True)), _weight(span)
         name, run = (span.place, 0) if isinstance(span.place, str) else ("", runs.key_at(span.place, 0))
         for number, (depth, bits) in zip(terms, by_depth.items(), strict=True):
@@ -193,12 +189,6 @@ def _in_order(ranked: list[Ranked]) -> list[tuple[Ranked, float]]:
         key=lambda pair: (pair[0].is_complete, pair[1], pair[0].candidate.updated_at, pair[0].candidate.key),
         reverse=True,
     )
-
-
-def bounds_of(span: Span) -> tuple[int, int, int, int]:
-    """Where its numbers begin and end: those that were said, and those that were printed."""
-    low, high = shelves.first(span.shelf, span.low), shelves.first(span.shelf, span.high + 1)
-    return low, high, low + PRINTED, high + PRINTED
 
 
 def _rarity(having: float, among: float) -> float:

@@ -7,7 +7,7 @@ its being complete, or by its rank. So what only hidden text matches is struck o
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from sessiondb.core.history import reading
 from sessiondb.core.shared import Core
@@ -19,7 +19,7 @@ from sessiondb.search import finding, matches, shelves, words
 from sessiondb.search.contents import Contents
 from sessiondb.search.matches import Candidate, Matches, Span
 from sessiondb.search.query import Query
-from sessiondb.search.ranking import Ranking, bounds_of
+from sessiondb.search.ranking import Ranking
 
 Screen = Callable[[Transaction, int], Contents]  # the session with a key, as the reader may see it
 
@@ -51,26 +51,13 @@ def _strike_hidden(found: Matches, candidate: Candidate, session: Contents) -> b
     """Returns whether there was any."""
     has_struck = False
     for span in found.spans_of(candidate):
-        for number, terms in _terms_by_value(found, span).items():
+        for number, terms in found.terms_in(span).items():
             shown = words.of(_texts(session, span, number))
-            for term in terms:
-                if not found.query.terms[term].is_in(shown):
-                    del found.numbers[term][bisect.bisect_left(found.numbers[term], number)]
+            for at, (term, numbers) in enumerate(zip(found.query.terms, found.numbers, strict=True)):
+                if terms >> at & 1 and not term.is_in(shown):
+                    del numbers[bisect.bisect_left(numbers, number)]
                     has_struck = True
     return has_struck
-
-
-def _terms_by_value(found: Matches, span: Span) -> dict[int, list[int]]:
-    terms: dict[int, list[int]] = {}
-    for term, numbers in enumerate(found.numbers):
-        for number in _within(numbers, span):
-            terms.setdefault(number, []).append(term)
-    return terms
-
-
-def _within(numbers: list[int], span: Span) -> Iterator[int]:
-    said, said_end, printed, printed_end = (bisect.bisect_left(numbers, bound) for bound in bounds_of(span))
-    return itertools.chain(numbers[said:said_end], numbers[printed:printed_end])
 
 
 def _texts(session: Contents, span: Span, number: int) -> list[str]:

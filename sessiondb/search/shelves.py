@@ -26,10 +26,6 @@ def first(shelf: int, depth: int = 0) -> int:
     return (shelf << _SHELF_SHIFT) + (depth << _LENGTH_BITS)
 
 
-def shelf_of(number: int) -> int:
-    return number >> _SHELF_SHIFT
-
-
 def depth_of(number: int) -> int:
     return number >> _LENGTH_BITS & MAX_DEPTH
 
