@@ -35,7 +35,7 @@ def say_table(columns: list[Column], *, dispensable: Sequence[str], more: Iterab
         output.say_table(rows, heading=headings, measured=measured)
         return
     room = shutil.get_terminal_size().columns + len(output.GAP)  # the last column has no gap after it
-    whole = {c.heading: max(width(output.cell_text(cell)) for cell in (c.heading, *c.cells)) for c in columns}
+    whole = {c.heading: max(output.width(output.cell_text(cell)) for cell in (c.heading, *c.cells)) for c in columns}
     widths = {c.heading: min(whole[c.heading], c.narrowest or sys.maxsize) for c in columns}
 
     def spare() -> int:
@@ -62,18 +62,11 @@ def say_table(columns: list[Column], *, dispensable: Sequence[str], more: Iterab
         output.say_styled([(f"No room for {', '.join(left_out)}; a pipe gets every column.", "dim")])
 
 
-def width(text: str) -> int:
-    """In a terminal's cells, of which a Chinese character takes two."""
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
 def cut(text: str, room: int, *, keep_end: bool = False) -> str:
     """Text that has been escaped, in at most so many cells, with an ellipsis where it was cut."""
     from rich.cells import set_cell_size
 
-    if width(text) <= room:
+    if output.width(text) <= room:
         return text
     mark = "…" if output.encodable("…") == "…" else "..."
     room = max(0, room - len(mark))

@@ -114,19 +114,16 @@ def say_table(
 
     With `measured`, only so many rows set the widths, and the rest are printed as they come.
     """
-    # rich is imported only when there is a table, since it takes longer to load than most commands to run.
-    from rich.cells import cell_len
-
     cells = ([(cell_text(cell), _COLOURS[cell] if isinstance(cell, Liveness) else "") for cell in row] for row in rows)
     first = list(itertools.islice(cells, measured))
     if heading:
         first.insert(0, [(title, "bold") for title in heading])
     columns = list(zip(*first, strict=True))
-    widths = [min(widest, max(cell_len(text) for text, _ in column)) for column in columns[:-1]]
+    widths = [min(widest, max(width(text) for text, _ in column)) for column in columns[:-1]]
     for row in itertools.chain(first, cells):
-        for index, width in enumerate(widths):
+        for index, room in enumerate(widths):
             text, style = row[index]
-            row[index] = (text + " " * (width - cell_len(text)) + GAP, style)
+            row[index] = (text + " " * (room - width(text)) + GAP, style)
         say_styled(row)
 
 
@@ -144,6 +141,13 @@ def say_styled(pieces: Sequence[tuple[str, str]], *, indent: int = 0, wrap: bool
     for line in whole.wrap(console, max(2, console.width - indent)) if wrap else [whole]:
         line.rstrip()
         console.print(Text(" " * indent) + line)
+
+
+def width(text: str) -> int:
+    """In a terminal's cells, of which a Chinese character takes two."""
+    from rich.cells import cell_len  # not at the top, since rich takes longer to load than most commands to run
+
+    return cell_len(text)
 
 
 def cell_text(cell: object) -> str:

@@ -55,11 +55,11 @@ class Screen:
         """A name and a text on one row, if they may be cut."""
         margin = self._marks(margin)
         whole = f"{name} {text}".strip().replace("\n", "\\n")
-        room = max(self._width - _cells(margin), _LEAST_ROOM)
+        room = max(self._width - output.width(margin), _LEAST_ROOM)
         if self._fitting(whole[: room + 1], room) == len(whole):
             shown = self._shown(whole)
         elif self.full:
-            self.wrap(whole, " " * _cells(margin), first=margin, style=text_style)
+            self.wrap(whole, " " * output.width(margin), first=margin, style=text_style)
             return
         else:
             shown = self._shown(whole[: self._fitting(whole[:room], room - len(_MORE))]) + _MORE
@@ -72,7 +72,7 @@ class Screen:
             self.wrap(text.replace("\n", "\\n"), "")
             text = ""
         shown = self._shown(text)
-        return shown + " " * (width - _cells(shown))
+        return shown + " " * (width - output.width(shown))
 
     def note(self, left_out: str, margin: str) -> None:
         self.has_cut = True
@@ -98,7 +98,7 @@ class Screen:
         if line[end] in _NEVER_FIRST:
             end -= 1
         # Wide characters may part anywhere, and other text parts at a space.
-        if _cells(line[end]) < 2 and line[: max(0, space := line.rfind(" ", 0, end + 1))].strip():
+        if output.width(line[end]) < 2 and line[: max(0, space := line.rfind(" ", 0, end + 1))].strip():
             return self._shown(line[:space]), at + space + 1
         end = max(end, 1)
         return self._shown(line[:end]), at + end
@@ -108,16 +108,10 @@ class Screen:
         if line.isascii() and line.isprintable():
             return min(len(line), room)
         ends = range(1, min(len(line), room) + 1)
-        return bisect.bisect_right(ends, room, key=lambda end: _cells(self._shown(line[:end])))
+        return bisect.bisect_right(ends, room, key=lambda end: output.width(self._shown(line[:end])))
 
     def _shown(self, text: str) -> str:
         return output.encodable(text if text.isprintable() else output.escape(text.translate(_BLANKS)))
 
     def _marks(self, text: str) -> str:
         return text if self._is_unicode else text.translate(_PLAIN_MARKS)
-
-
-def _cells(text: str) -> int:
-    from rich.cells import cell_len  # not at the top, so that the commands that print no table start without rich
-
-    return cell_len(text)

@@ -149,8 +149,8 @@ def _say_heading(result: _Result, uid: str) -> None:
         room = shutil.get_terminal_size().columns - len(f"{uid}{output.GAP * 2}{age}")
         if scope:  # it has a third, or what the title leaves
             room -= len(output.GAP)
-            scope = fitting.cut(scope, max(room // 3, room - fitting.width(title)), keep_end=True)
-        title = fitting.cut(title, room - fitting.width(scope))
+            scope = fitting.cut(scope, max(room // 3, room - output.width(title)), keep_end=True)
+        title = fitting.cut(title, room - output.width(scope))
     details = "".join(output.GAP + detail for detail in (age, scope) if detail)
     output.say_styled([(uid, "cyan"), (output.GAP, ""), (title, "bold"), (details, "dim")])
 
