@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from sessiondb import session
 from sessiondb.aio import following
+from sessiondb.aio.mirroring import like
 from sessiondb.aio.pages import Pages
 from sessiondb.aio.task_lock import TaskLock
 from sessiondb.aio.workers import Opening, Pool, workers_of
@@ -110,42 +111,18 @@ class Session:
     async def delete(self) -> bool:
         return await self._lock.run(Pool.WRITE, self.sync.delete)
 
-    async def append(
-        self,
-        data: Any,
-        *,
-        branch: str = "main",
-        kind: str = "message",
-        id: str | None = None,
-        exist_ok: bool = False,
-        if_tip: IfTip = ANY,
-    ) -> Entry:
-        return await self._lock.run(
-            Pool.WRITE,
-            lambda: self.sync.append(data, branch=branch, kind=kind, id=id, exist_ok=exist_ok, if_tip=if_tip),
-        )
+    @like(session.Session.append)
+    async def append(self, *args: Any, **options: Any) -> Entry:
+        return await self._lock.run(Pool.WRITE, lambda: self.sync.append(*args, **options))
 
-    async def extend(
-        self, items: Iterable[Any], *, branch: str = "main", kind: str = "message", if_tip: IfTip = ANY
-    ) -> list[Entry]:
-        return await self._lock.run(
-            Pool.WRITE, lambda: self.sync.extend(items, branch=branch, kind=kind, if_tip=if_tip)
-        )
+    @like(session.Session.extend)
+    async def extend(self, *args: Any, **options: Any) -> list[Entry]:
+        return await self._lock.run(Pool.WRITE, lambda: self.sync.extend(*args, **options))
 
-    def entries(
-        self,
-        branch: str | None = "main",
-        *,
-        last: int | None = None,
-        after: str | None = None,
-        kind: str | None = None,
-        reverse: bool = False,
-        before: str | None = None,
-    ) -> AsyncIterator[Entry]:
+    @like(session.Session.entries)
+    def entries(self, *args: Any, **options: Any) -> AsyncIterator[Entry]:
         """The query is made when the first entry is asked for."""
-        return self._workers.stream(
-            lambda: self.sync.entries(branch, last=last, after=after, kind=kind, reverse=reverse, before=before)
-        )
+        return self._workers.stream(lambda: self.sync.entries(*args, **options))
 
     def messages(self, branch: str = "main", *, asides: bool = False) -> AsyncIterator[Message]:
         return self._workers.stream(lambda: self.sync.messages(branch, asides=asides))
@@ -182,20 +159,10 @@ class Session:
     async def trim(self) -> int:
         return await self._lock.run(Pool.WRITE, self.sync.trim)
 
-    def fork(
-        self,
-        id: str | None = None,
-        *,
-        branch: str | None = None,
-        at: str | None = None,
-        labels: Mapping[str, str | None] | None = None,
-    ) -> "Opening[Session]":
+    @like(session.Session.fork)
+    def fork(self, *args: Any, **options: Any) -> "Opening[Session]":
         async def fork() -> Session:
-            return Session(
-                await self._workers.write(
-                    lambda: self.sync.fork(id, branch=branch, at=at, labels=labels), session.Session.close
-                )
-            )
+            return Session(await self._workers.write(lambda: self.sync.fork(*args, **options), session.Session.close))
 
         return Opening(fork())
 

@@ -3,18 +3,20 @@
 import asyncio
 import builtins
 import contextlib
+import functools
 import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from sessiondb import arguments, claim, session, store
 from sessiondb.aio.draft import Draft
+from sessiondb.aio.mirroring import like
 from sessiondb.aio.session import Session
 from sessiondb.aio.workers import Opening, Pool, caller, finished, finished_despite_cancellation, submit, workers_of
 from sessiondb.arguments import Owner, Scope
@@ -122,54 +124,18 @@ class Store:
     def policy(self) -> Policy | ProjectPolicy | None:
         return self.sync.policy
 
-    def open(
-        self,
-        id: str | None = None,
-        *,
-        scope: Scope = "",
-        create: bool = False,
-        protocol: int | None = None,
-        wait: float = 0.0,
-        lease: float | None = None,
-        data: dict[str, Any] | None = None,
-        parent: str | None = None,
-        labels: store.Labels | None = None,
-    ) -> Opening[Session]:
-        def attempt() -> session.Session:
-            return self.sync.open(
-                id, scope=scope, create=create, protocol=protocol, lease=lease, data=data, parent=parent, labels=labels
-            )
+    @like(store.Store.open)
+    def open(self, id: str | None = None, *, wait: float = 0.0, scope: Scope = "", **options: Any) -> Opening[Session]:
+        attempt = functools.partial(self.sync.open, id, scope=scope, **options)
 
         async def opening() -> Session:
             return Session(await self._when_unclaimed(attempt, session.Session.close, scope, id, wait))
 
         return Opening(opening())
 
-    async def create(
-        self,
-        id: str | None = None,
-        *,
-        scope: Scope = "",
-        data: dict[str, Any] | None = None,
-        owner: Owner | None = None,
-        parent: str | None = None,
-        protocol: int | None = None,
-        exist_ok: bool = False,
-        labels: store.Labels | None = None,
-    ) -> Session:
-        def work() -> session.Session:
-            return self.sync.create(
-                id,
-                scope=scope,
-                data=data,
-                owner=owner,
-                parent=parent,
-                protocol=protocol,
-                exist_ok=exist_ok,
-                labels=labels,
-            )
-
-        return Session(await self._workers.write(work))
+    @like(store.Store.create)
+    async def create(self, *args: Any, **options: Any) -> Session:
+        return Session(await self._workers.write(lambda: self.sync.create(*args, **options)))
 
     async def get(
         self, id: str, *, scope: Scope = "", protocol: int | None = None, dead: bool = False
@@ -206,57 +172,24 @@ class Store:
 
         return await self._workers.read(work)
 
-    async def latest(
-        self,
-        *,
-        scope: Scope | None = None,
-        where: dict[str, Any] | None = None,
-        labels: store.LabelFilter | None = None,
-        parent: str | Unconditional | None = ANY,
-    ) -> Session | None:
-        return _wrapped(
-            await self._workers.read(lambda: self.sync.latest(scope=scope, where=where, labels=labels, parent=parent))
-        )
+    @like(store.Store.latest)
+    async def latest(self, **options: Any) -> Session | None:
+        return _wrapped(await self._workers.read(lambda: self.sync.latest(**options)))
 
     async def scopes(self) -> builtins.list[str]:
         return await self._workers.read(self.sync.scopes)
 
-    async def search(
-        self,
-        text: str,
-        *,
-        scope: Scope | None = None,
-        labels: store.LabelFilter | None = None,
-        limit: int | None = 20,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        exact: bool = False,
-    ) -> builtins.list[Hit]:
-        return await self._workers.read(
-            lambda: self.sync.search(
-                text, scope=scope, labels=labels, limit=limit, since=since, until=until, exact=exact
-            )
-        )
+    @like(store.Store.search)
+    async def search(self, *args: Any, **options: Any) -> builtins.list[Hit]:
+        return await self._workers.read(lambda: self.sync.search(*args, **options))
 
-    async def usage(
-        self,
-        *,
-        scope: Scope | None = None,
-        labels: store.LabelFilter | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        by: str | Iterable[str] = (),
-    ) -> builtins.list[Usage]:
-        return await self._workers.read(
-            lambda: self.sync.usage(scope=scope, labels=labels, since=since, until=until, by=by)
-        )
+    @like(store.Store.usage)
+    async def usage(self, **options: Any) -> builtins.list[Usage]:
+        return await self._workers.read(lambda: self.sync.usage(**options))
 
-    async def move(
-        self, id: str, *, scope: Scope = "", to_id: str | None = None, to_scope: Scope | None = None
-    ) -> Session:
-        return Session(
-            await self._workers.write(lambda: self.sync.move(id, scope=scope, to_id=to_id, to_scope=to_scope))
-        )
+    @like(store.Store.move)
+    async def move(self, *args: Any, **options: Any) -> Session:
+        return Session(await self._workers.write(lambda: self.sync.move(*args, **options)))
 
     async def move_scope(self, scope: Scope, to: Scope) -> int:
         return await self._workers.write(lambda: self.sync.move_scope(scope, to))
@@ -264,17 +197,9 @@ class Store:
     async def delete(self, id: str, *, scope: Scope = "", if_owner: Owner | Unconditional | None = ANY) -> bool:
         return await self._workers.write(lambda: self.sync.delete(id, scope=scope, if_owner=if_owner))
 
-    def claim(
-        self,
-        id: str | None = None,
-        *,
-        scope: Scope = "",
-        if_free: bool = False,
-        wait: float = 0.0,
-        lease: float | None = None,
-    ) -> Opening[Claim]:
-        def attempt() -> claim.Claim:
-            return self.sync.claim(id, scope=scope, if_free=if_free, lease=lease)
+    @like(store.Store.claim)
+    def claim(self, id: str | None = None, *, wait: float = 0.0, scope: Scope = "", **options: Any) -> Opening[Claim]:
+        attempt = functools.partial(self.sync.claim, id, scope=scope, **options)
 
         async def opening() -> Claim:
             return Claim(await self._when_unclaimed(attempt, claim.Claim.release, scope, id, wait))
@@ -316,29 +241,10 @@ class Store:
     async def delete_directory(self, id: str, *, scope: Scope = "") -> bool:
         return await self._workers.write(lambda: self.sync.delete_directory(id, scope=scope))
 
-    async def prune(
-        self,
-        *,
-        scope: Scope | None = None,
-        older_than: timedelta | None = None,
-        keep_latest: int = 1,
-        dry_run: bool = False,
-        scrub: bool = False,
-        max_bytes: int | None = None,
-        labels: store.LabelFilter | None = None,
-    ) -> PruneReport:
-        return await self._workers.run(
-            Pool.READ if dry_run else Pool.WRITE,
-            lambda: self.sync.prune(
-                scope=scope,
-                older_than=older_than,
-                keep_latest=keep_latest,
-                dry_run=dry_run,
-                scrub=scrub,
-                max_bytes=max_bytes,
-                labels=labels,
-            ),
-        )
+    @like(store.Store.prune)
+    async def prune(self, *, dry_run: bool = False, **options: Any) -> PruneReport:
+        pool = Pool.READ if dry_run else Pool.WRITE
+        return await self._workers.run(pool, lambda: self.sync.prune(dry_run=dry_run, **options))
 
     async def redact(
         self, policy: Policy | ProjectPolicy, *, scope: Scope | None = None, dry_run: bool = False

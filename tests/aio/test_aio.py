@@ -46,6 +46,14 @@ def test_it_mirrors_every_method_and_argument():
 
 
 @on_a_loop
+async def test_an_unknown_argument_is_refused(db):
+    for method in (db.open, db.create, db.claim, db.prune):
+        with pytest.raises(TypeError, match="colour"):
+            await method(colour="red")
+    assert (await db.list(), await db.claims()) == ([], [])
+
+
+@on_a_loop
 async def test_a_session_gives_its_messages(db):
     session = await db.create("chat")
     await session.extend([{"role": "user", "content": str(number)} for number in range(300)])
