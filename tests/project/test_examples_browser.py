@@ -1,14 +1,12 @@
 """examples/browser.py, against a real Chromium and pages served on localhost."""
 
 import contextlib
-import http.server
 import os
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
@@ -19,32 +17,16 @@ import pytest
 
 from sessiondb import Liveness, ProcessId
 from tests.support import ROOT, eventually, need
+from tests.support.chromium import OFFLINE, serving
 
 pytestmark = pytest.mark.linux_only("they wrap Debian's Chromium in a shell script")
 
 
-class Site(http.server.BaseHTTPRequestHandler):
-    """Each page has its own path as its title."""
-
-    def do_GET(self):
-        self.server.visits.append(self.path)
-        self.send_response(200)
-        self.send_header("Content-Type", "text/html")
-        self.end_headers()
-        self.wfile.write(f"<title>{urllib.parse.urlsplit(self.path).path}</title>".encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def site():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
-        server.url, server.visits = f"http://127.0.0.1:{server.server_port}", []
-        server.handle_error = lambda *_: None  # a killed browser resets its connections
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    """Each page has its own path as its title."""
+    with serving(lambda path: f"<title>{urllib.parse.urlsplit(path).path}</title>") as server:
         yield server
-        server.shutdown()
 
 
 class Tool:
@@ -62,9 +44,7 @@ class Tool:
         (home / "launches").touch()
 
     def install_chromium(self, first=""):
-        # Whatever it is told, Chromium looks up a few hosts of its own. Here no name resolves.
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        real = shlex.join([need("chromium"), "--no-proxy-server", offline])
+        real = shlex.join([need("chromium"), *OFFLINE])
         self.install("chromium", f'echo $$ >> "$HOME/launches"\n{first}\nexec {real} "$@"')
 
     def install(self, name, script):
@@ -125,7 +105,7 @@ def test_first_commands_at_once_launch_one_browser_and_each_get_a_tab(tool, site
 
     assert tool.launches() == [stored(db).owner.pid]
     assert dict(stored(db).pages) == {tab: {"url": url} for tab, url in zip(tabs, urls, strict=True)}
-    eventually(lambda: {f"/{number}" for number in range(5)} <= set(site.visits))
+    eventually(lambda: {f"/{number}" for number in range(5)} <= site.visits)
     assert db.claims() == []
 
 

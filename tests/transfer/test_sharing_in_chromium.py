@@ -1,15 +1,14 @@
 """The HTML export in a real Chromium, served on localhost so that every request is seen."""
 
-import http.server
 import json
 import os
 import subprocess
 import tempfile
-import threading
 
 import pytest
 
 from tests.support import need
+from tests.support.chromium import OFFLINE, serving
 from tests.support.sharing import PNG, Page, assistant, everywhere, exported, image, tool_result, tool_use, user
 
 pytestmark = pytest.mark.linux_only("they use Debian's Chromium")
@@ -31,25 +30,10 @@ FRAMES = """<!DOCTYPE html><link rel="icon" href="data:,"><body>
 }))</script>"""
 
 
-class Site(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.visits.add(self.path)
-        self.send_response(200)
-        self.send_header("Content-Type", "text/html")
-        self.end_headers()
-        self.wfile.write((FRAMES if self.path == "/" else self.server.page).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def site():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
-        server.url, server.visits = f"http://127.0.0.1:{server.server_port}", set()
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(lambda path: FRAMES if path == "/" else server.page) as server:
         yield server
-        server.shutdown()
 
 
 def browse(site, page):
@@ -57,8 +41,8 @@ def browse(site, page):
     site.page = page
     # Not under tmp_path, which can be too long for Chromium's socket.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        command = [need("chromium"), "--headless", "--disable-gpu", f"--user-data-dir={home}", "--no-proxy-server"]
-        command += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *["--no-sandbox"] * (os.geteuid() == 0)]
+        command = [need("chromium"), "--headless", "--disable-gpu", f"--user-data-dir={home}", *OFFLINE]
+        command += ["--no-sandbox"] * (os.geteuid() == 0)
         environment = {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home}
         done = subprocess.run([*command, "--dump-dom", site.url], env=environment, capture_output=True, check=True)
     return json.loads(Page(done.stdout.decode()).text)
