@@ -10,6 +10,7 @@ NAMES = (
     "checkpoints",
     "adk",
     "conversations",
+    "providers",
     "commands",
     "scale",
     "costs",

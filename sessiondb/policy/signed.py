@@ -6,15 +6,16 @@ from typing import Any
 
 SIGNATURE, ENCRYPTED = "signature", "encrypted_content"
 
-# Each key, with the name in `keep` that stands for it. Those in camel case are pi's.
+# Each key, with the name in `keep` that stands for it. Those in camel case are pi's, and `protected_data` is
+# Microsoft Agent Framework's.
 _NAMES = {
     **dict.fromkeys((SIGNATURE, "thought_signature", "thoughtSignature"), SIGNATURE),
-    **dict.fromkeys(("thinkingSignature", "textSignature"), SIGNATURE),
+    **dict.fromkeys(("thinkingSignature", "textSignature", "protected_data"), SIGNATURE),
     **dict.fromkeys((ENCRYPTED, "data"), ENCRYPTED),
 }
 _SIGNED_TYPE = re.compile(
     r"(?:redacted_)?thinking|reasoning(?:[._]\w+)?|thought|(?:context_)?compaction(?:_summary)?|signature_delta"
-    r"|encrypted_\w+|\w+_redacted_result|web_search_result"
+    r"|encrypted_\w+|\w+_redacted_result|web_search_result|text_reasoning"
 )
 # Where the frameworks put what only one provider has, in a message or in one of its parts.
 _PROVIDERS_OWN = frozenset(
@@ -43,8 +44,9 @@ def is_kept(keep: frozenset[str], value: Any, steps: Sequence[str | int]) -> boo
         value = value[step]
     if key == "data" and fields[-1][0].get("type") != "redacted_thinking":
         return False
-    # pi keeps a whole item of OpenAI's there, in JSON, with a summary that anyone can read.
-    return not (key == "thinkingSignature" and value.startswith("{")) and _is_signed(fields)
+    # These two may have whole items of OpenAI's, in JSON, with a summary that anyone can read.
+    is_readable = key in ("thinkingSignature", "protected_data") and value.startswith(("{", "["))
+    return not is_readable and _is_signed(fields)
 
 
 def _is_signed(fields: list[_Field]) -> bool:

@@ -12,11 +12,12 @@ from pydantic_ai.conversation import Conversation
 
 from sessiondb import ClaimLostError
 from sessiondb.integrations.adk import SessionDBSessionService
+from sessiondb.integrations.agent_framework import SessionDBHistoryProvider
 from sessiondb.integrations.claude import SessionDBStore
 from sessiondb.integrations.langgraph import SessionDBSaver
 from sessiondb.integrations.openai_agents import SessionDBSession
 from sessiondb.integrations.pydantic_ai import SessionDBConversationStore
-from tests.support import adk, pydantic_ai
+from tests.support import adk, agent_framework, pydantic_ai
 from tests.support.aio import on_a_loop
 from tests.support.langgraph import chain, on, says
 
@@ -63,7 +64,12 @@ async def langgraph(db):
     return lambda **options: saver.claim("t", **options), turn
 
 
-FRAMEWORKS = [openai, claude, google_adk, pydantic, langgraph]
+async def microsoft(db):
+    agent = agent_framework.gardener(history := SessionDBHistoryProvider(db))
+    return lambda **options: history.claim("chat", **options), lambda text: agent_framework.run(agent, text)
+
+
+FRAMEWORKS = [openai, claude, google_adk, pydantic, langgraph, microsoft]
 
 
 def stored(db, *texts):

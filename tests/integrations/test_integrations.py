@@ -84,6 +84,7 @@ def test_the_check_on_the_public_api_sees_each_way_around_it(private):
     [
         ("openai_agents", "openai-agents", "agents"),
         ("adk", "adk", "google.adk"),
+        ("agent_framework", "agent-framework", "agent_framework"),
         ("claude", "claude", "claude_agent_sdk"),
         ("langgraph", "langgraph", "langgraph"),
         ("pydantic_ai", "pydantic-ai", "pydantic_ai"),

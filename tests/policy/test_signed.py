@@ -45,6 +45,7 @@ SIGNED = {
     "ADK's file from a tool": event({"function_response": {"name": "f", "parts": [BLOB]}}),
     "pydantic-ai": response(part_kind="thinking", signature=TEXT),
     "pydantic-ai's compaction": response(part_kind="compaction", provider_details={"encrypted_content": TEXT}),
+    "Agent Framework": {"role": "assistant", "contents": [{"type": "text_reasoning", "protected_data": TEXT}]},
     "pi": {"message": said({"type": "thinking", "thinkingSignature": TEXT}, {"type": "text", "textSignature": TEXT})},
     "pi's call": said({"type": "toolCall", "name": "f", "arguments": {}, "thoughtSignature": TEXT}),
 }
@@ -93,6 +94,10 @@ def test_so_is_an_argument_that_looks_signed(put, call):
 
 def test_so_is_a_summary_that_pi_keeps_in_a_signature(put):
     assert TEXT not in repr(put(said({"type": "thinking", "thinkingSignature": f'{{"summary": "{TEXT}"}}'})))
+
+
+def test_so_is_one_that_agent_framework_keeps_as_protected(put):
+    assert TEXT not in repr(put({"type": "text_reasoning", "protected_data": f'[{{"summary": "{TEXT}"}}]'}))
 
 
 def test_a_key_that_was_added_is_kept_anywhere(put):

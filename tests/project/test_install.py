@@ -66,6 +66,12 @@ async def chat(store):
     print((await store.load("chat")).messages[0].parts[0].content)
 asyncio.run(chat(SessionDBConversationStore(db)))
 """,
+    "agent-framework": """
+from agent_framework import Message
+from sessiondb.integrations.agent_framework import SessionDBHistoryProvider
+asyncio.run(SessionDBHistoryProvider(db).save_messages("chat", [Message("user", ["hello"])]))
+print(asyncio.run(SessionDBHistoryProvider(db).get_messages("chat"))[0].text)
+""",
     "adk": """
 from google.adk.events import Event
 from sessiondb.integrations.adk import SessionDBSessionService
