@@ -1,0 +1,5 @@
+"""Storage for Strands Agents."""
+
+from sessiondb.tools.strands.adapter import SessionDBStorage
+
+__all__ = ["SessionDBStorage"]

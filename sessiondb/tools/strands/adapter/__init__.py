@@ -1,0 +1,8 @@
+"""`SessionDBStorage`: storage for Strands Agents."""
+
+from sessiondb.adapting import needs_extra
+
+with needs_extra("strands", "strands"):
+    from sessiondb.tools.strands.adapter.storage import SessionDBStorage
+
+__all__ = ["SessionDBStorage"]
