@@ -22,7 +22,7 @@ test-newest:
 	$(PYTHON) -m venv --clear .venv-frameworks
 	$(NEWEST) -m pip install --quiet --editable ".[test-extras]"
 	$(NEWEST) -m pip install --quiet --upgrade google-adk langgraph openai-agents
-	$(NEWEST) -m pip freeze | grep -E 'adk|agent|langgraph|pydantic.ai'
+	$(NEWEST) -m pip freeze | grep -E 'adk|agent|langgraph|pydantic.ai|strands'
 	SESSIONDB_TEST_NEWEST=1 $(NEWEST) -m pytest -n auto --maxprocesses 4 --dist worksteal tests/integrations
 
 # Through a pipe, as Python under Wine cannot start with every kind of standard stream.

@@ -11,6 +11,7 @@ NAMES = (
     "adk",
     "conversations",
     "providers",
+    "strands_turns",
     "commands",
     "scale",
     "costs",

@@ -17,7 +17,8 @@ from sessiondb.integrations.claude import SessionDBStore
 from sessiondb.integrations.langgraph import SessionDBSaver
 from sessiondb.integrations.openai_agents import SessionDBSession
 from sessiondb.integrations.pydantic_ai import SessionDBConversationStore
-from tests.support import adk, agent_framework, pydantic_ai
+from sessiondb.integrations.strands import SessionDBStorage
+from tests.support import adk, agent_framework, pydantic_ai, strands
 from tests.support.aio import on_a_loop
 from tests.support.langgraph import chain, on, says
 
@@ -69,7 +70,12 @@ async def microsoft(db):
     return lambda **options: history.claim("chat", **options), lambda text: agent_framework.run(agent, text)
 
 
-FRAMEWORKS = [openai, claude, google_adk, pydantic, langgraph, microsoft]
+async def strands_agents(db):
+    storage = SessionDBStorage(db)
+    return lambda **options: storage.claim("chat", **options), lambda text: strands.agent(storage).invoke_async(text)
+
+
+FRAMEWORKS = [openai, claude, google_adk, pydantic, langgraph, microsoft, strands_agents]
 
 
 def stored(db, *texts):

@@ -88,6 +88,7 @@ def test_the_check_on_the_public_api_sees_each_way_around_it(private):
         ("claude", "claude", "claude_agent_sdk"),
         ("langgraph", "langgraph", "langgraph"),
         ("pydantic_ai", "pydantic-ai", "pydantic_ai"),
+        ("strands", "strands", "strands"),
     ],
 )
 def test_a_missing_extra_is_named(monkeypatch, module, extra, package):

@@ -72,6 +72,11 @@ from sessiondb.integrations.agent_framework import SessionDBHistoryProvider
 asyncio.run(SessionDBHistoryProvider(db).save_messages("chat", [Message("user", ["hello"])]))
 print(asyncio.run(SessionDBHistoryProvider(db).get_messages("chat"))[0].text)
 """,
+    "strands": """
+from sessiondb.integrations.strands import SessionDBStorage
+asyncio.run(SessionDBStorage(db).write("memory/greeting.md", b"hello"))
+print(asyncio.run(SessionDBStorage(db).read("memory/greeting.md")).decode())
+""",
     "adk": """
 from google.adk.events import Event
 from sessiondb.integrations.adk import SessionDBSessionService

@@ -215,6 +215,7 @@ sessiondb.connect(sys.argv[1]).create().append({"role": "user", "content": "hi"}
 assert not [name for name in sys.modules if name.startswith(("sessiondb.tools", "sessiondb.messages"))]
 from sessiondb import toolbox
 assert tuple(tool.name for tool in toolbox.every()) == toolbox.NAMES
-assert not {"langgraph", "agents", "pydantic_ai", "claude_agent_sdk", "google.adk", "agent_framework"} & {*sys.modules}
+frameworks = {"langgraph", "agents", "pydantic_ai", "claude_agent_sdk", "google.adk", "agent_framework", "strands"}
+assert frameworks.isdisjoint(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code, tmp_path / "state.db"], check=True)

@@ -8,7 +8,7 @@ from sessiondb.messages.parts import Fields, Said, bookkeeping, content, dicts, 
 from sessiondb.messages.view import View
 
 _INJECTED = re.compile(r"\s*<(system-reminder|task-notification)>.*?</\1>", re.DOTALL)
-_ROLES = {"user": "user", "assistant": "assistant", "tool_result": "tool"}
+_ROLES = {"user": "user", "assistant": "assistant", "model": "assistant", "tool_result": "tool"}
 
 
 class QwenView(View):
@@ -29,7 +29,7 @@ class QwenView(View):
         type, said = string(value, "type"), parts_of(inner(value, "message").get("parts"), "output")
         if type == "system":
             return _event(string(value, "subtype") or type, inner(value, "systemPayload"))
-        if not (role := _ROLES.get(type) or (said and string(inner(value, "message"), "role"))):
+        if not (role := _ROLES.get(type) or _ROLES.get(string(inner(value, "message"), "role"))):
             return bookkeeping(type or "line", is_known=False)
         if role != "user":
             return Said(role, said).but_context()
