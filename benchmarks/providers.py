@@ -2,7 +2,7 @@
 
     python benchmarks/providers.py
 
-Ours flushes every commit, and the framework's files are never flushed.
+The framework's files are never flushed, which is like our "normal". Our default, "full", flushes every commit.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import random
 import sys
 from collections.abc import Awaitable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from agent_framework import (
     Agent,
@@ -33,6 +33,7 @@ from measuring import Action, Part, Row, Trial, ratio, report, spread, take_turn
 import sessiondb
 from sessiondb.integrations.agent_framework import SessionDBHistoryProvider, SessionDBSessionStore
 
+DURABILITIES: list[Literal["normal", "full"]] = ["normal", "full"]
 TARGETS = {10: 1.5, 300: 1.0}  # by the turn that is measured
 SAMPLES = {10: 100, 300: 20}
 WARM_UP = 3
@@ -98,12 +99,13 @@ def compare(folder: Path, db: sessiondb.Store, id: str, tools: Any, number: int,
 
 def turns(folder: Path) -> Iterator[Row]:
     cases = {"no tool": ([], False), "one tool call": ([look_up], False), "no tool, with the store": ([], True)}
-    with sessiondb.connect(folder / "ours.db") as db:
-        for case, (name, (tools, has_store)) in enumerate(cases.items()):
-            for number, target in TARGETS.items():
-                ours, theirs = compare(folder, db, f"chat-{case}-{number}", tools, number, has_store)
-                result = ratio(ours, theirs)
-                yield Row(f"Turn {number}, {name}", spread(ours), spread(theirs), str(result), result.median <= target)
+    for durability in DURABILITIES:
+        with sessiondb.connect(folder / f"{durability}.db", durability=durability) as db:
+            for case, (name, (tools, has_store)) in enumerate(cases.items()):
+                for number, target in TARGETS.items():
+                    ours, theirs = compare(folder, db, f"{durability}-{case}-{number}", tools, number, has_store)
+                    result, shown = ratio(ours, theirs), f"Turn {number}, {name}, {durability}"
+                    yield Row(shown, spread(ours), spread(theirs), str(result), result.median <= target)
 
 
 PARTS: list[Part] = [(turns, ["Agent Framework", "Ours", "Its files", "Time, ours to theirs"])]

@@ -2,8 +2,8 @@
 
     python benchmarks/strands_turns.py
 
-A turn makes the agent, which reads the session, and runs it, which saves it. `LocalFileStorage` never flushes, and ours
-flushes every commit. A new storage object has nothing cached, as in another process.
+A turn makes the agent, which reads the session, and runs it, which saves it. `LocalFileStorage` never flushes, which is
+like our "normal"; our default, "full", flushes every commit. A new storage object has nothing cached.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ import sys
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from measuring import Part, Row, Trial, ratio, report, spread, take_turns
 from strands import Agent
@@ -70,18 +70,23 @@ def trial(storage: Callable[[], Storage], number: int, *, has_window: bool) -> T
     return Trial(lambda: agent(SnapshotSessionManager(ids.pop(), storage=storage()))(text()))
 
 
-def turns(folder: Path) -> Iterator[Row]:
-    with sessiondb.connect(folder / "ours.db") as db:
+def turns_at(folder: Path, durability: Literal["normal", "full"]) -> Iterator[Row]:
+    with sessiondb.connect(folder / f"{durability}.db", durability=durability) as db:
         kept = SessionDBStorage(db)
         files = LocalFileStorage(str(folder / "theirs"))
         storages: list[Callable[[], Storage]] = [lambda: kept, lambda: SessionDBStorage(db), lambda: files]
         for number, has_window in ((10, True), (300, True), (300, False)):
             trials = [trial(storage, number, has_window=has_window) for storage in storages]
             ours, anew, theirs = take_turns(trials, SAMPLES, WARM_UP)
-            case = f"Turn {number}, {'the default window' if has_window else 'no window'}"
+            case = f"Turn {number}, {'the default window' if has_window else 'no window'}, {durability}"
             for name, times in ((case, ours), (f"{case}, a new storage object", anew)):
                 result = ratio(times, theirs)
                 yield Row(name, spread(times), spread(theirs), str(result), result.median <= TARGETS[number])
+
+
+def turns(folder: Path) -> Iterator[Row]:
+    yield from turns_at(folder, "normal")
+    yield from turns_at(folder, "full")
 
 
 PARTS: list[Part] = [(turns, ["Strands Agents", "`SessionDBStorage`", "`LocalFileStorage`", "Time, ours to theirs"])]

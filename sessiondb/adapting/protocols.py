@@ -24,6 +24,19 @@ def require_unreserved(session: Session, wanted: str) -> None:
         raise wrong_kind(session, wanted)
 
 
+def is_ours(session: Session, protocol: int, wanted: str) -> bool:
+    """For those that have one. False for an empty session, which a write makes theirs. Any other raises."""
+    if session.protocol not in (0, protocol):
+        raise wrong_kind(session, wanted)
+    if not session.protocol and not is_empty(session):
+        raise wrong_kind(session, wanted, "in use, with entries or pages")
+    return session.protocol == protocol
+
+
+def is_empty(session: Session) -> bool:
+    return not (any(session.entries(None, last=1)) or any(session.pages.scan(limit=1)))
+
+
 def wrong_kind(session: Session, wanted: str, found: str | None = None) -> VersionError:
     """`found` is what the session is, if its protocol does not tell."""
     kinds = toolbox.of_protocol(session.protocol).layout.protocols

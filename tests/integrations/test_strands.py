@@ -177,6 +177,7 @@ def test_an_agent_that_still_has_the_redacted_text_does_not_bring_it_back(db, st
     fails(agent(storage, RuntimeError("model is down")), "nightshade")
     stale = agent(storage, "Fine.")
     agent(storage, Stub.BLOCK)()
+    agent(storage)  # which could be the one that saves next, so that the stale one is not refused
     stale("plum")
     assert (restored(db), has(db, "nightshade")) == ([NOTICE, "plum", "Fine."], False)
 
@@ -248,13 +249,31 @@ def test_a_search_does_not_make_a_stale_agent_current(db, storage):
         stale("damson")
 
 
-def test_two_agents_on_one_object_both_keep_their_turns(db, storage, caplog):
-    one, other = agent(storage), agent(storage)
-    one("plum")
-    assert "without its last turn" not in caplog.text
-    other("damson")
-    assert said(db) == ["plum", "re: plum", "damson", "re: damson"]
-    assert "without its last turn" in caplog.text
+@pytest.mark.parametrize("earlier", [0, 2])
+@pytest.mark.parametrize("between", [1, 3])
+def test_of_two_agents_on_one_object_the_later_is_refused(db, storage, earlier, between):
+    for _ in range(earlier):
+        agent(storage)("sloe")
+    stale = agent(storage)
+    for _ in range(between):
+        agent(storage)("plum")
+    for _ in range(2):
+        with pytest.raises(ConflictError, match="make the agent again"):
+            stale("damson")
+    agent(storage)("damson")
+    turns = ["sloe", "re: sloe"] * earlier + ["plum", "re: plum"] * between + ["damson", "re: damson"]
+    assert restored(db) == said(db) == turns
+
+
+@pytest.mark.parametrize("is_made_again", [True, False])
+def test_an_undo_is_not_taken_for_a_stale_agent(db, storage, caplog, is_made_again):
+    agent(storage)("sloe")
+    (chat := agent(storage))("plum")
+    chat = agent(storage) if is_made_again else chat
+    del chat.messages[-2:]
+    chat("damson")
+    assert restored(db) == ["sloe", "re: sloe", "damson", "re: damson"]
+    assert (said(db)[2:4], "without its last turn" in caplog.text) == (["plum", "re: plum"], True)
 
 
 @pytest.mark.parametrize("how", ["store", "manager", "move", "replace"])

@@ -75,15 +75,7 @@ def is_ours(session: Session) -> bool:
     """False for an empty session, which a write makes one. Raises `VersionError` for any other."""
     if session.protocol != PROTOCOL:
         session.refresh()  # raises if the handle is stale, and the name is then looked up again
-    if session.protocol not in (0, PROTOCOL):
-        raise protocols.wrong_kind(session, KIND)
-    if not session.protocol and not is_empty(session):
-        raise protocols.wrong_kind(session, KIND, "in use, with entries or pages")
-    return session.protocol == PROTOCOL
-
-
-def is_empty(session: Session) -> bool:
-    return not (any(session.entries(None, last=1)) or len(session.pages))
+    return protocols.is_ours(session, PROTOCOL, KIND)
 
 
 def require_intact(given: object, stored: object) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 from agent_framework import AgentSession, InMemoryHistoryProvider, SessionStore
 
 from sessiondb import ConflictError, CorruptError, InvalidInputError, Session, Store, aio
-from sessiondb.tools.agent_framework.adapter.base import Address, Base, deleted, is_empty, is_ours, require_intact
+from sessiondb.adapting.protocols import is_empty
+from sessiondb.tools.agent_framework.adapter.base import Address, Base, deleted, is_ours, require_intact
 from sessiondb.tools.agent_framework.layout import MESSAGES_PAGE, PAGES, SESSION_PAGE
 
 _IN_MEMORY = InMemoryHistoryProvider.DEFAULT_SOURCE_ID

@@ -39,14 +39,7 @@ _KEPT_APART |= {"revision", "updated_at", "forked_from", "forked_at"}
 
 
 def is_conversation(session: Session) -> bool:
-    """False for an empty session, which a save makes one. Raises `VersionError` for any other."""
-    if session.protocol == PROTOCOL:
-        return True
-    if session.protocol:
-        raise protocols.wrong_kind(session, "a pydantic-ai conversation")
-    if any(session.entries(None, last=1)) or any(session.pages.scan(limit=1)):
-        raise protocols.wrong_kind(session, "a pydantic-ai conversation", "in use, with entries or pages")
-    return False
+    return protocols.is_ours(session, PROTOCOL, "a pydantic-ai conversation")
 
 
 def read_record(session: Session) -> ConversationRecord:

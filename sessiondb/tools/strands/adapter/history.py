@@ -39,6 +39,7 @@ class History:
         """`texts` are entries that it need not read, by id. Its own copy stays true to the store."""
         self._session, self._agent, self.texts = session, agent, dict(texts)
         self._first = ""  # the agent that has `main`, once that was read
+        self.added: set[str] = set()  # the ids of the messages that were new to `write`
 
     def read(self, ids: Sequence[str]) -> list[str]:
         if not self.texts.keys() >= set(ids):
@@ -64,6 +65,7 @@ class History:
                 name = message_of(latest[index]) if latest[index:] else name  # it has nothing else to be known by
             try:
                 ids.append(self._append(value, "message", f"{name}-0"))
+                self.added.add(ids[-1])
             except ExistsError:
                 ids.append(self._change(name, value, texts[index + 1 :], {*ids, *known}))
         return ids

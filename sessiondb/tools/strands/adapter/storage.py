@@ -2,10 +2,12 @@
 
 import builtins
 import functools
+import itertools
 import json
 import logging
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -59,6 +61,8 @@ class _Seen:
     ids: dict[Print, str] = field(default_factory=dict)
     deleted: set[str] = field(default_factory=set)  # the messages that it had when it was deleted
     went_back: bool = False  # whether an earlier snapshot was read since the last save
+    # How many agents have read the latest snapshot and not saved since, by the message that it then ended in.
+    readers: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
@@ -152,8 +156,9 @@ class SessionDBStorage:
             if is_gone and at.page == at.latest:
                 seen.deleted.update(map(message_of, [*seen.ids.values()]))
             snapshot = snapshots.split_stored(page.value) if page and at.is_snapshot else None
+            ids = snapshot.messages if snapshot else []
             if session and snapshot:
-                cache, ids = self._cache(at.id, at.latest), snapshot.messages
+                cache = self._cache(at.id, at.latest)
                 history = cache.history(session, at.agent)
                 snapshot = snapshots.Snapshot(snapshot.before, history.read(ids), snapshot.after)
                 cache.keep(session, history, ids)
@@ -161,8 +166,10 @@ class SessionDBStorage:
                 seen.deleted.difference_update(map(message_of, ids))
         if at.page != at.latest:
             seen.went_back = True
-        elif seen.stamp is before:  # else a save came in between
-            seen.stamp = _stamp(session, page)
+        else:
+            seen.readers[_end(ids)] += 1
+            if seen.stamp is before:  # else a save came in between
+                seen.stamp = _stamp(session, page)
         if snapshot:
             return snapshot.whole()
         if page is None:
@@ -217,14 +224,24 @@ def _log(
         raise _deleted(at)
     before = stored.messages if (stored := latest and snapshots.split_stored(latest.value)) else []
     ids = history.write(snapshot.messages, [*map(seen.ids.get, found)], before)
-    drops_last = ids and before and message_of(before[-1]) not in map(message_of, reversed(ids))
+    base = _end([*itertools.takewhile(lambda id: id not in history.added, ids)])
+    drops_last = ids and before and _end(before) not in map(message_of, reversed(ids))
     if drops_last and at.page == at.latest and not seen.went_back:
+        # An undo looks the same, but then no other agent is left that read the session as it was there.
+        if seen.readers[base] and not seen.readers[_end(before)]:
+            raise _stale(at)
         logging.getLogger("sessiondb").warning(
             "an agent saved session %r without its last turn, which is now only in the log; "
             "if two agents share the session, claim it",
             at.id,
         )
+    if at.page == at.latest and (history.added or drops_last):
+        seen.readers -= Counter([_end(before)])
     return ids
+
+
+def _end(ids: list[str]) -> str:
+    return message_of(ids[-1]) if ids else ""
 
 
 def _version(session: Session) -> object:
@@ -240,12 +257,15 @@ def _require_current(at: _Key, seen: tuple[str, int] | None, now: tuple[str, int
     if seen and (seen[0] not in ("", now[0]) or (seen[1] and not now[1])):
         raise _deleted(at)
     if seen and seen[1] != now[1]:
-        raise ConflictError(
-            f"agent {at.agent!r} of session {at.id!r} was saved by another since it was read, so this turn was not; "
-            "make the agent again and repeat the turn, or claim the session first",
-            seen[1],
-            now[1],
-        )
+        raise _stale(at, seen[1], now[1])
+
+
+def _stale(at: _Key, *revisions: int) -> ConflictError:
+    return ConflictError(
+        f"agent {at.agent!r} of session {at.id!r} was saved by another since it was read, so this turn was not; "
+        "make the agent again and repeat the turn, or claim the session first",
+        *revisions,
+    )
 
 
 def _deleted(at: _Key) -> NotFoundError:
@@ -253,14 +273,7 @@ def _deleted(at: _Key) -> NotFoundError:
 
 
 def _is_ours(session: Session, protocol: int) -> bool:
-    """False for an empty session, which a write makes ours. Raises `VersionError` for any other."""
-    if session.protocol == protocol:
-        return True
-    if session.protocol:
-        raise protocols.wrong_kind(session, KINDS[protocol])
-    if any(session.entries(None, last=1)) or any(session.pages.scan(limit=1)):
-        raise protocols.wrong_kind(session, KINDS[protocol], "in use, with entries or pages")
-    return False
+    return protocols.is_ours(session, protocol, KINDS[protocol])
 
 
 def _normal(path: str) -> str:
