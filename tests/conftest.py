@@ -33,6 +33,7 @@ OF_THE_SYSTEM = (
     ),
     *("core/test_directories", "core/test_moving", "search/test_index", "project/test_examples_parallel"),
     *("transfer/test_encodings", "tools/test_claude_code", "transfer/test_updating", "transfer/test_recovery"),
+    *("tools/test_gemini_cli", "tools/test_qwen_code", "tools/test_copilot_cli", "tools/test_opencode"),
     *("cli/test_errors", "cli/test_formats", "cli/test_installed", "cli/test_run", "cli/test_upkeep"),
 )
 

@@ -160,3 +160,21 @@ def test_a_sample_is_told_from_every_other_format(db, home, tool):
         install_sample(home, each)
     report = import_files(db, *(home / folder for folder in USUAL.values()), format=tool, update=True)
     assert (report.errors, {session.labels["tool"] for session in db.list()}) == ([], {tool})
+
+
+def test_a_marker_that_the_tool_itself_wrote_stops_no_update(db, home, write, update):
+    write(home, {1: "beans", 2: "what is [REDACTED:github-token]?"})
+    update()
+    write(home, {1: "beans", 3: "kale"})
+    update()
+    assert prompts(*db.list()) == ["beans", "kale"]
+
+
+def test_a_rewrite_brings_back_no_erased_turn_that_a_fork_still_has(db, home, write, update):
+    for id in (FIRST, SECOND):
+        write(home, {1: "beans", 3: "private"}, id=id)
+    update()
+    erase_from(db.get(FIRST, scope=GARDEN), "private")
+    write(home, {1: "beans", 2: "between", 3: "private"})
+    update()
+    assert (prompts(db.get(FIRST, scope=GARDEN)), ids(db.search("private"))) == (["beans", "between"], [SECOND])

@@ -1,6 +1,7 @@
 """The contract, for the tools whose files are imported. tests/integrations has it for the adapters."""
 
 import json
+import re
 
 import pytest
 
@@ -113,4 +114,5 @@ class TestChromeAgent(WithoutALog):
 
 @pytest.mark.parametrize("tool", toolbox.NAMES)
 def test_every_tool_inherits_the_contract(tool):
-    assert any(f'= "{tool}"' in file.read_text(encoding="utf-8") for file in ROOT.glob("tests/*/test_*contracts.py"))
+    texts = (file.read_text(encoding="utf-8") for file in ROOT.glob("tests/*/test_*.py"))
+    assert any(re.search(rf'\n    tool(, \w+)* = "{tool}"', text) and "Contract)" in text for text in texts)

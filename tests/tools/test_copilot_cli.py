@@ -62,6 +62,14 @@ def test_the_title_follows_the_workspace(db, events, workspace, title):
     assert db.list()[0].labels["title"] == title
 
 
+def test_a_copy_without_its_workspace_leaves_the_name(db, events, tmp_path):
+    (events.parent / "workspace.yaml").write_text("name: Mine\nuser_named: true")
+    (events.parents[2] / "config.json").write_text("// A comment\n{}")
+    assert import_files(db, events.parents[2]).errors == []
+    import_files(db, write_lines(tmp_path / "copy.jsonl", lines_of(events)), update=True)
+    assert db.list()[0].labels["title"] == "Mine"
+
+
 def test_a_broken_workspace_costs_only_the_name(db, events):
     (events.parent / "workspace.yaml").write_text("name: [")
     [(_, cause)] = causes(import_files(db, events).warnings)
@@ -87,11 +95,14 @@ def test_a_fork_names_its_original_and_a_compaction_is_a_call(db, tmp_path):
     assert numbers(*session.usage()) == (1, 7, 0, 0, 2, 0)
 
 
-def test_a_compactions_snapshot_does_not_bring_back_an_erased_turn(db, tmp_path):
+@pytest.mark.parametrize(
+    ("type", "field"), [("messages_snapshot", "messages"), ("model_call_success", "requestMessages")]
+)
+def test_a_compaction_does_not_bring_back_an_erased_turn(db, tmp_path, type, field):
     import_files(db, file := copilot(tmp_path, {1: "private"}))
     session = db.get(FIRST, scope=GARDEN)
     session.set_branch("main", next(session.entries()).id)
     session.trim()
-    write_lines(file, [copilot_event("s", "model.messages_snapshot", messages=["private"])], "a")
+    write_lines(file, [copilot_event("s", f"model.{type}", **{field: ["private"]})], "a")
     import_files(db, file, update=True)
     assert db.get(FIRST, scope=GARDEN).count() == 1

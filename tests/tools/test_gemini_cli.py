@@ -92,6 +92,9 @@ def test_a_second_file_of_one_session_is_a_branch(db, tmp_path):
     write_lines(later, [lines_of(first)[0], message("u2", "user", "leeks")])
     assert import_files(db, first.parent) == ([(GARDEN, FIRST)], [], [], [])
     assert [prompts(*db.list(), branch) for branch in ("main", f"files/{later.stem}")] == [["beans"], ["leeks"]]
+    first.unlink()
+    assert import_files(db, first.parent, update=True).warnings == []
+    assert (prompts(*db.list()), db.list()[0].labels["title"]) == (["beans"], "beans")
 
 
 def test_the_turns_that_a_compaction_writes_again_are_asides(db, tmp_path):
@@ -106,6 +109,17 @@ def test_the_turns_that_a_compaction_writes_again_are_asides(db, tmp_path):
         message("u2", "user", "beans"),
     )
     assert [each.role for each in session.messages()] == ["user", "assistant", "summary", "user"]
+
+
+def test_a_compaction_does_not_bring_back_an_erased_turn(db, tmp_path):
+    turn = [message("u2", "user", "private"), message("g2", "gemini", "private too", model="m")]
+    session = with_lines(db, tmp_path, *turn)
+    session.set_branch("main", next(session.entries(last=2)).parent)
+    session.trim()
+    summary = message("c1", "user", "<state_snapshot>So far</state_snapshot>")
+    copies = [message("c2", "user", "beans", "private"), message("c3", "gemini", "private too")]
+    session = with_lines(db, tmp_path, *turn, summary, *copies, {"$patch": {}}, message("u3", "user", "private"))
+    assert [entry.data.get("id") for entry in session.entries(last=4)] == ["g1", "c1", None, "u3"]
 
 
 def test_what_was_typed_is_told_from_what_was_added(db, tmp_path):

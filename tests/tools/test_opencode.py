@@ -1,3 +1,5 @@
+import base64
+import json
 import sqlite3
 
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from sessiondb import Policy
 from sessiondb.formats import import_files
 from tests.support import bytes_on_disk, ids
-from tests.support.agents import FIRST, GARDEN, USUAL, opencode, opencode_1, opencode_file, outline, prompts
+from tests.support.agents import FIRST, GARDEN, SECOND, USUAL, opencode, opencode_1, opencode_file, outline, prompts
 from tests.support.transcripts import causes
 from tests.support.usage import numbers
 
@@ -113,10 +115,10 @@ def test_after_an_upgrade_both_releases_may_go_on(connect, db, home, file):
 def test_a_new_title_is_taken_and_an_unchanged_session_is_not_read(db, home, file):
     with opencode_file(home, 2) as source:
         import_files(db, file)
-        source.execute("UPDATE session_v2 SET title = 'Which', time_updated = time_updated + 1 WHERE id = 'ses_two'")
+        source.execute("UPDATE session_v2 SET title = 'Bean store' WHERE id = 'ses_two'")
         source.execute("UPDATE session_message SET data = '{}' WHERE session_id = 'ses_two_fork'")
     assert import_files(db, file, update=True).imported == [(GARDEN, "ses_two")]
-    assert db.get("ses_two", scope=GARDEN).labels["title"] == "Which"
+    assert db.get("ses_two", scope=GARDEN).labels["title"] == "Bean store"
 
 
 def test_subagents_that_start_together_are_no_forks(db, home, file):
@@ -128,6 +130,52 @@ def test_subagents_that_start_together_are_no_forks(db, home, file):
         session = db.get(id, scope=GARDEN)
         assert prompts(session) == [id]
         session.delete()
+
+
+def test_a_long_turn_of_release_1_is_stored_once(db, home, file):
+    opencode_1(home, {1: "beans"})
+    change = "UPDATE message SET data = json_set(data, ?, ?), time_updated = time_updated + 1 WHERE id LIKE ?"
+    with opencode_file(home) as source:
+        for step in range(3):
+            source.execute(change, ("$.summary", f"diff {step}", "%user%"))
+            assert import_files(db, file, update=True).warnings == []
+    assert len(list(db.list()[0].entries(None))) == 2
+    with opencode_file(home) as source:
+        source.execute(change, ("$.finish", "stop", "%assistant%"))
+    import_files(db, file, update=True)
+    assert next(db.list()[0].entries(last=1)).data["data"] == {"summary": "diff 2"}
+
+
+@pytest.mark.parametrize("write", [opencode, opencode_1])
+def test_a_fork_is_known_although_the_first_prompt_was_undone(db, home, file, write):
+    for turns in ({1: "beans"}, {2: "private"}):
+        import_files(db, write(home, turns), update=True)
+    db.get(FIRST, scope=GARDEN).delete()
+    import_files(db, write(home, {2: "private", 3: "kale"}, id=SECOND), update=True)
+    assert prompts(*db.list()) == ["kale"]
+
+
+def test_a_copy_of_another_type_stays_erased(db, home, file):
+    import_files(db, opencode_1(home, {1: "private"}))
+    db.get(FIRST, scope=GARDEN).delete()
+    opencode(home, {1: "private", 2: "kale"}, id=SECOND)
+    with opencode_file(home) as source:
+        source.execute("UPDATE session_message SET type = 'synthetic' WHERE seq = 2")
+    import_files(db, file, update=True)
+    assert "private" not in repr([entry.data for entry in db.list()[0].entries()])
+
+
+def test_a_policy_sees_into_an_attached_text(connect, home, file):
+    encoded = base64.b64encode(b"the quince").decode()
+    one, two = {"type": "file", "url": f"data:text/plain;base64,{encoded}"}, {"data": encoded}
+    opencode_1(home, {1: "beans"})
+    opencode(home, {2: "leeks"})
+    with opencode_file(home) as source:
+        source.execute("UPDATE part SET data = ?", [json.dumps(one | {"mime": "text/plain"})])
+        source.execute("UPDATE session_message SET data = ?", [json.dumps({"files": [two | {"mime": "text/plain"}]})])
+    import_files(db := connect(policy=Policy(redact={"fruit": "quince"})), file)
+    stored = repr([entry.data for entry in db.list()[0].entries()])
+    assert (encoded in stored, stored.count("the [REDACTED:fruit]")) == (False, 4)
 
 
 def test_a_row_that_is_no_json_is_kept_as_text(db, home, file):

@@ -17,6 +17,7 @@ from sessiondb.transfer.importing.transcripts import MAIN, PLAIN_ID, UUID, Recor
 from sessiondb.transfer.report import BadInput
 
 _FORKED = re.compile(rf"Forked from .*?\(({UUID})\) as ")  # it says so nowhere else
+_OF_ALL_TURNS = frozenset({"messages", "requestMessages"})  # the fields in which a compaction repeats them
 _LARGEST_WORKSPACE = 1024 * 1024
 
 
@@ -39,7 +40,7 @@ def _load(job: Job) -> None:
         for line, record in writer.records(job.file):
             type, key, agent = string(record, "type"), string(record, "id"), string(record, "agentId")
             forked = _FORKED.match(string(inner(record, "data"), "message")) if type == "session.info" else None
-            repeats = earlier if type == "model.messages_snapshot" else ()
+            repeats = () if _OF_ALL_TURNS.isdisjoint(inner(record, "data")) else earlier
             branch = f"subagents/{agent}" if PLAIN_ID.fullmatch(agent) else MAIN
             yield Item(branch, record, key, line, repeats=repeats, parent=forked[1] if forked else None)
             earlier.append(key)
@@ -68,6 +69,7 @@ FORMAT = Format(
     _load,
     late_header=True,
     homes=lambda: [os.path.join(home("COPILOT_HOME", "~/.copilot"), "session-state")],
+    other_files=["config.json", "settings.json"],  # which may have comments
     # These hold the user's own files.
     other_folders=lambda names: ["files", "research", "rewind-file-snapshots"] if "workspace.yaml" in names else (),
 )

@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterator
 
 from sessiondb.messages.parts import SUMMARY, Title, dicts, inner, string
-from sessiondb.tools.gemini_cli.view import HEADER, is_header
+from sessiondb.tools.gemini_cli.view import HEADER, is_header, is_summary
 from sessiondb.transfer.importing import parsing
 from sessiondb.transfer.importing.job import Format, Job
 from sessiondb.transfer.importing.records import Item, Transcript, files_named, store
@@ -91,14 +91,31 @@ def _stem(path: str) -> str:
 
 
 def _items(writer: TranscriptWriter, branch: str, path: str) -> Iterator[Item]:
+    if branch == MAIN and writer.has_branch(further := f"files/{_stem(path)}"):  # the first has since been deleted
+        branch = further
     if _is_document(path):
         for message in parsing.required(parsing.read_object(path), "messages", list):
             yield Item(branch, parsing.expect(message, dict, "a message"), string(message, "id"))
         return
+    had: dict[int, str] = {}  # the id of the latest message with each text or call
+    is_compacting = False
     for line, record in writer.records(path):
-        patch = inner(record, "$patch")
-        repeated = (patch, *dicts(patch, "updates"), *dicts(inner(record, "$set"), "messages"))
-        yield Item(branch, record, string(record, "id"), line, repeats={string(each, "id") for each in repeated} - {""})
+        id, patch, parts = string(record, "id"), inner(record, "$patch"), {*map(hash, _parts(record))}
+        edited = (patch, *dicts(patch, "updates"), *dicts(inner(record, "$set"), "messages"))
+        repeats = {string(each, "id") for each in edited} - {""}
+        # After its summary, a compaction writes the turns that it keeps under new ids.
+        if is_compacting := bool(id) and "model" not in record and (is_compacting or is_summary(record)):
+            repeats |= {had[part] for part in parts & had.keys()}
+        had |= dict.fromkeys(parts, id)
+        yield Item(branch, record, id, line, repeats=repeats)
+
+
+def _parts(message: Record) -> Iterator[str]:
+    """What tells each part of it from others: a text, or a call's id."""
+    parts = dicts(message, "content")
+    calls = (inner(part, key) for part in parts for key in ("functionCall", "functionResponse"))
+    found = [string(message, "content"), *(string(part, "text") for part in parts)]
+    return filter(None, [*found, *(string(call, "id") for call in (*calls, *dicts(message, "toolCalls")))])
 
 
 def _directory(project: str, digest: str) -> str | None:

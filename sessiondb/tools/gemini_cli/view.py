@@ -55,7 +55,7 @@ class GeminiView(View):
         if type == "gemini":
             return Said("assistant", _reply(value, said)).but_context()
         if type == "user":
-            return _from_the_user(Said("user", said))
+            return Said("summary", said) if is_summary(value) else _from_the_user(Said("user", said))
         text = Said("", said).text
         if type == "error":
             return Said("assistant", content(text, "error")).but_context()
@@ -89,6 +89,11 @@ def is_header(fields: Fields) -> bool:
     return isinstance(fields.get("sessionId"), str) and "projectHash" in fields
 
 
+def is_summary(message: Fields) -> bool:
+    text = next((string(part, "text") for part in dicts(message, "content")), string(message, "content")).lstrip()
+    return text.startswith(("<state_snapshot>", "<scratchpad>")) and "</state_snapshot>" in text
+
+
 def _reply(message: Fields, said: list[Part]) -> list[Part]:
     """Its content may repeat the thoughts and the calls."""
     texts = (
@@ -108,8 +113,6 @@ def _reply(message: Fields, said: list[Part]) -> list[Part]:
 
 
 def _from_the_user(said: Said) -> Said:
-    if said.text.lstrip().startswith(("<state_snapshot>", "<scratchpad>")) and "</state_snapshot>" in said.text:
-        return said._replace(role="summary")
     if len(said.parts) == 1 and (shell := _SHELL.fullmatch(said.text)):
         return Said("user", [Part("text", f"!{shell[1]}"), Part("output", shell[2].rstrip())], is_asked=False)
     return as_typed(said, _INJECTED)

@@ -6,6 +6,7 @@ release 2    session_v2    session_message
 The file also holds credentials, so no other table is read.
 """
 
+import base64
 import contextlib
 import heapq
 import os
@@ -15,11 +16,13 @@ from datetime import datetime
 from functools import partial
 
 from sessiondb import values
-from sessiondb.messages.parts import NAMED_BY_USER, Title, string
+from sessiondb.core.ledger import mark
+from sessiondb.messages.parts import NAMED_BY_USER, Title, dicts, inner, string
 from sessiondb.records import is_time, to_datetime
-from sessiondb.tools.opencode.view import ROW, type_of
+from sessiondb.tools.opencode.view import ROW, TURN, type_of
 from sessiondb.transfer.importing.databases import Database, DatabaseFormat, quoted
 from sessiondb.transfer.importing.job import Job, stamp
+from sessiondb.transfer.importing.parsing import without
 from sessiondb.transfer.importing.records import Item, Transcript, files_named, store
 from sessiondb.transfer.importing.transcripts import MAIN, Record, TranscriptWriter, home
 from sessiondb.transfer.landing.sources import Source
@@ -49,10 +52,11 @@ def _load(job: Job, database: Database) -> None:
         f"SELECT id, time_created FROM {name}" for name in tables if name in ("session", "session_v2")
     )
     ids = [id for (id,) in database.rows(f"SELECT id FROM ({rows}) GROUP BY id ORDER BY min(time_created), id")]
-    database.each_session(job, ids, "session", partial(_add, job, database, tables))
+    database.each_session(job, ids, "session", partial(_add, job, database, tables, {}))
 
 
-def _add(job: Job, database: Database, tables: list[str], id: str) -> None:
+def _add(job: Job, database: Database, tables: list[str], oldest: dict[object, str], id: str) -> None:
+    """`oldest` gains the first session to begin with a message of each time."""
     own = [row for name in ("session_v2", "session") if name in tables for row in _rows(database, name, "id = ?", id)]
     if not own:  # deleted meanwhile
         return
@@ -67,8 +71,11 @@ def _add(job: Job, database: Database, tables: list[str], id: str) -> None:
     began = min((first for *_, first in states if isinstance(first, int)), default=None)
     changed = max(map(_number, (row["time_updated"], *(state[2] for state in states))))
     title = string(row, "title")
-    seen = stamp([], states, row["time_updated"], len(title))
-    source = Source("opencode", None, True, id if row.get("parent_id") else began, (), seen, changed * 1000)
+    # A new title leaves the times alone. One byte of a digest is too little to test guesses at it.
+    seen = stamp([], states, row["time_updated"], len(title), mark(title) % 256)
+    root = id if row.get("parent_id") else began
+    ancestors = {string(row, "fork_session_id"), oldest.setdefault(root or id, id)} - {"", id}
+    source = Source("opencode", None, True, root, tuple(sorted(ancestors)), seen, changed * 1000)
     store(
         job,
         Transcript(
@@ -90,10 +97,34 @@ def _items(database: Database, tables: list[str], id: str, writer: TranscriptWri
     no_copy = " AND time_created NOT IN (SELECT time_created FROM message WHERE session_id = ?1)"
     wanted = f"session_id = ?1{no_copy if 'message' in tables else ''} ORDER BY seq"
     new = _rows(database, "session_message", wanted, id) if "session_message" in tables else iter(())
+    ending: list[Item] = []
     for message in heapq.merge(old, new, key=lambda message: _number(message["time_created"])):
-        version = [row["time_updated"] for row in (message, *message.get("parts", ()))]
-        key = f"{type_of(message)} {message['time_created']}"
-        yield Item(MAIN, message, key, time=_time(message["time_created"]), version=version)
+        data, key, time = inner(message, "data"), str(message["time_created"]), _time(message["time_created"])
+        for file in (*dicts(data, "files"), *(inner(part, "data") for part in message.get("parts", ()))):
+            _decode_text(file)
+        if type_of(message) == "user":
+            yield from ending
+            ending = []
+        if type_of(message) == "user" and "parts" in message:
+            # Release 1 changes a prompt's row at each step. That would make the whole turn new at each import.
+            turn = without(message, "parts") | {"type": TURN, "data": {"summary": data.get("summary")}}
+            ending = [Item(MAIN, turn, "", repeats=[key])]
+            message = without(message, "time_updated") | {"data": without(data, "summary")}
+        version = [row.get("time_updated") for row in (message, *message.get("parts", ()))]
+        yield Item(MAIN, message, key, time=time, version=version)
+        if data.get("finish") not in (None, "tool-calls", "unknown") or "error" in data:
+            yield from ending
+            ending = []
+
+
+def _decode_text(file: Record) -> None:
+    """An attached text becomes `text`, as no policy sees into base64."""
+    start, _, encoded = string(file, "url").partition(";base64,")
+    field, encoded = ("url", encoded) if start.startswith("data:") else ("data", string(file, "data"))
+    if encoded and string(file, "mime").startswith("text/") and "text" not in file:
+        with contextlib.suppress(ValueError):
+            file["text"] = base64.b64decode(encoded, validate=True).decode()
+            del file[field]
 
 
 def _old_messages(database: Database, id: str) -> Iterator[Record]:

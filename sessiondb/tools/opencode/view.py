@@ -7,7 +7,8 @@ from sessiondb.records import Part
 
 ROW = "opencode"  # the key in `data` of the session's own row
 
-_BOOKKEEPING = ("idle", "model-switched", "agent-switched", "location-switched")
+TURN = "turn"  # the type of the entry that ends a turn of release 1, with what changed in its prompt's row
+_BOOKKEEPING = (TURN, "idle", "model-switched", "agent-switched", "location-switched")
 _SILENT_PARTS = ("step-start", "step-finish", "patch", "snapshot", "agent", "retry", "compaction")
 
 
@@ -70,6 +71,8 @@ def _parts(fields: Fields) -> list[Part]:
 
 
 def _file(fields: Fields) -> Part:
+    if text := string(fields, "text"):
+        return Part("context", text)
     return media(
         "file", string(fields, "data") or string(fields, "url") or string(fields, "uri"), string(fields, "mime")
     )

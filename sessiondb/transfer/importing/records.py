@@ -80,6 +80,8 @@ def _fill(job: Job, transcript: Transcript, intake: Intake) -> None:
     writer.describe(parent=parent, created_at=transcript.created_at, data=transcript.data)
     for branch in branches.values():
         overview.add(branch.view)
+    if intake.ledger.notes.get("title", ASKED) > ASKED:  # a copy of the file may lack the name
+        overview.keep_title()
     own = branches[MAIN].view.title
     overview.offer(own)
     # A tool may name a session by the start of its first prompt, in which no rule finds a secret that is cut in two.

@@ -126,6 +126,9 @@ class TranscriptWriter:
             new = Bookmark(*new[:3], line.number, line.offset, after, from_datetime(time), state)
         self._intake.ledger.bookmarks[str(mark(name))] = [*new[:-1], *new.state]
 
+    def has_branch(self, name: str) -> bool:
+        return name in self._intake.stored.tips
+
     def records(self, path: str) -> Iterator[tuple[Line, Record]]:
         """A line that is no JSON object costs that line only. Until the file ends, problems are reported as its."""
         job, outer, start = self._job, self._job.file, self._read_from.pop(path, Bookmark(0, 0, 0))

@@ -12,7 +12,7 @@ from typing import Any
 
 from sessiondb import values
 from sessiondb.core import standing
-from sessiondb.core.ledger import Ledger
+from sessiondb.core.ledger import Ledger, mark
 from sessiondb.core.lifecycle import has_dead_owner
 from sessiondb.core.shared import Core
 from sessiondb.engine import Transaction
@@ -23,6 +23,7 @@ from sessiondb.rows import pages
 from sessiondb.rows import sources as source_rows
 from sessiondb.rows.sessions import SessionRow
 from sessiondb.rows.sources import RuleRow
+from sessiondb.system.lazy import cached_property
 from sessiondb.transfer.landing import markers, sources
 from sessiondb.transfer.landing.lines import Lines
 from sessiondb.transfer.landing.loader import Loader, changed_meanwhile
@@ -89,6 +90,15 @@ class Intake:
     def has_rules(self) -> bool:
         return bool(self._own_rules or self._standing.rows)
 
+    @cached_property
+    def _own_erased(self) -> set[int]:
+        """The marks of the lines that are gone from this session, whatever its forks still have."""
+        ledger, names = self.ledger, (set[int](), set[int]())
+        for line in itertools.takewhile(ledger.had, itertools.count()):
+            alias = ledger.aliases[line] if self._source.originals is None else 0
+            names[self.stored.sees(ledger.keys[line])].update((ledger.marks[line], alias))
+        return names[False] - names[True] - {0}
+
     def describe(self, given: Description) -> None:
         """Call once. A reader that knows the session's protocol, and so may add to it, calls it before all else."""
         self._given = given
@@ -149,6 +159,8 @@ class Intake:
         if self._trimmed and self._trimmed[time := str(from_datetime(line.created_at))]:
             self._trimmed[time] -= 1
             return True
+        if self._own_erased and not self._own_erased.isdisjoint((line.mark, line.alias)):
+            return True
         originals = self._source.originals
         if (key := ("erased", source.root or source[:2], originals)) not in self._known:
             self._known[key] = self._core.read(lambda tx: sources.erased_marks(tx, source, originals))
@@ -176,10 +188,9 @@ class Intake:
             self._seek_markers()
         self._standing.require_all()
         self._has_grown = True
-        if (
-            left_behind
-            and not self.has_rules
-            and self.stored.markers(itertools.filterfalse(self.stored.is_passed, left_behind))
+        dropped = itertools.filterfalse(self.stored.is_passed, left_behind or ())
+        if not self.has_rules and any(
+            _quoted(label) not in self.ledger.notes for label in self.stored.markers(dropped)
         ):
             raise LeftAlone(
                 "the source has diverged from the stored session, and could bring back what was redacted there; "
@@ -307,7 +318,14 @@ class Intake:
             raise changed_meanwhile()
         if self._own_rules and any(rule.action == WITHHOLD for rule in self._own_rules.rules.rules):
             self.ledger.notes["withheld"] = 1  # which leaves no marker, so stored text shows nothing
+        if not self.has_rules:
+            self.ledger.notes |= dict.fromkeys(map(_quoted, self._loader.markers), 1)
         if self._source.stamp and not self.kept_pages:
             self.ledger.stamps = [*self.ledger.stamps, self._source.stamp][-_STAMPS_KEPT:]
         self.ledger.rekey(self._loader.key_of).save(tx, self._row._replace(session=self._member.row.key))
         source_rows.add_rules(tx, self._standing.rows - self._rules)
+
+
+def _quoted(label: str) -> str:
+    """The note that the source itself had a marker of that label, as when its agent read a redacted text."""
+    return str(mark(f"quoted {label}"))

@@ -20,7 +20,7 @@ from sessiondb.rows import branches, families, labels, pages, runs, sessions
 from sessiondb.rows.entries import NewEntry
 from sessiondb.rows.sessions import LogState, SessionRow
 from sessiondb.transfer import loading
-from sessiondb.transfer.landing import encoding, staging
+from sessiondb.transfer.landing import encoding, markers, staging
 from sessiondb.transfer.landing.numbered import Numbered
 from sessiondb.transfer.loading import Admissions, Description, stored_time
 
@@ -72,6 +72,7 @@ class Loader:
         self._most_bytes = _COPY_BYTES if is_copy else _BATCH_BYTES
         self._count = self._records = self._bytes = 0
         self._is_last_batch = False
+        self.markers: set[str] = set()  # the labels of those in the entries that it was given
         self._admit_entry: Callable[[], Admission] | None = None
 
     def add_session(self, name: Name, uid: str | None = None) -> Member:
@@ -130,6 +131,7 @@ class Loader:
         loading.admit_entry_names(admission := self._admit_entry(), id, seq or self._count + 1, kind)
         stored = admission.value(data, "data") if self._core.policy else encoding.encode(data, text)
         entry = NewEntry(id or "", seq, kind, stored_time(created_at), stored)
+        self.markers.update(markers.labels_in(stored))
         self._make_room(len(stored))
         self._entries.append((parent, entry))
         self._count += 1

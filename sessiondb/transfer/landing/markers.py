@@ -9,7 +9,7 @@ _MARKER = re.compile(rf"{re.escape(MARKER_START)}([^\]]{{1,64}})\]")
 
 
 def labels_in(stored: object) -> list[str]:
-    return _MARKER.findall(stored) if isinstance(stored, str) else []
+    return _MARKER.findall(stored) if isinstance(stored, str) and MARKER_START in stored else []
 
 
 def resembles(stored: Any, given: Any) -> bool:
