@@ -473,3 +473,32 @@ async def test_two_stores_in_memory_are_not_taken_for_one(connect):
 
 def test_importing_it_warns_of_nothing():
     subprocess.run([sys.executable, "-Werror", "-c", "import sessiondb.integrations.agent_framework"], check=True)
+
+
+@on_a_loop
+async def test_a_first_turn_conflicts_although_its_get_ran_in_another_task(store):
+    assert [await asyncio.create_task(store.get("chat")) for _ in range(2)] == [None, None]
+    one, other = AgentSession(), AgentSession()
+    one.state["turn"], other.state["turn"] = "a", "b"
+    await asyncio.create_task(store.set("chat", one))
+    with pytest.raises(ConflictError):
+        await asyncio.create_task(store.set("chat", other))
+    await asyncio.create_task(store.set("chat", AgentSession()))  # a reset, which follows no `get`
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        (["a A b B", "a A b C", "a A b C d D"], "a A b B C d D"),  # an answer is made again
+        (["a A b B", "a A c C", "a A c C d D"], "a A b B c C d D"),  # a prompt is edited
+        (["a A b B c C", "a A c D"], "a A b B c C c D"),  # to words that were said later
+        (["a:1 A", "a:1 B"], "a A B"),
+    ],
+)
+@on_a_loop
+async def test_a_transcript_that_goes_back_is_not_stored_again(db, given, kept):
+    history = SessionDBHistoryProvider(db, load_messages=False)
+    for *asked, answer in map(transcript, given):
+        agent = gardener(history, model=Model(answer=answer.text))
+        await agent.run(asked, session=agent.create_session(session_id="chat"))
+    assert [message.text for message in db.get("chat").messages()] == kept.split()

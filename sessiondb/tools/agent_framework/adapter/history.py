@@ -154,7 +154,11 @@ class SessionDBHistoryProvider(Base, HistoryProvider):
         stored = [value if isinstance(value, dict) else {} for value in found]
         if is_poll:
             return replays.polled(stored, values)
-        return max(replays.replayed(each, values, asked) for each in (stored, stored[: len(stored) - since]))
+        count = max(replays.replayed(each, values, asked) for each in (stored, stored[: len(stored) - since]))
+        if count or self.load_messages:  # else the caller keeps the transcript, and may go back in it
+            return count
+        whole = (value for value in session.tail(branch=self._branch).values() if isinstance(value, dict))
+        return replays.retraced([*whole], values, asked)
 
     def _run_of(self, agent: SupportsAgentRun, session: AgentSession, context: SessionContext) -> _Run:
         """A run that saves after each call has a context for each, but they share `metadata`."""

@@ -30,6 +30,19 @@ def replayed(stored: Values, given: Values, limit: int) -> int:
     return 0
 
 
+def retraced(stored: Values, given: Values, limit: int) -> int:
+    """The same for a transcript that goes back, to regenerate or edit, or once did: `stored` has more, in between."""
+    end = at = 0
+    while end < limit:
+        # Further on, the last that is asked may only be the same words again.
+        places = range(at, len(stored)) if end < limit - 1 or _id(given[end]) else range(at, len(stored))[:1]
+        if (found := next((place for place in places if _is_same(stored[place], given[end])), None)) is None:
+            break
+        end, at = end + 1, found + 1
+    goes_on = end < len(given) and any(message["role"] == "assistant" for message in given[:end])
+    return end if goes_on or (end and _id(given[end - 1]) == _id(stored[at - 1]) is not None) else 0
+
+
 def polled(stored: Values, given: Values) -> int:
     """How many of a background response's messages are as the last poll gave them. One that has grown is new."""
     old, new = ([[each.get("role"), each.get("contents")] for each in values] for values in (stored, given))

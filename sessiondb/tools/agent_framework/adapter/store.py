@@ -6,6 +6,7 @@ import hashlib
 import os
 import warnings
 import weakref
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from sessiondb.tools.agent_framework.adapter.base import Address, Base, deleted,
 from sessiondb.tools.agent_framework.layout import MESSAGES_PAGE, PAGES, SESSION_PAGE
 
 _IN_MEMORY = InMemoryHistoryProvider.DEFAULT_SOURCE_ID
-_MAX_SEEN = 16
+_MAX_SEEN, _MAX_MISSES = 16, 1024
 
 # Digests of what was stored when each `AgentSession` was got or set, and when the running code last got or set any.
 # The second is for an `AgentSession` that the caller made itself, as it does when `get` finds none.
@@ -35,6 +36,7 @@ class SessionDBSessionStore(Base, _SessionStore):
 
     def __init__(self, db: Store | aio.Store, *, scope: str | os.PathLike[str] = "") -> None:
         super().__init__(db, scope)
+        self._misses: Counter[str] = Counter()  # by id, the calls of `get` that found none and await their `set`
 
     async def get(self, session_id: str) -> AgentSession | None:
         self.validate_session_id(session_id)
@@ -48,6 +50,10 @@ class SessionDBSessionStore(Base, _SessionStore):
 
         found = await self._access.aio.run(lambda: self._read(session_id, None, load), writes=False)
         session, digest = found or (None, _digest({}))
+        if session is None:
+            if len(self._misses) >= _MAX_MISSES:
+                self._misses.clear()
+            self._misses[session_id] += 1
         self._note(session_id, session, digest)
         return session
 
@@ -57,6 +63,9 @@ class SessionDBSessionStore(Base, _SessionStore):
         pages, address = _to_pages(session_id, session), self._address(session_id)
         based_on = _based_on.get(session, {}).get(address)
         expected = based_on or dict(_seen.get()).get(address)
+        if not based_on and self._misses[session_id]:  # its `get` may have run in another task
+            self._misses -= Counter([session_id])
+            expected = expected or _digest({})
 
         def replace(stored: Session) -> str:
             old = _pages(stored)
