@@ -21,7 +21,7 @@ from strands.session import SnapshotSessionManager
 from strands.storage import LocalFileStorage, Storage
 
 import sessiondb
-from sessiondb.integrations.strands import SessionDBStorage
+from sessiondb.integrations.strands import SessionDBSessionManager, SessionDBStorage
 
 TARGETS = {10: 1.5, 300: 1.0}  # by the turn that is measured
 SAMPLES, WARM_UP = 30, 2
@@ -67,7 +67,15 @@ def trial(storage: Callable[[], Storage], number: int, *, has_window: bool) -> T
         asyncio.run(manager.save_snapshot(filled, is_latest=True))
         filled.conversation_manager.apply_management(filled)
         asyncio.run(manager.save_snapshot(filled, is_latest=True))
-    return Trial(lambda: agent(SnapshotSessionManager(ids.pop(), storage=storage()))(text()))
+
+    def turn() -> None:
+        id, kept = ids.pop(), storage()
+        if isinstance(kept, SessionDBStorage):
+            agent(SessionDBSessionManager(id, storage=kept))(text())
+        else:
+            agent(SnapshotSessionManager(id, storage=kept))(text())
+
+    return Trial(turn)
 
 
 def turns_at(folder: Path, durability: Literal["normal", "full"]) -> Iterator[Row]:

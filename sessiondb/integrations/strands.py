@@ -1,5 +1,5 @@
 """Storage for Strands Agents."""
 
-from sessiondb.tools.strands.adapter import SessionDBStorage
+from sessiondb.tools.strands.adapter import SessionDBSessionManager, SessionDBStorage
 
-__all__ = ["SessionDBStorage"]
+__all__ = ["SessionDBSessionManager", "SessionDBStorage"]

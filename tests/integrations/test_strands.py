@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from strands.agent import SlidingWindowConversationManager
 from strands.hooks import BeforeModelCallEvent
+from strands.session import SnapshotSessionManager
 from strands.types.exceptions import ContextWindowOverflowException
 
 from sessiondb import (
@@ -21,8 +22,7 @@ from sessiondb import (
     VersionError,
     formats,
 )
-from sessiondb.integrations.strands import SessionDBStorage
-from tests.support import ROOT
+from sessiondb.integrations.strands import SessionDBSessionManager, SessionDBStorage
 from tests.support.cli import call
 from tests.support.contract import ANSWERED, ASKED, Contract
 from tests.support.strands import LATEST, NOTICE, USAGE, Stub, agent, manager, texts
@@ -82,13 +82,14 @@ def test_input_that_leaves_out_the_cache_is_not_lessened(db, storage):
     assert db.usage()[0][1:4] == (1, 1000, 600)
 
 
-def test_the_example_in_the_docs_takes_turns_on_many_threads(db, storage, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(
-        (ROOT / "docs/tools/strands.md").read_text(encoding="utf-8").split("```")[1].removeprefix("python"), names := {}
-    )
+@pytest.mark.parametrize("kind", [SnapshotSessionManager, SessionDBSessionManager])
+def test_claims_make_many_threads_take_turns(db, storage, kind):
+    def reply(text):
+        with storage.claim("chat", wait=60):
+            agent(kind("chat", storage=storage))(text)
+
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda text: names["reply"](storage, Stub(), "chat", text), "abcdefgh"))
+        list(pool.map(reply, "abcdefgh"))
     assert sorted(restored(db)[::2]) == list("abcdefgh")
 
 
@@ -180,6 +181,15 @@ def test_an_agent_that_still_has_the_redacted_text_does_not_bring_it_back(db, st
     agent(storage)  # which could be the one that saves next, so that the stale one is not refused
     stale("plum")
     assert (restored(db), has(db, "nightshade")) == ([NOTICE, "plum", "Fine."], False)
+
+
+def test_a_shortened_copy_does_not_bring_back_what_the_store_redacted(db, storage):
+    chat = agent(storage, ("look_up", {"times": 2000}), "Found.", ContextWindowOverflowException("full"))
+    chat("plum")
+    db.redact(Policy(redact={"first": "^filler"}))
+    chat("damson")
+    assert "truncated" in repr(chat.messages)
+    assert "'text': 'filler" not in repr(list(db.get("chat").entries(None)))
 
 
 def test_a_scrub_clears_a_redacted_prompt_from_the_files(db, path, storage):

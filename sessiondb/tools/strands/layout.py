@@ -23,7 +23,7 @@ SNAPSHOT = re.compile(r"session/scopes/(agent|multiAgent)/[^/]+/snapshots/(immut
 
 
 class StrandsLayout(Layout):
-    """Search covers the log, the latest snapshots and the other keys. The rest repeats those."""
+    """Search covers the log, and all pages but the earlier snapshots, which repeat it."""
 
     protocols = KINDS
 
@@ -37,7 +37,7 @@ class StrandsLayout(Layout):
         return _fixed(old) == _fixed(new) and set(_files(new)) <= set(_files(old))
 
     def is_own_page(self, page: str) -> bool:
-        return page == MAIN_PAGE or page.startswith("context/") or "/immutable_history/" in page
+        return page == MAIN_PAGE or "/immutable_history/" in page
 
     def why_not_cut(self, protocol: int) -> str | None:
         return "whose snapshots are in its pages; fork all of it, without `at` or `branch`"

@@ -11,6 +11,7 @@ from sessiondb.adapting.names import hashed_name
 from sessiondb.toolbox import Place
 from sessiondb.tools.strands.adapter.snapshots import pack, require_loadable, unpack
 from sessiondb.tools.strands.layout import COPY, EDIT, MAIN_PAGE, SESSION, SNAPSHOT, fields_of
+from sessiondb.values import MARKER_START
 
 # A text's hash, and which of the equal ones in its snapshot it is. It is never stored, as the text may be a secret.
 Print = tuple[int, int]
@@ -53,7 +54,9 @@ class History:
             self.texts[id] = unpack(entry.data)
         return [self.texts[id] for id in ids]
 
-    def write(self, texts: Sequence[str], known: Sequence[str | None], latest: Sequence[str]) -> list[str]:
+    def write(
+        self, texts: Sequence[str], known: Sequence[str | None], latest: Sequence[str], *, may_redact: bool
+    ) -> list[str]:
         """The messages' ids. `known` has those that were found before, and `latest` those of the latest snapshot."""
         ids, held = [], set(latest)
         for index, (text, id) in enumerate(zip(texts, known, strict=True)):
@@ -67,7 +70,7 @@ class History:
                 ids.append(self._append(value, "message", f"{name}-0"))
                 self.added.add(ids[-1])
             except ExistsError:
-                ids.append(self._change(name, value, texts[index + 1 :], {*ids, *known}))
+                ids.append(self._change(name, value, texts[index + 1 :], {*ids, *known}, may_redact))
         return ids
 
     def name(self, message: dict[str, Any]) -> str:
@@ -86,7 +89,7 @@ class History:
             self._session.pages.setdefault(MAIN_PAGE, self._agent)
         return id
 
-    def _change(self, name: str, value: object, later: Sequence[str], others: set[str | None]) -> str:
+    def _change(self, name: str, value: object, later: Sequence[str], others: set[str | None], may_redact: bool) -> str:
         """Keep another form of a message. `later` are the messages after it, and `others` the ids of the rest."""
         forms: list[Entry] = []
         while form := self._session.entry(f"{name}-{len(forms)}"):
@@ -95,9 +98,13 @@ class History:
             forms.append(form)
         new, old, id = fields_of(value), fields_of(forms[-1].data), f"{name}-{len(forms)}"
         if _adds_nothing(new, old):
-            return self._append(value, COPY, id)
+            # The agent may have cut it from a text that has since been redacted here.
+            is_redacted = unpack(forms[-1].data).count(MARKER_START) > unpack(value).count(MARKER_START)
+            return forms[-1].id if is_redacted else self._append(value, COPY, id)
         # A guardrail's redaction arrives as any other save. It is told by what it does to the last user message.
-        is_last = new.get("role") == "user" and all(fields_of(text).get("role") != "user" for text in later)
+        is_last = (
+            may_redact and new.get("role") == "user" and all(fields_of(text).get("role") != "user" for text in later)
+        )
         is_same = all(new.get(key) == old.get(key) for key in ("role", "tracking_id"))
         if is_last and is_same and others.isdisjoint(form.id for form in forms) and (notice := _notice(new)):
             self._erase(forms, value, notice)

@@ -1,6 +1,7 @@
 """Strands' `Storage`, which says neither who writes nor what they last read. So each object remembers what it saw."""
 
 import builtins
+import copy
 import functools
 import itertools
 import json
@@ -8,11 +9,14 @@ import logging
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from strands.storage.search import KeywordSearchStrategy, StorageSearchResult
+from strands.types.content import Message
 from strands.types.exceptions import StorageError
+from strands.types.session import encode_bytes_values
 
 from sessiondb import ConflictError, InvalidInputError, NotFoundError, Page, Session, Store, aio
 from sessiondb.adapting import protocols
@@ -24,6 +28,7 @@ from sessiondb.tools.strands.layout import KINDS, MAIN_PAGE, OTHER_KEYS, SESSION
 
 _ROOTS = ("session/", "context/")
 _OF_A_SESSION = re.compile(r"(session/|context/)([^/]+)/((?:scopes/(agent|multiAgent)/([^/]+)/)?.*)", re.DOTALL)
+_NONE_REMOVED = re.compile(r'"removed_message_count": 0\b')
 _OTHERS_ID, _OTHERS_PAGES = "strands/keys", "key/"  # no session of Strands has a slash in its id
 _MOST_REMEMBERED, _MOST_CACHED = 4096, 64  # agents
 _MOST_CACHED_TEXT = 2 * 1024 * 1024  # of one
@@ -60,9 +65,17 @@ class _Seen:
     # The entry for each message as the agent has it. So what was redacted since is not taken for an edit.
     ids: dict[Print, str] = field(default_factory=dict)
     deleted: set[str] = field(default_factory=set)  # the messages that it had when it was deleted
-    went_back: bool = False  # whether an earlier snapshot was read since the last save
+    went_back_to: str | None = None  # the last message of an earlier snapshot that was read since the last save
     # How many agents have read the latest snapshot and not saved since, by the message that it then ended in.
     readers: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class Told:
+    """What our own manager says has happened since each agent's last save, by the agent's id."""
+
+    added: dict[str, list[Message]] = field(default_factory=dict)
+    redacted: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -88,6 +101,13 @@ class SessionDBStorage:
         self._db, self._scope = self._access.db, fixed_scope(scope)
         self._seen = functools.lru_cache(_MOST_REMEMBERED)(lambda id, latest: _Seen())
         self._cache = functools.lru_cache(_MOST_CACHED)(lambda id, latest: _Cache())
+        self._told: Told | None = None
+
+    def _for_one_manager(self, told: Told) -> Self:
+        """It shares the claims and the cache. What it sees is one agent's alone, so nothing need be guessed."""
+        own = copy.copy(self)
+        own._seen, own._told = functools.cache(lambda id, latest: _Seen()), told
+        return own
 
     def claim(self, session_id: str, *, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """For `with` or `async with`: until the block ends, only this object may write the session.
@@ -165,9 +185,11 @@ class SessionDBStorage:
                 seen.ids.update(zip(prints(snapshot.messages), ids, strict=True))
                 seen.deleted.difference_update(map(message_of, ids))
         if at.page != at.latest:
-            seen.went_back = True
+            seen.went_back_to = _end(ids)
         else:
             seen.readers[_end(ids)] += 1
+            if self._told:  # the agent starts again from this
+                self._told.added.pop(at.agent, None)
             if seen.stamp is before:  # else a save came in between
                 seen.stamp = _stamp(session, page)
         if snapshot:
@@ -189,7 +211,7 @@ class SessionDBStorage:
             session = self._made_ours(session, at)
             history = cache.history(session, at.agent)
             if snapshot:
-                ids = _log(history, at, snapshot, found, seen, latest)
+                ids = self._log(history, at, snapshot, found, seen, latest)
                 value = snapshots.pack(snapshot.with_ids(ids))
             else:
                 ids, value = [], snapshots.pack_bytes(data, is_snapshot=at.is_snapshot)
@@ -198,13 +220,62 @@ class SessionDBStorage:
             if at.is_snapshot:  # a redaction can change the latest too
                 latest = page if at.page == at.latest else session.pages.read(at.latest)
             seen.saving = now = _stamp(session, latest)
+        if self._told and snapshot:
+            self._told.added.pop(at.agent, None)
+            self._told.redacted.discard(at.agent)
         cache.keep(session, history, ids)
         seen.ids.update(zip(found, ids, strict=True))
         if at.page == at.latest:
             kept = set(ids)
-            seen.ids, seen.went_back = {each: id for each, id in seen.ids.copy().items() if id in kept}, False
+            seen.ids, seen.went_back_to = {each: id for each, id in seen.ids.copy().items() if id in kept}, None
         if at.page == at.latest or seen.stamp:
             seen.stamp = now
+
+    def _log(
+        self,
+        history: History,
+        at: _Key,
+        snapshot: snapshots.Snapshot,
+        found: Sequence[Print],
+        seen: _Seen,
+        latest: Page | None,
+    ) -> builtins.list[str]:
+        """Store the messages that are new, and return the ids of all."""
+        if seen.deleted and any(history.name(json.loads(text)) in seen.deleted for text in snapshot.messages):
+            raise _deleted(at)
+        before = stored.messages if (stored := latest and snapshots.split_stored(latest.value)) else []
+        known, told = [*map(seen.ids.get, found)], self._told
+        if told and (passed := _passed(told.added.get(at.agent, []), snapshot.messages, known)):
+            history.write(passed, [None] * len(passed), [], may_redact=at.agent in told.redacted)
+        ids = history.write(snapshot.messages, known, before, may_redact=not told or at.agent in told.redacted)
+        if not told and at.page == at.latest:
+            self._judge(at, seen, before, ids, history.added, snapshot)
+        return ids
+
+    def _judge(
+        self,
+        at: _Key,
+        seen: _Seen,
+        before: Sequence[str],
+        ids: Sequence[str],
+        added: set[str],
+        snapshot: snapshots.Snapshot,
+    ) -> None:
+        """A save without the last turn is an undo, or comes from an agent that has missed that turn."""
+        base = _end([*itertools.takewhile(lambda id: id not in added, ids)])
+        has_slid = not base and not _NONE_REMOVED.search(snapshot.after)  # the window has passed all that was saved
+        drops_last = bool(ids and before) and _end(before) not in map(message_of, reversed(ids)) and not has_slid
+        if drops_last and seen.went_back_to != base:
+            is_claimed = self._access.block(Name(self._scope, at.id))
+            if seen.readers[base] and not seen.readers[_end(before)] and not is_claimed:
+                raise _stale(at)
+            logging.getLogger("sessiondb").warning(
+                "an agent saved session %r without its last turn, which is now only in the log; "
+                "SessionDBSessionManager tells an undo from two agents that share a session",
+                at.id,
+            )
+        if added or drops_last:
+            seen.readers -= Counter([_end(before)])
 
     def _made_ours(self, session: Session | None, at: _Key) -> Session:
         if session is None and at.protocol == OTHER_KEYS:
@@ -216,31 +287,16 @@ class SessionDBStorage:
         return session
 
 
-def _log(
-    history: History, at: _Key, snapshot: snapshots.Snapshot, found: list[Print], seen: _Seen, latest: Page | None
-) -> list[str]:
-    """Store the messages that are new, and return the ids of all."""
-    if seen.deleted and any(history.name(json.loads(text)) in seen.deleted for text in snapshot.messages):
-        raise _deleted(at)
-    before = stored.messages if (stored := latest and snapshots.split_stored(latest.value)) else []
-    ids = history.write(snapshot.messages, [*map(seen.ids.get, found)], before)
-    base = _end([*itertools.takewhile(lambda id: id not in history.added, ids)])
-    drops_last = ids and before and _end(before) not in map(message_of, reversed(ids))
-    if drops_last and at.page == at.latest and not seen.went_back:
-        # An undo looks the same, but then no other agent is left that read the session as it was there.
-        if seen.readers[base] and not seen.readers[_end(before)]:
-            raise _stale(at)
-        logging.getLogger("sessiondb").warning(
-            "an agent saved session %r without its last turn, which is now only in the log; "
-            "if two agents share the session, claim it",
-            at.id,
-        )
-    if at.page == at.latest and (history.added or drops_last):
-        seen.readers -= Counter([_end(before)])
-    return ids
+def _passed(added: list[Message], kept: list[str], known: list[str | None]) -> list[str]:
+    """All that a turn added, if it was so long that some of it has left the window before this save."""
+    new = {json.loads(text).get("tracking_id") for text, id in zip(kept, known, strict=True) if not id}
+    added = [message for message in added if message.get("tracking_id")]
+    if all(message["tracking_id"] in new for message in added):
+        return []
+    return [json.dumps(encode_bytes_values(message), ensure_ascii=False) for message in added]
 
 
-def _end(ids: list[str]) -> str:
+def _end(ids: Sequence[str]) -> str:
     return message_of(ids[-1]) if ids else ""
 
 
