@@ -97,7 +97,7 @@ def _items(database: Database, tables: list[str], id: str, writer: TranscriptWri
     no_copy = " AND time_created NOT IN (SELECT time_created FROM message WHERE session_id = ?1)"
     wanted = f"session_id = ?1{no_copy if 'message' in tables else ''} ORDER BY seq"
     new = _rows(database, "session_message", wanted, id) if "session_message" in tables else iter(())
-    ending: list[Item] = []
+    ending, has_ended = list[Item](), False
     for message in heapq.merge(old, new, key=lambda message: _number(message["time_created"])):
         data, key, time = inner(message, "data"), str(message["time_created"]), _time(message["time_created"])
         for file in (*dicts(data, "files"), *(inner(part, "data") for part in message.get("parts", ()))):
@@ -112,9 +112,8 @@ def _items(database: Database, tables: list[str], id: str, writer: TranscriptWri
             message = without(message, "time_updated") | {"data": without(data, "summary")}
         version = [row.get("time_updated") for row in (message, *message.get("parts", ()))]
         yield Item(MAIN, message, key, time=time, version=version)
-        if data.get("finish") not in (None, "tool-calls", "unknown") or "error" in data:
-            yield from ending
-            ending = []
+        has_ended = data.get("finish") not in (None, "tool-calls", "unknown") or "error" in data
+    yield from ending if has_ended else ()
 
 
 def _decode_text(file: Record) -> None:
