@@ -3,7 +3,6 @@
 import argparse
 import functools
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,10 @@ from measuring import Row, Trial, keeping_compiled, ratio, report, take_turns
 from searching import MEGABYTES, Corpus, index_files, prepare
 
 SAMPLES, MOST_OF_PARSING, MOST_GROWTH_IN_MEMORY = 3, 0.1, 1.5
+# A child's peak is at least its parent's, so a small process starts the command.
+LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def lines(corpus: Corpus) -> Iterator[bytes]:
@@ -24,23 +27,24 @@ def lines(corpus: Corpus) -> Iterator[bytes]:
             yield from file
 
 
-def command(corpus: Corpus, folder: Path) -> tuple[list[int], float]:
-    """The calls and their output, and its peak megabytes."""
+def command(corpus: Corpus, folder: Path, *launcher: str) -> bytes:
     words = [sys.executable, "-m", "sessiondb", "--db", str(corpus.store), "usage", "--json"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, env=keeping_compiled(folder)) as process:
-        assert process.stdout
-        rows = json.load(process.stdout)
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6
-    return [sum(row[field] for row in rows) for field in ("calls", "output")], peak
+    return subprocess.run([*launcher, *words], stdout=subprocess.PIPE, env=keeping_compiled(folder), check=True).stdout
+
+
+def with_memory(corpus: Corpus, folder: Path) -> tuple[list[int], float]:
+    """The calls and their output, and its peak megabytes."""
+    printed, _, peak = command(corpus, folder, sys.executable, "-c", LAUNCHER).rstrip().rpartition(b"\n")
+    return [sum(row[field] for row in json.loads(printed)) for field in ("calls", "output")], int(peak) * 1024 / 1e6
 
 
 def measure(small: Corpus, large: Corpus, folder: Path) -> Iterator[Row]:
     command(small, folder)  # which also compiles the modules
     for file in index_files(small.store):
         file.unlink()
-    _, few = command(small, folder)
+    _, few = with_memory(small, folder)
     start = time.perf_counter()
-    found, many = command(large, folder)
+    found, many = with_memory(large, folder)
     first = time.perf_counter() - start
     trials = [Trial(lambda: command(large, folder)), Trial(lambda: all(map(json.loads, lines(large))))]
     ours, parsed = take_turns(trials, SAMPLES, 0)
