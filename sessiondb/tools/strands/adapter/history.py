@@ -11,11 +11,11 @@ from sessiondb.adapting.names import hashed_name
 from sessiondb.toolbox import Place
 from sessiondb.tools.strands.adapter.snapshots import pack, require_loadable, unpack
 from sessiondb.tools.strands.layout import COPY, EDIT, MAIN_PAGE, SESSION, SNAPSHOT, fields_of
-from sessiondb.values import MARKER_START
 
 # A text's hash, and which of the equal ones in its snapshot it is. It is never stored, as the text may be a secret.
 Print = tuple[int, int]
 
+_MARKER = "[REDACTED:"
 _SHORTENED = re.compile(r"\.\.\. \[truncated: \d+ chars removed\] \.\.\.|\A\[image: \w+, \d+ bytes\]\Z")
 
 
@@ -99,7 +99,7 @@ class History:
         new, old, id = fields_of(value), fields_of(forms[-1].data), f"{name}-{len(forms)}"
         if _adds_nothing(new, old):
             # The agent may have cut it from a text that has since been redacted here.
-            is_redacted = unpack(forms[-1].data).count(MARKER_START) > unpack(value).count(MARKER_START)
+            is_redacted = unpack(forms[-1].data).count(_MARKER) > unpack(value).count(_MARKER)
             return forms[-1].id if is_redacted else self._append(value, COPY, id)
         # A guardrail's redaction arrives as any other save. It is told by what it does to the last user message.
         is_last = (

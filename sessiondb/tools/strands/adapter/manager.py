@@ -1,5 +1,6 @@
 """`SessionDBSessionManager`: Strands' own manager, which also tells the storage what `Storage` has no way to say."""
 
+import copy
 from typing import Any
 
 from strands.hooks import HookRegistry, MessageAddedEvent
@@ -16,8 +17,9 @@ class SessionDBSessionManager(SnapshotSessionManager):
     def __init__(self, session_id: str = "default-session", *, storage: SessionDBStorage, **options: Any) -> None:
         if not isinstance(storage, SessionDBStorage):
             raise InvalidInputError(f"storage must be a SessionDBStorage, not {type(storage).__name__}")
-        self._told = Told()
-        super().__init__(session_id, storage=storage._for_one_manager(self._told), **options)
+        self._told, own = Told(), copy.copy(storage)
+        own._serve_only(self._told)
+        super().__init__(session_id, storage=own, **options)
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
         registry.add_callback(MessageAddedEvent, self._note_message)  # before any hook that saves

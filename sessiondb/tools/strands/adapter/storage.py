@@ -1,7 +1,6 @@
 """Strands' `Storage`, which says neither who writes nor what they last read. So each object remembers what it saw."""
 
 import builtins
-import copy
 import functools
 import itertools
 import json
@@ -11,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from strands.storage.search import KeywordSearchStrategy, StorageSearchResult
 from strands.types.content import Message
@@ -103,11 +102,9 @@ class SessionDBStorage:
         self._cache = functools.lru_cache(_MOST_CACHED)(lambda id, latest: _Cache())
         self._told: Told | None = None
 
-    def _for_one_manager(self, told: Told) -> Self:
-        """It shares the claims and the cache. What it sees is one agent's alone, so nothing need be guessed."""
-        own = copy.copy(self)
-        own._seen, own._told = functools.cache(lambda id, latest: _Seen()), told
-        return own
+    def _serve_only(self, told: Told) -> None:
+        """For a copy, which shares the claims and the cache. What it sees is one manager's, so nothing is guessed."""
+        self._seen, self._told = functools.cache(lambda id, latest: _Seen()), told
 
     def claim(self, session_id: str, *, wait: float = 0.0, lease: float | None = None) -> ClaimContext:
         """For `with` or `async with`: until the block ends, only this object may write the session.
