@@ -475,3 +475,13 @@ def test_a_dump_with_a_damaged_source_or_rule_is_refused_whole(path, db, tmp_pat
     with pytest.raises(InvalidInputError, match="line"):
         formats.restore(db, write_lines(tmp_path / "dump.jsonl", records))
     assert dumped(db) == empty
+
+
+@every_tool
+def test_a_fork_gets_the_lines_that_a_sibling_still_has(db, files, tool):
+    chat = files.begin(tool, "beans")
+    files.fork(chat, len(chat.lines[MAIN]), has_new_uuids=False)
+    update(db, files)
+    stored(db, chat).delete()
+    later = files.fork(chat, len(chat.lines[MAIN]), has_new_uuids=False)
+    assert (update(db, files).warnings, said(stored(db, later))) == ([], ["beans"])

@@ -31,7 +31,7 @@ class Source(NamedTuple):
     ancestors: tuple[str, ...] = ()  # the tool's ids for the one that it was forked from, for that one's, and so on
     stamp: str = ""  # changes when any of its files does
     modified: int = 0  # when the last of them did; -1 for a file that its tool has put aside
-    originals: tuple[str, ...] | None = None  # if aliases can be equal by chance, the only sources whose aliases count
+    originals: tuple[str, ...] | None = None  # if aliases can be equal by chance, only these sources' can erase
 
 
 class Found(NamedTuple):
@@ -73,9 +73,10 @@ def erased_marks(tx: Transaction, source: SourceRow, originals: tuple[str, ...] 
             seen = set(itertools.chain.from_iterable(range(low, high + 1) for low, high in stretches))
         except (ValueError, CorruptError):  # its own import reports that
             continue
+        has = [key in seen for key in ledger.keys]
         if originals is not None and row.id not in (digest(row.tool, id) for id in originals):
-            ledger.aliases = array("q", [0]) * len(ledger.aliases)
-        read.append((ledger, [key in seen for key in ledger.keys]))
+            ledger.aliases = array("q", (alias * is_kept for alias, is_kept in zip(ledger.aliases, has, strict=True)))
+        read.append((ledger, has))
     copies: defaultdict[int, list[int]] = defaultdict(list)  # by mark, those of the same line in another file
     gone: set[int] = set()
     kept = []

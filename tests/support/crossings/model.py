@@ -81,7 +81,8 @@ class Update:
     """What an update owes one session. `rules` has the labels of those that it applies."""
 
     def __init__(self, conversation, source, before, erased, rules):
-        self._conversation, self._source, self._before, self._erased = conversation, source, before, erased
+        self._conversation, self._source, self._before = conversation, source, before
+        self._erased = erased | erased_from([source])  # its own stay erased, whatever its forks have
         self._rules, self._read = rules, {}
         self.branches, self.rewritten, self.outcomes = dict(before.branches), set(), set()
         for branch, lines in conversation.lines.items():
