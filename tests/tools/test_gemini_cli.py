@@ -166,3 +166,9 @@ def test_a_new_kind_of_line_is_kept_and_reported(db, tmp_path):
     file = write_lines(gemini(tmp_path, {1: "beans"}), [{"$splice": 1}, message("n", "notice")], "a")
     [(_, cause)] = causes(import_files(db, file).warnings)
     assert ("'$splice' (1), 'notice' (1)" in cause, db.list()[0].count()) == (True, 6)
+
+
+def test_a_users_own_folder_named_chats_hides_no_other(db, tmp_path):
+    (tmp_path / "mine" / "chats").mkdir(parents=True)
+    write_lines(tmp_path / "mine" / "logs" / "saved.jsonl", lines_of(gemini(tmp_path, {1: "beans"})))
+    assert import_files(db, tmp_path / "mine").imported == [("", FIRST)]

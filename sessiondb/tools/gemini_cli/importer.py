@@ -146,5 +146,5 @@ FORMAT = Format(
     late_header=True,
     homes=_homes,
     other_files=["logs.json", "oauth_creds.json"],
-    other_folders=lambda names: _BESIDE_CHATS if "chats" in names or ".project_root" in names else (),
+    other_folders=lambda names: _BESIDE_CHATS if ".project_root" in names or {"chats", "logs.json"} <= {*names} else (),
 )
