@@ -23,16 +23,18 @@ _BESIDE_CHATS = ("tool-outputs", "checkpoints", "logs", "memory", "plans", "trac
 
 
 def _load(job: Job) -> None:
-    header, folder = _header(job.file), os.path.dirname(os.path.abspath(job.file))
+    header, given = _header(job.file), os.path.abspath(job.file)
+    folder = os.path.dirname(given)
     if not header:
         raise BadInput("does not begin with the header of a Gemini CLI session")
-    id, chats, own = header["sessionId"], folder, [os.path.abspath(job.file)]
+    id, chats, own = header["sessionId"], folder, [given]
     if header.get("kind") == "subagent" and os.path.basename(os.path.dirname(folder)) == "chats":
         (chats, id), own = os.path.split(folder), []
     is_plain, project = bool(PLAIN_ID.fullmatch(id)), os.path.dirname(chats)
     named = files_named(f"session-*-{id[:8]}.json*", chats) if is_plain else []
     if not own or own[0] in named:
-        own = [path for path in named if path.endswith((".json", ".jsonl")) and _id_in(path) == id] or own
+        sessions = (path for path in named if path.endswith((".json", ".jsonl")))
+        own = [path for path in sessions if path in own or _id_in(path) == id] or own
     subagents = files_named("*.jsonl", chats, id) if is_plain else []
     results = files_named("*", project, "tool-outputs", f"session-{id}") if is_plain else []
     job.mark_read([*own, *subagents])
@@ -42,7 +44,8 @@ def _load(job: Job) -> None:
     files |= {path: f"subagents/{_stem(path)}" for path in subagents}
     job.file = next(iter(files), job.file)
     source = job.transcript("gemini-cli", [*files, *results] or [job.file], root=_root(job.file) if own else None)
-    header = _header(job.file) or header
+    if job.file != given:
+        header = _header(job.file) or header
     fields = parsing.without(header, "messages") if "messages" in header else None
     name = Title(SUMMARY, string(fields, "summary")) if fields and string(fields, "summary") else None
     store(

@@ -93,11 +93,11 @@ class Intake:
     @cached_property
     def _own_erased(self) -> set[int]:
         """The marks of the lines that are gone from this session, whatever its forks still have."""
-        ledger, names = self.ledger, (set[int](), set[int]())
+        ledger, gone, kept = self.ledger, set[int](), set[int]()
         for line in itertools.takewhile(ledger.had, itertools.count()):
             alias = ledger.aliases[line] if self._source.originals is None else 0
-            names[self.stored.sees(ledger.keys[line])].update((ledger.marks[line], alias))
-        return names[False] - names[True] - {0}
+            (kept if self.stored.sees(ledger.keys[line]) else gone).update((ledger.marks[line], alias))
+        return gone - kept - {0}
 
     def describe(self, given: Description) -> None:
         """Call once. A reader that knows the session's protocol, and so may add to it, calls it before all else."""
@@ -159,7 +159,7 @@ class Intake:
         if self._trimmed and self._trimmed[time := str(from_datetime(line.created_at))]:
             self._trimmed[time] -= 1
             return True
-        if self._own_erased and not self._own_erased.isdisjoint((line.mark, line.alias)):
+        if not self._own_erased.isdisjoint((line.mark, line.alias)):
             return True
         originals = self._source.originals
         if (key := ("erased", source.root or source[:2], originals)) not in self._known:
