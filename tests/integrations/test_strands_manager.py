@@ -8,10 +8,21 @@ from strands.storage import InMemoryStorage
 from sessiondb import ConflictError, InvalidInputError, NotFoundError
 from sessiondb.integrations.strands import SessionDBSessionManager, SessionDBStorage
 from tests.support import bytes_on_disk
+from tests.support.contract import ANSWERED, ASKED, Contract
 from tests.support.strands import NOTICE, Stub, agent, manager, texts
 
 pytestmark = pytest.mark.every_engine
 LONG_TURN = [("look_up", {})] * 30
+
+
+class TestContract(Contract):
+    tool, refuses = "strands", ("cut",)
+
+    def make(self, db, folder):
+        agent(SessionDBSessionManager("chat", storage=SessionDBStorage(db)), ANSWERED)(ASKED)
+
+    def read(self, db, session):
+        return agent(SessionDBSessionManager(session.id, storage=SessionDBStorage(db))).messages
 
 
 @pytest.fixture
